@@ -1,0 +1,147 @@
+"""Compares LaTeX answers symbolically. Runs as a script: one JSON request a line in, one verdict a line out."""
+
+import contextlib
+import json
+import re
+import resource
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import math_verify
+import sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from math_verify import grader
+
+_MEMORY_BYTES = 2 << 30
+_NORMALIZATION = math_verify.LatexNormalizationConfig(malformed_operators=True, boxed="none")
+# The parser would add "2 3", and drop the base of "52_8" and the dots of "1, 2, \ldots". Prose would be a product.
+_MISREAD = re.compile(r"(?<![_^\d])\d+ +\d|\\[lc]?dots|\.\.|(?<![\\a-zA-Z{])(?!infinity)[a-zA-Z]{4}|[a-z]{2} [a-z]{2}")
+
+
+def read(text: str) -> Any:
+    """Parses the whole text or returns None. `math_verify.parse` would settle for any fragment that it can read."""
+    text = re.sub(r"(?<![_^\d.])(\d+) (\d+)/(\d+)", r"(\1+\2/\3)", text)
+    if _MISREAD.search(re.sub(r"\\(?!.?dots)[a-zA-Z]+", "#", text)):
+        return None
+    text = re.sub(r"(?<![\w^{])(\d+)_\{?(\d+)\}?", r"N_{\1,\2}", text)
+    text = re.sub(r"(?<![\w.^])([\d.]+)e([-+]?)0*(\d+)\b", r"(\1 \\cdot 10^{\2\3})", text)
+    # The parser takes "2(3)" for a mixed number, 5.
+    text = re.sub(r"((?<![_^\d])\d+(?= ?\()|\)(?= ?[(\d]))", r"\1 \\cdot ", text).replace("%", r"\%")
+    try:
+        value = latex2sympy(
+            text,
+            convert_degrees=True,
+            normalization_config=_NORMALIZATION,
+            conversion_config=ConversionConfig(lowercase_symbols=False),
+        )
+        return None if value.has(sympy.nan, sympy.zoo) else value
+    except (MemoryError, RecursionError):
+        raise
+    except Exception:  # The parser reports bad syntax as a bare Exception.
+        return None
+
+
+def same(gold: Any, reply: Any) -> bool:
+    """Walks both values down to scalars. math-verify alone rounds them, and lets a set stand in for a tuple."""
+    if gold == reply:
+        return True
+    if grader.is_equation(reply):
+        first, last = grader.take_first_relation(reply), grader.take_last_relation(reply)
+        if not grader.is_equation(gold):
+            return same(gold, last.rhs)
+        if isinstance(gold, sympy.Eq) and gold.lhs == first.lhs and same(gold.rhs, last.rhs):
+            return True
+        sides = [side for equation in (gold, reply) for side in equation.args]
+        if not all(isinstance(side, sympy.Expr) for side in sides):
+            return False
+        ratio = sympy.simplify((sides[0] - sides[1]) / (sides[2] - sides[3]))
+        return bool(ratio.is_number and ratio.is_finite and not ratio.is_zero)
+    if isinstance(gold, sympy.Eq) and gold.lhs.is_Symbol:
+        return same(gold.rhs, reply)
+    if isinstance(reply, sympy.FiniteSet):
+        given = _items(reply)
+        if isinstance(gold, sympy.FiniteSet):
+            return _same_unordered(_items(gold), given)
+        if all(isinstance(item, sympy.Eq) for item in given) and len({item.lhs for item in given}) == len(given) > 1:
+            return _same_ordered(_coordinates(gold), given)  # "x = 1, y = 2" names the coordinates of a point.
+        return all(same(gold, item) for item in given)  # "3/4 or 0.75" states one value twice.
+    if isinstance(gold, sympy.FiniteSet):
+        return len(_items(gold)) == 1 and same(_items(gold)[0], reply)
+    if isinstance(gold, sympy.MatrixBase) and isinstance(reply, sympy.MatrixBase):
+        return gold.shape == reply.shape and _same_ordered(list(gold), list(reply))
+    if _coordinates(gold) and _coordinates(reply):
+        return _same_ordered(_coordinates(gold), _coordinates(reply))
+    if any(isinstance(value, sympy.MatrixExpr) and not value.is_Atom for value in (gold, reply)):
+        gold, reply = gold.doit(), reply.doit()
+        return all(isinstance(value, sympy.MatrixBase) for value in (gold, reply)) and same(gold, reply)
+    if isinstance(gold, sympy.Expr) and isinstance(reply, sympy.Expr):
+        gold, reply = (value.subs(sympy.Symbol("i"), sympy.I).doit() for value in (gold, reply))
+        return gold == reply or bool((gold - reply).equals(0))
+    if any(isinstance(value, sympy.Expr | sympy.Tuple | sympy.MatrixBase) for value in (gold, reply)):
+        return False
+    # Inequalities, intervals and their unions. At the default precision, 2^-99 equals 2^-98.
+    return math_verify.verify(gold, reply, numeric_precision=1000, allow_set_relation_comp=True, timeout_seconds=None)
+
+
+def _items(values: Any) -> list[Any]:
+    return list(getattr(values, "_unsorted_args", values.args))  # As written: in order, and with repeats.
+
+
+def _coordinates(value: Any) -> list[Any]:
+    if isinstance(value, sympy.Interval) and value.is_open:  # The parser cannot tell it from a point.
+        return [value.start, value.end]
+    is_vector = isinstance(value, sympy.MatrixBase) and 1 in value.shape
+    return list(value) if is_vector or isinstance(value, sympy.Tuple) else []
+
+
+def _same_ordered(gold: Sequence[Any], reply: Sequence[Any]) -> bool:
+    return len(gold) == len(reply) and all(map(same, gold, reply))
+
+
+def _same_unordered(gold: Sequence[Any], reply: list[Any]) -> bool:
+    for item in gold:
+        if (index := next((i for i, other in enumerate(reply) if same(item, other)), None)) is None:
+            return False
+        del reply[index]
+    return not reply
+
+
+def _atom(text: str, *_: Any, **__: Any) -> Any:
+    """Replaces the function through which SymPy hands strings to `eval`. It also makes 0.1 exactly 1/10."""
+    return sympy.Symbol(text) if text.isidentifier() else sympy.Rational(text)
+
+
+def _judge(gold: str, reply: str | None) -> bool:
+    sympy.core.random.seed(0)  # `equals` probes at random points.
+    if (expected := read(gold)) is None or reply is None:
+        return expected is not None
+    return (given := read(reply)) is not None and same(expected, given)
+
+
+def main() -> None:
+    """Serves requests until the parent closes the pipe or dies."""
+    verdicts, sys.stdout = sys.stdout, sys.stderr
+    sympy.parsing.sympy_parser.parse_expr = _atom
+    grader.TIMEOUT_WARNING_SHOWN = True
+    with contextlib.suppress(ValueError, OSError):  # macOS refuses, as does a lower hard limit.
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+    # With no handler, the kernel ends this process when the timer fires, even inside C code or with no parent left.
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    _judge(r"\frac{x}{2}", r"\sqrt{2}")  # Lazy imports must not count against the first reply.
+    print("ready", file=verdicts, flush=True)
+    for line in sys.stdin:
+        gold, reply, time_limit = json.loads(line)
+        signal.setitimer(signal.ITIMER_PROF, time_limit)
+        try:
+            verdict = "yes" if _judge(gold, reply) else "no"
+        except Exception:
+            verdict = "errors"
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(verdict, file=verdicts, flush=True)
+
+
+if __name__ == "__main__":
+    main()
