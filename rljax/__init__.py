@@ -1,0 +1,32 @@
+"""Reinforcement learning in JAX. Names load on first use, so that `import rljax.losses` stays light."""
+
+import importlib
+from typing import Any
+
+_SUBPACKAGES = (
+    "advantages", "config", "data", "learners", "losses", "mesh", "models", "recipes", "rewards", "runtime",
+    "sampling", "types",
+)  # fmt: skip
+_HOMES = {
+    "UsageError": "_errors",
+    "bind": "config",
+    "use": "config",
+    "term": "learners",
+    "online_config": "recipes",
+    "evaluate": "runtime",
+    "train": "runtime",
+    "run_experiment": "cli",
+}
+__all__ = [*_SUBPACKAGES, *_HOMES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"rljax.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"rljax.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'rljax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

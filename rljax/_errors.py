@@ -1,0 +1,24 @@
+"""Errors that the user can mend. The command line prints them as one paragraph, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A setting, file or folder that a run cannot go on with."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a misspelt name: it offers the nearest one, and lists them all when they are few."""
+    names = sorted(known)
+    message = f"Unknown {kind} {name!r}."
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        message += f" Did you mean {nearest[0]!r}?"
+    if 0 < len(names) <= 30:
+        message += f" Known: {', '.join(names)}."
+    return UsageError(message)

@@ -1,0 +1,28 @@
+"""Write a run's latest checkpoint as a Hugging Face model, with its tokenizer and with adapters merged."""
+
+import argparse
+import pathlib
+import sys
+
+from rljax._errors import require
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", required=True, help="the folder of a run")
+    parser.add_argument("--output", required=True, help="a new or empty folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model that is already in that folder")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    output = pathlib.Path(arguments.output).expanduser()
+    require(not output.is_file(), f"{output} is a file. Name a folder with --output.")
+    require(
+        not (output / "checkpoints").exists(), f"{output} is the workdir of a run. Name another folder with --output."
+    )
+    taken = output.exists() and any(output.iterdir())
+    require(arguments.overwrite or not taken, f"{output} is not empty. Name a new folder, or add --overwrite.")
+
+    from rljax import models, runtime
+
+    models.export(*runtime.load_model(arguments.workdir), output)
+    print(f"Wrote {output}", file=sys.stderr)

@@ -1,0 +1,20 @@
+"""List the methods, each with a shipped experiment that runs it and its paper."""
+
+import argparse
+import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from rljax.recipes import METHODS
+
+    rows = [{"name": name, "experiment": method.experiment, "paper": method.paper} for name, method in METHODS.items()]
+    if arguments.json:
+        print(json.dumps(rows))
+        return
+    width = max(map(len, METHODS)) + 4
+    for name, experiment, paper in [rows[0], *(row.values() for row in rows)]:
+        print(f"{name:{width}}{experiment:14}{paper}")

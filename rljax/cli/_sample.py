@@ -1,0 +1,59 @@
+"""Print a model's responses to a prompt."""
+
+import argparse
+import json
+
+from rljax._errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--workdir", help="the folder of a run")
+    source.add_argument("--model", help="a Hugging Face name or folder")
+    parser.add_argument("--prompt", required=True, help="the user's message")
+    parser.add_argument("--system", help="a system message")
+    parser.add_argument("--plain", action="store_true", help="continue the text as it is, without the chat template")
+    parser.add_argument(
+        "--template_args", default="{}", help='for the chat template, such as {"enable_thinking": false}'
+    )
+    parser.add_argument("--samples", type=int, default=1)
+    parser.add_argument("--max_new_tokens", type=int, default=256)
+    parser.add_argument("--temperature", type=float, default=1.0, help="0 is greedy")
+    parser.add_argument("--top_k", type=int, default=0)
+    parser.add_argument("--top_p", type=float, default=1.0)
+    parser.add_argument("--min_p", type=float, default=0.0)
+    parser.add_argument("--stop", action="append", default=[], help="a string that ends a response; may be repeated")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import dataclasses
+
+    import jax
+
+    from rljax import models, runtime, sampling
+    from rljax.data._prompts import Encoder
+    from rljax.learners._rollout import reply_texts
+    from rljax.recipes._defaults import COMPILE_CACHE
+    from rljax.runtime import _compile_cache
+    from rljax.runtime._workdir import Workdir
+
+    a = arguments
+    sampler = sampling.Sampler(a.max_new_tokens, a.temperature, a.top_k, a.top_p, a.min_p)
+    try:
+        template_args = dict(json.loads(a.template_args))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"--template_args must be a JSON object, not {a.template_args!r}.") from error
+    _compile_cache.enable(COMPILE_CACHE)
+    if a.workdir:
+        template_args = Workdir(a.workdir).header()["config"]["model"]["template_args"] | template_args
+    model, tokenizer = runtime.load_model(a.workdir) if a.workdir else models.load(a.model)
+    if tokenizer is None:
+        raise UsageError(f"{a.model} has no tokenizer files.")
+    chat = [{"role": role, "content": text} for role, text in (("system", a.system), ("user", a.prompt)) if text]
+    plain = a.plain or not chat or not (tokenizer.chat_template or a.system)
+    prompts = Encoder(tokenizer, template_args)([a.prompt if plain else chat])
+    sampler = dataclasses.replace(sampler, stop=tuple(a.stop), tokenizer=tokenizer)
+    samples = sampler(model, prompts, jax.random.key(a.seed), a.samples)
+    ids = [tokens[:length].tolist() for tokens, length in zip(samples.tokens[0], samples.lengths[0], strict=True)]
+    print("\n---\n".join(reply_texts(tokenizer, ids, model.architecture.stop_ids)))

@@ -1,0 +1,34 @@
+"""Train, or resume training.
+
+Change any setting with --config.KEY=VALUE, such as --config.rollout.group_size=16.
+"""
+
+import argparse
+import logging
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from rljax.cli import _experiment
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", required=True, help="NAME[:VARIANT] of a shipped experiment, or FILE.py[:VARIANT]")
+    parser.add_argument("--workdir", required=True, help="the folder for checkpoints and logs")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    experiment, variant = _experiment.split(arguments.config)
+    start(_experiment.load(experiment), experiment, variant, arguments.overrides, arguments.workdir)
+
+
+def start(
+    get_config: Callable[[str], Any], experiment: str, variant: str, overrides: dict[str, str], workdir: str
+) -> None:
+    from rljax import config, runtime
+
+    origin = {"experiment": experiment, "variant": variant, "overrides": overrides}
+    runtime.train(config.override(get_config(variant), overrides), workdir, origin)
+    logging.getLogger("rljax").info(
+        f"Done. To load the model in transformers: rljax export --workdir={shlex.quote(workdir)} --output=FOLDER"
+    )

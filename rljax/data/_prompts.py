@@ -1,0 +1,61 @@
+"""From a prompt, plain or chat, to token ids."""
+
+import dataclasses
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rljax._errors import UsageError, require
+
+Prompt = str | list[dict[str, Any]]
+
+
+def check_prompt(prompt: Any) -> None:
+    if isinstance(prompt, list):
+        messages = all(isinstance(m, dict) and "role" in m and isinstance(m.get("content"), str) for m in prompt)
+        require(prompt and messages, "the prompt's messages must each have a 'role' and a text 'content'")
+    else:
+        require(isinstance(prompt, str) and prompt.strip(), f"the prompt must be text or messages, not {prompt!r}")
+    texts = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
+    "".join(texts).encode()  # JSON can hold half of a surrogate pair, which no tokenizer takes
+
+
+def set_chat_template(tokenizer: Any, template: str) -> None:
+    """Replaces the tokenizer's chat template, so that an export carries the one that was trained with."""
+    if template and "{" not in template:
+        path = pathlib.Path(template).expanduser()
+        require(path.is_file(), f"model.chat_template is neither a Jinja template nor a file: {template!r}.")
+        template = path.read_text(encoding="utf-8-sig")
+    if template:
+        tokenizer.chat_template = template
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """Plain text gets the tokenizer's own special tokens; a chat gets only those that its template writes."""
+
+    tokenizer: Any
+    template_args: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __call__(self, prompts: Sequence[Prompt]) -> list[list[int]]:
+        ids: dict[int, list[int]] = {}
+        for plain in (True, False):
+            texts = {i: self.render(prompt) for i, prompt in enumerate(prompts) if isinstance(prompt, str) == plain}
+            if texts:
+                encoded = self.tokenizer(list(texts.values()), add_special_tokens=plain, verbose=False)["input_ids"]
+                ids.update(zip(texts, encoded, strict=True))
+        return [ids[i] for i in range(len(prompts))]
+
+    def render(self, prompt: Prompt) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        require(
+            self.tokenizer.chat_template,
+            "The prompts are chats, but the model has no chat template. Set model.chat_template, or use plain text.",
+        )
+        # A chat that ends on the assistant's words is to be continued.
+        ending = "continue_final_message" if prompt[-1]["role"] == "assistant" else "add_generation_prompt"
+        try:
+            return self.tokenizer.apply_chat_template(prompt, tokenize=False, **{ending: True}, **self.template_args)
+        except Exception as error:
+            raise UsageError(f"The chat template failed on a prompt: {error}") from error

@@ -1,0 +1,30 @@
+"""Summing up scored samples of held-out tasks."""
+
+import math
+
+import numpy as np
+
+from rljax.learners._rollout import mean
+from rljax.types import Metrics
+
+
+def summarise(scores: np.ndarray) -> Metrics:
+    """For scores [tasks, samples], NaN where unscored: their mean, its standard error over tasks, and pass@k.
+
+    A score of 1 or more is a pass, so for scores of 0 or 1 the mean is pass@1.
+    """
+    scored = ~np.isnan(scores)
+    counts, passes = scored.sum(1), (scores >= 1).sum(1)
+    by_task = np.nansum(scores, 1, dtype=np.float64)[counts > 0] / counts[counts > 0]
+    error = by_task.std(ddof=1) / math.sqrt(len(by_task)) if len(by_task) > 1 else math.nan
+    metrics = {"score": mean(by_task), "stderr": float(error), "tasks": len(by_task), "unscored": int((~scored).sum())}
+    samples = scores.shape[1]
+    for k in sorted({*(2**i for i in range(samples.bit_length())), samples}):
+        estimates = [pass_at_k(n, c, k) for n, c in zip(counts.tolist(), passes.tolist(), strict=True) if n >= k]
+        metrics[f"pass@{k}"] = mean(np.array(estimates))
+    return metrics
+
+
+def pass_at_k(samples: int, passes: int, k: int) -> float:
+    """The unbiased estimate of Chen et al. 2021, arXiv:2107.03374: the chance that k of the samples hold a pass."""
+    return 1 - math.comb(samples - passes, k) / math.comb(samples, k)

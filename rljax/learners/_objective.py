@@ -1,0 +1,147 @@
+"""A recipe's maths: the stages that derive arrays from a batch, and the terms whose sum is the loss."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from rljax import losses
+from rljax._errors import require
+from rljax.config import Stage, bind, function_name
+
+Arrays = dict[str, Any]
+
+OUTPUTS = ("logprobs", "entropy")  # of the model; the only names that carry a gradient
+MODEL_NAMES = frozenset(prefix + name for prefix in ("", "old_", "ref_") for name in OUTPUTS)
+SHARED_NAMES = ("step", "key")  # the same for every row
+
+
+def term(
+    fn: Callable[..., Any],
+    *,
+    coef: float | Callable[..., Any] | ConfigDict = 1.0,
+    weights: Callable[..., Any] | ConfigDict = losses.token_mean,
+    rowwise: bool = False,
+    **settings: Any,
+) -> ConfigDict:
+    """A config node for one term of a loss, which adds `coef * sum(weights * fn(...))`.
+
+    Args:
+      fn: takes [p, G, ...] arrays by name, and returns a loss of shape [p, G, T], [p, G] or [p].
+      coef: a number, or a function of `step`. A term whose coefficient is the number 0 is left out.
+      weights: a stage that gives [P, G, T] weights for a whole update. They are summed down to the loss's shape.
+      rowwise: true if a row's loss does not depend on the rest of its group, which may then be split or skipped.
+      **settings: of `fn`.
+    """
+    result = bind(fn, **settings)
+    for name in {"coef", "weights", "rowwise"} & set(result):
+        require(False, f"{function_name(fn)} may not have a setting named {name!r}.")
+    result.coef = float(coef) if isinstance(coef, int | float) else coef
+    result.weights = weights if isinstance(weights, ConfigDict) else bind(weights)
+    result.rowwise = rowwise
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    loss: Stage
+    weights: Stage
+    coef: float | Stage
+    rowwise: bool
+
+    @classmethod
+    def of(cls, node: Any) -> "Term":
+        node = node if isinstance(node, ConfigDict) else term(node)
+        coef = node.coef if isinstance(node.coef, int | float) else Stage.of(node.coef)
+        return cls(Stage.of(node), Stage.of(node.weights), coef, node.rowwise)
+
+    @property
+    def zero_without(self) -> str | None:
+        """The array whose zeros make a row's loss and gradient zero, if the loss says that it has one."""
+        return self.loss.inputs.get(getattr(self.loss.fn, "zero_without", ""))
+
+
+class Objective:
+    """Checks at set-up that every name which a stage asks for will be there."""
+
+    def __init__(self, recipe: ConfigDict, batch_names: Iterable[str]):
+        self.stages = {tuple(key.replace(" ", "").split(",")): Stage.of(node) for key, node in recipe.derive.items()}
+        terms = {name: Term.of(node) for name, node in recipe.losses.items()}
+        self.terms = {name: term for name, term in terms.items() if term.coef != 0}
+        require(self.terms, "Every term of recipe.losses has the coefficient 0, so there is nothing to learn from.")
+        known = {*batch_names, *MODEL_NAMES, *SHARED_NAMES}
+        for names, stage in self.stages.items():
+            stage.check(known)
+            for name in set(names) & {*MODEL_NAMES, *SHARED_NAMES}:
+                require(False, f"recipe.derive may not replace {name!r}. Give the result another name, and `use` it.")
+            known |= set(names)
+        for term in self.terms.values():
+            term.loss.check(known)
+            term.weights.check(known)
+            if isinstance(term.coef, Stage):
+                term.coef.check({"step"})
+        early = [*self.stages.values(), *(term.weights for term in self.terms.values())]
+        self.early_needs = {name for stage in early for name in stage.needs}
+        self.loss_needs = {name for term in self.terms.values() for name in term.loss.needs}
+        self.rowwise = all(term.rowwise for term in self.terms.values())
+        self.functions = [stage.fn for stage in (*early, *(term.loss for term in self.terms.values()))]
+
+    @property
+    def needs(self) -> set[str]:
+        return self.early_needs | self.loss_needs
+
+    def derive(self, arrays: Arrays) -> Arrays:
+        """Runs the stages in order on a whole batch. `mask` is always false on rows that are not valid."""
+        arrays = dict(arrays)
+        shape = arrays["mask"].shape
+        arrays["mask"] &= arrays["valid"][..., None]
+        for i, (names, stage) in enumerate(self.stages.items()):
+            result = stage(arrays | {"key": jax.random.fold_in(arrays["key"], i)})
+            for name, value in zip(names, result if len(names) > 1 else [result], strict=True):
+                _check_shape(stage, jnp.shape(value), shape)
+                arrays[name] = value
+            arrays["mask"] = arrays["mask"].astype(bool) & arrays["valid"].astype(bool)[..., None]
+        if "advantages" in arrays:
+            advantages = arrays["advantages"]
+            arrays["advantages"] = jnp.where(arrays["mask"], advantages.reshape((*advantages.shape, 1, 1)[:3]), 0.0)
+        return arrays
+
+    def weigh(self, arrays: Arrays) -> tuple[Arrays, jax.Array]:
+        """Each term's weights for one update, and the rows [P, G] that the model must run."""
+        weights = {}
+        needed = jnp.zeros(arrays["valid"].shape, bool)
+        for name, term in self.terms.items():
+            weight = term.weights(arrays)
+            require(weight.shape == arrays["mask"].shape, f"The weights of the term {name!r} must be [P, G, T].")
+            weights[name] = jnp.where(arrays["mask"], weight, 0.0)
+            rows = _any_in_row(weights[name])
+            if term.zero_without in arrays:
+                rows &= _any_in_row(arrays[term.zero_without])
+            needed |= rows if term.rowwise else rows.any(1, keepdims=True) & arrays["mask"].any(-1)
+        return weights, needed
+
+    def loss(self, arrays: Arrays, weights: Arrays) -> tuple[jax.Array, Arrays]:
+        """A micro-batch's share of the loss, and of each term before its coefficient."""
+        values, total = {}, jnp.float32(0)
+        for name, term in self.terms.items():
+            value, weight = term.loss(arrays), weights[name]
+            _check_shape(term.loss, jnp.shape(value), weight.shape)
+            weight = weight.sum(tuple(range(value.ndim, 3)))
+            values[name] = jnp.where(weight != 0, weight * value, 0.0).sum()
+            total += (term.coef(arrays) if isinstance(term.coef, Stage) else term.coef) * values[name]
+        return total, values
+
+
+def _any_in_row(x: jax.Array) -> jax.Array:
+    return (x != 0).reshape(*(*x.shape, 1)[:2], -1).any(-1)
+
+
+def _check_shape(stage: Stage, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
+    require(
+        shape and shape == full[: len(shape)],
+        f"{function_name(stage.fn)} returned the shape {shape}. It must give a value for each token {full}, "
+        f"each response {full[:2]} or each prompt {full[:1]}.",
+    )

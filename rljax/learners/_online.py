@@ -1,0 +1,155 @@
+"""The learner of methods that sample from the policy, score the samples and train on them."""
+
+import dataclasses
+import itertools
+import pathlib
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from rljax import mesh as meshes
+from rljax._errors import require, unknown
+from rljax.config import Stage, at_least, function_name
+from rljax.data import _tasks
+from rljax.data._tasks import Task
+from rljax.learners import _evaluation, _optimizer, _rollout
+from rljax.learners._objective import Objective
+from rljax.learners._policy import Policy
+from rljax.learners._update import Updater
+from rljax.models import Decoder, _export, _weights
+from rljax.rewards._scorer import Scorer, TrainerState
+from rljax.sampling import Sampler
+from rljax.types import Batch, Metrics, Rollouts, State
+
+_SAMPLING, _UPDATING, _EVALUATING = range(3)  # streams of random numbers
+
+
+def sample_groups(rollout: Callable[..., Rollouts], tasks: Sequence[Task]) -> Rollouts:
+    """The plain way to collect: one group of responses to each of the step's tasks."""
+    return rollout(tasks)
+
+
+class Online:
+    """Implements `types.Learner`. Making one checks the config and the data, and loads no weights."""
+
+    def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
+        _check_sizes(config)
+        self.config = config
+        self.mesh = meshes.make(config.mesh.fsdp, config.mesh.tp)
+        settings = {k: v for k, v in config.rollout.items() if k not in ("prompts", "group_size", "stop")}
+        sampler = Sampler(**settings, mesh=self.mesh)
+        rows = _tasks.load_rows(config.data)
+        self.scorer = Scorer(config.rewards, {name for row in itertools.chain(*rows) for name in row} - {"prompt"})
+        self.task_reward = config.eval.reward or next(iter(self.scorer.stages))
+        if self.task_reward not in self.scorer.stages:
+            raise unknown("eval.reward", self.task_reward, self.scorer.stages)
+        self.collector = Stage.of(config.recipe.collect)
+        self.collector.check({"rollout", "tasks", "next_tasks"})
+        objective = Objective(config.recipe, _rollout.array_names(self.scorer))
+        _check_recipe(config, objective)
+
+        policy = self.policy = Policy.of(config.model, assets)
+        self.sampler = dataclasses.replace(sampler, stop=config.rollout.stop, tokenizer=policy.tokenizer)
+        self.updater = Updater(config, policy, objective, self.mesh)
+        room = policy.model.architecture.max_positions - sampler.max_new_tokens
+        require(
+            room > 0, f"rollout.max_new_tokens must be below the model's {room + sampler.max_new_tokens} positions."
+        )
+        limit = min(config.data.max_prompt_tokens, room)
+        self.tasks = _tasks.encode_tasks(rows[0], policy.encoder, limit, "training")
+        self.held_out = _tasks.encode_tasks(rows[1], policy.encoder, limit, "held-out")
+        self.task_at = _tasks.shuffled(self.tasks, config.seed)
+
+    def abstract_state(self) -> State:
+        params, frozen = self.policy.split(_weights.layout(self.policy.model, self.mesh))
+        reference, _ = self.policy.split(_weights.layout(self.policy.model, self.mesh, frozen=True))
+        return {
+            "params": params,
+            "optimizer": _optimizer.Optimizer.layout(params, self.mesh),
+            "cursor": 0,
+            # The reference is the policy as it starts, adapter included. It shares the weights that never change.
+            "frozen": {"weights": frozen, "reference": reference if self.updater.needs_reference else {}},
+        }
+
+    def init(self, start: Decoder | None = None) -> State:
+        state = self.abstract_state()
+        params, frozen = self.policy.split(self.policy.first_weights(self.mesh, self.config.seed, start))
+        reference = {name: jnp.array(params[name], like.dtype) for name, like in state["frozen"]["reference"].items()}
+        frozen = {"weights": frozen, "reference": reference}
+        return state | {"params": params, "optimizer": _optimizer.zeros(state["optimizer"]), "frozen": frozen}
+
+    def model(self, state: State) -> Decoder:
+        return self.policy.holding(state["params"], state["frozen"]["weights"])
+
+    def collect(self, state: State, step: int) -> tuple[State, Batch]:
+        cursor = state["cursor"]
+
+        def next_tasks(count: int = self.config.rollout.prompts) -> list[Task]:
+            nonlocal cursor
+            cursor += count
+            return [self.task_at(position) for position in range(cursor - count, cursor)]
+
+        key, group_size = self._key(_SAMPLING, step), self.config.rollout.group_size
+        rollout = self._rollout(state, self.sampler, group_size, key, step - 1)
+        rollouts = self.collector({"rollout": rollout, "tasks": next_tasks(), "next_tasks": next_tasks})
+        return state | {"cursor": cursor}, Batch(rollouts, rollout.metrics(rollouts), rollout.transcripts)
+
+    def update(self, state: State, data: Rollouts, step: int) -> tuple[State, Metrics]:
+        return self.updater(state, data, step, self._key(_UPDATING, step))
+
+    def evaluate(self, state: State, step: int) -> Batch:
+        """Every evaluation uses the same tasks and random numbers, so that two differ only by the weights."""
+        settings = self.config.eval
+        sampler = dataclasses.replace(self.sampler, temperature=settings.temperature)
+        rollout = self._rollout(state, sampler, settings.samples, self._key(_EVALUATING, 0), step)
+        chosen = np.random.default_rng(0).permutation(len(self.held_out))[: settings.tasks or None]
+        rollouts = rollout(sorted((self.held_out[i] for i in chosen), key=lambda task: len(task.tokens)))
+        scores = np.where(rollouts.valid, rollouts.extras[f"reward_{self.task_reward}"], np.nan)
+        require(
+            not np.isnan(scores).all(),
+            f"The reward {self.task_reward!r} scored none of the held-out tasks. Check that their answers are readable.",
+        )
+        described = rollout.metrics(rollouts)
+        metrics = {name: value for name, value in described.items() if name.startswith(("rewards/", "length/"))}
+        return Batch(rollouts, _evaluation.summarise(scores) | metrics, rollout.transcripts)
+
+    def fingerprint(self) -> str:
+        return _tasks.fingerprint(self.tasks)
+
+    def save_assets(self, folder: pathlib.Path) -> None:
+        _export.write_description(self.policy.model.architecture, self.policy.tokenizer, folder)
+
+    def _rollout(self, state: State, sampler: Sampler, group_size: int, key: jax.Array, done: int) -> _rollout.Rollout:
+        progress = TrainerState(done, self.config.steps, state["cursor"] / len(self.tasks))
+        return _rollout.Rollout(self.model(state), sampler, self.scorer, self.task_reward, group_size, key, progress)
+
+    def _key(self, stream: int, step: int) -> jax.Array:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), stream), step)
+
+
+def _check_sizes(config: ConfigDict) -> None:
+    at_least(config, 1, "rollout.prompts", "rollout.group_size", "recipe.epochs", "recipe.minibatches", "eval.samples")
+    at_least(config, 0, "eval.tasks", "eval.temperature", "compute.micro_batch_tokens")
+    require(config.rollout.temperature > 0, "rollout.temperature must be above 0: a greedy policy explores nothing.")
+    require(
+        config.rollout.prompts % config.recipe.minibatches == 0,
+        f"recipe.minibatches ({config.recipe.minibatches}) must divide rollout.prompts ({config.rollout.prompts}).",
+    )
+
+
+def _check_recipe(config: ConfigDict, objective: Objective) -> None:
+    rollout = config.rollout
+    for fn in objective.functions:
+        require(
+            rollout.group_size > 1 or not getattr(fn, "compares_group", False),
+            f"rollout.group_size is 1, but {function_name(fn)} compares the responses to a prompt with each other, "
+            "so every advantage would be zero. Use a group of at least 2.",
+        )
+    require(
+        "sampler_logprobs" not in objective.needs or (rollout.top_k, rollout.top_p, rollout.min_p) == (0, 1, 0),
+        "The recipe uses sampler_logprobs, which top_k, top_p and min_p normalise over fewer tokens than the trainer "
+        "does, so their ratio would be off before any update. Switch the filters off, or use unfiltered_logprobs.",
+    )

@@ -1,0 +1,77 @@
+"""The model that `config.model` describes, and its weights as a run holds them."""
+
+import dataclasses
+import functools
+import pathlib
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from rljax._errors import require, unknown
+from rljax.data._prompts import Encoder, set_chat_template
+from rljax.models import _files, _load, _scratch, _weights
+from rljax.models._decoder import Decoder
+from rljax.models._weights import Weights
+
+SCRATCH = "scratch"
+_DTYPES = ("float32", "bfloat16")
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """A hollow model with its tokenizer. Making one reads only small files, so mistakes show before any download."""
+
+    config: ConfigDict
+    model: Decoder
+    tokenizer: Any
+
+    @classmethod
+    def of(cls, config: ConfigDict, assets: pathlib.Path | None = None) -> "Policy":
+        """`assets` is a workdir's copy of the model's small files, which stands in for `config.name`."""
+        if config.dtype not in _DTYPES:
+            raise unknown("model.dtype", config.dtype, _DTYPES)
+        require(config.lora_rank >= 0, f"model.lora_rank must be 0 or more, not {config.lora_rank}.")
+        if assets is None and config.name == SCRATCH:
+            architecture, tokenizer = _scratch.describe_scratch(config.alphabet, config.scratch.to_dict())
+        else:
+            architecture, tokenizer = _files.describe_with_tokenizer(assets or _files.locate(config.name))
+            require(tokenizer is not None, f"{config.name} has no tokenizer files.")
+        if assets is None:
+            set_chat_template(tokenizer, config.chat_template)
+        return cls(config, Decoder(architecture, config.dtype, config.lora_rank, config.lora_alpha), tokenizer)
+
+    @property
+    def encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self.config.template_args.to_dict())
+
+    def first_weights(self, mesh: Mesh, seed: int, start: Decoder | None) -> Weights:
+        """The weights that a run begins with: those of `start`, or else of `config.name`."""
+        if start is not None:
+            return self._adopt(start, mesh, seed)
+        if self.config.name == SCRATCH:
+            return _scratch.random_weights(self.model, mesh, seed)
+        return _load.read_weights(self.config.name, self.model, mesh, seed)
+
+    def _adopt(self, start: Decoder, mesh: Mesh, seed: int) -> Weights:
+        """An adapter like ours goes on training. Any other is merged, and ours starts afresh."""
+        old = _weights.weights_of(start)
+        alike = (start.lora_rank, start.lora_scale) == (self.model.lora_rank, self.model.lora_scale)
+
+        def adopt(name: str, like: jax.ShapeDtypeStruct) -> jax.Array:
+            if alike:
+                return jax.device_put(old[name].astype(like.dtype), like.sharding)
+            if _weights.is_adapter(name):
+                return _weights.initial(self.model, name, like, seed)
+            return _weights.place(like, _weights.merged(start, old, name).__getitem__)
+
+        return {name: adopt(name, like) for name, like in _weights.layout(self.model, mesh).items()}
+
+    def split(self, weights: Weights) -> tuple[Weights, Weights]:
+        """The weights that are trained, and those that are not."""
+        trained = functools.partial(_weights.is_trained, self.model)
+        return {n: w for n, w in weights.items() if trained(n)}, {n: w for n, w in weights.items() if not trained(n)}
+
+    def holding(self, *weights: Weights) -> Decoder:
+        return _weights.filled(self.model, {name: value for part in weights for name, value in part.items()})

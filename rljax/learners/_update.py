@@ -1,0 +1,181 @@
+"""From a batch of rollouts to new weights: derive arrays, add up gradients over micro-batches, step the optimiser."""
+
+import collections
+import functools
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from rljax import mesh as meshes
+from rljax.learners import _micro, _optimizer
+from rljax.learners._objective import MODEL_NAMES, OUTPUTS, SHARED_NAMES, Arrays, Objective
+from rljax.learners._policy import Policy
+from rljax.models import _packed, _weights
+from rljax.models._weights import Weights
+from rljax.types import Metrics, Rollouts, State
+
+log = logging.getLogger("rljax")
+
+
+class Updater:
+    """Trains `state["params"]` on one batch."""
+
+    def __init__(self, config: ConfigDict, policy: Policy, objective: Objective, mesh: Mesh):
+        self.policy, self.objective, self.mesh = policy, objective, mesh
+        self.optimizer = _optimizer.Optimizer(config)
+        self.epochs, self.minibatches = config.recipe.epochs, config.recipe.minibatches
+        self.temperature = config.rollout.temperature
+        self.group_size = config.rollout.group_size
+        self.skip_rows = config.compute.skip_rows
+        trained, frozen = policy.split(_weights.layout(policy.model, mesh))
+        sizes = [sum(like.size for like in part.values()) for part in (trained, frozen)]
+        frozen_size = sizes[1] + sizes[0] * self.needs_reference
+        self.budget = config.compute.micro_batch_tokens or _micro.token_budget(policy.model, mesh, sizes[0], frozen_size)
+        self._derive, self._weigh = jax.jit(objective.derive), jax.jit(objective.weigh)
+        self._outputs = jax.jit(self._token_outputs, static_argnames="entropy")
+        shardings = {name: like.sharding for name, like in trained.items()}
+        self.micro_gradient = jax.jit(
+            jax.grad(self._loss, has_aux=True), static_argnames=("keep", "group_size"), out_shardings=(shardings, None)
+        )
+
+    @property
+    def needs_reference(self) -> bool:
+        return any(name.startswith("ref_") for name in self.objective.needs & MODEL_NAMES)
+
+    def __call__(self, state: State, rollouts: Rollouts, step: int, key: jax.Array) -> tuple[State, Metrics]:
+        arrays = self.prepare(state, rollouts, step, key)
+        order = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        parts = [
+            np.isin(np.arange(len(rollouts.tokens)), prompts)
+            for _ in range(self.epochs)
+            for prompts in np.array_split(order.permutation(len(rollouts.tokens)), self.minibatches)
+        ]
+        history = []
+        for prompts in parts:
+            gradient, sums = self.gradient(state, rollouts, arrays, prompts)
+            with jax.set_mesh(self.mesh):
+                params, optimizer, norm = _optimizer.apply(
+                    state["params"], state["optimizer"], gradient, self.optimizer.arguments(step)
+                )
+            del gradient  # before the next one is made
+            state = state | {"params": params, "optimizer": optimizer}
+            history.append(sums | {"grad_norm": float(norm)})
+
+        skipped = sum(not math.isfinite(update["grad_norm"]) for update in history)
+        if skipped:
+            log.warning(f"Step {step}: the gradient was not finite, and was not applied.")
+        names = ["loss", *(f"loss/{name}" for name in self.objective.terms), "grad_norm"]
+        return state, {name: float(np.mean([update[name] for update in history])) for name in names} | {
+            # Only the first update has the weights that sampled.
+            "logprob_gap": history[0]["gap"] / max(history[0]["tokens"], 1),
+            "learning_rate": self.optimizer.rate(step),
+            "trained_tokens": sum(update["tokens"] for update in history),
+            "skipped_updates": skipped,
+        }
+
+    def prepare(self, state: State, rollouts: Rollouts, step: int, key: jax.Array) -> Arrays:
+        """Every array of the whole batch that the losses need, apart from those with a gradient."""
+        objective = self.objective
+        arrays: Arrays = {name: x for name, x in rollouts.named().items() if not name.startswith("prompt_")}
+        arrays |= {"step": np.int32(step), "key": np.asarray(jax.random.key_data(key))}
+        # Before the update, the model's outputs are the old ones. With one update, the losses need no pass for them.
+        several = self.epochs * self.minibatches > 1
+        wanted = {f"old_{name}" if name in OUTPUTS else name for name in objective.early_needs}
+        wanted |= {name for name in objective.loss_needs if several or not name.startswith("old_")}
+        for prefix, params in (("old_", state["params"]), ("ref_", state["frozen"]["reference"])):
+            if wanted & {prefix + name for name in OUTPUTS}:
+                outputs = self._score(params, state["frozen"]["weights"], rollouts, f"{prefix}entropy" in wanted)
+                arrays |= {prefix + name: value for name, value in outputs.items()}
+        arrays |= {name: arrays[f"old_{name}"] for name in OUTPUTS if f"old_{name}" in arrays}
+        return jax.device_get(self._derive(arrays))
+
+    def gradient(
+        self, state: State, rollouts: Rollouts, arrays: Arrays, prompts: np.ndarray
+    ) -> tuple[Weights, dict[str, float]]:
+        """The gradient of one update over the chosen `prompts` [P], and sums of what was measured on the way."""
+        mask, valid = arrays["mask"] & prompts[:, None, None], arrays["valid"].astype(bool) & prompts[:, None]
+        arrays = arrays | {"mask": mask, "valid": valid}
+        weights, needed = jax.device_get(self._weigh(arrays))
+        if not self.skip_rows:
+            needed = mask.any(-1)
+        if not needed.any():  # one row runs all the same, so that the step is like any other
+            needed = (np.arange(needed.size) == mask.any(-1).argmax()).reshape(needed.shape)
+        names = (self.objective.loss_needs - {*OUTPUTS, *SHARED_NAMES} | {"mask", "unfiltered_logprobs"}) & set(arrays)
+        by_row = {n: np.broadcast_to(x[:, None], valid.shape) if (x := arrays[n]).ndim == 1 else x for n in names}
+        shared = {name: arrays[name] for name in SHARED_NAMES}
+        group_size = 1 if self.objective.rowwise else valid.shape[1]
+
+        total, parts = None, []
+        with jax.set_mesh(self.mesh):
+            for micro in self._micro_batches(rollouts, needed, self.objective.rowwise):
+                rows = jax.tree.map(micro.select, (by_row, weights))
+                inputs = meshes.put((micro.packed, *rows), self.mesh, meshes.LANES)
+                gradient, sums = self.micro_gradient(
+                    state["params"], state["frozen"]["weights"], *inputs, shared, keep=micro.keep, group_size=group_size
+                )
+                total = gradient if total is None else _add(total, gradient)
+                del gradient
+                parts.append(sums)
+        assert total is not None
+        totals: dict[str, float] = collections.defaultdict(float)
+        for sums in meshes.fetch(parts):
+            for name, value in sums.items():
+                totals[name] += float(value)
+        return total, totals
+
+    def _micro_batches(self, rollouts: Rollouts, needed: np.ndarray, rowwise: bool) -> Iterator[_micro.MicroBatch]:
+        return _micro.micro_batches(self.policy.model, rollouts, needed, meshes.lanes(self.mesh), self.budget, rowwise)
+
+    def _score(self, params: Weights, frozen: Weights, rollouts: Rollouts, entropy: bool) -> dict[str, np.ndarray]:
+        """The model's outputs [P, G, T] on a whole batch, without a gradient."""
+        shape = rollouts.mask.shape
+        outputs = {name: np.zeros((shape[0] * shape[1], shape[2]), np.float32) for name in OUTPUTS[: 1 + entropy]}
+        with jax.set_mesh(self.mesh):
+            parts = [
+                (micro.rows, self._outputs(params, frozen, meshes.put(micro.packed, self.mesh, meshes.LANES), entropy))
+                for micro in self._micro_batches(rollouts, rollouts.mask.any(-1), rowwise=True)
+            ]
+        for rows, part in meshes.fetch(parts):
+            for name, values in part.items():
+                outputs[name][rows[rows >= 0]] = values[rows >= 0]
+        return {name: np.where(rollouts.mask, values.reshape(shape), 0) for name, values in outputs.items()}
+
+    def _token_outputs(
+        self, params: Weights, frozen: Weights, packed: _packed.Packed, entropy: bool, keep: str | None = None
+    ) -> Arrays:
+        return _packed.token_outputs(self.policy.holding(params, frozen), packed, self.temperature, entropy, keep)
+
+    def _loss(
+        self,
+        params: Weights,
+        frozen: Weights,
+        packed: _packed.Packed,
+        arrays: Arrays,
+        weights: Arrays,
+        shared: Arrays,
+        *,
+        keep: str,
+        group_size: int,
+    ) -> tuple[jax.Array, Arrays]:
+        entropy = bool(self.objective.loss_needs & ({"entropy", "old_entropy"} - set(arrays)))
+        outputs = self._token_outputs(params, frozen, packed, entropy, keep)
+        # Masked here, so that nothing a loss does with padding can reach the weights.
+        outputs = {name: jnp.where(arrays["mask"], value, 0.0) for name, value in outputs.items()}
+        arrays = {f"old_{name}": jax.lax.stop_gradient(value) for name, value in outputs.items()} | arrays | outputs
+        arrays, weights = jax.tree.map(lambda x: x.reshape(-1, group_size, *x.shape[1:]), (arrays, weights))
+        loss, terms = self.objective.loss(arrays | shared, weights)
+        gap = jnp.where(arrays["mask"], jnp.abs(arrays["logprobs"] - arrays["unfiltered_logprobs"]), 0.0)
+        sums = {"loss": loss, "gap": gap.sum(), "tokens": arrays["mask"].sum()}
+        return loss, sums | {f"loss/{name}": value for name, value in terms.items()}
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _add(total: Any, gradient: Any) -> Any:
+    return jax.tree.map(jnp.add, total, gradient)

@@ -1,0 +1,93 @@
+"""Devices and shardings. One device is a mesh of one, on the same code path.
+
+The mesh has three axes. Batches are split over `data` and `fsdp` together, into *lanes*; weights are split over `fsdp`
+and `tp`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from rljax._errors import require
+
+__all__ = ["make"]
+
+LANES = ("data", "fsdp")
+_CPU_BYTES = 4 << 30
+_TPU_GIB = {"TPU v4": 32, "TPU v5 lite": 16, "TPU v5": 95, "TPU v5p": 95, "TPU v6 lite": 32}
+Axis = str | tuple[str, ...] | None
+
+
+def make(fsdp: int = 1, tp: int = 1, devices: Sequence[Any] | None = None) -> Mesh:
+    """A mesh over all devices. What `fsdp` and `tp` leave over is data parallelism."""
+    devices = devices or jax.devices()
+    count = len(devices)
+    require(fsdp >= 1 and tp >= 1, f"mesh.fsdp and mesh.tp must be at least 1, not {fsdp} and {tp}.")
+    asked = f"The mesh (fsdp={fsdp}, tp={tp}) needs {fsdp * tp} devices"
+    require(fsdp * tp <= count, f"{asked}, but there {'is' if count == 1 else 'are'} only {count}.")
+    require(count % (fsdp * tp) == 0, f"{asked}, which does not divide the {count} that there are.")
+    shape = (count // (fsdp * tp), fsdp, tp)
+    return jax.make_mesh(shape, (*LANES, "tp"), axis_types=(AxisType.Auto,) * 3, devices=devices)
+
+
+def single() -> Mesh:
+    """The mesh of this process's first device."""
+    return make(devices=jax.local_devices()[:1])
+
+
+def lanes(mesh: Any) -> int:
+    return mesh.shape["data"] * mesh.shape["fsdp"]
+
+
+def memory(device: Any) -> int:
+    """The bytes that default batch sizes plan for on a device. It must not vary with the load, or runs would differ."""
+    if device.platform == "cpu":
+        return _CPU_BYTES
+    return (
+        _TPU_GIB[device.device_kind] << 30 if device.device_kind in _TPU_GIB else device.memory_stats()["bytes_limit"]
+    )
+
+
+def spec(mesh: Any, shape: Sequence[int], axes: Sequence[Axis]) -> PartitionSpec:
+    """Splits each dimension over its axis, unless the axis does not divide it."""
+
+    def size(axis: Axis) -> int:
+        return int(np.prod([mesh.shape[name] for name in ((axis,) if isinstance(axis, str) else axis or ())]))
+
+    return PartitionSpec(
+        *(axis if length % size(axis) == 0 else None for length, axis in zip(shape, axes, strict=False))
+    )
+
+
+def constrain(x: jax.Array, *axes: Axis) -> jax.Array:
+    """Tells the compiler how an intermediate array is split. Does nothing outside a mesh."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return x if mesh.empty or mesh.size == 1 else jax.lax.with_sharding_constraint(x, spec(mesh, x.shape, axes))
+
+
+def platform() -> str:
+    """The kind of device that the program being traced is for, which need not be the kind at hand."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    name = device.platform if device else jax.default_backend()
+    return "gpu" if name in ("cuda", "rocm") else name
+
+
+def put(tree: Any, mesh: Mesh, *axes: Axis) -> Any:
+    """Places host arrays, of which every process has the same copy, with their leading dimensions split on `axes`."""
+    sharding = NamedSharding(mesh, PartitionSpec(*axes))
+    arrays = jax.tree.map(np.asarray, tree)
+    return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), arrays)
+
+
+def fetch(tree: Any) -> Any:
+    """Whole copies of device arrays, on every process."""
+
+    def whole(x: Any) -> Any:
+        if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
+            return jax.device_put(x, NamedSharding(x.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
+        return x
+
+    return jax.device_get(jax.tree.map(whole, tree))

@@ -1,0 +1,100 @@
+"""Causal attention: a plain form for any device, and fused kernels for accelerators.
+
+Queries are [B, Q, H, D] and already scaled; keys and values are [B, L, KV, D], and key `j` is at position `j`.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rljax import mesh
+from rljax.models._product import einsum
+
+HIDDEN = -1e30  # not -inf, which would make NaN of a query that sees nothing
+TILE = 128  # the fused kernels take lengths that are a multiple of this
+
+
+def visible(query_positions: jax.Array, key_positions: jax.Array, window: int | None) -> jax.Array:
+    distance = query_positions - key_positions
+    return (distance >= 0) if window is None else (distance >= 0) & (distance < window)
+
+
+def masked(q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array, window: int | None) -> jax.Array:
+    """Attention for queries at any `positions` [B, Q]. It holds all the scores at once."""
+    batch, queries, heads, dim = q.shape
+    kv_heads, length = k.shape[2], k.shape[1]
+    # The heads that share a key become further rows of one matrix product.
+    q = q.reshape(batch, queries, kv_heads, -1, dim).transpose(0, 2, 1, 3, 4).reshape(batch, kv_heads, -1, dim)
+    k, v = k.swapaxes(1, 2), v.swapaxes(1, 2)
+    scores = einsum("bkqd,bkld->bkql", q, k, jnp.float32)
+    positions = jnp.repeat(positions, heads // kv_heads, axis=1)
+    scores = jnp.where(visible(positions[:, None, :, None], jnp.arange(length), window), scores, HIDDEN)
+    out = einsum("bkql,bkld->bkqd", jax.nn.softmax(scores).astype(v.dtype), v)
+    return out.reshape(batch, kv_heads, queries, -1, dim).transpose(0, 2, 1, 3, 4).reshape(batch, queries, heads, dim)
+
+
+def has_kernel(dtype: Any, head_dim: int) -> bool:
+    """Whether the device has a fused kernel for such heads."""
+    if mesh.platform() == "gpu":  # cuDNN's: half precision only, from Ampere on
+        capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
+        recent = capability[0].isdigit() and float(capability) >= 8
+        return recent and dtype == jnp.bfloat16 and head_dim % 8 == 0 and head_dim <= 128
+    return mesh.platform() == "tpu" and head_dim % 64 == 0
+
+
+def causal(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, lengths: jax.Array | None = None) -> jax.Array:
+    """Attention over whole rows. Outputs beyond `lengths` [B] mean nothing, so a kernel may skip them."""
+    batch, length = q.shape[:2]
+    if not has_kernel(q.dtype, q.shape[-1]):
+        return masked(q, k, v, jnp.broadcast_to(jnp.arange(length), (batch, length)), window)
+    kernel = functools.partial(
+        _cudnn if mesh.platform() == "gpu" else _splash, window=window if window and window < length else None
+    )
+    q, k, v = (jnp.pad(x, ((0, 0), (0, -length % TILE), (0, 0), (0, 0))) for x in (q, k, v))
+    lengths = jnp.full(batch, length) if lengths is None else lengths
+    devices = jax.sharding.get_abstract_mesh()
+    if not devices.empty and devices.size > 1:
+        # A kernel is opaque to the compiler, so each device is handed its own rows and heads.
+        tp = devices.shape["tp"]
+        if k.shape[2] % tp and q.shape[2] % tp == 0:
+            k, v = (jnp.repeat(x, q.shape[2] // k.shape[2], axis=2) for x in (k, v))
+        heads = mesh.spec(devices, k.shape, (mesh.LANES, None, "tp"))
+        specs = (heads, heads, heads, jax.P(heads[0]))
+        kernel = jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)  # type: ignore[assignment]
+    return kernel(q, k, v, lengths)[:, :length]
+
+
+def _cudnn(q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window: int | None) -> jax.Array:
+    lengths = jnp.maximum(lengths, 1).astype(jnp.int32)
+    # The kernel leaves what it skips unwritten, in both directions. Masking on each side keeps that out.
+    real = (jnp.arange(q.shape[1]) < lengths[:, None])[..., None, None]
+    out = jax.nn.dot_product_attention(
+        *(jnp.where(real, x, 0) for x in (q, k, v)),
+        scale=1.0,
+        is_causal=True,
+        query_seq_lengths=lengths,
+        key_value_seq_lengths=lengths,
+        local_window_size=(window - 1, 0) if window else None,
+        implementation="cudnn",
+    )
+    return jnp.where(real, out, 0)
+
+
+def _splash(
+    q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window: int | None, interpret: bool = False
+) -> jax.Array:
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    shape = (q.shape[1],) * 2
+    mask = splash.LocalMask(shape, (window - 1, 0), offset=0) if window else splash.CausalMask(shape)
+    size = next(size for size in (512, 256, TILE) if shape[0] % size == 0)
+    sizes = dict.fromkeys(("block_q", "block_kv", "block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq"), size)
+    with jax.ensure_compile_time_eval():  # the kernel is cached, so its tables must not belong to one trace
+        kernel = splash.make_splash_mha_single_device(
+            splash.MultiHeadMask([mask] * q.shape[2]),
+            block_sizes=splash.BlockSizes(**sizes),  # type: ignore[arg-type]
+            interpret=interpret,
+        )
+    return jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (q, k, v))).swapaxes(1, 2)

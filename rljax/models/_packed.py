@@ -1,0 +1,188 @@
+"""Running groups of responses with each prompt computed once and no work spent on padding.
+
+A lane's prompts and responses lie end to end in one stream of tokens, which is all that the dense layers see. For
+attention, each block of queries gathers its context from the stream: its prompt, then its own response. Gradients add up
+through those gathers, so the prompt is shared in the backward pass too.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rljax import mesh
+from rljax.models import _attention
+from rljax.models._decoder import Decoder
+
+# The logits that one device holds at a time.
+_CHUNK_BYTES = {"cpu": 1 << 27, "gpu": 1 << 31, "tpu": 1 << 29}
+
+
+class Group(NamedTuple):
+    """A prompt and responses to it, each without padding."""
+
+    prompt: np.ndarray
+    responses: Sequence[np.ndarray]
+
+
+class Sizes(NamedTuple):
+    """The static shape of a packed lane. One program is compiled for each."""
+
+    prompt_tokens: int
+    response_tokens: int
+    rows: int
+    blocks: int
+    block_length: int
+    context: int
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    """D lanes of N tokens, the last M of them responses. An index beyond its array means "nothing"."""
+
+    tokens: Any  # [D, N]
+    positions: Any  # [D, N]
+    queries: Any  # [D, blocks, block_length] into N
+    contexts: Any  # [D, blocks, context] into N
+    outputs: Any  # [D, N] into blocks * block_length
+    previous: Any  # [D, M] into N: the token whose hidden state predicts this one
+    rows: Any  # [D, rows, T] into M
+
+
+def bucket(n: int, steps: int = 1, least: int = 1) -> int:
+    """Rounds up to one of `steps` sizes for each doubling, so that the number of shapes stays small."""
+    unit = max(2 ** max(n - 1, 1).bit_length() // (2 * steps), least)
+    return max(math.ceil(n / unit), 1) * unit
+
+
+def sizes_for(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Sizes:
+    """Bucketed sizes that hold each of `lanes`."""
+    a = model.architecture
+    groups = [group for lane in lanes for group in lane]
+    longest = max(len(response) for group in groups for response in group.responses)
+    context = max(len(group.prompt) + len(response) for group in groups for response in group.responses)
+    steps, least = (1, 256) if a.small else (4, 32)
+
+    def most(count: Callable[[Group], int]) -> int:
+        return max(sum(map(count, lane)) for lane in lanes)
+
+    rows = most(lambda group: len(group.responses))
+    if _attention.has_kernel(model.dtype, a.head_dim):
+        length = context = bucket(context, 2, _attention.TILE)
+        blocks = rows = bucket(rows, 2)
+    else:
+        length, context = min(bucket(longest, 1, 16), 64), bucket(context, max(steps // 2, 1), 32)
+        blocks = bucket(most(lambda g: sum(math.ceil(len(x) / length) for x in (g.prompt, *g.responses))), steps, 2)
+        rows = bucket(rows, 1, 16)
+    prompts = bucket(most(lambda group: len(group.prompt)), max(steps // 2, 1), least)
+    responses = bucket(most(lambda group: sum(map(len, group.responses))), steps, 2 * least)
+    return Sizes(prompts, responses, rows, blocks, length, context)
+
+
+def pack(lanes: Sequence[Sequence[Group]], sizes: Sizes, width: int) -> Packed:
+    """Lays groups out on the host. Outputs come back as rows of `width` tokens, in the order given."""
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *(_pack_lane(lane, sizes, width) for lane in lanes))
+
+
+def _pack_lane(groups: Sequence[Group], sizes: Sizes, width: int) -> Packed:
+    total = sizes.prompt_tokens + sizes.response_tokens
+    full = functools.partial(np.full, dtype=np.int32)
+    lane = Packed(
+        tokens=full(total, 0),
+        positions=full(total, 0),
+        queries=full((sizes.blocks, sizes.block_length), total),
+        contexts=full((sizes.blocks, sizes.context), total),
+        outputs=full(total, sizes.blocks * sizes.block_length),
+        previous=full(sizes.response_tokens, total),
+        rows=full((sizes.rows, width), sizes.response_tokens),
+    )
+    blocks, rows = iter(range(sizes.blocks)), iter(lane.rows)
+
+    def write(start: int, tokens: np.ndarray, position: int) -> np.ndarray:
+        places = np.arange(start, start + len(tokens))
+        lane.tokens[places], lane.positions[places] = tokens, position + np.arange(len(tokens))
+        return places
+
+    def attend(queries: np.ndarray, context: np.ndarray, first: int = 0) -> None:
+        for start in range(0, len(queries), sizes.block_length):
+            block, part = next(blocks), queries[start : start + sizes.block_length]
+            lane.queries[block, first : first + len(part)], lane.contexts[block, : len(context)] = part, context
+            lane.outputs[part] = block * sizes.block_length + first + np.arange(len(part))
+
+    prompt_end, response_end = 0, sizes.prompt_tokens
+    for group in groups:
+        prompt = write(prompt_end, group.prompt, 0)
+        prompt_end += len(prompt)
+        if not _whole_rows(lane):
+            attend(prompt, prompt)
+        for i, tokens in enumerate(group.responses):
+            response = write(response_end, tokens, len(prompt))
+            response_end += len(response)
+            context = np.concatenate([prompt, response])
+            if not _whole_rows(lane):
+                attend(response, context)
+            elif i == 0:  # the prompt's own queries ride with the first response
+                attend(context, context)
+            else:
+                attend(response, context, first=len(prompt))
+            lane.previous[response - sizes.prompt_tokens] = context[len(prompt) - 1 : -1]
+            next(rows)[: len(response)] = response - sizes.prompt_tokens
+    return lane
+
+
+def _whole_rows(packed: Packed) -> bool:
+    """Whether a block is a whole row, prompt and response, as the fused causal kernels need."""
+    return packed.queries.shape[-1] == packed.contexts.shape[-1]
+
+
+def _take(x: jax.Array, index: jax.Array) -> jax.Array:
+    """Indexes within each lane; "nothing" reads as zero."""
+    return jax.vmap(lambda x, index: x.at[index].get(mode="fill", fill_value=0))(x, index)
+
+
+def token_outputs(
+    model: Decoder, packed: Packed, temperature: Any, entropy: bool = False, keep: str | None = None
+) -> dict[str, jax.Array]:
+    """`logprobs`, and `entropy` if asked for, of every response token: float32 [D * rows, T], zero on padding."""
+
+    def gather(x: jax.Array, index: jax.Array) -> jax.Array:
+        return jax.lax.collapse(_take(x, index), 0, 2)
+
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, _: None) -> tuple[jax.Array, None]:
+        q, k, v = gather(q, packed.queries), gather(k, packed.contexts), gather(v, packed.contexts)
+        if _whole_rows(packed):
+            lengths = (packed.contexts < packed.tokens.shape[1]).sum(-1).reshape(-1)
+            out = _attention.causal(q, k, v, window, lengths)
+        else:
+            out = _attention.masked(q, k, v, gather(packed.positions, packed.queries), window)
+        return _take(out.reshape(len(packed.tokens), -1, *out.shape[2:]), packed.outputs), None
+
+    def read(chunk: tuple[jax.Array, jax.Array]) -> dict[str, jax.Array]:
+        hidden, targets = chunk
+        logits = model.logits(hidden) / temperature
+        normaliser = jax.nn.logsumexp(logits, axis=-1)
+        # A masked sum, not a gather: its gradient fuses with the softmax's, and it works on a sharded vocabulary.
+        chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(-1)
+        outputs = {"logprobs": chosen - normaliser}
+        if entropy:
+            outputs["entropy"] = normaliser - (jnp.exp(logits - normaliser[..., None]) * logits).sum(-1)
+        return outputs
+
+    hidden, _ = model.hidden(packed.tokens, packed.positions, attend, keep=keep)
+    lanes, count = packed.previous.shape
+    inputs = (_take(hidden, packed.previous), packed.tokens[:, -count:])
+    most = max(_CHUNK_BYTES[mesh.platform()] // (4 * model.architecture.vocab_size), 1)
+    chunks = next(n for n in range(math.ceil(count / most), count + 1) if count % n == 0)
+    if chunks == 1:
+        outputs = read(inputs)
+    else:
+        inputs = jax.tree.map(lambda x: x.reshape(lanes, chunks, -1, *x.shape[2:]).swapaxes(0, 1), inputs)
+        outputs = jax.lax.map(jax.checkpoint(read, prevent_cse=False), inputs)
+        outputs = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(lanes, count), outputs)
+    return {name: gather(value, packed.rows) for name, value in outputs.items()}

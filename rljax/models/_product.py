@@ -1,0 +1,27 @@
+"""Matrix products."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rljax import mesh
+
+_FEW_ROWS = 64
+
+
+def einsum(spec: str, a: jax.Array, b: jax.Array, out_dtype: Any = None) -> jax.Array:
+    """Float32 means float32: by default an accelerator would round the operands to 11 bits or fewer."""
+    precision = "highest" if a.dtype == jnp.float32 else None
+    return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=out_dtype)
+
+
+def project(x: jax.Array, weight: jax.Array, out_dtype: Any = None) -> jax.Array:
+    """`x @ weight.T` in the type of `x`, for a weight of shape [out, in]."""
+    rows, weight = x.reshape(-1, x.shape[-1]), weight.astype(x.dtype)
+    if mesh.platform() == "cpu" and len(rows) <= _FEW_ROWS:
+        # With few rows the CPU kernel is faster when the weight is on the left. The barrier keeps it there.
+        y = jax.lax.optimization_barrier(einsum("oi,ni->on", weight, rows, out_dtype)).T
+    else:
+        y = einsum("ni,oi->no", rows, weight, out_dtype)
+    return y.reshape(*x.shape[:-1], -1)

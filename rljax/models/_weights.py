@@ -1,0 +1,91 @@
+"""A model's weights as a flat dict of arrays: the form that is sharded, optimised and checkpointed."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding
+
+from rljax import mesh as meshes
+from rljax.models._decoder import Decoder
+
+Weights = dict[str, Any]
+
+
+def _params(model: Decoder) -> dict[str, nnx.Param]:
+    found = jax.tree.leaves_with_path(model, is_leaf=lambda x: isinstance(x, nnx.Variable))
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): param for path, param in found}
+
+
+def weights_of(model: Decoder) -> Weights:
+    return dict(zip(_params(model), jax.tree.leaves(model), strict=True))
+
+
+def filled(model: Decoder, weights: Weights) -> Decoder:
+    """A model like `model` that holds `weights`."""
+    return jax.tree.unflatten(jax.tree.structure(model), [weights[name] for name in _params(model)])
+
+
+def is_adapter(name: str) -> bool:
+    return name.endswith(("/lora_a", "/lora_b"))
+
+
+def is_trained(model: Decoder, name: str) -> bool:
+    return not model.lora_rank or is_adapter(name)
+
+
+def merged(model: Decoder, weights: Weights, name: str) -> np.ndarray:
+    """One weight on the host, in float32, with its adapter added in."""
+    value, stem = np.asarray(meshes.fetch(weights[name]), np.float32), name.removesuffix("weight")
+    if f"{stem}lora_a" not in weights:
+        return value
+    a, b = meshes.fetch((weights[f"{stem}lora_a"], weights[f"{stem}lora_b"]))
+    return value + model.lora_scale * (b @ a)
+
+
+def layout(model: Decoder, mesh: Mesh | None, frozen: bool = False) -> Weights:
+    """Each weight's shape, type and sharding. Trained weights are float32; frozen matrices are in the compute type."""
+    return {
+        name: jax.ShapeDtypeStruct(
+            param.shape,
+            jnp.float32 if (is_trained(model, name) and not frozen) or "norm" in name else model.dtype,
+            sharding=NamedSharding(mesh, meshes.spec(mesh, param.shape, param.axes)) if mesh else None,
+        )
+        for name, param in _params(model).items()
+    }
+
+
+def place(like: jax.ShapeDtypeStruct, read: Callable[[tuple[slice, ...]], np.ndarray]) -> jax.Array:
+    """Builds one weight from only the slices that this process's devices hold."""
+
+    def shard(index: Any) -> np.ndarray:
+        return read(tuple(slice(*part.indices(n)[:2]) for part, n in zip(index, like.shape, strict=True))).astype(
+            like.dtype, copy=False
+        )
+
+    if like.sharding is None:
+        return jnp.asarray(shard((slice(None),) * like.ndim))
+    return jax.make_array_from_callback(like.shape, like.sharding, shard)
+
+
+def initial(model: Decoder, name: str, like: jax.ShapeDtypeStruct, seed: int) -> jax.Array:
+    """A fresh value for a weight that no checkpoint supplies. It does not depend on the mesh."""
+    if name.endswith(("bias", "lora_b", "scale")):
+        value = name.endswith("scale") and not model.architecture.gemma
+        return place(like, np.broadcast_to(np.float32(value), like.shape).__getitem__)
+    # Adapters get the variance of PEFT's uniform start; other matrices keep the scale of their input.
+    std = like.shape[-1] ** -0.5 * (3**-0.5 if is_adapter(name) else 0.2 if name in ("embedding", "head") else 1)
+
+    def draw(seed: int, stream: int) -> jax.Array:
+        return (std * jax.random.normal(jax.random.fold_in(jax.random.key(seed), stream), like.shape)).astype(
+            like.dtype
+        )
+
+    if like.size < 1 << 20:  # not worth a compilation
+        values = std * np.random.default_rng([seed, zlib.crc32(name.encode())]).standard_normal(like.shape)
+        return place(like, values.__getitem__)
+    return jax.jit(draw, out_shardings=like.sharding)(seed, zlib.crc32(name.encode()) >> 1)

@@ -1,0 +1,113 @@
+"""The config that an experiment starts from. docs/configs.md describes each key."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rljax._errors import require, unknown
+from rljax.config import bind, node, override
+from rljax.learners._policy import SCRATCH
+from rljax.recipes._catalog import METHODS
+from rljax.rewards import lower_case, weighted
+
+COMPILE_CACHE = "~/.cache/rljax/compiled"
+
+
+def online_config(
+    variant: str = "",
+    *,
+    rewards: dict[str, Any],
+    source: Callable[..., Any] | ConfigDict | None = None,
+    format: Callable[..., Any] | ConfigDict | None = None,
+    smoke_source: Callable[..., Any] | None = None,
+    settings: dict[str, Any] | None = None,
+) -> ConfigDict:
+    """The config of an experiment in which a language model learns from rewards.
+
+    Args:
+      variant: comma-separated words: a method (`grpo` if none), and `smoke` for a run of seconds on a tiny model.
+      rewards: reward functions by name, plain or from `rewards.weighted`. The first says whether a task is solved.
+      source: `source(split)` gives the rows of "train" or "test", unless `data.path` names a file.
+      format: `format(row)` turns a row of either into one with a "prompt", which is text or a list of messages.
+      smoke_source: stands in for a `source` that downloads, under `smoke`.
+      settings: the experiment's own defaults, by dotted key.
+    """
+    words = [word.strip() for word in variant.split(",") if word.strip()]
+    for word in words:
+        if word not in (*METHODS, "smoke"):
+            raise unknown("variant", word, (*METHODS, "smoke"))
+    methods = [word for word in words if word in METHODS] or ["grpo"]
+    require(len(methods) == 1, f"A variant names one method, not {' and '.join(methods)}.")
+    smoke = "smoke" in words
+    if smoke:
+        rewards, source = rewards | {"lower_case": lower_case}, smoke_source or source
+
+    config = node(
+        seed=0,
+        steps=100,
+        init_from="",
+        profile=False,
+        compile_cache=COMPILE_CACHE,
+        model=dict(
+            name="HuggingFaceTB/SmolLM2-135M-Instruct",
+            dtype="float32",
+            lora_rank=0,
+            lora_alpha=0.0,
+            chat_template="",
+            template_args={},
+            scratch={},
+            alphabet="",
+        ),
+        data=dict(
+            path="",
+            eval_path="",
+            source=bind(source) if callable(source) else source,
+            format=bind(format) if callable(format) else format,
+            holdout=0.1,
+            max_prompt_tokens=1024,
+        ),
+        rewards={name: weighted(fn) if callable(fn) else fn for name, fn in rewards.items()},
+        recipe=METHODS[methods[0]].recipe(),
+        rollout=dict(
+            prompts=8,
+            group_size=8,
+            max_new_tokens=256,
+            temperature=1.0,
+            top_k=0,
+            top_p=1.0,
+            min_p=0.0,
+            stop=(),
+            slots=0,
+        ),
+        optimizer=dict(
+            learning_rate=1e-6,
+            schedule="constant",
+            warmup_steps=0,
+            b1=0.9,
+            b2=0.999,
+            eps=1e-8,
+            weight_decay=0.0,
+            clip_norm=1.0,
+        ),
+        compute=dict(micro_batch_tokens=0, skip_rows=True),
+        mesh=dict(fsdp=1, tp=1),
+        eval=dict(every=0, tasks=256, samples=1, temperature=1.0, reward=""),
+        checkpoint=dict(every=50, keep=2),
+        log=dict(samples=4, show_every=10),
+    )
+    return override(config, (settings or {}) | (_SMOKE if smoke else {}))
+
+
+_SMOKE = {
+    "steps": 3,
+    "model.name": SCRATCH,
+    "model.dtype": "float32",
+    "rollout.prompts": 4,
+    "rollout.group_size": 4,
+    "rollout.max_new_tokens": 8,
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.warmup_steps": 0,
+    "eval.tasks": 4,
+    "eval.samples": 4,
+}

@@ -1,0 +1,103 @@
+"""Checkpoints. Orbax writes the arrays; `progress.json`, written after them, is what makes a checkpoint count."""
+
+import contextlib
+import json
+from typing import Any
+
+import jax
+from etils import epath
+
+from rljax._errors import UsageError, require
+from rljax.runtime._workdir import write_whole
+from rljax.types import State
+
+_MARK = "progress.json"
+_FROZEN = "frozen"  # the part of the state that never changes is written once, into a folder of this name
+
+
+class Checkpoints:
+    def __init__(self, workdir: epath.Path):
+        self.folder = workdir / "checkpoints"
+
+    def steps(self) -> list[int]:
+        return sorted(int(name) for mark in self.folder.glob(f"*/{_MARK}") if (name := mark.parent.name).isdigit())
+
+    def latest(self) -> int:
+        steps = self.steps()
+        require(steps, f"{self.folder.parent} has no checkpoint yet.")
+        return steps[-1]
+
+    def progress(self, step: int) -> dict[str, Any]:
+        """What was noted with a checkpoint."""
+        return json.loads((self.folder / str(step) / _MARK).read_bytes())
+
+    def save(self, step: int, state: State, notes: dict[str, Any], keep: int) -> None:
+        """Returns once the checkpoint is whole. Only then are older ones removed."""
+        before = self.steps()
+        self._remove_all_but(before)
+        try:
+            if not before:
+                _write(self.folder / _FROZEN, state[_FROZEN], {})
+            _write(self.folder / str(step), {key: value for key, value in state.items() if key != _FROZEN}, notes)
+        except Exception as error:
+            with contextlib.suppress(OSError):
+                self._remove_all_but(before)
+            text = " ".join(str(error).split())
+            cause = "the disk is full" if "No space left" in text else text[:300]
+            last = f"That of step {before[-1]} is whole" if before else "There is no earlier one"
+            raise UsageError(
+                f"The checkpoint of step {step} could not be written to {self.folder}: {cause}. {last}. "
+                "Mend that, and run the same command again."
+            ) from error
+        self._remove_all_but([*before, step][-keep:])
+
+    def restore(self, step: int, like: State) -> State:
+        """Reads the entries of the state that `like` has, onto its shardings."""
+        changing = {key: value for key, value in like.items() if key != _FROZEN}
+        return _read(self.folder / str(step), changing) | {_FROZEN: _read(self.folder / _FROZEN, like[_FROZEN])}
+
+    def _remove_all_but(self, steps: list[int]) -> None:
+        kept = {*map(str, steps), _FROZEN} if steps else set()
+        for folder in self.folder.iterdir() if self.folder.exists() else ():
+            if folder.name not in kept and (folder.name.isdigit() or folder.name == _FROZEN):
+                (folder / _MARK).unlink(missing_ok=True)  # first, so that a half-removed one does not count
+                folder.rmtree()
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def _on_device(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
+
+
+def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
+    import orbax.checkpoint as ocp  # slow to import, and a new run does not need it to start
+
+    leaves = _named(tree)
+    folder.mkdir(parents=True, exist_ok=True)
+    if arrays := {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}:
+        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+            checkpointer.save(folder / "arrays", arrays)
+    values = {name: leaf for name, leaf in leaves.items() if not _on_device(leaf)}
+    write_whole(folder / _MARK, json.dumps(notes | {"values": values}).encode())
+
+
+def _read(folder: epath.Path, like: Any) -> Any:
+    import orbax.checkpoint as ocp
+
+    leaves = _named(like)
+    arrays = {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}
+    try:
+        values = json.loads((folder / _MARK).read_bytes())["values"]
+        if arrays:
+            how = ocp.checkpoint_utils.construct_restore_args(arrays)
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+                arrays = checkpointer.restore(
+                    folder / "arrays", ocp.args.PyTreeRestore(arrays, restore_args=how, partial_restore=True)
+                )
+    except (OSError, ValueError, KeyError) as error:
+        raise UsageError(f"The checkpoint {folder} cannot be read: {' '.join(str(error).split())[:300]}") from error
+    found = [arrays[name.replace("/", ".")] if _on_device(leaf) else values[name] for name, leaf in leaves.items()]
+    return jax.tree.unflatten(jax.tree.structure(like), found)

@@ -1,0 +1,62 @@
+"""What a person sees of a run: a progress bar, evaluations, and a few responses to read."""
+
+import contextlib
+import logging
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import tqdm.auto
+
+from rljax.types import Metrics
+
+log = logging.getLogger("rljax")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.auto.tqdm.write(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr
+        )
+
+
+def show_messages() -> None:
+    """Sends rljax's messages to standard error, above any progress bar, unless the user has routed them elsewhere."""
+    if not log.handlers:
+        log.addHandler(_Handler())
+        log.setLevel(log.level or logging.INFO)
+        log.propagate = False
+
+
+@contextlib.contextmanager
+def progress_bar(done: int, steps: int) -> Iterator[Any]:
+    # In a log file, every redraw would stay.
+    interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
+    hidden = not log.isEnabledFor(logging.INFO)
+    with tqdm.auto.tqdm(initial=done, total=steps, unit="step", mininterval=interval, disable=hidden) as bar:
+        yield bar
+
+
+def advance(bar: Any, metrics: Metrics) -> None:
+    names = {"reward": "reward/mean", "length": "length/mean", "entropy": "entropy"}
+    bar.set_postfix({label: f"{metrics[name]:.3g}" for label, name in names.items() if name in metrics}, refresh=False)
+    bar.update()
+
+
+def show_evaluation(step: int, metrics: Metrics) -> None:
+    error = f" +- {metrics['stderr']:.3f}" if math.isfinite(metrics["stderr"]) else ""
+    log.info(f"Step {step}: eval/score {metrics['score']:.3f}{error} on {metrics['tasks']} held-out tasks")
+
+
+def show_samples(step: int, samples: list[dict[str, Any]]) -> None:
+    for sample in samples:
+        prompt = sample["prompt"] if isinstance(sample["prompt"], str) else sample["prompt"][-1]["content"]
+        reward = "unscored" if sample["reward"] is None else f"reward {sample['reward']:.3g}"
+        cut = "" if sample["finished"] else ", cut off"
+        log.info(f"  step {step}  {_brief(prompt, 80)} -> {_brief(sample['completion'], 200)}  ({reward}{cut})")
+
+
+def _brief(text: str, most: int) -> str:
+    # repr, so that control characters in a response cannot act on the terminal.
+    return repr(text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}")

@@ -1,0 +1,62 @@
+"""What a run writes as it goes: metrics.jsonl, samples.jsonl and TensorBoard events."""
+
+import json
+import math
+import os
+from typing import Any
+
+from etils import epath
+
+from rljax._errors import require
+from rljax.types import Metrics
+
+_FILES = ("metrics.jsonl", "samples.jsonl")
+
+
+def json_line(value: dict[str, Any]) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+    finite = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in value.items()}
+    return json.dumps(finite, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+
+
+class Records:
+    """Opening cuts the logs back to the sizes noted with the checkpoint, so that no line is doubled or torn."""
+
+    def __init__(self, folder: epath.Path, sizes: dict[str, int]):
+        import tensorboardX
+
+        self.files = {name: open(folder / name, "ab", buffering=0) for name in _FILES}  # noqa: SIM115
+        for name, file in self.files.items():
+            file.truncate(min(sizes.get(name, 0), os.fstat(file.fileno()).st_size))
+        for events in folder.glob("tensorboard/events.*"):
+            events.unlink()
+        self.board = tensorboardX.SummaryWriter(os.fspath(folder / "tensorboard"), flush_secs=10)
+        for line in (folder / "metrics.jsonl").read_text().splitlines():
+            self._draw(json.loads(line))
+
+    def write(self, step: int, metrics: Metrics, samples: list[dict[str, Any]]) -> None:
+        line = {"step": step} | metrics
+        self._append("metrics.jsonl", [line])
+        self._append("samples.jsonl", [{"step": step} | sample for sample in samples])
+        self._draw(line)
+
+    def sizes(self) -> dict[str, int]:
+        """Puts the logs on disk, and says how long they are."""
+        for file in self.files.values():
+            os.fsync(file.fileno())
+        return {name: os.fstat(file.fileno()).st_size for name, file in self.files.items()}
+
+    def close(self) -> None:
+        self.board.close()
+        for file in self.files.values():
+            file.close()
+
+    def _append(self, name: str, lines: list[dict[str, Any]]) -> None:
+        content = "".join(json_line(line) + "\n" for line in lines).encode()
+        written = self.files[name].write(content)
+        require(written == len(content), f"The disk is full: {self.files[name].name} could not be written.")
+
+    def _draw(self, line: dict[str, Any]) -> None:
+        for name, value in line.items():
+            if name != "step" and value is not None and math.isfinite(value):
+                self.board.add_scalar(name, value, line["step"])

@@ -1,0 +1,144 @@
+"""A run's folder: what it was started with, who may write to it, and what may change when it resumes."""
+
+import contextlib
+import importlib.metadata
+import json
+import logging
+import os
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import filelock
+import jax
+from etils import epath
+from ml_collections import ConfigDict
+
+from rljax._errors import UsageError, require
+from rljax.config import leaves, record
+
+log = logging.getLogger("rljax")
+
+FORMAT = 1
+# These say how long a run is, where it runs and what it reports. They do not say what it learns.
+MAY_CHANGE = (
+    "steps", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.", "eval.every",
+    "log.",
+)  # fmt: skip
+_OURS = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard")
+
+
+class Workdir:
+    def __init__(self, path: epath.PathLike):
+        require(os.fspath(path), "The workdir is empty. Name a folder with --workdir.")
+        self.local = "://" not in os.fspath(path)
+        self.path = epath.Path(os.path.abspath(os.path.expanduser(path)) if self.local else path)
+        require(self.path.is_dir() or not self.path.exists(), f"The workdir {self.path} is a file, not a folder.")
+
+    def header(self) -> dict[str, Any]:
+        """The contents of config.json."""
+        file = self.path / "config.json"
+        require(file.exists(), f"{self.path} is not the workdir of a run: it has no config.json.")
+        try:
+            header = json.loads(file.read_bytes())
+            version = header["format"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{file} was not written by rljax, or is damaged. Choose another workdir.") from error
+        require(version == FORMAT, f"{self.path} has format {version}; this rljax reads {FORMAT}. Upgrade rljax.")
+        return header
+
+    def check(self, config: ConfigDict) -> None:
+        """Refuses a folder that holds something else, or a run with another config."""
+        if not (self.path / "config.json").exists():
+            for name in _OURS:
+                require(
+                    not (self.path / name).exists(), f"{self.path} holds {name}, but no run. Choose another workdir."
+                )
+            return
+        header = self.header()
+        if not self.has_trained():
+            return
+        old, new = dict(leaves(header["config"])), dict(leaves(record(config)))
+        changes = [
+            f"{key} was {old.get(key, 'unset')!r} and is now {new.get(key, 'unset')!r}"
+            for key in old | new
+            if old.get(key, ...) != new.get(key, ...) and not key.startswith(MAY_CHANGE)
+        ]
+        stages = [[key for key in side if key.startswith("recipe.derive.")] for side in (old, new)]
+        changes = changes or ["the stages of recipe.derive are in another order"] * (stages[0] != stages[1])
+        require(
+            not changes,
+            f"{self.path} holds a run with another config: {'; '.join(changes[:6])}{'; ...' * (len(changes) > 6)}. "
+            f"Choose a new workdir; to start it from this run's weights, add --config.init_from={self.path}.",
+        )
+        then, now = header["environment"], _environment()
+        if differences := [
+            f"{key} was {then.get(key)!r} and is {now[key]!r}" for key in now if then.get(key) != now[key]
+        ]:
+            log.warning(f"Rounding may differ from an unbroken run: {'; '.join(differences)}.")
+
+    def has_trained(self) -> bool:
+        """False for a run that stopped before its first step, which has nothing to lose."""
+        metrics = self.path / "metrics.jsonl"
+        return any(self.path.glob("checkpoints/*/progress.json")) or (
+            metrics.exists() and metrics.read_bytes().count(b"\n") > 1
+        )
+
+    def write_header(self, config: ConfigDict, origin: dict[str, Any]) -> None:
+        header = {"format": FORMAT, **origin, "config": record(config), "environment": _environment()}
+        write_whole(self.path / "config.json", json.dumps(header, indent=2).encode() + b"\n")
+
+    def write_assets(self, save: Callable[[pathlib.Path], None]) -> None:
+        (self.path / "model").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder:
+            save(pathlib.Path(folder))
+            for file in filter(pathlib.Path.is_file, pathlib.Path(folder).iterdir()):
+                write_whole(self.path / "model" / file.name, file.read_bytes())
+
+    @contextlib.contextmanager
+    def assets(self) -> Iterator[pathlib.Path]:
+        """A local copy of the model's config and tokenizer."""
+        with tempfile.TemporaryDirectory() as folder:
+            for file in (self.path / "model").iterdir():
+                (pathlib.Path(folder) / file.name).write_bytes(file.read_bytes())
+            yield pathlib.Path(folder)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out. The system lets go of the lock when the process ends, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = (
+                filelock.FileLock(self.path / ".lock", timeout=0).acquire() if self.local else contextlib.nullcontext()
+            )
+        except filelock.Timeout as error:
+            raise UsageError(
+                f"{self.path} is in use by another run. Stop that one, or choose another workdir."
+            ) from error
+        with lock:
+            yield
+
+
+def write_whole(path: epath.Path, content: bytes) -> None:
+    """Writes a file so that a crash leaves the old one or the new one, never a part."""
+    if "://" in str(path):  # an object store does that by itself
+        path.write_bytes(content)
+        return
+    partial = path.with_name(path.name + ".partial")
+    with open(partial, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(partial, path)
+
+
+def _environment() -> dict[str, Any]:
+    """All that, besides the config, decides the bits of a result."""
+    packages = ("rljax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {name: importlib.metadata.version(name) for name in packages} | {
+        "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+        "threads": os.environ.get("PJRT_NPROC", str(cores)),
+        "XLA_FLAGS": os.environ.get("XLA_FLAGS", ""),
+    }

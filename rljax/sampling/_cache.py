@@ -1,0 +1,90 @@
+"""Attention for one new token in each slot, over its prompt's cache and its own.
+
+A prompt's keys and values are stored and read once for its whole group. Everything here is about one lane.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rljax.models._attention import HIDDEN, visible
+from rljax.models._product import einsum
+
+CHUNK = 64  # a slot's cache is read in chunks, and only as far as the longest live row reaches
+
+
+class Cache(NamedTuple):
+    keys: jax.Array  # [prompts or slots, KV, length, D]
+    values: jax.Array
+
+
+class Seating(NamedTuple):
+    """Which row sits in which slot. Row `r` answers prompt `r // group_size`."""
+
+    row: jax.Array  # [slots]
+    written: jax.Array  # [slots] tokens in the slot's own cache before this one
+    live: jax.Array  # [slots]
+    slot: jax.Array  # [prompts, group_size] the inverse of `row`, where the row has a slot
+    cached: jax.Array  # [prompts] tokens in the prompt's cache
+
+
+class _Part(NamedTuple):
+    """Attention over some of the keys, not yet normalised."""
+
+    total: jax.Array
+    peak: jax.Array
+    weight: jax.Array
+
+
+def append(cache: Cache, k: jax.Array, v: jax.Array, written: jax.Array) -> Cache:
+    """Writes each slot's new key and value [slots, KV, D]."""
+    slots = jnp.arange(len(written))
+
+    def write(old: jax.Array, new: jax.Array) -> jax.Array:
+        return old.at[slots, :, written].set(new, unique_indices=True, indices_are_sorted=True, mode="drop")
+
+    return Cache(write(cache.keys, k), write(cache.values, v))
+
+
+def attend(q: jax.Array, prompt: Cache, own: Cache, seating: Seating, window: int | None) -> jax.Array:
+    """The output [slots, H, D] for queries [slots, H, D], whose own keys are already in the cache."""
+    slots, heads, dim = q.shape
+    (prompts, group_size), (_, kv_heads, length, _) = seating.slot.shape, own.keys.shape
+    q = q.reshape(slots, kv_heads, -1, dim)
+
+    # The queries go to their prompts, rather than the prompts' caches to each slot.
+    grouped = q[seating.slot].swapaxes(1, 2).reshape(prompts, kv_heads, -1, dim)
+    positions = jnp.repeat(seating.cached[:, None] + seating.written[seating.slot], heads // kv_heads, axis=1)
+    stored = jnp.arange(prompt.keys.shape[2])
+    seen = visible(positions[:, None, :, None], stored, window) & (stored < seating.cached[:, None, None, None])
+
+    def to_slots(x: jax.Array) -> jax.Array:
+        x = x.reshape(prompts, kv_heads, group_size, -1, x.shape[-1]).swapaxes(1, 2)
+        return jax.lax.collapse(x, 0, 2)[seating.row]
+
+    part = _Part(*map(to_slots, _part(grouped, prompt, seen)))
+    size = min(CHUNK, length)
+
+    def add_chunk(i: jax.Array | int, part: _Part) -> _Part:
+        chunk = Cache(*(jax.lax.dynamic_slice_in_dim(x, i * size, size, axis=2) for x in own))
+        seen = visible(seating.written[:, None, None, None], i * size + jnp.arange(size), window)
+        return _merge(part, _part(q, chunk, seen))
+
+    chunks = jnp.where(seating.live, seating.written, 0).max() // size + 1
+    part = add_chunk(0, part) if size == length else jax.lax.fori_loop(0, chunks, add_chunk, part)
+    return (part.total / part.weight).astype(q.dtype).reshape(slots, heads, dim)
+
+
+def _part(q: jax.Array, cache: Cache, seen: jax.Array) -> _Part:
+    scores = jnp.where(seen, einsum("bkqd,bkld->bkql", q, cache.keys, jnp.float32), HIDDEN)
+    peak = scores.max(-1, keepdims=True)
+    weights = jnp.exp(scores - peak)
+    total = einsum("bkql,bkld->bkqd", weights.astype(q.dtype), cache.values, jnp.float32)
+    return _Part(total, peak, weights.sum(-1, keepdims=True))
+
+
+def _merge(a: _Part, b: _Part) -> _Part:
+    peak = jnp.maximum(a.peak, b.peak)
+    x, y = jnp.exp(a.peak - peak), jnp.exp(b.peak - peak)
+    return _Part(x * a.total + y * b.total, peak, x * a.weight + y * b.weight)

@@ -1,0 +1,204 @@
+"""The host's side of sampling: laying prompts out over lanes and waves, narrowing the batch, and stop strings."""
+
+import bisect
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from rljax import mesh as meshes
+from rljax._errors import require
+from rljax.models._decoder import Decoder
+from rljax.models._packed import bucket
+from rljax.sampling import _decode
+
+_MOST_SLOTS = {"cpu": 128, "gpu": 512, "tpu": 256}
+_FEWEST_SLOTS = {"cpu": 4, "gpu": 64, "tpu": 32}  # below this, a step only waits for the weights
+_WAVE = 4  # rows for each slot whose prompts are held at once
+_STOP_CHECK_STEPS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Samples:
+    """G responses to each of P prompts, right-padded to T tokens with zeros."""
+
+    tokens: np.ndarray  # [P, G, T]
+    lengths: np.ndarray  # [P, G] counting the stop token
+    finished: np.ndarray  # [P, G] ended on a stop token or a stop string
+    logprobs: np.ndarray  # [P, G, T] under the distribution that was sampled, after filters
+    unfiltered_logprobs: (
+        np.ndarray
+    )  # [P, G, T] over the whole vocabulary at the same temperature, as the trainer scores
+    entropy: np.ndarray  # [P, G, T] of that unfiltered distribution
+
+    @property
+    def mask(self) -> np.ndarray:
+        return np.arange(self.tokens.shape[-1]) < self.lengths[..., None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How one call's rows are spread out. A group is cut into pieces when there are fewer prompts than lanes."""
+
+    pieces: int  # of each group
+    rows: int  # in a piece
+    prompts: int  # pieces in a lane at a time
+    slots: int  # in a lane
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """Samples groups of responses. A response depends on its prompt, the key and its own index, not on the batching.
+
+    Attributes:
+      max_new_tokens: the longest response, counting its stop token.
+      temperature: 0 is greedy.
+      top_k, top_p, min_p: see `filter_logits`.
+      stop: strings that end a response, with the token that completes them. They need `tokenizer`.
+      stop_ids: tokens that end a response; by default every stop id of the checkpoint.
+      slots: rows that a lane decodes at once; 0 chooses from the device's memory.
+      mesh: the model's mesh; by default the first device.
+    """
+
+    max_new_tokens: int
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    stop: tuple[str, ...] = ()
+    stop_ids: tuple[int, ...] | None = None
+    slots: int = 0
+    tokenizer: Any = None
+    mesh: Mesh | None = None
+
+    def __post_init__(self) -> None:
+        require(self.max_new_tokens >= 1, f"max_new_tokens must be at least 1, not {self.max_new_tokens}.")
+        require(0 <= self.temperature < math.inf, f"temperature must be 0 or more, not {self.temperature}.")
+        require(self.top_k >= 0, f"top_k must be 0 or more, not {self.top_k}.")
+        require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
+        require(0 <= self.min_p <= 1, f"min_p must be between 0 and 1, not {self.min_p}.")
+        require(self.slots >= 0, f"slots must be 0 or more, not {self.slots}.")
+        require(
+            not isinstance(self.stop, str) and all(self.stop), "stop must be a tuple of strings, none of them empty."
+        )
+        require(not self.stop or self.tokenizer is not None, "Stop strings need a tokenizer.")
+
+    def __call__(
+        self, model: Decoder, prompts: Sequence[Sequence[int]], key: jax.Array, group_size: int = 1
+    ) -> Samples:
+        """Samples `group_size` responses to each of `prompts`, which are lists of token ids."""
+        require(len(prompts) and all(map(len, prompts)), "Sampling needs at least one prompt, and a token in each.")
+        require(group_size >= 1, f"The number of responses must be at least 1, not {group_size}.")
+        longest, limit = max(map(len, prompts)), model.architecture.max_positions
+        require(
+            longest + self.max_new_tokens <= limit,
+            f"A prompt of {longest} tokens and max_new_tokens={self.max_new_tokens} exceed the model's {limit} positions.",
+        )
+        mesh = self.mesh or meshes.single()
+        lanes, layout = meshes.lanes(mesh), self.layout(model, mesh, len(prompts), group_size)
+        keys = np.asarray(_row_keys(key, len(prompts), layout.pieces * layout.rows)).reshape(-1, layout.rows, 2)
+        pieces = [prompt for prompt in prompts for _ in range(layout.pieces)]
+        size = lanes * layout.prompts
+        with jax.set_mesh(mesh):
+            unrolled = unroll(model)
+            waves = [
+                self._wave(model, unrolled, pieces[i : i + size], keys[i : i + size], layout, mesh)
+                for i in range(0, len(pieces), size)
+            ]
+        tokens, scores, lengths, finished = (
+            np.concatenate(x).reshape(len(prompts), -1, *x[0].shape[2:])[:, :group_size]
+            for x in zip(*waves, strict=True)
+        )
+        mask = np.arange(self.max_new_tokens) < lengths[..., None]
+        return Samples(tokens * mask, lengths, finished, *np.where(mask, np.moveaxis(scores, -1, 0), 0))
+
+    def choice(self, model: Decoder) -> _decode.Choice:
+        stop_ids = model.architecture.stop_ids if self.stop_ids is None else tuple(self.stop_ids)
+        return _decode.Choice(self.temperature, self.top_k, self.top_p, self.min_p, stop_ids)
+
+    def layout(self, model: Decoder, mesh: Mesh, prompts: int, group_size: int) -> Layout:
+        a, lanes, device = model.architecture, meshes.lanes(mesh), mesh.devices.flat[0]
+        row_bytes = 2 * len(a.layers) * a.kv_heads * a.head_dim * model.dtype.itemsize * self.max_new_tokens
+        row_bytes //= math.gcd(a.kv_heads, mesh.shape["tp"])
+        fitting = 2 ** int(math.log2(max(0.4 * meshes.memory(device) / row_bytes, 1)))
+        slots = self.slots or min(fitting, _MOST_SLOTS[device.platform])
+        pieces = min(max(lanes // prompts, math.ceil(group_size / (_WAVE * slots))), group_size) or 1
+        rows, each = math.ceil(group_size / pieces), math.ceil(prompts * pieces / lanes)
+        waves = math.ceil(each / max(_WAVE * slots // rows, 1))
+        each = math.ceil(each / waves)
+        return Layout(pieces, rows, each, min(slots, each * rows))
+
+    def _wave(
+        self, model: Decoder, unrolled: Decoder, prompts: Sequence[Any], keys: np.ndarray, layout: Layout, mesh: Mesh
+    ) -> list[np.ndarray]:
+        """Tokens, scores, lengths and finished, each [prompts, rows, ...]."""
+        lanes, count = meshes.lanes(mesh), len(prompts)
+
+        def on_lanes(x: np.ndarray) -> np.ndarray:
+            x = np.pad(x, [(0, lanes * layout.prompts - count)] + [(0, 0)] * (x.ndim - 1))
+            return x.reshape(lanes, layout.prompts, *x.shape[1:])
+
+        cached = np.array([len(prompt) - 1 for prompt in prompts], np.int32)
+        length, capacity = prompt_sizes(int(cached.max()))
+        tokens = np.array([[*prompt[:-1], *[0] * (length + 1 - len(prompt))] for prompt in prompts], np.int32)
+        rows = on_lanes(np.full(count, layout.rows)).sum(1, dtype=np.int32)
+        last = np.array([prompt[-1] for prompt in prompts], np.int32)
+        tokens, *rest = meshes.put(
+            (on_lanes(tokens), on_lanes(cached), on_lanes(last), on_lanes(keys).reshape(lanes, -1, 2), rows),
+            mesh,
+            meshes.LANES,
+        )
+        held = _decode.Prompts(_decode.prefill(model, tokens, capacity), *rest)
+        slots, written = _decode.start(held, layout.slots, self.max_new_tokens)
+        # Another size is another compilation, which a small model or a short response does not repay.
+        narrows = not model.architecture.small and self.max_new_tokens > 32
+        fewest = _FEWEST_SLOTS[mesh.devices.flat[0].platform] if narrows else layout.slots
+        steps = _STOP_CHECK_STEPS if self.stop else np.iinfo(np.int32).max
+        while True:
+            size = slots.live.shape[1]
+            floor = size // 2 if size // 2 >= fewest else 0
+            slots, written = _decode.decode(unrolled, held, slots, written, floor, steps, self.choice(model))
+            if self.stop:
+                written = self._cut_at_stop_strings(written, mesh)
+            live, started = meshes.fetch((slots.live, written.started))
+            if (started == rows).all() and not live.any():
+                return [x.reshape(-1, layout.rows, *x.shape[2:])[:count] for x in meshes.fetch(written[:4])]
+            if (started == rows).all() and live.sum(1).max() <= floor:
+                slots = _decode.shrink(slots, floor)
+
+    def _cut_at_stop_strings(self, written: _decode.Written, mesh: Mesh) -> _decode.Written:
+        tokens, lengths, finished = map(np.array, meshes.fetch((written.tokens, written.lengths, written.finished)))
+        for row in zip(*np.nonzero(lengths), strict=True):
+
+            def stops(n: int, ids: np.ndarray = tokens[row]) -> bool:
+                text = self.tokenizer.decode(ids[:n].tolist())
+                return any(stop in text for stop in self.stop)
+
+            if stops(lengths[row]):
+                lengths[row], finished[row] = bisect.bisect_left(range(lengths[row]), True, key=stops), True
+        lengths, finished = meshes.put((lengths, finished), mesh, meshes.LANES)
+        return written._replace(lengths=lengths, finished=finished)
+
+
+def prompt_sizes(longest: int) -> tuple[int, int]:
+    """The length that prompts are read at, and that of their cache: coarser, as decoding is slower to compile."""
+    length = bucket(longest, 4, 32)
+    return length, bucket(length, 1, 128)
+
+
+@jax.jit
+def unroll(model: Decoder) -> Decoder:
+    return model.unrolled(join=jax.sharding.get_abstract_mesh().shape["tp"] == 1)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _row_keys(key: jax.Array, prompts: int, rows: int) -> jax.Array:
+    def fold(key: jax.Array, count: int) -> jax.Array:
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(count))
+
+    return jax.random.key_data(jax.vmap(lambda key: fold(key, rows))(fold(key, prompts)))

@@ -1,0 +1,45 @@
+"""Packaging. The files in `experiments/` ship as `rljax.experiments`."""
+
+import pathlib
+
+import setuptools
+
+setuptools.setup(
+    name="rljax",
+    version="0.1.0",
+    description="Reinforcement learning for language models, in JAX.",
+    long_description=pathlib.Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*setuptools.find_packages(include=["rljax", "rljax.*"]), "rljax.experiments"],
+    package_dir={"rljax": "rljax", "rljax.experiments": "experiments"},
+    package_data={"rljax": ["py.typed"]},
+    entry_points={"console_scripts": ["rljax = rljax.cli:main"]},
+    install_requires=[
+        "absl-py",
+        "chex",
+        "etils[epath]",
+        "filelock",
+        "flax>=0.12",
+        "importlib_resources",  # tensorflow-datasets needs it and does not say so
+        "jax>=0.10,<0.12",
+        "jinja2",  # chat templates
+        "math-verify>=0.9,<0.10",
+        "ml_collections>=1.1",
+        "numpy",
+        "optax",
+        "orbax-checkpoint>=0.12",
+        "safetensors",
+        "tensorboardX",
+        "tensorflow-datasets>=4.9.10",
+        "tqdm",
+        "transformers>=5,<6",
+    ],
+    extras_require={
+        "all": [],
+        "cuda": ["jax[cuda13]"],
+        "tpu": ["jax[tpu]"],
+        "test": ["import-linter", "mypy", "pytest", "pytest-xdist", "ruff", "torch==2.13.0"],
+    },
+)
