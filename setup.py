@@ -25,7 +25,7 @@ setuptools.setup(
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jax>=0.10,<0.12",
         "jinja2",  # chat templates
-        "math-verify>=0.9,<0.10",
+        "math-verify[antlr4_13_2]==0.9.0",  # exact: the checker calls its parser and grader directly
         "ml_collections>=1.1",
         "numpy",
         "optax",

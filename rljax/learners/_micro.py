@@ -77,6 +77,12 @@ def micro_batches(
         responses = [rollouts.tokens[p, g, : lengths[p, g]] for g in piece.rows]
         return _packed.Group(rollouts.prompt_tokens[p, : prompt_lengths[p]], responses)
 
+    # A small model whose whole batch fits at once always runs at that size, and so is compiled just once.
+    full = _packed.Group(rollouts.prompt_tokens[0], list(rollouts.tokens[0]))
+    each = math.ceil(len(needed) / lanes)
+    fits = each * (len(full.prompt) + group_size * width) <= min(budget, 4096)
+    fullest = [[full] * each] if model.architecture.small and fits else []
+
     pieces = [piece for prompt in prompts for piece in cut(prompt)]
     bins = _share(pieces, list(map(cost, pieces)), budget, lanes, lanes) if pieces else []
     for start in range(0, len(bins), lanes):
@@ -84,7 +90,7 @@ def micro_batches(
         if not any(chosen):
             continue
         groups = [list(map(group, lane)) for lane in chosen]
-        sizes = _packed.sizes_for(model, groups)
+        sizes = _packed.sizes_for(model, groups + fullest)
         sizes = sizes if rowwise else sizes._replace(rows=sizes.rows + -sizes.rows % group_size)
         rows = np.full((lanes, sizes.rows), -1)
         for places, lane in zip(rows, chosen, strict=True):

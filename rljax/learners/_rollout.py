@@ -87,7 +87,7 @@ class Rollout:
         """What reward functions are called with, a value for each response, and the responses' text."""
         rows = [task.row for task in tasks for _ in range(samples.lengths.shape[1])]
         ids = [samples.tokens[at][:length].tolist() for at, length in np.ndenumerate(samples.lengths)]
-        texts = reply_texts(self.sampler.tokenizer, ids, self.model.architecture.stop_ids)
+        texts = reply_texts(self.sampler.tokenizer, ids, self.sampler.choice(self.model).stop_ids)
         columns = {name: [row.get(name) for row in rows] for name in {name: 0 for row in rows for name in row}}
         prompts = columns.pop("prompt")
         completions = [

@@ -35,12 +35,16 @@ def masked(q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array, windo
     return out.reshape(batch, kv_heads, queries, -1, dim).transpose(0, 2, 1, 3, 4).reshape(batch, queries, heads, dim)
 
 
+def recent_gpu() -> bool:
+    """Whether the program is for an NVIDIA GPU that the fused kernels run on: Ampere or later."""
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
+    return mesh.platform() == "gpu" and capability[0].isdigit() and float(capability) >= 8
+
+
 def has_kernel(dtype: Any, head_dim: int) -> bool:
     """Whether the device has a fused kernel for such heads."""
-    if mesh.platform() == "gpu":  # cuDNN's: half precision only, from Ampere on
-        capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
-        recent = capability[0].isdigit() and float(capability) >= 8
-        return recent and dtype == jnp.bfloat16 and head_dim % 8 == 0 and head_dim <= 128
+    if recent_gpu():
+        return dtype == jnp.bfloat16 and head_dim % 8 == 0 and head_dim <= 128
     return mesh.platform() == "tpu" and head_dim % 64 == 0
 
 

@@ -78,6 +78,7 @@ def online_config(
             top_p=1.0,
             min_p=0.0,
             stop=(),
+            stop_ids=None,
             slots=0,
         ),
         optimizer=dict(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rljax.rewards import _math_extract, _math_process, _math_text
+from rljax.rewards._text import reply_text
 
 
 def math_answer(
@@ -36,7 +37,7 @@ def math_answer(
     golds = [_math_extract.gold_answer(value) for value in answer]
     readable = {gold: _is_readable(gold, time_limit) for gold in dict.fromkeys(golds)}
     verdicts = [
-        _judge(gold, _reply_text(completion), time_limit) if readable[gold] else "unreadable_gold"
+        _judge(gold, reply_text(completion), time_limit) if readable[gold] else "unreadable_gold"
         for gold, completion in zip(golds, completions, strict=True)
     ]
     if log_metric is not None:
@@ -44,13 +45,6 @@ def math_answer(
         for name in ("unreadable_gold", "timeouts", "errors"):  # Zeros too, so that all hosts log the same keys.
             log_metric(f"math_answer/{name}", float(counts[name]))
     return [None if verdict == "unreadable_gold" else float(verdict == "yes") for verdict in verdicts]
-
-
-def _reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
-    if isinstance(completion, str):
-        return completion
-    content = next((m.get("content") for m in reversed(completion or []) if m.get("role") == "assistant"), None) or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 
 
 def _is_readable(gold: str, time_limit: float) -> bool:

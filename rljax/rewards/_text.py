@@ -1,13 +1,15 @@
 """Reading a completion, whichever form it has."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
-def reply_text(completion: str | list[dict[str, Any]]) -> str:
+def reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
     """The text of a plain completion, or of the last assistant message of a chat completion."""
     if isinstance(completion, str):
         return completion
-    return next((m.get("content") or "" for m in reversed(completion) if m.get("role") == "assistant"), "")
+    content = next((m.get("content") for m in reversed(completion or []) if m.get("role") == "assistant"), None) or ""
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 
 
 def lower_case(completions: list[Any], **_: Any) -> list[float]:

@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 
 from rljax._errors import require
 from rljax.config import at_least
-from rljax.runtime import _compile_cache, _display
+from rljax.runtime import _display
 from rljax.runtime._checkpoints import Checkpoints
+from rljax.runtime._process import prepare_process
 from rljax.runtime._records import Records
 from rljax.runtime._trained import load_model
 from rljax.runtime._workdir import Workdir
@@ -33,10 +34,9 @@ def train(config: ConfigDict, workdir: epath.PathLike, origin: dict[str, Any] | 
     Returns:
       The learner's last state. `rljax.runtime.load_model(workdir)` gives the trained model.
     """
-    _display.show_messages()
     at_least(config, 0, "seed", "steps", "eval.every", "checkpoint.every", "log.samples", "log.show_every")
     at_least(config, 1, "checkpoint.keep")
-    _compile_cache.enable(config.compile_cache)
+    prepare_process(config)
     run = Workdir(workdir)
     with run.held():
         run.check(config)
@@ -116,7 +116,7 @@ def _steps(
             # The first step is mostly compilation, so the second is the one to trace.
             traced = config.profile and step == min(first + 1, config.steps)
             with jax.profiler.trace(checkpoints.folder.parent / "tensorboard") if traced else contextlib.nullcontext():
-                state, batch, metrics = _step(learner, state, step)
+                state, batch, metrics = run_step(learner, state, step)
             _display.advance(bar, metrics)
             finish(step, metrics, _some(batch, config.log.samples, "train"))
             skipped = skipped + 1 if metrics.get("skipped_updates") else 0
@@ -127,7 +127,7 @@ def _steps(
     return state
 
 
-def _step(learner: Learner, state: State, step: int) -> tuple[State, Batch, Metrics]:
+def run_step(learner: Learner, state: State, step: int) -> tuple[State, Batch, Metrics]:
     started = time.perf_counter()
     state, batch = learner.collect(state, step)
     collected = time.perf_counter()

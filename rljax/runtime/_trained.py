@@ -10,8 +10,8 @@ from rljax import mesh as meshes
 from rljax.config import node
 from rljax.learners._policy import Policy
 from rljax.models import Decoder, _weights
-from rljax.runtime import _compile_cache, _display
 from rljax.runtime._checkpoints import Checkpoints
+from rljax.runtime._process import prepare_process
 from rljax.runtime._workdir import Workdir
 
 
@@ -30,8 +30,7 @@ def load_model(workdir: epath.PathLike, mesh: Mesh | None = None) -> tuple[Decod
 
 def evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str, float]:
     """Evaluates a run's latest checkpoint as `config` says. The result has "score" and "step"."""
-    _display.show_messages()
-    _compile_cache.enable(config.compile_cache)
+    prepare_process(config)
     run = Workdir(workdir)
     run.header()
     checkpoints = Checkpoints(run.path)

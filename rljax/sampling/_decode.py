@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from rljax import mesh
 from rljax.models import _attention
 from rljax.models._decoder import Decoder, layers_of
-from rljax.sampling import _cache, _choice
+from rljax.sampling import _cache, _choice, _gpu_attention
 
 _PREFILL_TOKENS = {"cpu": 1024, "gpu": 16384, "tpu": 8192}  # of one lane at a time
 
@@ -134,7 +134,7 @@ def decode(
 
         def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, caches: Any) -> tuple[jax.Array, Any]:
             own = jax.vmap(_cache.append)(caches[1], k, v, seating.written)
-            return jax.vmap(functools.partial(_cache.attend, window=window))(q, caches[0], own, seating), own
+            return _attend(q, caches[0], own, seating, window), own
 
         prompt = seating.row // seating.slot.shape[-1]
         positions = jnp.take_along_axis(prompts.cached, prompt, 1) + seating.written
@@ -148,6 +148,16 @@ def decode(
 
     slots = slots._replace(live=slots.live & ~jnp.take_along_axis(written.finished, slots.row, 1))  # by a stop string
     return jax.lax.while_loop(busy, step, (jnp.int32(0), slots, written))[1:]
+
+
+def _attend(q: jax.Array, prompt: Any, own: Any, seating: _cache.Seating, window: int | None) -> jax.Array:
+    if not (_attention.recent_gpu() and _gpu_attention.suits(q, own)):
+        return jax.vmap(functools.partial(_cache.attend, window=window))(q, prompt, own, seating)
+    # A kernel is opaque to the compiler, so each device is handed its own lane and heads.
+    heads = mesh.spec(jax.sharding.get_abstract_mesh(), own.keys.shape, (mesh.LANES, None, "tp"))
+    kernel = jax.vmap(functools.partial(_gpu_attention.attend, window=window))
+    specs = (heads, heads, heads, jax.P(mesh.LANES))
+    return jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)(q, prompt, own, seating)
 
 
 def _seat(prompts: Prompts, slots: Slots, written: Written) -> tuple[Slots, Written, _cache.Seating]:

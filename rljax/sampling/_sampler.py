@@ -82,6 +82,8 @@ class Sampler:
         require(self.top_k >= 0, f"top_k must be 0 or more, not {self.top_k}.")
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
         require(0 <= self.min_p <= 1, f"min_p must be between 0 and 1, not {self.min_p}.")
+        ids = np.ravel(() if self.stop_ids is None else self.stop_ids)
+        require(not ids.size or ids.dtype.kind == "i", f"stop_ids must be token ids, not {self.stop_ids!r}.")
         require(self.slots >= 0, f"slots must be 0 or more, not {self.slots}.")
         require(
             not isinstance(self.stop, str) and all(self.stop), "stop must be a tuple of strings, none of them empty."
@@ -118,7 +120,7 @@ class Sampler:
         return Samples(tokens * mask, lengths, finished, *np.where(mask, np.moveaxis(scores, -1, 0), 0))
 
     def choice(self, model: Decoder) -> _decode.Choice:
-        stop_ids = model.architecture.stop_ids if self.stop_ids is None else tuple(self.stop_ids)
+        stop_ids = model.architecture.stop_ids if self.stop_ids is None else tuple(np.ravel(self.stop_ids).tolist())
         return _decode.Choice(self.temperature, self.top_k, self.top_p, self.min_p, stop_ids)
 
     def layout(self, model: Decoder, mesh: Mesh, prompts: int, group_size: int) -> Layout:

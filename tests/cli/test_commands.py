@@ -1,0 +1,121 @@
+import json
+import sys
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import lines, run, smoke, untimed
+
+import rljax
+from rljax.cli import main
+from rljax.experiments import toy
+
+OWN_EXPERIMENT = """
+import rljax
+
+def words(split):
+    return [{"prompt": f"{split} {i}"} for i in range(8)]
+
+def get_config(variant=""):
+    rewards = {"short": lambda completions: [1 / (1 + len(text)) for text in completions]}
+    return rljax.online_config(variant, source=words, rewards=rewards)
+
+if __name__ == "__main__":
+    rljax.run_experiment(get_config)
+"""
+
+
+def printed(capsys, *argv):
+    capsys.readouterr()
+    main(list(map(str, argv)))
+    return capsys.readouterr().out
+
+
+def test_train_eval_sample_and_export(tmp_path, capsys):
+    workdir, output = f"--workdir={tmp_path / 'run'}", tmp_path / "export"
+    main(["train", "--config=arithmetic:grpo,smoke", "--config.model.lora_rank", "2", workdir])
+    result = json.loads(printed(capsys, "eval", workdir))
+    assert result["step"] == 3
+    assert {f"eval/{key}": value for key, value in result.items() if key != "step"}.items() <= (
+        lines(tmp_path / "run")[-1].items()
+    )
+
+    main(["export", workdir, f"--output={output}"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(output)
+    inputs = tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], add_generation_prompt=True)["input_ids"]
+    generated = transformers.AutoModelForCausalLM.from_pretrained(output).generate(
+        torch.tensor([inputs]), max_new_tokens=8
+    )
+    expected = tokenizer.decode(generated[0, len(inputs) :], skip_special_tokens=True) + "\n"
+    greedy = ["--prompt=Hi", "--temperature=0", "--max_new_tokens=8"]
+    assert printed(capsys, "sample", workdir, *greedy) == expected
+    assert printed(capsys, "sample", f"--model={output}", *greedy) == expected
+    with pytest.raises(SystemExit, match="not empty"):
+        main(["export", workdir, f"--output={output}"])
+
+
+def test_a_users_file_is_a_binary_whose_run_the_command_resumes_and_evaluates(tmp_path, capsys):
+    file, workdir = tmp_path / "mine.py", f"--workdir={tmp_path / 'run'}"
+    file.write_text(OWN_EXPERIMENT)
+    run([sys.executable, file, "--variant=smoke", "--config.steps=1", workdir])
+    main(["train", f"--config={file}:smoke", workdir])
+    assert json.loads(printed(capsys, "eval", workdir))["score"] == lines(tmp_path / "run")[3]["eval/score"] > 0
+    file.unlink()
+    assert printed(capsys, "sample", workdir, "--prompt=a", "--max_new_tokens=8")
+
+
+def test_a_run_made_from_python_is_evaluated_and_its_record_names_no_code_to_run(tmp_path, capsys):
+    rljax.train(smoke(), tmp_path)
+    assert "score" in json.loads(printed(capsys, "eval", f"--workdir={tmp_path}"))
+    header = tmp_path / "config.json"
+    header.write_text(header.read_text().replace("arithmetic:sums", "os:getcwd"))
+    with pytest.raises(SystemExit, match="os:getcwd"):
+        main(["eval", f"--workdir={tmp_path}"])
+
+
+def test_list(capsys):
+    assert {"name": "grpo", "experiment": "arithmetic", "paper": "DeepSeekMath, arXiv:2402.03300"} in json.loads(
+        printed(capsys, "list", "--json")
+    )
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.rollout.group_sise=4", "Did you mean 'rollout.group_size'"),
+        ("--config=arithmetic:gpro", "Did you mean 'grpo'"),
+        ("--config=aritmetic", "Did you mean 'arithmetic'"),
+        ("--config=missing.py", "no experiment file"),
+        ("--config.model.name=/no/such/model", "Unknown model '/no/such/model'"),
+        ("--config.model.dtype=float16", "model.dtype"),
+        ("--config.mesh.tp=64", "needs 64 devices"),
+        ("--config.rollout.group_size=1", "group_size is 1"),
+        ("--config.rollout.temperature=0", "temperature"),
+        ("--config.rollout.top_p=1.5", "top_p"),
+        ("--config.recipe.minibatches=3", "must divide"),
+        ("--config.optimizer.learning_rate=-1", "at least 0"),
+        ("--config.data.path=/no/such/file.jsonl", "Cannot read /no/such/file.jsonl"),
+        ("--config.data.max_prompt_tokens=3", "longer than 3 tokens"),
+        ("--config.init_from=/no/such/run", "not the workdir of a run"),
+        ("--steps=3", "Unrecognized arguments"),
+    ],
+)
+def test_bad_input_gets_one_paragraph_and_leaves_no_run_behind(flag, message, tmp_path):
+    with pytest.raises(SystemExit, match=message) as exit_:
+        main(["train", "--config=arithmetic:smoke", flag, f"--workdir={tmp_path}"])
+    assert "\n" not in str(exit_.value)
+    assert not (tmp_path / "config.json").exists()
+
+
+def test_toy_is_learnt(tmp_path):
+    rljax.train(toy.get_config(), tmp_path)
+    first, *_, last = untimed(tmp_path)
+    assert first["eval/score"] < 0.05 and last["eval/score"] > 0.8
+
+
+def test_smoke_runs_have_a_gradient(tmp_path):
+    state = rljax.train(toy.get_config("smoke"), tmp_path)
+    assert all(line["grad_norm"] > 0 for line in lines(tmp_path)[1:])
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(state["params"]))

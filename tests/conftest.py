@@ -1,0 +1,32 @@
+import atexit
+import logging
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# One fresh compile cache for the whole suite, its workers and its subprocesses.
+if "RLJAX_TEST_CACHE" not in os.environ:
+    os.environ["RLJAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="rljax-tests-")
+    atexit.register(shutil.rmtree, os.environ["RLJAX_TEST_CACHE"], ignore_errors=True)
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["RLJAX_TEST_CACHE"]
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+# On a GPU: several processes share the card, and tests compare bits.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
+
+
+@pytest.fixture
+def messages():
+    """The lines that rljax logs during a test."""
+    lines = []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    log = logging.getLogger("rljax")
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    yield lines
+    log.removeHandler(handler)

@@ -1,0 +1,148 @@
+"""On fixed tokens, the fast path gives the gradient of the plain computation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same_gradient, fixed_rollouts, gradient, plain_logprobs, prompts_of, shaken, smoke
+
+from rljax import bind, losses, term, use
+from rljax.learners import Online, _micro
+from rljax.models import _packed, _weights
+
+LENGTHS = [[20, 3, 9, 1], [5, 5, 17, 2], [8, 1, 1, 4]]
+REWARDS = [[1, 0, 0.5, 0], [0.2, 0.2, 0.2, 0.2], [1, np.nan, 0, 0]]
+BATCH = fixed_rollouts([40, 1, 13], LENGTHS, REWARDS)
+ADVANTAGES = np.array([np.array([5, -3, 1, -3]) / 8 / np.sqrt(11 / 48), [0] * 4, np.array([2, 0, -1, -1]) / np.sqrt(3)])
+MASK = BATCH.mask & BATCH.valid[..., None]
+
+
+def started(config):
+    """A learner, and a state whose policy has moved away from its reference."""
+    learner = Online(config)
+    state = learner.init()
+    moved = _weights.weights_of(shaken(learner.model(state), scale=0.05))
+    return learner, state | {"params": learner.policy.split(moved)[0]}
+
+
+def plain_gradient(learner, state, loss, temperature=1.0):
+    def logprobs(params):
+        model = learner.policy.holding(params, state["frozen"]["weights"])
+        return plain_logprobs(model, prompts_of(BATCH), BATCH.tokens, temperature)
+
+    reference = logprobs(state["frozen"]["reference"] or state["params"])
+    return jax.jit(jax.grad(lambda params: loss(logprobs(params), reference)))(state["params"])
+
+
+def grpo_loss(logprobs, reference, beta=0.0):
+    per_token = -ADVANTAGES[..., None] * logprobs + beta * (jnp.exp(reference - logprobs) - reference + logprobs - 1)
+    return ((per_token * MASK).sum(-1) / np.array(LENGTHS)).sum() / 11
+
+
+@pytest.mark.parametrize("budget", [1, 64, 0])
+def test_the_gradient_is_the_plain_one_at_any_micro_batch_size(budget):
+    changes = {"compute.micro_batch_tokens": budget, "recipe.losses.kl.coef": 0.3, "rollout.temperature": 0.7}
+    learner, state = started(smoke(changes))
+    expected = plain_gradient(learner, state, lambda x, reference: grpo_loss(x, reference, 0.3), 0.7)
+    actual, sums = gradient(learner, state, BATCH)
+    assert_same_gradient(actual, expected)
+    assert sums["tokens"] == MASK.sum()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model.lora_rank": 2},
+        {"model.scratch.model_type": "gemma3_text", "model.scratch.sliding_window": 8, "model.scratch.head_dim": 16},
+    ],
+)
+def test_with_adapters_and_windows(changes):
+    learner, state = started(smoke(changes))
+    assert_same_gradient(gradient(learner, state, BATCH)[0], plain_gradient(learner, state, grpo_loss))
+
+
+@pytest.mark.parametrize("shortcut", ["chunked logits", "whole rows"])
+def test_with_the_layouts_of_large_models_and_of_fused_kernels(shortcut, monkeypatch):
+    if shortcut == "chunked logits":
+        monkeypatch.setitem(_packed._CHUNK_BYTES, jax.default_backend(), 4 * 257 * 40)
+    else:
+        monkeypatch.setattr(_packed, "sizes_for", lambda *_: _packed.Sizes(64, 64, 8, 8, 64, 64))
+    learner, state = started(smoke())
+    assert_same_gradient(gradient(learner, state, BATCH)[0], plain_gradient(learner, state, grpo_loss))
+
+
+def test_rows_without_advantage_are_skipped_only_where_that_changes_nothing():
+    learner, state = started(smoke())
+    skipping, sums = gradient(learner, state, BATCH)
+    assert sums["tokens"] == MASK[[0, 2]].sum()
+    running, sums = gradient(*started(smoke({"compute.skip_rows": False})), BATCH)
+    assert sums["tokens"] == MASK.sum()
+    assert_same_gradient(skipping, running)
+
+
+@pytest.mark.parametrize("budget", [1, 0])
+def test_a_users_loss_gets_whole_groups_and_may_divide_by_an_empty_mask(budget):
+    def best_of_group(scores, mask, rewards):
+        means = scores.sum(-1) / mask.sum(-1)
+        return -jax.nn.logsumexp(jnp.where(mask.any(-1), means * rewards, -1e9), axis=-1)
+
+    config = smoke({"compute.micro_batch_tokens": budget})
+    config.recipe.losses.policy = term(best_of_group, scores=use("logprobs"), weights=losses.token_mean, coef=2)
+    learner, state = started(config)
+
+    def loss(logprobs, _):
+        means = (logprobs * MASK).sum(-1) / np.array(LENGTHS)
+        per_prompt = -jax.nn.logsumexp(means * BATCH.rewards, axis=-1, where=BATCH.valid)
+        return 2 * per_prompt @ MASK.sum((1, 2)) / MASK.sum()
+
+    assert_same_gradient(gradient(learner, state, BATCH)[0], plain_gradient(learner, state, loss))
+
+
+def without_truncated(valid, finished):
+    return valid & finished
+
+
+def token_mean_without_truncated():
+    config = smoke()
+    config.recipe.derive.valid = bind(without_truncated)
+    config.recipe.losses.policy.weights = bind(losses.token_mean)
+    return started(config)
+
+
+def test_dropped_rows_leave_the_divisor_too():
+    learner, state = token_mean_without_truncated()
+    kept = MASK & BATCH.finished[..., None]
+    assert kept.sum() < MASK.sum()
+    expected = plain_gradient(learner, state, lambda x, _: -(ADVANTAGES[..., None] * x * kept).sum() / kept.sum())
+    assert_same_gradient(gradient(learner, state, BATCH)[0], expected)
+
+
+def test_a_batch_with_nothing_to_train_on_gives_zero():
+    actual, sums = gradient(*token_mean_without_truncated(), BATCH.replace(finished=BATCH.finished & False))
+    assert sums["loss"] == 0
+    assert not any(value.any() for value in actual.values())
+
+
+def test_bfloat16_is_close_to_float32():
+    """On an accelerator this runs the fused attention kernel."""
+    shape = {"model.scratch.head_dim": 64}
+    expected, _ = gradient(*started(smoke(shape)), BATCH)
+    actual, _ = gradient(*started(smoke(shape | {"model.dtype": "bfloat16"})), BATCH)
+    assert_same_gradient(actual, expected, tolerance=0.05)
+
+
+def test_micro_batches_hold_each_row_once_within_budget_and_in_few_shapes(monkeypatch):
+    model = Online(smoke()).policy.model
+    monkeypatch.setattr(type(model.architecture), "small", False)
+    rng, shapes = np.random.default_rng(0), []
+    for _ in range(150):
+        batch = fixed_rollouts(rng.integers(60, 120, 8), rng.integers(1, 200, (8, 8)))
+        needed = rng.random((8, 8)) < 0.9
+        micros = list(_micro.micro_batches(model, batch, needed, 2, 2048, rowwise=True))
+        rows = np.concatenate([micro.rows for micro in micros])
+        np.testing.assert_array_equal(np.sort(rows[rows >= 0]), np.flatnonzero(needed))
+        real = sum((micro.packed.outputs < micro.packed.queries[0].size).sum() for micro in micros)
+        assert real == batch.prompt_mask.sum() + batch.mask[needed].sum()  # each prompt once, and no padding
+        assert all(micro.keep == "products" for micro in micros)
+        shapes.append({(m.packed.tokens.shape, m.packed.previous.shape, m.packed.contexts.shape) for m in micros})
+    assert len(set().union(*shapes[100:]) - set().union(*shapes[:100])) <= 3

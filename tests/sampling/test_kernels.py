@@ -1,0 +1,48 @@
+"""The accelerators' attention kernels against the plain form. Without the accelerator, Pallas interprets them."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from rljax.models import _attention
+from rljax.sampling import _cache, _gpu_attention
+
+
+def random(seed, *shape, dtype=jnp.bfloat16):
+    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape), dtype)
+
+
+@pytest.mark.parametrize(("window", "span"), [(None, 1024), (None, 64), (100, 64)])
+def test_the_gpu_decode_kernel(window, span, monkeypatch):
+    monkeypatch.setattr(_gpu_attention, "_SPAN", span)
+    q = 0.3 * random(0, 4, 6, 64)
+    prompt = _cache.Cache(random(1, 2, 2, 128, 64), random(2, 2, 2, 128, 64))
+    own = _cache.Cache(random(3, 4, 2, 192, 64), random(4, 4, 2, 192, 64))
+    seating = _cache.Seating(*map(jnp.array, ([3, 0, 1, 2], [0, 191, 70, 0], [1, 1, 1, 0], [[1, 2], [0, 0]], [97, 0])))
+    kernel = functools.partial(_gpu_attention.attend, window=window, interpret=not _attention.recent_gpu())
+    actual = np.asarray(jax.jit(kernel)(q, prompt, own, seating), np.float32)
+    expected = np.asarray(_cache.attend(q, prompt, own, seating, window), np.float32)
+    np.testing.assert_allclose(actual[:3], expected[:3], atol=0.03)
+    assert np.isfinite(actual).all()
+
+
+@pytest.mark.parametrize("window", [None, 40])
+def test_the_fused_causal_kernel_and_its_gradient(window):
+    inputs = 0.2 * random(0, 2, 256, 4, 128), random(1, 2, 256, 2, 128), random(2, 2, 256, 2, 128)
+    lengths = jnp.array([256, 77])
+    probe = random(3, 2, 256, 4, 128) * (jnp.arange(256) < lengths[:, None])[..., None, None]
+    splash = functools.partial(_attention._splash, interpret=jax.default_backend() != "tpu")
+    kernel = _attention._cudnn if _attention.recent_gpu() else splash
+
+    def both_ways(attend):
+        out, backward = jax.vjp(attend, *inputs)
+        return out * probe, *backward(probe)
+
+    actual = jax.jit(lambda: both_ways(lambda *qkv: kernel(*qkv, lengths, window)))()
+    expected = both_ways(lambda *qkv: _attention.masked(*qkv, jnp.tile(jnp.arange(256), (2, 1)), window))
+    for x, y in zip(actual, expected, strict=True):
+        x, y = np.asarray(x, np.float32), np.asarray(y, np.float32)
+        assert np.linalg.norm(x - y) < 0.02 * np.linalg.norm(y)
