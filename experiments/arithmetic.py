@@ -44,6 +44,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "rollout.group_size": 8,
             "rollout.max_new_tokens": 14,
             "optimizer.learning_rate": 1e-5,
+            "optimizer.schedule": "linear",
             "checkpoint.every": 20,
             "log.show_every": 5,
         },

@@ -17,7 +17,7 @@ _HOMES = {
     "train": "runtime",
     "run_experiment": "cli",
 }
-__all__ = [*_SUBPACKAGES, *_HOMES]  # noqa: PLE0604
+__all__ = [*_SUBPACKAGES, *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

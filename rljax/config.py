@@ -21,11 +21,18 @@ __all__ = ["bind", "node", "override", "use"]
 _OPEN_NODES = ("model.template_args", "model.scratch")
 
 
+class _Node(ConfigDict):
+    def __setitem__(self, key: str, value: Any) -> None:
+        if isinstance(value, dict | ConfigDict) and not isinstance(value, _Node):
+            value = node(**dict(value.items()))  # ConfigDict would sort it
+        super().__setitem__(key, value)
+
+
 def node(**fields: Any) -> ConfigDict:
-    """A ConfigDict that keeps its order, on which the stages of a recipe depend."""
-    result = ConfigDict(sort_keys=False)
+    """A ConfigDict that keeps its order, and that of any dict put into it. The stages of a recipe depend on that."""
+    result = _Node(sort_keys=False)
     for key, value in fields.items():
-        result[key] = node(**value) if isinstance(value, dict) else value
+        result[key] = value
     return result
 
 
@@ -136,7 +143,7 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """A copy of `config` with dotted keys changed. Text is read as the type that the key already has."""
     config = _copy(config)
     current = dict(leaves(config))
-    for key, value in changes.items():
+    for key, value in leaves(changes):
         path, _, last = key.rpartition(".")
         if key not in current and path not in _OPEN_NODES:
             raise unknown("config key", key, current)

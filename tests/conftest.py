@@ -11,12 +11,15 @@ if "RLJAX_TEST_CACHE" not in os.environ:
     os.environ["RLJAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="rljax-tests-")
     atexit.register(shutil.rmtree, os.environ["RLJAX_TEST_CACHE"], ignore_errors=True)
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["RLJAX_TEST_CACHE"]
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 # On a GPU: several processes share the card, and tests compare bits.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
+flags = "--xla_gpu_deterministic_ops=true"
+if not shutil.which("nvidia-smi"):  # tiny models spend their time compiling, not running
+    flags = "--xla_backend_optimization_level=0"
+os.environ.setdefault("XLA_FLAGS", flags)
 
 
 @pytest.fixture

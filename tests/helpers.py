@@ -9,9 +9,9 @@ import sys
 
 import jax
 import numpy as np
+from rljax.experiments import arithmetic
 
 import rljax
-from rljax.experiments import arithmetic
 from rljax.models import _weights
 from rljax.types import Rollouts
 

@@ -6,6 +6,7 @@ It runs the experiment file that the run was started with. Change settings with 
 
 import argparse
 import importlib
+import os
 from typing import Any
 
 from rljax._errors import require
@@ -31,21 +32,27 @@ def run(arguments: argparse.Namespace) -> None:
         config.model = configs.node(**saved["model"])
     else:
         known = _experiment.load(header["experiment"])(header["variant"]) if "experiment" in header else {}
-        functions = {configs.function_name(fn): fn for _, fn in configs.leaves(known) if callable(fn)}
-        config = configs.node(**_revive(saved, functions))
+        config = configs.node(**_revive(saved, known))
+        for key in ("path", "eval_path"):
+            if config.data[key]:
+                moved = os.path.join(header.get("directory", ""), config.data[key])
+                config.data[key] = moved if os.path.exists(moved) else config.data[key]
     # The run's devices need not be the ones at hand.
     config = configs.override(config, {"mesh.fsdp": 1, "mesh.tp": 1} | arguments.overrides)
     print(json_line(runtime.evaluate(config, arguments.workdir)))
 
 
-def _revive(saved: dict[str, Any], functions: dict[str, Any]) -> dict[str, Any]:
-    """A recorded config with its functions put back: the experiment's own, and those that rljax ships."""
+def _revive(saved: dict[str, Any], known: Any) -> dict[str, Any]:
+    """A recorded config with what JSON cannot hold put back: from the experiment's same key, or from rljax."""
+    from rljax.config import record
 
     def revive(key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return _revive(value, functions)
-        if isinstance(value, str) and (value in functions or key in ("fn", "learner")):
-            return functions.get(value) or _shipped(value)
+            return _revive(value, known[key] if hasattr(known.get(key), "items") else {})
+        if key in known and record(known[key]) == value:
+            return known[key]
+        if key in ("fn", "learner"):
+            return _shipped(value)
         return tuple(value) if isinstance(value, list) else float(value) if value in ("inf", "-inf") else value
 
     return {key: revive(key, value) for key, value in saved.items()}

@@ -20,6 +20,7 @@ from rljax.cli import _eval, _export, _list, _sample, _train
 
 _COMMANDS = {"train": _train, "eval": _eval, "sample": _sample, "export": _export, "list": _list}
 _PREFIX = "--config."
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,6 +30,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs `rljax`."""
+    if argv is None and sys.argv[1:2] == ["train"]:
+        _use_huge_pages()
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     parser = _Parser(prog="rljax", description="Reinforcement learning for language models, in JAX.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -66,6 +69,15 @@ def run_experiment(get_config: Callable[[str], Any]) -> None:
 
     with _reporting():
         app.run(run, flags_parser=parse)
+
+
+def _use_huge_pages() -> None:
+    """Starts this process afresh with huge pages for large allocations, which glibc only takes from the environment.
+
+    On a CPU, XLA allocates gigabytes anew for each program that it runs, and faulting them in 4 kB at a time is slow.
+    """
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | HUGE_PAGES)
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -45,9 +45,13 @@ def run(arguments: argparse.Namespace) -> None:
     except (ValueError, TypeError) as error:
         raise UsageError(f"--template_args must be a JSON object, not {a.template_args!r}.") from error
     _compile_cache.enable(COMPILE_CACHE)
-    if a.workdir:
-        template_args = Workdir(a.workdir).header()["config"]["model"]["template_args"] | template_args
     model, tokenizer = runtime.load_model(a.workdir) if a.workdir else models.load(a.model)
+    if a.workdir:  # prompt and stop as the run did
+        saved = Workdir(a.workdir).header()["config"]
+        template_args = saved["model"]["template_args"] | template_args
+        a.plain |= json.loads((Workdir(a.workdir).assets / "prompts.json").read_text())["plain"] and not a.system
+        a.stop += saved["rollout"]["stop"]
+        sampler = dataclasses.replace(sampler, stop_ids=saved["rollout"]["stop_ids"])
     if tokenizer is None:
         raise UsageError(f"{a.model} has no tokenizer files.")
     chat = [{"role": role, "content": text} for role, text in (("system", a.system), ("user", a.prompt)) if text]
@@ -56,4 +60,4 @@ def run(arguments: argparse.Namespace) -> None:
     sampler = dataclasses.replace(sampler, stop=tuple(a.stop), tokenizer=tokenizer)
     samples = sampler(model, prompts, jax.random.key(a.seed), a.samples)
     ids = [tokens[:length].tolist() for tokens, length in zip(samples.tokens[0], samples.lengths[0], strict=True)]
-    print("\n---\n".join(reply_texts(tokenizer, ids, model.architecture.stop_ids)))
+    print("\n---\n".join(reply_texts(tokenizer, ids, sampler.choice(model).stop_ids)))

@@ -5,6 +5,7 @@ Change any setting with --config.KEY=VALUE, such as --config.rollout.group_size=
 
 import argparse
 import logging
+import os
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,7 @@ def start(
 ) -> None:
     from rljax import config, runtime
 
-    origin = {"experiment": experiment, "variant": variant, "overrides": overrides}
+    origin = {"experiment": experiment, "variant": variant, "overrides": overrides, "directory": os.getcwd()}
     runtime.train(config.override(get_config(variant), overrides), workdir, origin)
     logging.getLogger("rljax").info(
         f"Done. To load the model in transformers: rljax export --workdir={shlex.quote(workdir)} --output=FOLDER"

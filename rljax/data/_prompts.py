@@ -1,6 +1,7 @@
 """From a prompt, plain or chat, to token ids."""
 
 import dataclasses
+import datetime
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from rljax._errors import UsageError, require
 
 Prompt = str | list[dict[str, Any]]
+# Some templates write today's date. A fixed one, Llama's own default, keeps a run's prompts the same from day to day.
+_CLOCK = {"strftime_now": datetime.date(2024, 7, 26).strftime}
 
 
 def check_prompt(prompt: Any) -> None:
@@ -56,6 +59,8 @@ class Encoder:
         # A chat that ends on the assistant's words is to be continued.
         ending = "continue_final_message" if prompt[-1]["role"] == "assistant" else "add_generation_prompt"
         try:
-            return self.tokenizer.apply_chat_template(prompt, tokenize=False, **{ending: True}, **self.template_args)
+            return self.tokenizer.apply_chat_template(
+                prompt, tokenize=False, **_CLOCK, **{ending: True}, **self.template_args
+            )
         except Exception as error:
             raise UsageError(f"The chat template failed on a prompt: {error}") from error

@@ -85,23 +85,25 @@ def micro_batches(
 
     pieces = [piece for prompt in prompts for piece in cut(prompt)]
     bins = _share(pieces, list(map(cost, pieces)), budget, lanes, lanes) if pieces else []
-    for start in range(0, len(bins), lanes):
+    loads = np.array([sum(map(cost, lane)) for lane in bins])
+    alike = 0
+    for start in range(0, np.count_nonzero(loads), lanes):
         chosen = bins[start : start + lanes]
-        if not any(chosen):
-            continue
         groups = [list(map(group, lane)) for lane in chosen]
-        sizes = _packed.sizes_for(model, groups + fullest)
+        if start >= alike:  # micro-batches of about this size share one shape, and so one compilation
+            alike = math.ceil(np.count_nonzero(loads >= 0.8 * loads[start]) / lanes) * lanes
+            sizes = _packed.sizes_for(model, [list(map(group, lane)) for lane in bins[start:alike]] + fullest)
+            keep = "products" if loads[start] <= budget else "inputs"
         sizes = sizes if rowwise else sizes._replace(rows=sizes.rows + -sizes.rows % group_size)
         rows = np.full((lanes, sizes.rows), -1)
         for places, lane in zip(rows, chosen, strict=True):
             flat = [piece.prompt * group_size + g for piece in lane for g in piece.rows]
             places[: len(flat)] = flat
-        keep = "products" if sum(map(cost, chosen[0])) <= budget else "inputs"
         yield MicroBatch(_packed.pack(groups, sizes, width), rows.reshape(-1), keep)
 
 
 def _share(items: Sequence[Item], costs: Sequence[int], room: int, fewest: int, multiple: int) -> list[list[Item]]:
-    """Shares items evenly among the fewest bins that hold them, fullest first. An oversized item gets a bin to itself."""
+    """Shares items evenly among the fewest bins that hold them, fullest first. An oversized one gets its own."""
     order = sorted(range(len(items)), key=lambda i: -costs[i])
     count = max(math.ceil(sum(min(cost, room) for cost in costs) / (room * multiple)) * multiple, fewest)
     while True:

@@ -86,6 +86,15 @@ class Objective:
         early = [*self.stages.values(), *(term.weights for term in self.terms.values())]
         self.early_needs = {name for stage in early for name in stage.needs}
         self.loss_needs = {name for term in self.terms.values() for name in term.loss.needs}
+        read = {"mask", "valid", *(name for term in terms.values() for name in term.loss.needs)}
+        read |= {name for term in terms.values() for name in term.weights.needs}
+        for names, stage in reversed(self.stages.items()):
+            require(
+                read & set(names),
+                f"Nothing after it reads {','.join(names)!r}, so that stage of recipe.derive would have no effect. "
+                f"Stages run in order, here: {' then '.join(map(','.join, self.stages))}.",
+            )
+            read |= stage.needs
         self.rowwise = all(term.rowwise for term in self.terms.values())
         self.functions = [stage.fn for stage in (*early, *(term.loss for term in self.terms.values()))]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import pathlib
 from collections.abc import Callable, Sequence
 
@@ -107,20 +108,21 @@ class Online:
         rollout = self._rollout(state, sampler, settings.samples, self._key(_EVALUATING, 0), step)
         chosen = np.random.default_rng(0).permutation(len(self.held_out))[: settings.tasks or None]
         rollouts = rollout(sorted((self.held_out[i] for i in chosen), key=lambda task: len(task.tokens)))
-        scores = np.where(rollouts.valid, rollouts.extras[f"reward_{self.task_reward}"], np.nan)
+        scores = rollouts.extras[f"reward_{self.task_reward}"]
         require(
             not np.isnan(scores).all(),
-            f"The reward {self.task_reward!r} scored none of the held-out tasks. Check that their answers are readable.",
+            f"The reward {self.task_reward!r} scored none of the held-out tasks. Check that the answers are readable.",
         )
         described = rollout.metrics(rollouts)
         metrics = {name: value for name, value in described.items() if name.startswith(("rewards/", "length/"))}
         return Batch(rollouts, _evaluation.summarise(scores) | metrics, rollout.transcripts)
 
     def fingerprint(self) -> str:
-        return _tasks.fingerprint(self.tasks)
+        return _tasks.fingerprint(self.tasks, self.held_out)
 
     def save_assets(self, folder: pathlib.Path) -> None:
         _export.write_description(self.policy.model.architecture, self.policy.tokenizer, folder)
+        (folder / "prompts.json").write_text(json.dumps({"plain": isinstance(self.tasks[0].row["prompt"], str)}))
 
     def _rollout(self, state: State, sampler: Sampler, group_size: int, key: jax.Array, done: int) -> _rollout.Rollout:
         progress = TrainerState(done, self.config.steps, state["cursor"] / len(self.tasks))

@@ -38,8 +38,7 @@ class Policy:
         else:
             architecture, tokenizer = _files.describe_with_tokenizer(assets or _files.locate(config.name))
             require(tokenizer is not None, f"{config.name} has no tokenizer files.")
-        if assets is None:
-            set_chat_template(tokenizer, config.chat_template)
+        set_chat_template(tokenizer, config.chat_template)
         return cls(config, Decoder(architecture, config.dtype, config.lora_rank, config.lora_alpha), tokenizer)
 
     @property

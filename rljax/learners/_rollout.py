@@ -47,7 +47,7 @@ class Rollout:
         samples = self.sampler(self.model, [task.tokens for task in tasks], key, group_size or self.group_size)
         sampled = time.perf_counter()
         columns, texts = self._columns(tasks, samples)
-        scores = self.scorer(columns, self.trainer_state)
+        scores = self.scorer(columns, self.trainer_state, samples.lengths.shape[1])
         total, valid = self.scorer.total(scores)
 
         self.counts.update({

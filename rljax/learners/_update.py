@@ -37,7 +37,9 @@ class Updater:
         trained, frozen = policy.split(_weights.layout(policy.model, mesh))
         sizes = [sum(like.size for like in part.values()) for part in (trained, frozen)]
         frozen_size = sizes[1] + sizes[0] * self.needs_reference
-        self.budget = config.compute.micro_batch_tokens or _micro.token_budget(policy.model, mesh, sizes[0], frozen_size)
+        self.budget = config.compute.micro_batch_tokens or _micro.token_budget(
+            policy.model, mesh, sizes[0], frozen_size
+        )
         self._derive, self._weigh = jax.jit(objective.derive), jax.jit(objective.weigh)
         self._outputs = jax.jit(self._token_outputs, static_argnames="entropy")
         shardings = {name: like.sharding for name, like in trained.items()}

@@ -15,6 +15,7 @@ from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
 from rljax import mesh
+from rljax._errors import require
 from rljax.models import _attention
 from rljax.models._architecture import Architecture, LayerKind
 from rljax.models._layers import Linear, Norm, Parallel, Shape, param, rotate, rotation
@@ -100,8 +101,14 @@ class Decoder(nnx.Module):
 
     def __call__(self, tokens: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
         """Float32 logits [B, T, V] for tokens [B, T]. `mask` is false on padding, which may lie on either side."""
-        tokens = jnp.asarray(tokens)
-        return _plain_logits(self, tokens, jnp.ones(tokens.shape, bool) if mask is None else jnp.asarray(mask, bool))
+        a, tokens = self.architecture, jnp.asarray(tokens)
+        mask = jnp.ones(tokens.shape, bool) if mask is None else jnp.asarray(mask, bool)
+        require(tokens.ndim == 2, f"The model takes tokens of shape [batch, length], not {tokens.shape}.")
+        require(not a.gpt2 or tokens.shape[1] <= a.max_positions, f"The model has only {a.max_positions} positions.")
+        # JAX would read the nearest row of the embedding for an id outside it.
+        unknown = (mask & ((tokens < 0) | (tokens >= a.vocab_size))).any()
+        require(isinstance(unknown, jax.core.Tracer) or not unknown, f"Token ids must lie below {a.vocab_size}.")
+        return _plain_logits(self, tokens, mask)
 
     def hidden(
         self,

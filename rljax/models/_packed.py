@@ -1,8 +1,8 @@
 """Running groups of responses with each prompt computed once and no work spent on padding.
 
 A lane's prompts and responses lie end to end in one stream of tokens, which is all that the dense layers see. For
-attention, each block of queries gathers its context from the stream: its prompt, then its own response. Gradients add up
-through those gathers, so the prompt is shared in the backward pass too.
+attention, each block of queries gathers its context from the stream: its prompt, then its own response. Gradients add
+up through those gathers, so the prompt is shared in the backward pass too.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from rljax.models import _attention
 from rljax.models._decoder import Decoder
 
 # The logits that one device holds at a time.
-_CHUNK_BYTES = {"cpu": 1 << 27, "gpu": 1 << 31, "tpu": 1 << 29}
+_CHUNK_BYTES = {"cpu": 1 << 28, "gpu": 1 << 31, "tpu": 1 << 29}
 
 
 class Group(NamedTuple):
@@ -77,7 +77,7 @@ def sizes_for(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Sizes:
         length = context = bucket(context, 2, _attention.TILE)
         blocks = rows = bucket(rows, 2)
     else:
-        length, context = min(bucket(longest, 1, 16), 64), bucket(context, max(steps // 2, 1), 32)
+        length, context = min(bucket(longest, 1, 16), 64), bucket(context, steps, 32)
         blocks = bucket(most(lambda g: sum(math.ceil(len(x) / length) for x in (g.prompt, *g.responses))), steps, 2)
         rows = bucket(rows, 1, 16)
     prompts = bucket(most(lambda group: len(group.prompt)), max(steps // 2, 1), least)
@@ -146,6 +146,15 @@ def _take(x: jax.Array, index: jax.Array) -> jax.Array:
     return jax.vmap(lambda x, index: x.at[index].get(mode="fill", fill_value=0))(x, index)
 
 
+@jax.custom_vjp
+def _move(x: jax.Array, index: jax.Array, inverse: jax.Array) -> jax.Array:
+    """`_take` where no place is read twice, so that the gradient is a gather too, which is faster than a scatter."""
+    return _take(x, index)
+
+
+_move.defvjp(lambda x, index, inverse: (_take(x, index), inverse), lambda inverse, g: (_take(g, inverse), None, None))
+
+
 def token_outputs(
     model: Decoder, packed: Packed, temperature: Any, entropy: bool = False, keep: str | None = None
 ) -> dict[str, jax.Array]:
@@ -155,13 +164,15 @@ def token_outputs(
         return jax.lax.collapse(_take(x, index), 0, 2)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, _: None) -> tuple[jax.Array, None]:
-        q, k, v = gather(q, packed.queries), gather(k, packed.contexts), gather(v, packed.contexts)
+        queries = jax.lax.collapse(packed.queries, 1)
+        q = _move(q, queries, packed.outputs).reshape(-1, packed.queries.shape[-1], *q.shape[2:])
+        k, v = gather(k, packed.contexts), gather(v, packed.contexts)
         if _whole_rows(packed):
             lengths = (packed.contexts < packed.tokens.shape[1]).sum(-1).reshape(-1)
             out = _attention.causal(q, k, v, window, lengths)
         else:
             out = _attention.masked(q, k, v, gather(packed.positions, packed.queries), window)
-        return _take(out.reshape(len(packed.tokens), -1, *out.shape[2:]), packed.outputs), None
+        return _move(out.reshape(*queries.shape, *out.shape[2:]), packed.outputs, queries), None
 
     def read(chunk: tuple[jax.Array, jax.Array]) -> dict[str, jax.Array]:
         hidden, targets = chunk

@@ -23,5 +23,18 @@ def project(x: jax.Array, weight: jax.Array, out_dtype: Any = None) -> jax.Array
         # With few rows the CPU kernel is faster when the weight is on the left. The barrier keeps it there.
         y = jax.lax.optimization_barrier(einsum("oi,ni->on", weight, rows, out_dtype)).T
     else:
-        y = einsum("ni,oi->no", rows, weight, out_dtype)
+        y = einsum("ni,oi->no", rows, weight) if out_dtype in (None, x.dtype) else _widening(rows, weight)
     return y.reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_jvp
+def _widening(rows: jax.Array, weight: jax.Array) -> jax.Array:
+    """A float32 product of narrower operands."""
+    return einsum("ni,oi->no", rows, weight, jnp.float32)
+
+
+# Its derivative stays narrow. Otherwise both products of the backward pass would run in float32, at half the speed.
+_widening.defjvps(
+    lambda d_rows, _, rows, weight: einsum("ni,oi->no", d_rows, weight).astype(jnp.float32),
+    lambda d_weight, _, rows, weight: einsum("ni,oi->no", rows, d_weight).astype(jnp.float32),
+)

@@ -1,12 +1,12 @@
 """The config that an experiment starts from. docs/configs.md describes each key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
-from rljax.config import bind, node, override
+from rljax.config import bind, function_name, node, override
 from rljax.learners._policy import SCRATCH
 from rljax.recipes._catalog import METHODS
 from rljax.rewards import lower_case, weighted
@@ -17,7 +17,7 @@ COMPILE_CACHE = "~/.cache/rljax/compiled"
 def online_config(
     variant: str = "",
     *,
-    rewards: dict[str, Any],
+    rewards: dict[str, Any] | Sequence[Callable[..., Any]] | Callable[..., Any],
     source: Callable[..., Any] | ConfigDict | None = None,
     format: Callable[..., Any] | ConfigDict | None = None,
     smoke_source: Callable[..., Any] | None = None,
@@ -27,7 +27,8 @@ def online_config(
 
     Args:
       variant: comma-separated words: a method (`grpo` if none), and `smoke` for a run of seconds on a tiny model.
-      rewards: reward functions by name, plain or from `rewards.weighted`. The first says whether a task is solved.
+      rewards: reward functions, as a list or by name, where `rewards.weighted` may wrap them. The first says whether
+        a task is solved.
       source: `source(split)` gives the rows of "train" or "test", unless `data.path` names a file.
       format: `format(row)` turns a row of either into one with a "prompt", which is text or a list of messages.
       smoke_source: stands in for a `source` that downloads, under `smoke`.
@@ -40,6 +41,10 @@ def online_config(
     methods = [word for word in words if word in METHODS] or ["grpo"]
     require(len(methods) == 1, f"A variant names one method, not {' and '.join(methods)}.")
     smoke = "smoke" in words
+    if not isinstance(rewards, dict):
+        functions = [rewards] if callable(rewards) else rewards
+        rewards = {function_name(fn).split(":")[1].split(".")[-1]: fn for fn in functions}
+        require(len(rewards) == len(functions), "Two reward functions have the same name. Give them as a dict.")
     if smoke:
         rewards, source = rewards | {"lower_case": lower_case}, smoke_source or source
 

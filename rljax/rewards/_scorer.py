@@ -71,7 +71,7 @@ class Scorer:
                 )
         self._reported: set[str] = set()
 
-    def __call__(self, columns: Mapping[str, list[Any]], state: TrainerState) -> Scores:
+    def __call__(self, columns: Mapping[str, list[Any]], state: TrainerState, group_size: int = 1) -> Scores:
         count = len(columns["completions"])
         scores = Scores(
             {name: np.full(count, np.nan, np.float32) for name in self.stages},
@@ -82,10 +82,20 @@ class Scorer:
         # Everything is started before anything is awaited, so that async functions overlap.
         whole = {name: self._start(name, columns, range(count), state, scores) for name in self.stages if count}
         for name, finish in whole.items():
-            if finish() is None:
+            if (error := finish()) is None:
                 continue
-            singles = [self._start(name, columns, range(i, i + 1), state, scores) for i in range(count)]
-            scores.errors[name].update({i: error for i, single in enumerate(singles) if (error := single())})
+            if name not in self._reported:
+                self._reported.add(name)
+                log.warning(
+                    f"The reward {name!r} failed on a batch ({error}). It is then called again for each group "
+                    "and each row, and rows on which it still fails stay unscored, counted in reward/errors."
+                )
+            failed = dict.fromkeys(range(count), error)
+            for size in dict.fromkeys((group_size, 1)):
+                parts = [range(i, i + size) for i in failed if i % size == 0]
+                calls = [(rows, self._start(name, columns, rows, state, scores)) for rows in parts]
+                failed = {i: error for rows, call in calls if (error := call()) for i in rows}
+            scores.errors[name].update(failed)
         return scores
 
     def _start(
@@ -134,9 +144,6 @@ class Scorer:
         for name, errors in scores.errors.items():
             first = next(iter(errors.values()), "")
             require(len(errors) < len(valid), f"The reward {name!r} failed on every row of a batch. The first: {first}")
-            if errors and name not in self._reported:
-                self._reported.add(name)
-                log.warning(f"The reward {name!r} failed on {len(errors)} rows, which stay unscored. The first: {first}")
             valid[list(errors)] = False
         total = np.array(list(self.weights.values()), np.float32) @ np.nan_to_num(values)
         return np.where(valid, total, np.float32(0)), valid

@@ -1,7 +1,12 @@
 """Checkpoints. Orbax writes the arrays; `progress.json`, written after them, is what makes a checkpoint count."""
 
 import contextlib
+import errno
 import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -43,7 +48,8 @@ class Checkpoints:
             with contextlib.suppress(OSError):
                 self._remove_all_but(before)
             text = " ".join(str(error).split())
-            cause = "the disk is full" if "No space left" in text else text[:300]
+            known = [code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(code) in text]
+            cause = f"the disk is full ({os.strerror(known[0])})" if known else text[:300]
             last = f"That of step {before[-1]} is whole" if before else "There is no earlier one"
             raise UsageError(
                 f"The checkpoint of step {step} could not be written to {self.folder}: {cause}. {last}. "
@@ -72,13 +78,25 @@ def _on_device(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
 
 
+@contextlib.contextmanager
+def _no_echoes() -> Iterator[None]:
+    """When one write fails, each of the others under way prints a traceback, and some do so only later."""
+    hook, events = sys.unraisablehook, logging.getLogger("asyncio")
+    level = events.level
+    sys.unraisablehook = lambda raised: None if "Event loop is closed" in str(raised.exc_value) else hook(raised)
+    events.setLevel(logging.CRITICAL)
+    yield
+    sys.unraisablehook = hook  # not after a failure
+    events.setLevel(level)
+
+
 def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
     import orbax.checkpoint as ocp  # slow to import, and a new run does not need it to start
 
     leaves = _named(tree)
     folder.mkdir(parents=True, exist_ok=True)
     if arrays := {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}:
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        with _no_echoes(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             checkpointer.save(folder / "arrays", arrays)
     values = {name: leaf for name, leaf in leaves.items() if not _on_device(leaf)}
     write_whole(folder / _MARK, json.dumps(notes | {"values": values}).encode())

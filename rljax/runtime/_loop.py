@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shutil
 import time
 from typing import Any
 
@@ -15,7 +16,7 @@ from rljax.runtime import _display
 from rljax.runtime._checkpoints import Checkpoints
 from rljax.runtime._process import prepare_process
 from rljax.runtime._records import Records
-from rljax.runtime._trained import load_model
+from rljax.runtime._trained import learner_from, load_model
 from rljax.runtime._workdir import Workdir
 from rljax.types import Batch, Learner, Metrics, State
 
@@ -45,7 +46,8 @@ def train(config: ConfigDict, workdir: epath.PathLike, origin: dict[str, Any] | 
         learner, state, progress = begin(config, run, checkpoints)
         run.write_header(config, origin or {})
         if not progress:
-            run.write_assets(learner.save_assets)
+            shutil.rmtree(run.assets, ignore_errors=True)  # an earlier start may have had another model
+            learner.save_assets(run.assets)
         with contextlib.closing(Records(run.path, progress.get("logs", {}))) as records:
             return _steps(config, learner, state, progress, records, checkpoints)
 
@@ -56,22 +58,19 @@ def _begin(config: ConfigDict, run: Workdir, checkpoints: Checkpoints) -> tuple[
         log.info(f"Loading {config.model.name}")
         return learner, learner.init(), {}
     earlier = Workdir(config.init_from)
-    earlier.header()
-    log.info(f"Starting from step {Checkpoints(earlier.path).latest()} of {earlier.path}")
-    with earlier.assets() as assets:
-        learner = config.recipe.learner(config, assets)
+    learner = learner_from(earlier, config)
+    log.info(f"Starting from the model of {earlier.path}, at its step {Checkpoints(earlier.path).latest()}")
     return learner, learner.init(load_model(earlier.path, learner.mesh)[0]), {}
 
 
 def _resume(config: ConfigDict, run: Workdir, checkpoints: Checkpoints) -> tuple[Any, State, dict[str, Any]]:
     step = checkpoints.latest()
     require(step <= config.steps, f"{run.path} is already at step {step}, beyond steps={config.steps}.")
-    with run.assets() as assets:
-        learner = config.recipe.learner(config, assets)
+    learner = learner_from(run, config)
     progress = checkpoints.progress(step)
     require(
         progress["data"] == learner.fingerprint(),
-        f"The training data has changed since the run in {run.path} began. Put it back, or choose a new workdir; "
+        f"The data has changed since the run in {run.path} began. Put it back, or choose a new workdir; "
         f"to start it from this run's weights, add --config.init_from={run.path}.",
     )
     log.info(f"Resuming from step {step}" if step < config.steps else f"The run has already finished its {step} steps")

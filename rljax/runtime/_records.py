@@ -3,9 +3,13 @@
 import json
 import math
 import os
+import time
 from typing import Any
 
 from etils import epath
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
 
 from rljax._errors import require
 from rljax.types import Metrics
@@ -23,14 +27,14 @@ class Records:
     """Opening cuts the logs back to the sizes noted with the checkpoint, so that no line is doubled or torn."""
 
     def __init__(self, folder: epath.Path, sizes: dict[str, int]):
-        import tensorboardX
-
         self.files = {name: open(folder / name, "ab", buffering=0) for name in _FILES}  # noqa: SIM115
         for name, file in self.files.items():
             file.truncate(min(sizes.get(name, 0), os.fstat(file.fileno()).st_size))
         for events in folder.glob("tensorboard/events.*"):
             events.unlink()
-        self.board = tensorboardX.SummaryWriter(os.fspath(folder / "tensorboard"), flush_secs=10)
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        # Not a SummaryWriter: on a full disk its thread dies, and the next write waits for ever.
+        self.board = EventsWriter(os.fspath(folder / "tensorboard/events"))
         for line in (folder / "metrics.jsonl").read_text().splitlines():
             self._draw(json.loads(line))
 
@@ -59,4 +63,6 @@ class Records:
     def _draw(self, line: dict[str, Any]) -> None:
         for name, value in line.items():
             if name != "step" and value is not None and math.isfinite(value):
-                self.board.add_scalar(name, value, line["step"])
+                event = Event(summary=summary.scalar(name, value), step=line["step"], wall_time=time.time())
+                self.board.write_event(event)
+        self.board.flush()

@@ -6,8 +6,7 @@ import json
 import logging
 import os
 import pathlib
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import filelock
@@ -23,8 +22,8 @@ log = logging.getLogger("rljax")
 FORMAT = 1
 # These say how long a run is, where it runs and what it reports. They do not say what it learns.
 MAY_CHANGE = (
-    "steps", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.", "eval.every",
-    "log.",
+    "steps", "profile", "compile_cache", "mesh.", "compute.", "rollout.slots", "checkpoint.",
+    "eval.every", "log.",
 )  # fmt: skip
 _OURS = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard")
 
@@ -32,8 +31,9 @@ _OURS = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard"
 class Workdir:
     def __init__(self, path: epath.PathLike):
         require(os.fspath(path), "The workdir is empty. Name a folder with --workdir.")
-        self.local = "://" not in os.fspath(path)
-        self.path = epath.Path(os.path.abspath(os.path.expanduser(path)) if self.local else path)
+        require("://" not in os.fspath(path), f"The workdir must be a local or mounted folder, not {path}.")
+        self.path = epath.Path(os.path.abspath(os.path.expanduser(path)))
+        self.assets = pathlib.Path(self.path, "model")  # the model's config and tokenizer
         require(self.path.is_dir() or not self.path.exists(), f"The workdir {self.path} is a file, not a folder.")
 
     def header(self) -> dict[str, Any]:
@@ -65,8 +65,9 @@ class Workdir:
             for key in old | new
             if old.get(key, ...) != new.get(key, ...) and not key.startswith(MAY_CHANGE)
         ]
-        stages = [[key for key in side if key.startswith("recipe.derive.")] for side in (old, new)]
-        changes = changes or ["the stages of recipe.derive are in another order"] * (stages[0] != stages[1])
+        for part in ("recipe.derive.", "rewards."):
+            orders = [[key for key in side if key.startswith(part)] for side in (old, new)]
+            changes = changes or [f"{part[:-1]} is in another order"] * (orders[0] != orders[1])
         require(
             not changes,
             f"{self.path} holds a run with another config: {'; '.join(changes[:6])}{'; ...' * (len(changes) > 6)}. "
@@ -89,29 +90,12 @@ class Workdir:
         header = {"format": FORMAT, **origin, "config": record(config), "environment": _environment()}
         write_whole(self.path / "config.json", json.dumps(header, indent=2).encode() + b"\n")
 
-    def write_assets(self, save: Callable[[pathlib.Path], None]) -> None:
-        (self.path / "model").mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory() as folder:
-            save(pathlib.Path(folder))
-            for file in filter(pathlib.Path.is_file, pathlib.Path(folder).iterdir()):
-                write_whole(self.path / "model" / file.name, file.read_bytes())
-
-    @contextlib.contextmanager
-    def assets(self) -> Iterator[pathlib.Path]:
-        """A local copy of the model's config and tokenizer."""
-        with tempfile.TemporaryDirectory() as folder:
-            for file in (self.path / "model").iterdir():
-                (pathlib.Path(folder) / file.name).write_bytes(file.read_bytes())
-            yield pathlib.Path(folder)
-
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keeps other runs out. The system lets go of the lock when the process ends, however it ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = (
-                filelock.FileLock(self.path / ".lock", timeout=0).acquire() if self.local else contextlib.nullcontext()
-            )
+            lock = filelock.FileLock(self.path / ".lock", timeout=0).acquire()
         except filelock.Timeout as error:
             raise UsageError(
                 f"{self.path} is in use by another run. Stop that one, or choose another workdir."
@@ -122,9 +106,6 @@ class Workdir:
 
 def write_whole(path: epath.Path, content: bytes) -> None:
     """Writes a file so that a crash leaves the old one or the new one, never a part."""
-    if "://" in str(path):  # an object store does that by itself
-        path.write_bytes(content)
-        return
     partial = path.with_name(path.name + ".partial")
     with open(partial, "wb") as file:
         file.write(content)

@@ -37,18 +37,12 @@ class _Part(NamedTuple):
     weight: jax.Array
 
 
-def append(cache: Cache, k: jax.Array, v: jax.Array, written: jax.Array) -> Cache:
-    """Writes each slot's new key and value [slots, KV, D]."""
-    slots = jnp.arange(len(written))
-
-    def write(old: jax.Array, new: jax.Array) -> jax.Array:
-        return old.at[slots, :, written].set(new, unique_indices=True, indices_are_sorted=True, mode="drop")
-
-    return Cache(write(cache.keys, k), write(cache.values, v))
-
-
-def attend(q: jax.Array, prompt: Cache, own: Cache, seating: Seating, window: int | None) -> jax.Array:
-    """The output [slots, H, D] for queries [slots, H, D], whose own keys are already in the cache."""
+def attend(
+    q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None
+) -> tuple[jax.Array, Cache]:
+    """The output for queries [slots, H, D], and `own` with their `new` keys and values [slots, KV, D] written in."""
+    at = (jnp.arange(len(q)), slice(None), seating.written)
+    own = jax.tree.map(lambda x, y: x.at[at].set(y, unique_indices=True, indices_are_sorted=True), own, new)
     slots, heads, dim = q.shape
     (prompts, group_size), (_, kv_heads, length, _) = seating.slot.shape, own.keys.shape
     q = q.reshape(slots, kv_heads, -1, dim)
@@ -73,7 +67,7 @@ def attend(q: jax.Array, prompt: Cache, own: Cache, seating: Seating, window: in
 
     chunks = jnp.where(seating.live, seating.written, 0).max() // size + 1
     part = add_chunk(0, part) if size == length else jax.lax.fori_loop(0, chunks, add_chunk, part)
-    return (part.total / part.weight).astype(q.dtype).reshape(slots, heads, dim)
+    return (part.total / part.weight).astype(q.dtype).reshape(slots, heads, dim), own
 
 
 def _part(q: jax.Array, cache: Cache, seen: jax.Array) -> _Part:

@@ -43,12 +43,26 @@ def draw(key: jax.Array, logits: ArrayLike) -> tuple[jax.Array, jax.Array]:
     It draws a block of the vocabulary and then a token within it, which takes some hundreds of random numbers in place
     of V. Each draw is a Gumbel argmax, so a token at -inf cannot be chosen, and rounding seldom changes the outcome.
     """
-    logits = jnp.asarray(logits, jnp.float32)
-    size = min(_BLOCK, len(logits))
-    blocks = jnp.pad(logits, (0, -len(logits) % size), constant_values=-jnp.inf).reshape(-1, size)
-    masses = jax.nn.logsumexp(blocks, axis=-1)
+    blocks = _blocks(logits)
+    masses = jnp.exp(blocks).sum(-1)
+    size = blocks.shape[1]
     noise = jax.random.gumbel(key, (len(blocks) + size,))
-    block = jnp.argmax(masses + noise[size:])
+    block = jnp.argmax(jnp.log(masses) + noise[size:])
     candidates = blocks[block]
     within = jnp.argmax(candidates + noise[:size])
-    return block * size + within, candidates[within] - jax.nn.logsumexp(masses)
+    return block * size + within, candidates[within] - jnp.log(masses.sum())
+
+
+def logprob_and_entropy(logits: jax.Array, token: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Of one row [V]. It adds up by blocks as `draw` does, so that the compiler can do both in one pass."""
+    blocks = _blocks(logits)
+    weights = jnp.exp(blocks)
+    total = weights.sum(-1).sum()
+    expected = (weights * jnp.maximum(blocks, -1e30)).sum(-1).sum() / total
+    return logits[token] - logits.max() - jnp.log(total), jnp.log(total) - expected
+
+
+def _blocks(logits: ArrayLike) -> jax.Array:
+    logits = jnp.asarray(logits, jnp.float32)
+    size = min(_BLOCK, len(logits))
+    return jnp.pad(logits, (0, -len(logits) % size), constant_values=-jnp.inf).reshape(-1, size) - logits.max()

@@ -133,8 +133,7 @@ def decode(
         slots, written, seating = jax.vmap(_seat)(prompts._replace(caches=[]), slots._replace(caches=[]), written)
 
         def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, caches: Any) -> tuple[jax.Array, Any]:
-            own = jax.vmap(_cache.append)(caches[1], k, v, seating.written)
-            return _attend(q, caches[0], own, seating, window), own
+            return _attend(q, _cache.Cache(k, v), caches[0], caches[1], seating, window)
 
         prompt = seating.row // seating.slot.shape[-1]
         positions = jnp.take_along_axis(prompts.cached, prompt, 1) + seating.written
@@ -150,14 +149,14 @@ def decode(
     return jax.lax.while_loop(busy, step, (jnp.int32(0), slots, written))[1:]
 
 
-def _attend(q: jax.Array, prompt: Any, own: Any, seating: _cache.Seating, window: int | None) -> jax.Array:
+def _attend(q: jax.Array, new: Any, prompt: Any, own: Any, seating: Any, window: int | None) -> tuple[jax.Array, Any]:
     if not (_attention.recent_gpu() and _gpu_attention.suits(q, own)):
-        return jax.vmap(functools.partial(_cache.attend, window=window))(q, prompt, own, seating)
+        return jax.vmap(functools.partial(_cache.attend, window=window))(q, new, prompt, own, seating)
     # A kernel is opaque to the compiler, so each device is handed its own lane and heads.
     heads = mesh.spec(jax.sharding.get_abstract_mesh(), own.keys.shape, (mesh.LANES, None, "tp"))
     kernel = jax.vmap(functools.partial(_gpu_attention.attend, window=window))
-    specs = (heads, heads, heads, jax.P(mesh.LANES))
-    return jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)(q, prompt, own, seating)
+    specs = (heads, heads, heads, heads, jax.P(mesh.LANES))
+    return jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)(q, new, prompt, own, seating)
 
 
 def _seat(prompts: Prompts, slots: Slots, written: Written) -> tuple[Slots, Written, _cache.Seating]:
@@ -193,14 +192,10 @@ def _extend(
 
 def _choose(choice: Choice, key: jax.Array, position: jax.Array, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
     logits = logits / (choice.temperature or 1.0)
-    peak = logits.max()
-    weights = jnp.exp(logits - peak)
-    normaliser = jnp.log(weights.sum())
-    entropy = normaliser - (weights * (logits - peak)).sum() / weights.sum()
     if choice.temperature:
         key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), position)
         filtered = _choice.filter_logits(logits, top_k=choice.top_k, top_p=choice.top_p, min_p=choice.min_p)
         token, logprob = _choice.draw(key, filtered)
     else:
         token, logprob = jnp.argmax(logits), jnp.float32(0)
-    return token, jnp.stack([logprob, logits[token] - peak - normaliser, entropy])
+    return token, jnp.stack([logprob, *_choice.logprob_and_entropy(logits, token)])

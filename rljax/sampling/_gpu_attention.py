@@ -12,6 +12,7 @@ from jax.experimental.pallas import triton
 from rljax.models._attention import HIDDEN
 from rljax.sampling._cache import CHUNK, Cache, Seating
 
+_BLOCK, _WARPS, _STAGES = CHUNK, 4, 3
 _SPAN = 1024  # keys for one program: a long row is shared among several, or the last few rows would idle the GPU
 
 
@@ -20,58 +21,69 @@ def suits(q: jax.Array, own: Cache) -> bool:
 
 
 def attend(
-    q: jax.Array, prompt: Cache, own: Cache, seating: Seating, window: int | None, interpret: bool = False
-) -> jax.Array:
+    q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None, interpret: bool = False
+) -> tuple[jax.Array, Cache]:
     slots, heads, dim = q.shape
     kv_heads, length = own.keys.shape[1:3]
     spans = math.ceil(max(length, prompt.keys.shape[2]) / _SPAN)
     asked = seating.row // seating.slot.shape[1]
-    rows = jnp.stack([asked, seating.cached[asked] * seating.live, (seating.written + 1) * seating.live])
+    rows = jnp.stack([asked, seating.cached[asked] * seating.live, seating.written * seating.live])
     shape = (slots, spans, heads)
-    out, log_weight = pl.pallas_call(
+    out, log_weight, keys, values = pl.pallas_call(
         functools.partial(_kernel, window=window),
         grid=(slots, kv_heads, spans),
         out_shape=[
             jax.ShapeDtypeStruct((*shape, dim), q.dtype if spans == 1 else jnp.float32),
             jax.ShapeDtypeStruct(shape, jnp.float32),
+            *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in own),
         ],
-        compiler_params=triton.CompilerParams(num_warps=4, num_stages=3),
+        input_output_aliases={6: 2, 7: 3},
+        compiler_params=triton.CompilerParams(num_warps=_WARPS, num_stages=_STAGES),
         interpret=interpret,
         name="decode_attention",
-    )(rows, q, *prompt, *own)
-    return out[:, 0] if spans == 1 else (out * jax.nn.softmax(log_weight, axis=1)[..., None]).sum(1).astype(q.dtype)
+    )(rows, q, *new, *prompt, *own)
+    out = out[:, 0] if spans == 1 else (out * jax.nn.softmax(log_weight, axis=1)[..., None]).sum(1)
+    return out.astype(q.dtype), Cache(keys, values)
 
 
 def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
-    prompt_keys, prompt_values, own_keys, own_values, out, log_weight = refs
+    new, prompt, own, (out, log_weight), updated = (refs[i : i + 2] for i in range(0, 10, 2))
     slot, head, span = (pl.program_id(axis) for axis in range(3))
     asked, cached, written = (rows[i, slot] for i in range(3))
-    sharing = queries.shape[1] // own_keys.shape[1]
+    sharing = queries.shape[1] // own[0].shape[1]
     height = max(pl.next_power_of_2(sharing), 16)  # the least that the matrix unit takes
     heads, real = pl.ds(head * sharing, height), jnp.arange(height) < sharing
     q = triton.load(queries.at[slot, heads, :], mask=real[:, None], other=0.0)
 
-    def read(keys: Any, values: Any, index: jax.Array, count: jax.Array, after: Any, carry: Any) -> Any:
+    def read(cache: Any, index: jax.Array, count: jax.Array, after: Any, carry: Any) -> Any:
         """Adds this span's share of `count` keys, which `after` further keys follow."""
 
-        def add_chunk(i: jax.Array, carry: Any) -> Any:
+        def add_block(i: jax.Array, carry: Any) -> Any:
             total, peak, weight = carry
-            at, places = (index, head, pl.ds(i * CHUNK, CHUNK), slice(None)), i * CHUNK + jnp.arange(CHUNK)
+            keys, values = (x[index, head, pl.ds(i * _BLOCK, _BLOCK), :] for x in cache)
+            places = i * _BLOCK + jnp.arange(_BLOCK)
             seen = places < count
             if window is not None:
                 seen &= places >= count + after - window
-            scores = jnp.where(seen[None], triton.dot(q, keys[at], trans_b=True), HIDDEN)
+            scores = jnp.where(seen[None], triton.dot(q, keys, trans_b=True), HIDDEN)
             new_peak = jnp.maximum(peak, scores.max(1))
             weights, fade = jnp.exp(scores - new_peak[:, None]), jnp.exp(peak - new_peak)
-            total = fade[:, None] * total + triton.dot(weights.astype(q.dtype), values[at])
+            total = fade[:, None] * total + triton.dot(weights.astype(q.dtype), values)
             return total, new_peak, fade * weight + weights.sum(1)
 
-        end = pl.cdiv(jnp.minimum(count, (span + 1) * _SPAN), CHUNK)
-        return jax.lax.fori_loop(span * (_SPAN // CHUNK), end, add_chunk, carry)
+        end = pl.cdiv(jnp.minimum(count, (span + 1) * _SPAN), _BLOCK)
+        return jax.lax.fori_loop(span * (_SPAN // _BLOCK), end, add_block, carry)
 
-    carry = jnp.zeros(q.shape, jnp.float32), jnp.full(height, HIDDEN, jnp.float32), jnp.zeros(height, jnp.float32)
-    carry = read(prompt_keys, prompt_values, asked, cached, written, carry)
-    total, peak, weight = read(own_keys, own_values, slot, written, 0, carry)
-    weight = jnp.maximum(weight, 1.0)  # it is at least 1 wherever a key was read
+    # The first span starts from the new token itself, so no program reads what another writes.
+    key, value = (x[slot, head, :] for x in new)
+    score = (q.astype(jnp.float32) * key.astype(jnp.float32)[None]).sum(1)
+    total = jnp.broadcast_to(value.astype(jnp.float32)[None], q.shape)
+    carry = total, jnp.where(span == 0, score, HIDDEN), jnp.ones(height, jnp.float32)
+    total, peak, weight = read(own, slot, written, 1, read(prompt, asked, cached, written + 1, carry))
     triton.store(out.at[slot, span, heads, :], (total / weight[:, None]).astype(out.dtype), mask=real[:, None])
     triton.store(log_weight.at[slot, span, heads], peak + jnp.log(weight), mask=real)
+
+    @pl.when(span == 0)
+    def _() -> None:
+        updated[0][slot, head, written, :] = key
+        updated[1][slot, head, written, :] = value

@@ -99,10 +99,10 @@ class Sampler:
         longest, limit = max(map(len, prompts)), model.architecture.max_positions
         require(
             longest + self.max_new_tokens <= limit,
-            f"A prompt of {longest} tokens and max_new_tokens={self.max_new_tokens} exceed the model's {limit} positions.",
+            f"{longest} prompt tokens and {self.max_new_tokens} new ones exceed the model's {limit} positions.",
         )
         mesh = self.mesh or meshes.single()
-        lanes, layout = meshes.lanes(mesh), self.layout(model, mesh, len(prompts), group_size)
+        lanes, layout = meshes.lanes(mesh), self.layout(model, mesh, len(prompts), group_size, longest)
         keys = np.asarray(_row_keys(key, len(prompts), layout.pieces * layout.rows)).reshape(-1, layout.rows, 2)
         pieces = [prompt for prompt in prompts for _ in range(layout.pieces)]
         size = lanes * layout.prompts
@@ -123,16 +123,16 @@ class Sampler:
         stop_ids = model.architecture.stop_ids if self.stop_ids is None else tuple(np.ravel(self.stop_ids).tolist())
         return _decode.Choice(self.temperature, self.top_k, self.top_p, self.min_p, stop_ids)
 
-    def layout(self, model: Decoder, mesh: Mesh, prompts: int, group_size: int) -> Layout:
+    def layout(self, model: Decoder, mesh: Mesh, prompts: int, group_size: int, longest: int) -> Layout:
         a, lanes, device = model.architecture, meshes.lanes(mesh), mesh.devices.flat[0]
-        row_bytes = 2 * len(a.layers) * a.kv_heads * a.head_dim * model.dtype.itemsize * self.max_new_tokens
-        row_bytes //= math.gcd(a.kv_heads, mesh.shape["tp"])
-        fitting = 2 ** int(math.log2(max(0.4 * meshes.memory(device) / row_bytes, 1)))
+        token_bytes = 2 * len(a.layers) * a.kv_heads * a.head_dim * model.dtype.itemsize
+        room = meshes.memory(device) * math.gcd(a.kv_heads, mesh.shape["tp"]) / token_bytes  # in cached tokens
+        fitting = 2 ** int(math.log2(max(0.4 * room / self.max_new_tokens, 1)))
         slots = self.slots or min(fitting, _MOST_SLOTS[device.platform])
-        pieces = min(max(lanes // prompts, math.ceil(group_size / (_WAVE * slots))), group_size) or 1
+        pieces = min(max(lanes // prompts, math.ceil(group_size / (_WAVE * slots))), group_size)
         rows, each = math.ceil(group_size / pieces), math.ceil(prompts * pieces / lanes)
-        waves = math.ceil(each / max(_WAVE * slots // rows, 1))
-        each = math.ceil(each / waves)
+        held = min(_WAVE * slots // rows, int(0.1 * room / prompt_sizes(longest - 1)[1]))
+        each = math.ceil(each / math.ceil(each / max(held, 1)))  # in waves of equal size
         return Layout(pieces, rows, each, min(slots, each * rows))
 
     def _wave(
@@ -189,7 +189,7 @@ class Sampler:
 
 def prompt_sizes(longest: int) -> tuple[int, int]:
     """The length that prompts are read at, and that of their cache: coarser, as decoding is slower to compile."""
-    length = bucket(longest, 4, 32)
+    length = bucket(longest, 4, 16)
     return length, bucket(length, 1, 128)
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 import transformers
 from helpers import lines, run, smoke, untimed
+from rljax.experiments import toy
 
 import rljax
 from rljax.cli import main
-from rljax.experiments import toy
 
 OWN_EXPERIMENT = """
 import rljax
@@ -20,6 +20,7 @@ def words(split):
 
 def get_config(variant=""):
     rewards = {"short": lambda completions: [1 / (1 + len(text)) for text in completions]}
+    rewards["other"] = lambda completions: [-1] * len(completions)
     return rljax.online_config(variant, source=words, rewards=rewards)
 
 if __name__ == "__main__":
@@ -73,6 +74,12 @@ def test_a_run_made_from_python_is_evaluated_and_its_record_names_no_code_to_run
     header.write_text(header.read_text().replace("arithmetic:sums", "os:getcwd"))
     with pytest.raises(SystemExit, match="os:getcwd"):
         main(["eval", f"--workdir={tmp_path}"])
+
+
+def test_sample_prompts_in_plain_text_if_the_run_did(tmp_path, capsys):
+    rljax.train(smoke({"steps": 0}, toy), tmp_path)
+    flags = ["sample", f"--workdir={tmp_path}", "--prompt=cabad=", "--samples=16", "--max_new_tokens=8"]
+    assert printed(capsys, *flags) == printed(capsys, *flags, "--plain") != printed(capsys, *flags, "--system=b")
 
 
 def test_list(capsys):

@@ -3,11 +3,11 @@ import json
 import pytest
 import tokenizers
 from helpers import smoke
+from rljax.experiments import gsm8k
 
 from rljax import UsageError, data, models
 from rljax.data import _tasks
 from rljax.data._prompts import Encoder, set_chat_template
-from rljax.experiments import gsm8k
 from rljax.learners import Online
 
 ROWS = [{"question": f"How much is {i}\u2028é?", "answer": f"#### {i}"} for i in range(20)]
@@ -82,7 +82,7 @@ def test_each_epoch_is_a_new_order_of_all_tasks():
 
 def test_gsm8k_from_a_small_tfds_data_set_built_here(tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
-    import tensorflow_datasets.text.gsm8k  # noqa: F401
+    import tensorflow_datasets.text.gsm8k
 
     rows = [{"question": f"Question {i}", "answer": f"So <<1*{i}={i}>>{i}\n#### {i}"} for i in range(6)]
     path = write(tmp_path, "\n".join(map(json.dumps, rows)))
@@ -97,3 +97,9 @@ def test_gsm8k_from_a_small_tfds_data_set_built_here(tmp_path, monkeypatch):
     train, held_out = _tasks.load_rows(config.data)
     assert sorted((row["question"], row["answer"]) for row in train) == [tuple(row.values()) for row in rows]
     assert len(held_out) == 6 and train[0]["prompt"][0]["content"].startswith(train[0]["question"])
+
+
+def test_a_template_that_writes_the_date_gives_the_same_prompt_every_day():
+    _, tokenizer = models.from_scratch()
+    set_chat_template(tokenizer, "{{ strftime_now('%d %b %Y') }}")
+    assert Encoder(tokenizer).render(CHAT) == "26 Jul 2024"

@@ -4,6 +4,7 @@ import numpy as np
 import optax
 import pytest
 from helpers import fixed_rollouts, gradient, smoke
+from rljax.experiments import arithmetic
 
 import rljax
 from rljax import UsageError, bind, losses, term, use
@@ -132,3 +133,26 @@ def test_evaluation_by_hand():
     metrics = _evaluation.summarise(np.array([[1, 0, 0, 0], [1, 1, 1, np.nan], [np.nan] * 4]))
     assert (metrics["score"], metrics["pass@1"], metrics["stderr"]) == pytest.approx((0.625, 0.625, 0.375))
     assert (metrics["pass@2"], metrics["pass@4"], metrics["tasks"], metrics["unscored"]) == (0.75, 1, 2, 5)
+
+
+def test_stages_keep_the_order_written_and_one_without_effect_is_refused():
+    config = smoke()
+    shaping, advantages = bind(lambda rewards: rewards**2), config.recipe.derive.advantages
+    config.recipe.derive.rewards = shaping
+    with pytest.raises(UsageError, match="Nothing after it reads 'rewards'"):
+        Online(config)
+    config.recipe.derive = dict(rewards=shaping, advantages=advantages)
+    assert list(Online(config).updater.objective.stages) == [("rewards",), ("advantages",)]
+
+
+def test_the_score_counts_rows_on_which_only_another_reward_failed():
+    def right(completions):
+        return [i % 2 for i in range(len(completions))]
+
+    def fragile(completion_ids):
+        return [1 / (ids[0] % 2) for ids in completion_ids]
+
+    learner = Online(rljax.online_config("smoke", source=arithmetic.sums, rewards=[right, fragile]))
+    batch = learner.evaluate(learner.init(), 0)
+    assert not batch.data.valid.all()
+    assert (batch.metrics["score"], batch.metrics["unscored"]) == (0.5, 0)

@@ -103,3 +103,12 @@ def test_a_function_cannot_edit_the_data_set():
 
     score({"prompts": [chat], "completions": [[{"role": "assistant", "content": "x"}]]}, a=edits)
     assert chat == [{"role": "user", "content": "hi"}]
+
+
+def test_a_function_that_compares_a_group_still_sees_the_groups_without_a_bad_row():
+    def above_least(completions):
+        return [int(text) - min(map(int, completions)) for text in completions]
+
+    scorer = Scorer({"a": above_least}, set())
+    scores = scorer({"prompts": list("aabb"), "completions": ["1", "4", "x", "2"]}, TrainerState(0, 1, 0), 2)
+    np.testing.assert_array_equal(scores.values["a"], [0, 3, np.nan, 0])

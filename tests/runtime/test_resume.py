@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import pytest
 from helpers import command, lines, run, smoke, untimed
+from rljax.experiments import gsm8k
 
 import rljax
 from rljax import UsageError
-from rljax.experiments import gsm8k
 from rljax.runtime import _checkpoints, _workdir
 
 # 16 tasks at 4 a step, so steps 4 and 8 end an epoch.
@@ -141,7 +141,7 @@ def test_a_run_from_a_trained_adapter_takes_that_policy_as_its_reference(tmp_pat
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a second process would share the accelerator")
 def test_a_torn_compile_cache_entry_is_replaced(tmp_path):
     code = "import jax, rljax.runtime._compile_cache as c; c.enable(''); [jax.jit(lambda x: x + 1)(1) for _ in '12']"
-    env = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    env = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     run([sys.executable, "-c", code], env)
     (entry,) = pathlib.Path(tmp_path).iterdir()
     entry.write_bytes(entry.read_bytes()[:50])

@@ -23,10 +23,12 @@ def test_the_gpu_decode_kernel(window, span, monkeypatch):
     own = _cache.Cache(random(3, 4, 2, 192, 64), random(4, 4, 2, 192, 64))
     seating = _cache.Seating(*map(jnp.array, ([3, 0, 1, 2], [0, 191, 70, 0], [1, 1, 1, 0], [[1, 2], [0, 0]], [97, 0])))
     kernel = functools.partial(_gpu_attention.attend, window=window, interpret=not _attention.recent_gpu())
-    actual = np.asarray(jax.jit(kernel)(q, prompt, own, seating), np.float32)
-    expected = np.asarray(_cache.attend(q, prompt, own, seating, window), np.float32)
-    np.testing.assert_allclose(actual[:3], expected[:3], atol=0.03)
-    assert np.isfinite(actual).all()
+    new = _cache.Cache(random(5, 4, 2, 64), random(6, 4, 2, 64))
+    actual = jax.jit(kernel)(q, new, prompt, own, seating)
+    expected = _cache.attend(q, new, prompt, own, seating, window)
+    for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(np.asarray(x, np.float32)[:3], np.asarray(y, np.float32)[:3], atol=0.03)
+        assert jnp.isfinite(x).all()
 
 
 @pytest.mark.parametrize("window", [None, 40])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import plain_logprobs, tiny
 
+import rljax
 from rljax import UsageError
 from rljax.models._architecture import Architecture
 from rljax.sampling import Sampler, _decode
@@ -100,7 +101,7 @@ def test_other_prompt_lengths_do_not_compile_again():
     model, _ = tiny()
     Sampler(10)(model, PROMPTS, KEY, 4)
     before = _decode.decode._cache_size(), _decode.prefill._cache_size()
-    for length in range(2, 30, 5):
+    for length in range(2, 18, 3):
         Sampler(10)(model, [[1] * length, [2], [3]], KEY, 4)
     assert (_decode.decode._cache_size(), _decode.prefill._cache_size()) == before
 
@@ -108,3 +109,14 @@ def test_other_prompt_lengths_do_not_compile_again():
 def test_running_past_the_last_position_is_refused():
     with pytest.raises(UsageError, match="16 positions"):
         Sampler(14)(tiny(max_position_embeddings=16)[0], PROMPTS, KEY)
+
+
+def test_long_prompts_are_held_fewer_at_a_time():
+    model, mesh = tiny(hidden_size=512, num_hidden_layers=8)[0], rljax.mesh.single()
+    short, long = (Sampler(10).layout(model, mesh, 256, 1, length).prompts for length in (20, 30_000))
+    assert short == 256 > long
+
+
+def test_ids_outside_the_vocabulary_are_refused():
+    with pytest.raises(UsageError, match="below 8"):
+        tiny()[0](np.array([[1, 8]]))

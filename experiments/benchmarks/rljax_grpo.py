@@ -1,0 +1,65 @@
+"""Times whole steps of rljax's GRPO, as speed.py's contestant. It needs third_party/ on the module path."""
+
+import driver  # First, because it starts the set-up clock.
+
+# isort: split
+
+import random
+from typing import Any
+
+import floor
+import jax
+from ml_collections import ConfigDict
+
+import rljax
+from rljax.runtime import _loop
+
+
+def make_config(job: driver.Job) -> ConfigDict:
+    rng = random.Random(job.seed)
+    settings: dict[str, Any] = {
+        "seed": job.seed,
+        "data.max_prompt_tokens": 1 << 20,
+        "rollout.prompts": len(job.batches[0]),
+        "rollout.group_size": job.group_size,
+        "rollout.max_new_tokens": job.max_new_tokens,
+        "rollout.stop_ids": job.stop_ids,
+        "optimizer.learning_rate": job.learning_rate,
+    }
+    if isinstance(job.model, str):
+        settings["model.name"] = job.model
+    else:
+        settings |= {"model.name": "scratch", "model.dtype": "bfloat16"}
+        settings |= {f"model.scratch.{key}": value for key, value in job.model.items()}
+    return rljax.online_config(
+        source=lambda split: [{"prompt": prompt} for prompt in job.prompts],
+        rewards={"random": lambda completions: [rng.random() for _ in completions]},
+        settings=settings | job.settings["config"],
+    )
+
+
+def main() -> None:
+    job = driver.read_job({"config": {}})
+    config = make_config(job)
+    _loop.prepare_process(config)
+    learner = config.recipe.learner(config)
+    learner.task_at = learner.tasks.__getitem__  # in the job's order, as the peers take them
+    state = jax.block_until_ready(learner.init())
+    driver.report_ready(["rljax", "jax", "flax"])
+    timer, steps = driver.StepTimer(), []
+    for step in range(1, len(job.batches) + 1):
+        timer.start_step()
+        state, batch, metrics = _loop.run_step(learner, state, step)
+        timer.add_sampling(metrics["time/sample"], batch.data.mask.sum(-1).ravel().tolist())
+        memory = jax.local_devices()[0].memory_stats() or {}
+        timer.end_step(memory.get("peak_bytes_in_use"), logprob_gap=metrics["logprob_gap"])
+        steps.append((floor.work(learner.policy.model, batch.data), metrics["time/sample"], metrics["time/update"]))
+    del state
+    timer.start_step()  # waits for its turn, since measuring the hardware needs all of it
+    peak = floor.measure(learner.policy.model.dtype, small=jax.default_backend() == "cpu")
+    hardware = {"device": jax.devices()[0].device_kind, "peak_flops": peak.flops, "peak_bytes_per_second": peak.bytes}
+    driver.report(hardware=hardware, steps=[floor.compare(needed, peak, *times) for needed, *times in steps])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The work that speed.py times, and each peer's best settings for it."""
+
+import dataclasses
+import pathlib
+import random
+from typing import Any
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QWEN_1_5B = {
+    "model_type": "qwen2",
+    "vocab_size": 151936,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 32768,
+}
+_TRL = {"micro_batch": 2, "keep_freed_memory": True}
+_TINY = {"vocab_size": 512, "hidden_size": 96, "intermediate_size": 128, "num_hidden_layers": 2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    prompts: int
+    prompt_tokens: int  # 0 for GSM8K questions as they are
+    new_tokens: int
+    peers: dict[str, dict[str, Any]]
+    stop: bool = False
+    shape: dict[str, Any] | None = None  # of a random model, in place of SmolLM2
+
+
+WORKLOADS = {
+    "short": Workload(2, 85, 64, {"trl": _TRL | {"micro_batch": 8, "cache": "static"}, "tunix": {}}),
+    "fewshot": Workload(1, 600, 64, {"trl": _TRL | {"cache": "static"}, "tunix": {"gradient_checkpointing": True}}),
+    "ragged": Workload(2, 0, 256, {"trl": _TRL, "tunix": {"micro_batch_prompts": 1}}, stop=True),
+    "gpu": Workload(16, 256, 512, {"transformers": {"micro_batch": 8}}, shape=QWEN_1_5B),
+    "gpu_long": Workload(16, 256, 8192, {"transformers": {"micro_batch": 1}}, stop=True, shape=QWEN_1_5B),
+}
+
+
+def shrunk(workload: Workload) -> Workload:
+    """The same kind of work at a size that any CPU runs in seconds. Its timings mean nothing."""
+    assert workload.shape
+    sizes = {"prompts": 2, "prompt_tokens": 16, "new_tokens": workload.new_tokens // 64}
+    return dataclasses.replace(workload, shape=workload.shape | _TINY, **sizes)  # type: ignore[arg-type]
+
+
+def job(workload: Workload, steps: int, gsm8k: pathlib.Path) -> dict[str, Any]:
+    """What every contestant is given; see third_party/driver.py."""
+    count = steps * workload.prompts
+    prompts = _random_letters(workload, count) if workload.shape else _texts(workload, count, gsm8k)
+    return {
+        "model": workload.shape or SMOLLM,
+        "batches": [prompts[i : i + workload.prompts] for i in range(0, count, workload.prompts)],
+        "group_size": 8,
+        "max_new_tokens": workload.new_tokens,
+        "stop": workload.stop,
+        "learning_rate": 1e-6,
+        "seed": 0,
+    }
+
+
+def _random_letters(workload: Workload, count: int) -> list[str]:
+    """For a random model, whose tokens are bytes."""
+    rng = random.Random(0)
+    return ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=workload.prompt_tokens)) for _ in range(count)]
+
+
+def _texts(workload: Workload, count: int, gsm8k: pathlib.Path) -> list[str]:
+    from rljax import data
+    from rljax.models import _files
+
+    _, tokenizer = _files.describe_with_tokenizer(_files.locate(SMOLLM))
+    if not workload.prompt_tokens:
+        rows = data.read_jsonl(gsm8k) if gsm8k.exists() else data.from_tfds("train", name="gsm8k")
+        chats = [[{"role": "user", "content": row["question"]}] for row in rows[:count]]
+        return tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    rng, words = random.Random(0), [" the", " cat", " sat", " on", " a", " red", " mat", " and", " then", " it", " ran"]
+    prompts = ["".join(rng.choices(words, k=workload.prompt_tokens)) for _ in range(count)]
+    assert {len(ids) for ids in tokenizer(prompts)["input_ids"]} == {workload.prompt_tokens}
+    return prompts

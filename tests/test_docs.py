@@ -1,0 +1,36 @@
+import pathlib
+import re
+
+import pytest
+
+import rljax
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+def example(page):
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1], names)
+    return names
+
+
+def test_the_recipe_in_the_docs_is_grpo():
+    assert example("architecture.md")["recipe"] == rljax.recipes.grpo()
+
+
+def test_the_experiment_in_the_docs_trains(tmp_path):
+    assert rljax.train(example("rewards.md")["get_config"]("smoke"), tmp_path)["optimizer"].count == 3
+
+
+def test_the_docs_list_every_top_level_and_second_level_key():
+    config = rljax.online_config(rewards={})
+    page = (ROOT / "docs/configs.md").read_text()
+    for key, _ in rljax.config.leaves(config):
+        if not key.startswith(("recipe.", "data.format")):
+            assert re.search(rf"[`.]{key.split('.')[-1]}`", page), key
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert all((page.parent / link).exists() for link in links)
