@@ -39,14 +39,14 @@ def get_config(variant: str = "") -> ConfigDict:
         source=sums,
         rewards={"right_sum": right_sum},
         settings={
-            "steps": 40,
-            "rollout.prompts": 4,
-            "rollout.group_size": 8,
+            "steps": 28,
+            "rollout.prompts": 16,
+            "rollout.group_size": 4,
             "rollout.max_new_tokens": 14,
-            "optimizer.learning_rate": 1e-5,
+            "optimizer.learning_rate": 2e-5,
             "optimizer.schedule": "linear",
-            "checkpoint.every": 20,
-            "log.show_every": 5,
+            "checkpoint.every": 14,
+            "log.show_every": 4,
         },
     )
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from rljax import mesh
 from rljax.models._product import einsum
 
 HIDDEN = -1e30  # not -inf, which would make NaN of a query that sees nothing
+KEPT = "attention"  # names what is worth keeping for the backward pass
 TILE = 128  # the fused kernels take lengths that are a multiple of this
 
 
@@ -28,11 +30,37 @@ def masked(q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array, windo
     # The heads that share a key become further rows of one matrix product.
     q = q.reshape(batch, queries, kv_heads, -1, dim).transpose(0, 2, 1, 3, 4).reshape(batch, kv_heads, -1, dim)
     k, v = k.swapaxes(1, 2), v.swapaxes(1, 2)
-    scores = einsum("bkqd,bkld->bkql", q, k, jnp.float32)
-    positions = jnp.repeat(positions, heads // kv_heads, axis=1)
-    scores = jnp.where(visible(positions[:, None, :, None], jnp.arange(length), window), scores, HIDDEN)
-    out = einsum("bkql,bkld->bkqd", jax.nn.softmax(scores).astype(v.dtype), v)
+    seen = visible(jnp.repeat(positions, heads // kv_heads, axis=1)[:, None, :, None], jnp.arange(length), window)
+    out = _attend(q, k, v, seen)
     return out.reshape(batch, kv_heads, queries, -1, dim).transpose(0, 2, 1, 3, 4).reshape(batch, queries, heads, dim)
+
+
+def _scores(q: jax.Array, k: jax.Array, seen: jax.Array) -> jax.Array:
+    return jnp.where(seen, einsum("bkqd,bkld->bkql", q, k, jnp.float32), HIDDEN)
+
+
+def _forward(q: jax.Array, k: jax.Array, v: jax.Array, seen: jax.Array) -> tuple[jax.Array, Any]:
+    scores = _scores(q, k, seen)
+    peak = scores.max(-1, keepdims=True)
+    weights = jnp.exp(scores - peak)
+    total = weights.sum(-1, keepdims=True)
+    out = (einsum("bkql,bkld->bkqd", weights.astype(v.dtype), v, jnp.float32) / total).astype(v.dtype)
+    out, normaliser = checkpoint_name(out, KEPT), checkpoint_name(peak + jnp.log(total), KEPT)
+    return out, (q, k, v, seen, out, normaliser)
+
+
+def _backward(saved: Any, d_out: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, None]:
+    """FlashAttention's rule, which goes over the scores far fewer times than differentiating the softmax does."""
+    q, k, v, seen, out, normaliser = saved
+    weights = jnp.exp(_scores(q, k, seen) - normaliser)
+    mean = (d_out.astype(jnp.float32) * out).sum(-1, keepdims=True)
+    d_scores = (weights * (einsum("bkqd,bkld->bkql", d_out, v, jnp.float32) - mean)).astype(q.dtype)
+    d_values = einsum("bkql,bkqd->bkld", weights.astype(v.dtype), d_out)
+    return einsum("bkql,bkld->bkqd", d_scores, k), einsum("bkql,bkqd->bkld", d_scores, q), d_values, None
+
+
+_attend = jax.custom_vjp(lambda q, k, v, seen: _forward(q, k, v, seen)[0])
+_attend.defvjp(_forward, _backward)
 
 
 def recent_gpu() -> bool:

@@ -32,7 +32,10 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 # What the backward pass keeps of a layer. The rest is computed again.
 _KEPT = {
-    "products": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    "products": jax.checkpoint_policies.save_from_both_policies(
+        jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+        jax.checkpoint_policies.save_only_these_names(_attention.KEPT),
+    ),
     "inputs": jax.checkpoint_policies.nothing_saveable,
 }
 

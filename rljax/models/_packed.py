@@ -80,7 +80,7 @@ def sizes_for(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Sizes:
         length, context = min(bucket(longest, 1, 16), 64), bucket(context, steps, 32)
         blocks = bucket(most(lambda g: sum(math.ceil(len(x) / length) for x in (g.prompt, *g.responses))), steps, 2)
         rows = bucket(rows, 1, 16)
-    prompts = bucket(most(lambda group: len(group.prompt)), max(steps // 2, 1), least)
+    prompts = bucket(most(lambda group: len(group.prompt)), steps, least)
     responses = bucket(most(lambda group: sum(map(len, group.responses))), steps, 2 * least)
     return Sizes(prompts, responses, rows, blocks, length, context)
 

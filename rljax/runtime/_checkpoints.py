@@ -81,13 +81,16 @@ def _on_device(leaf: Any) -> bool:
 @contextlib.contextmanager
 def _no_echoes() -> Iterator[None]:
     """When one write fails, each of the others under way prints a traceback, and some do so only later."""
-    hook, events = sys.unraisablehook, logging.getLogger("asyncio")
-    level = events.level
+    hook, loggers = sys.unraisablehook, [logging.getLogger(name) for name in ("absl", "asyncio")]
+    levels = {logger: logger.level for logger in loggers}
     sys.unraisablehook = lambda raised: None if "Event loop is closed" in str(raised.exc_value) else hook(raised)
-    events.setLevel(logging.CRITICAL)
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
     yield
-    sys.unraisablehook = hook  # not after a failure
-    events.setLevel(level)
+    # Only after a success.
+    sys.unraisablehook = hook
+    for logger, level in levels.items():
+        logger.setLevel(level)
 
 
 def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
