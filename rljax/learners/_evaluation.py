@@ -15,7 +15,7 @@ def summarise(scores: np.ndarray) -> Metrics:
     """
     scored = ~np.isnan(scores)
     counts, passes = scored.sum(1), (scores >= 1).sum(1)
-    by_task = np.nansum(scores, 1, dtype=np.float64)[counts > 0] / counts[counts > 0]
+    by_task = np.nansum(scores[counts > 0], 1, dtype=np.float64) / counts[counts > 0]
     error = by_task.std(ddof=1) / math.sqrt(len(by_task)) if len(by_task) > 1 else math.nan
     metrics = {"score": mean(by_task), "stderr": float(error), "tasks": len(by_task), "unscored": int((~scored).sum())}
     samples = scores.shape[1]

@@ -142,7 +142,7 @@ class Updater:
         with jax.set_mesh(self.mesh):
             parts = [
                 (micro.rows, self._outputs(params, frozen, meshes.put(micro.packed, self.mesh, meshes.LANES), entropy))
-                for micro in self._micro_batches(rollouts, rollouts.mask.any(-1), rowwise=True)
+                for micro in self._micro_batches(rollouts, rollouts.mask.sum(-1) > 0, rowwise=True)
             ]
         for rows, part in meshes.fetch(parts):
             for name, values in part.items():

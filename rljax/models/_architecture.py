@@ -86,7 +86,7 @@ def read_architecture(raw: Mapping[str, Any], generation: Mapping[str, Any], eos
     """From the contents of config.json and generation_config.json, and the tokenizer's own end token."""
     import transformers  # slow to import, and not needed by those who only call a model
 
-    family = raw.get("model_type")
+    family = raw.get("model_type", "")
     require(family in FAMILIES, f"model_type {family!r} is not implemented. rljax has: {', '.join(FAMILIES)}.")
     for key, only in _ONLY.items():
         require(
@@ -108,7 +108,7 @@ def read_architecture(raw: Mapping[str, Any], generation: Mapping[str, Any], eos
     scale = (config.query_pre_attn_scalar if family == "gemma3_text" else head_dim) ** -0.5
     stops = [eos_id, raw.get("eos_token_id"), generation.get("eos_token_id")]
     return Architecture(
-        family=str(family),
+        family=family,
         vocab_size=config.vocab_size,
         width=config.hidden_size,
         mlp_width=get("n_inner" if family == "gpt2" else "intermediate_size", default=4 * config.hidden_size),

@@ -41,7 +41,7 @@ def export(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str]) -> No
 
     for stale in folder.glob("model*.safetensors*"):
         stale.unlink()
-    files = {}
+    files: dict[str, str] = {}
     for i, names in enumerate(shards):
         file = f"model-{i + 1:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
         (folder / f"model-{i}.partial").rename(folder / file)

@@ -77,7 +77,7 @@ def sizes_for(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Sizes:
         length = context = bucket(context, 2, _attention.TILE)
         blocks = rows = bucket(rows, 2)
     else:
-        length, context = min(bucket(longest, 1, 16), 64), bucket(context, steps, 32)
+        length, context = min(bucket(longest, 1, 16), 64), bucket(context, steps * (1 + (context > 512)), 32)
         blocks = bucket(most(lambda g: sum(math.ceil(len(x) / length) for x in (g.prompt, *g.responses))), steps, 2)
         rows = bucket(rows, 1, 16)
     prompts = bucket(most(lambda group: len(group.prompt)), steps, least)

@@ -14,7 +14,7 @@ from rljax._errors import require
 from rljax.config import at_least
 from rljax.runtime import _display
 from rljax.runtime._checkpoints import Checkpoints
-from rljax.runtime._process import prepare_process
+from rljax.runtime._process import prepare_process, release_memory
 from rljax.runtime._records import Records
 from rljax.runtime._trained import learner_from, load_model
 from rljax.runtime._workdir import Workdir
@@ -129,6 +129,7 @@ def _steps(
 def run_step(learner: Learner, state: State, step: int) -> tuple[State, Batch, Metrics]:
     started = time.perf_counter()
     state, batch = learner.collect(state, step)
+    release_memory()
     collected = time.perf_counter()
     state, metrics = learner.update(state, batch.data, step)
     jax.block_until_ready(state)

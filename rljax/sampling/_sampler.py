@@ -190,7 +190,7 @@ class Sampler:
 def prompt_sizes(longest: int) -> tuple[int, int]:
     """The length that prompts are read at, and that of their cache: coarser, as decoding is slower to compile."""
     length = bucket(longest, 4, 16)
-    return length, bucket(length, 1, 64)
+    return length, bucket(length, 4, 64 if length <= 64 else 128)
 
 
 @jax.jit

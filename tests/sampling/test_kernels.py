@@ -50,9 +50,11 @@ def test_the_fused_causal_kernel_and_its_gradient(window):
         assert np.linalg.norm(x - y) < 0.02 * np.linalg.norm(y)
 
 
-def test_the_plain_form_has_the_value_and_gradient_of_jaxs_attention():
-    inputs = [random(seed, 2, 9, heads, 8, dtype=jnp.float32) for seed, heads in enumerate((4, 2, 2, 4))]
-    positions = jnp.tile(jnp.arange(9), (2, 1))
+@pytest.mark.parametrize("scores", [700, 1 << 20])
+def test_the_plain_form_has_the_value_and_gradient_of_jaxs_attention(scores, monkeypatch):
+    monkeypatch.setattr(_attention, "_CACHED_SCORES", scores)
+    inputs = [random(seed, 6, 9, heads, 8, dtype=jnp.float32) for seed, heads in enumerate((4, 2, 2, 4))]
+    positions = jnp.tile(jnp.arange(9), (6, 1))
 
     @functools.partial(jax.jit, static_argnums=0)
     def both_ways(attend):
@@ -61,5 +63,5 @@ def test_the_plain_form_has_the_value_and_gradient_of_jaxs_attention():
 
     with jax.default_matmul_precision("highest"):
         expected = both_ways(lambda *x: jax.nn.dot_product_attention(*x, scale=1, local_window_size=(3, 0)))
-    for x, y in zip(both_ways(lambda *x: _attention.masked(*x, positions, 4)), expected, strict=True):
+    for x, y in zip(both_ways(lambda *qkv: _attention.masked(*qkv, positions, 4)), expected, strict=True):
         np.testing.assert_allclose(x, y, atol=1e-4)
