@@ -17,7 +17,7 @@ import tempfile
 from typing import Any
 
 import workloads
-from absl import app, flags
+from absl import app, flags, logging
 
 from rljax.cli._main import HUGE_PAGES
 
@@ -166,6 +166,8 @@ def has_accelerator() -> bool:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     workload = workloads.WORKLOADS[FLAGS.workload]
     tiny = bool(workload.shape) and (not has_accelerator() if FLAGS.tiny is None else FLAGS.tiny)
     workload = workloads.shrunk(workload) if tiny else workload

@@ -77,8 +77,9 @@ def sizes_for(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Sizes:
         length = context = bucket(context, 2, _attention.TILE)
         blocks = rows = bucket(rows, 2)
     else:
-        length, context = min(bucket(longest, 1, 16), 64), bucket(context, steps * (1 + (context > 512)), 32)
-        blocks = bucket(most(lambda g: sum(math.ceil(len(x) / length) for x in (g.prompt, *g.responses))), steps, 2)
+        fine = steps * (1 + (context > 512))  # where attention is a large share of the work
+        length, context = min(bucket(longest, 1, 16), 64), bucket(context, fine, 32)
+        blocks = bucket(most(lambda g: sum(math.ceil(len(x) / length) for x in (g.prompt, *g.responses))), fine, 2)
         rows = bucket(rows, 1, 16)
     prompts = bucket(most(lambda group: len(group.prompt)), steps, least)
     responses = bucket(most(lambda group: sum(map(len, group.responses))), steps, 2 * least)
