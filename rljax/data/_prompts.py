@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import pathlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from rljax._errors import UsageError, require
 
 Prompt = str | list[dict[str, Any]]
 # Some templates write today's date. A fixed one, Llama's own default, keeps a run's prompts the same from day to day.
-_CLOCK = {"strftime_now": datetime.date(2024, 7, 26).strftime}
+_DATE = datetime.date(2024, 7, 26)
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 def check_prompt(prompt: Any) -> None:
@@ -59,8 +61,9 @@ class Encoder:
         # A chat that ends on the assistant's words is to be continued.
         ending = "continue_final_message" if prompt[-1]["role"] == "assistant" else "add_generation_prompt"
         try:
+            template = _CLOCK.sub(lambda call: repr(_DATE.strftime(call[2])), self.tokenizer.get_chat_template())
             return self.tokenizer.apply_chat_template(
-                prompt, tokenize=False, **_CLOCK, **{ending: True}, **self.template_args
+                prompt, chat_template=template, tokenize=False, **{ending: True}, **self.template_args
             )
         except Exception as error:
             raise UsageError(f"The chat template failed on a prompt: {error}") from error

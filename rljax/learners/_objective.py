@@ -88,9 +88,10 @@ class Objective:
         self.loss_needs = {name for term in self.terms.values() for name in term.loss.needs}
         read = {"mask", "valid", *(name for term in terms.values() for name in term.loss.needs)}
         read |= {name for term in terms.values() for name in term.weights.needs}
-        for names, stage in reversed(self.stages.items()):
+        stages = list(self.stages.items())
+        for i, (names, stage) in reversed(list(enumerate(stages))):
             require(
-                read & set(names),
+                read & set(names) or not any(earlier.needs & set(names) for _, earlier in stages[:i]),
                 f"Nothing after it reads {','.join(names)!r}, so that stage of recipe.derive would have no effect. "
                 f"Stages run in order, here: {' then '.join(map(','.join, self.stages))}.",
             )

@@ -113,6 +113,7 @@ _SMOKE = {
     "rollout.group_size": 4,
     "rollout.max_new_tokens": 8,
     "optimizer.learning_rate": 1e-3,
+    "optimizer.schedule": "constant",
     "optimizer.warmup_steps": 0,
     "eval.tasks": 4,
     "eval.samples": 4,
