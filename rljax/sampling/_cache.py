@@ -37,12 +37,16 @@ class _Part(NamedTuple):
     weight: jax.Array
 
 
+def append(own: Cache, new: Cache, seating: Seating) -> Cache:
+    at = (jnp.arange(len(seating.written)), slice(None), seating.written)
+    return jax.tree.map(lambda x, y: x.at[at].set(y, unique_indices=True, indices_are_sorted=True), own, new)
+
+
 def attend(
     q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None
 ) -> tuple[jax.Array, Cache]:
     """The output for queries [slots, H, D], and `own` with their `new` keys and values [slots, KV, D] written in."""
-    at = (jnp.arange(len(q)), slice(None), seating.written)
-    own = jax.tree.map(lambda x, y: x.at[at].set(y, unique_indices=True, indices_are_sorted=True), own, new)
+    own = append(own, new, seating)
     slots, heads, dim = q.shape
     (prompts, group_size), (_, kv_heads, length, _) = seating.slot.shape, own.keys.shape
     q = q.reshape(slots, kv_heads, -1, dim)

@@ -10,9 +10,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 
 from rljax.models._attention import HIDDEN
-from rljax.sampling._cache import CHUNK, Cache, Seating
+from rljax.sampling._cache import CHUNK, Cache, Seating, append
 
-_BLOCK, _WARPS, _STAGES = CHUNK, 4, 3
 _SPAN = 1024  # keys for one program: a long row is shared among several, or the last few rows would idle the GPU
 
 
@@ -23,31 +22,30 @@ def suits(q: jax.Array, own: Cache) -> bool:
 def attend(
     q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None, interpret: bool = False
 ) -> tuple[jax.Array, Cache]:
+    own = append(own, new, seating)
     slots, heads, dim = q.shape
     kv_heads, length = own.keys.shape[1:3]
     spans = math.ceil(max(length, prompt.keys.shape[2]) / _SPAN)
     asked = seating.row // seating.slot.shape[1]
-    rows = jnp.stack([asked, seating.cached[asked] * seating.live, seating.written * seating.live])
+    rows = jnp.stack([asked, seating.cached[asked] * seating.live, (seating.written + 1) * seating.live])
     shape = (slots, spans, heads)
-    out, log_weight, keys, values = pl.pallas_call(
+    out, log_weight = pl.pallas_call(
         functools.partial(_kernel, window=window),
         grid=(slots, kv_heads, spans),
         out_shape=[
             jax.ShapeDtypeStruct((*shape, dim), q.dtype if spans == 1 else jnp.float32),
             jax.ShapeDtypeStruct(shape, jnp.float32),
-            *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in own),
         ],
-        input_output_aliases={6: 2, 7: 3},
-        compiler_params=triton.CompilerParams(num_warps=_WARPS, num_stages=_STAGES),
+        compiler_params=triton.CompilerParams(num_warps=4, num_stages=3),
         interpret=interpret,
         name="decode_attention",
-    )(rows, q, *new, *prompt, *own)
+    )(rows, q, *prompt, *own)
     out = out[:, 0] if spans == 1 else (out * jax.nn.softmax(log_weight, axis=1)[..., None]).sum(1)
-    return out.astype(q.dtype), Cache(keys, values)
+    return out.astype(q.dtype), own
 
 
 def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
-    new, prompt, own, (out, log_weight), updated = (refs[i : i + 2] for i in range(0, 10, 2))
+    prompt, own, (out, log_weight) = refs[:2], refs[2:4], refs[4:]
     slot, head, span = (pl.program_id(axis) for axis in range(3))
     asked, cached, written = (rows[i, slot] for i in range(3))
     sharing = queries.shape[1] // own[0].shape[1]
@@ -60,8 +58,8 @@ def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
 
         def add_block(i: jax.Array, carry: Any) -> Any:
             total, peak, weight = carry
-            keys, values = (x[index, head, pl.ds(i * _BLOCK, _BLOCK), :] for x in cache)
-            places = i * _BLOCK + jnp.arange(_BLOCK)
+            keys, values = (x[index, head, pl.ds(i * CHUNK, CHUNK), :] for x in cache)
+            places = i * CHUNK + jnp.arange(CHUNK)
             seen = places < count
             if window is not None:
                 seen &= places >= count + after - window
@@ -71,19 +69,11 @@ def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
             total = fade[:, None] * total + triton.dot(weights.astype(q.dtype), values)
             return total, new_peak, fade * weight + weights.sum(1)
 
-        end = pl.cdiv(jnp.minimum(count, (span + 1) * _SPAN), _BLOCK)
-        return jax.lax.fori_loop(span * (_SPAN // _BLOCK), end, add_block, carry)
+        end = pl.cdiv(jnp.minimum(count, (span + 1) * _SPAN), CHUNK)
+        return jax.lax.fori_loop(span * (_SPAN // CHUNK), end, add_block, carry)
 
-    # The first span starts from the new token itself, so no program reads what another writes.
-    key, value = (x[slot, head, :] for x in new)
-    score = (q.astype(jnp.float32) * key.astype(jnp.float32)[None]).sum(1)
-    total = jnp.broadcast_to(value.astype(jnp.float32)[None], q.shape)
-    carry = total, jnp.where(span == 0, score, HIDDEN), jnp.ones(height, jnp.float32)
-    total, peak, weight = read(own, slot, written, 1, read(prompt, asked, cached, written + 1, carry))
+    carry = jnp.zeros(q.shape, jnp.float32), jnp.full(height, HIDDEN, jnp.float32), jnp.zeros(height, jnp.float32)
+    total, peak, weight = read(own, slot, written, 0, read(prompt, asked, cached, written, carry))
+    weight = jnp.maximum(weight, 1.0)  # it is at least 1 wherever a key was read
     triton.store(out.at[slot, span, heads, :], (total / weight[:, None]).astype(out.dtype), mask=real[:, None])
     triton.store(log_weight.at[slot, span, heads], peak + jnp.log(weight), mask=real)
-
-    @pl.when(span == 0)
-    def _() -> None:
-        updated[0][slot, head, written, :] = key
-        updated[1][slot, head, written, :] = value
