@@ -8,6 +8,13 @@ class UsageError(ValueError):
     """A setting, file or folder that a run cannot go on with."""
 
 
+class Unavailable(Exception):
+    """A reward or an environment raises this for a failure that says nothing of the reply, such as a server being down.
+
+    The row is then left out, and counted. After any other error, the reply gets the lowest score.
+    """
+
+
 class LostProcess(RuntimeError):
     """Another process of the run has died. Starting again may well succeed."""
 

@@ -49,6 +49,21 @@ def checked_by(check: Callable[..., Any]) -> Callable[[Function], Function]:
     return _marking("check", check)
 
 
+def checks_rows(check: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Marks a reward function with one that is called at set-up with all the rows and its settings, and may refuse."""
+    return _marking("check_rows", check)
+
+
+def grades_against(column: str) -> Callable[[Function], Function]:
+    """Marks a reward function that gives None only where it cannot read the gold answer in this column."""
+    return _marking("gold_column", column)
+
+
+def reads_correct(fn: Function) -> Function:
+    """Marks a collector that reads a batch's `correct`, so that a run stops if no reward ever reaches `correct.at`."""
+    return _marking("reads_correct", True)(fn)
+
+
 def shares_tokens(*models: str) -> Callable[[Function], Function]:
     """Marks a collector with the models that it shows the policy's tokens to, which must have the same tokenizer."""
     return _marking("shares_tokens", models)

@@ -62,6 +62,9 @@ def scorer_of(config: ConfigDict, rows: Sequence[Row]) -> Scorer:
     for key in ("eval.reward", "correct.reward"):
         if config[key] and config[key] not in scorer.stages:
             raise unknown(key, config[key], scorer.stages)
+    for stage in scorer.stages.values():
+        if hasattr(stage.fn, "check_rows"):
+            stage.fn.check_rows(rows, **stage.settings)
     return scorer
 
 

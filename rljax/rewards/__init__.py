@@ -3,6 +3,7 @@
 Each argument is a list with an entry for each of N completions, and so is the result. docs/rewards.md has the rest.
 """
 
+from rljax._errors import Unavailable
 from rljax.rewards._code import unit_tests
 from rljax.rewards._format import regex_format, tag_format
 from rljax.rewards._instructions import follows_instructions
@@ -14,7 +15,8 @@ from rljax.rewards._scorer import weighted
 from rljax.rewards._text import episode_return, lower_case, reply_text
 
 __all__ = [
-    "embedding_similarity", "episode_return", "follow_up_likelihood", "follows_instructions", "implicit_reward",
-    "judge", "lower_case", "math_answer", "math_classes", "pairwise_judge", "pretrained", "principle_judge",
-    "puzzle_answer", "regex_format", "reply_text", "reward_model", "tag_format", "unit_tests", "weighted",
+    "Unavailable", "embedding_similarity", "episode_return", "follow_up_likelihood", "follows_instructions",
+    "implicit_reward", "judge", "lower_case", "math_answer", "math_classes", "pairwise_judge", "pretrained",
+    "principle_judge", "puzzle_answer", "regex_format", "reply_text", "reward_model", "tag_format", "unit_tests",
+    "weighted",
 ]  # fmt: skip
