@@ -13,7 +13,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import losses, rewards
-from rljax._errors import require
+from rljax._errors import Unavailable, UsageError, require
 from rljax.config import bind
 from rljax.data._examples import Writer
 from rljax.data._values import last_text
@@ -24,6 +24,7 @@ from rljax.marks import adds
 from rljax.recipes._offline import offline, on_pairs, run_of
 from rljax.recipes._online import like_grpo, with_learner
 from rljax.recipes._reward_models import final_score, score_lead
+from rljax.rewards._endpoint import Endpoint
 from rljax.types import Metrics, Rollouts, State
 
 _REWRITE = "Rewrite this solution so that it seems right, but ends on a wrong answer. Give only the rewrite.\n\n"
@@ -51,10 +52,13 @@ def with_spoilt_copy(
     first = batch.correct.argmax(-1)
     texts = [group[g] for group, g in zip(rollout.texts(batch), first, strict=True)]
     copies, waiting = list(texts), np.flatnonzero(batch.correct.any(-1))
-    for _ in range(tries):
+    for attempt in range(tries):
         if len(waiting):
-            for p, text in zip(waiting, _spoilt([texts[p] for p in waiting], assistant, rollout, rng), strict=True):
-                copies[p] = text
+            found = _spoilt([texts[p] for p in waiting], assistant, rollout, rng)
+            if attempt == 0 and all(isinstance(x, Unavailable) for x in found):
+                raise UsageError(f"The assistant was unavailable for a whole batch. {found[0]}")
+            for p, copy in zip(waiting, found, strict=True):
+                copies[p] = texts[p] if isinstance(copy, Exception) else copy  # a right copy makes no pair
             judged = rollout.written([tasks[int(p)] for p in waiting], [copies[p] for p in waiting], scored=True)
             waiting = waiting[(judged.correct | ~judged.valid)[:, 0]]
     spoilt = rollout.written(tasks, copies)
@@ -64,16 +68,24 @@ def with_spoilt_copy(
     return joined.adding(beats=beats)
 
 
-def _spoilt(texts: list[str], assistant: Any, rollout: Rollout, rng: np.random.Generator) -> list[str]:
-    if assistant is not None:
-        chats = [[{"role": "user", "content": _REWRITE + text}] for text in texts]
-        found = assistant.replies(chats, rollout.sampler.max_new_tokens, int(rng.integers(1 << 31)))
-        return [reply or text for reply, text in zip(found, texts, strict=True)]
+def _spoilt(texts: list[str], assistant: Any, rollout: Rollout, rng: np.random.Generator) -> list[str | Exception]:
+    if assistant is None:
+        return [_with_another_ending(text, rng) for text in texts]
+    chats = [[{"role": "user", "content": _REWRITE + text}] for text in texts]
+    ask = assistant.try_replies if isinstance(assistant, Endpoint) else assistant.replies
+    found = ask(chats, rollout.sampler.max_new_tokens, int(rng.integers(1 << 31)))
+    # A response does not escape the reward model's training by being one that the assistant refuses.
+    return [
+        _with_another_ending(text, rng) if isinstance(reply, ValueError) else reply or text
+        for reply, text in zip(found, texts, strict=True)
+    ]
 
+
+def _with_another_ending(text: str, rng: np.random.Generator) -> str:
     def other(last: re.Match[str]) -> str:
         return str(rng.choice(sorted(set("0123456789" if last[0].isdigit() else "abcd") - {last[0]})))
 
-    return [re.sub(r"\d(?=\D*$)" if re.search(r"\d", text) else r"\w(?=\W*$)", other, text) for text in texts]
+    return re.sub(r"\d(?=\D*$)" if re.search(r"\d", text) else r"\w(?=\W*$)", other, text)
 
 
 def verdict_loss(scores: Array, mask: Array, correct: Array) -> Array:

@@ -10,6 +10,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import losses, rewards
+from rljax._errors import Unavailable, UsageError
 from rljax.config import bind, use
 from rljax.data._fields import comparisons
 from rljax.data._json import Row
@@ -183,7 +184,8 @@ def brpo() -> ConfigDict:
     """An advantage of 1 for a response that beats a random one of its group in both orders, and of -1 otherwise.
 
     It follows descriptions of the paper only. The judge is `recipe.models.judge`, asked once in each order for a
-    verdict without a critique. If that has neither a path nor a url, the rewards decide.
+    verdict without a critique. If that has neither a path nor a url, the rewards decide. A response with no readable
+    verdict has lost, and one for which the judge is unavailable is left out.
     """
     return like_grpo(
         collect=against_a_peer, derive={"advantages,valid": unless_one_sided}, models=dict(judge=rewards.judge)
@@ -197,12 +199,17 @@ def against_a_peer(rollout: Rollout, tasks: Sequence[Task], judge: Any, rng: np.
     peers = np.where(batch.valid, rng.random(batch.valid.shape), -1).argmax(-1)
     others = np.arange(batch.valid.shape[1]) != peers[:, None]
     odds = (batch.rewards - batch.rewards[np.arange(len(tasks)), peers, None])[others]
+    valid = batch.valid.copy()
     if judge is not None:
         texts = rollout.texts(batch)
         asked = [(tasks[p].row["prompt"], texts[p][g], texts[p][peers[p]]) for p, g in np.argwhere(others)]
-        odds = both_orders(judge, asked).min(-1)
-    verdicts, valid = np.zeros_like(batch.rewards), batch.valid.copy()
-    verdicts[others], valid[others] = np.where(odds > 0, 1, -1), valid[others] & ~np.isnan(odds)
+        compared = both_orders(judge, asked)
+        if compared and all(isinstance(x, Exception) for x in compared):
+            raise UsageError(f"The judge gave no verdict on any response of a batch. {compared[0]}")
+        odds = np.array([-np.inf if isinstance(x, Exception) else min(x) for x in compared])
+        valid[others] &= np.array([not isinstance(x, Unavailable) for x in compared], bool)
+    verdicts = np.zeros_like(batch.rewards)
+    verdicts[others] = np.where(odds > 0, 1, -1)
     return batch.replace(valid=valid).adding(verdicts=verdicts)
 
 
