@@ -12,6 +12,7 @@ from rljax._errors import UsageError, require
 from rljax.data._json import Row
 from rljax.envs._adapters import library
 from rljax.envs._step import Step, called
+from rljax.rewards._credentials import Credentials
 from rljax.rewards._tool_calls import calls_in
 
 _MCP_ACTIONS = ("Action", "CallToolAction", "ListToolsAction")
@@ -30,7 +31,7 @@ class OpenEnv:
       sessions: how many episodes run at once. The server's `max_concurrent_envs` must be at least this.
     """
 
-    name: str
+    name: str = dataclasses.field(repr=False)  # it may hold a password
     _: dataclasses.KW_ONLY
     sessions: int = 1
 
@@ -38,11 +39,15 @@ class OpenEnv:
         require(re.match("https?://", self.name), "Set env.name to an OpenEnv server, such as http://localhost:8000.")
         require(self.sessions > 0, f"sessions must be at least 1, not {self.sessions}.")
         self.client = library("openenv.core").GenericEnvClient
+        # A password travels in a header, since the clients quote the address in their errors.
+        credentials = Credentials.of(self.name, key_variable="")
+        self.url = credentials.url.rstrip("/")
+        self.headers = {"Authorization": credentials.authorization} if credentials.authorization else {}
         try:
-            (answer := requests.get(f"{self.name.rstrip('/')}/schema", timeout=30)).raise_for_status()
+            (answer := requests.get(f"{self.url}/schema", headers=self.headers, timeout=30)).raise_for_status()
             self.schema = answer.json()["action"]
         except (requests.RequestException, KeyError) as error:
-            raise UsageError(f"No OpenEnv server answers at {self.name}: {error}") from error
+            raise UsageError(f"No OpenEnv server answers at {self.url}: {error}") from error
         self.tools = called(self._tools) if self.schema.get("title") in _MCP_ACTIONS else []
         fields = {name: x for name, x in self.schema.get("properties", {}).items() if name != "metadata"}
         needed = self.schema.get("required") or list(fields)
@@ -105,7 +110,7 @@ class OpenEnv:
     async def _open(self, method: str, /, **arguments: Any) -> tuple[Any, Any]:
         """A new session, and the result of its first call. A server frees a session shortly after it was closed."""
         for pause in (0.05, 0.2, 1.0, 3.0):
-            client = self.client(self.name, message_timeout_s=None)  # env.timeout applies
+            client = self.client(self.url, headers=self.headers, message_timeout_s=None)  # env.timeout applies
             try:
                 await client.__aenter__()
                 return client, await getattr(client, method)(**arguments)

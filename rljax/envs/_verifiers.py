@@ -7,8 +7,11 @@ import itertools
 import json
 import os
 import signal
+import urllib.parse
 from collections.abc import Iterator
 from typing import Any
+
+import pydantic
 
 from rljax._errors import UsageError, require
 from rljax.data._json import Row
@@ -62,7 +65,9 @@ class _Rubric(ExternalAgent):
         return [{"prompt": row["prompt"], "input": json.dumps(row)} for row in data]
 
     async def _play(self, task: Row, base_url: str, api_key: str) -> float:
-        async with library("openai").AsyncOpenAI(base_url=base_url, api_key=api_key, timeout=None) as own:
+        openai = library("openai")
+        http = openai.DefaultAsyncHttpxClient(trust_env=False)  # a proxy would see what OPENAI_* variables add
+        async with openai.AsyncOpenAI(base_url=base_url, api_key=api_key, timeout=None, http_client=http) as own:
             client = library("verifiers.clients").OpenAIChatCompletionsClient(own)
             row = json.loads(task["input"]) if "input" in task else {"example_id": 0} | task
             output = await self.env.run_rollout(row, client, MODEL, {})
@@ -126,7 +131,25 @@ def _load_taskset(name: str, settings: dict[str, Any]) -> Any:
                 f"{choices[0]}, or let it only chat: {choices[1]}.",
             )
             agent.runtime = v1.SubprocessConfig()
+    _keep_primes_key_for_prime(config)
     return loaders.load_environment(config)
+
+
+def _keep_primes_key_for_prime(config: Any) -> None:
+    """The package sends PRIME_API_KEY to any role's or judge's server that names no variable of its own."""
+    v1 = library("verifiers.v1")
+    if isinstance(config, v1.BaseClientConfig) and config.api_key_var == "PRIME_API_KEY":
+        primes = urllib.parse.urlsplit(v1.BaseClientConfig().base_url)
+        given = urllib.parse.urlsplit(config.base_url)
+        if (given.scheme, given.netloc) != (primes.scheme, primes.netloc):
+            config.api_key_var = "RLJAX_NO_KEY"
+    if isinstance(config, pydantic.BaseModel):
+        config = dict(config)
+    if isinstance(config, dict):
+        config = list(config.values())
+    if isinstance(config, list | tuple):
+        for part in config:
+            _keep_primes_key_for_prime(part)
 
 
 @contextlib.contextmanager
