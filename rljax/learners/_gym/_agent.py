@@ -1,6 +1,8 @@
 """What a control method is: an `Agent`, whose state holds a `Net` for each of its networks."""
 
 import dataclasses
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -81,6 +83,23 @@ class Seen(NamedTuple):
     env_steps: Array  # that training has taken
 
 
+def within(default: Any, least: float = -math.inf, most: float = math.inf) -> Any:
+    """Declares an agent's setting with its bounds, both inclusive: `epsilon: float = within(0.05, 0, 1)`.
+
+    A subclass that only gives the setting another default keeps these bounds.
+    """
+    return dataclasses.field(default=default, metadata={"bounds": (least, most)})
+
+
+def _declared_bounds(agent: type) -> dict[str, tuple[float, float]]:
+    bounds = {}
+    for ancestor in filter(dataclasses.is_dataclass, reversed(agent.__mro__)):
+        for field in dataclasses.fields(ancestor):
+            if "bounds" in field.metadata:
+                bounds[field.name] = field.metadata["bounds"]
+    return bounds
+
+
 @dataclasses.dataclass(frozen=True)
 class Agent:
     """A subclass has `init`, `act` and `learn`, each pure and written for one seed. Its fields are its settings.
@@ -94,7 +113,7 @@ class Agent:
     spec: Spec
     model: ConfigDict
     _: dataclasses.KW_ONLY
-    gamma: float = 0.99
+    gamma: float = within(0.99, 0, 1)
 
     online: ClassVar[bool] = True  # it acts while it trains
     needs_data: ClassVar[bool] = False
@@ -102,12 +121,11 @@ class Agent:
     not_inherited: ClassVar[tuple[str, ...]] = ()  # parts of its state that `init_from` leaves alone
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value, low = getattr(self, field.name), field.metadata.get("least", 1 if field.type is int else 0)
-            high = field.metadata.get("most", 1 if field.name in ("gamma", "lam", "polyak") else float("inf"))
-            bounds = f"from {low} to {high}" if high < float("inf") else f"at least {low}"
-            fits = field.type not in (int, float) or low <= value <= high
-            require(fits, f"recipe.agent.{field.name} must be {bounds}, not {value}.")
+        for name, (least, most) in _declared_bounds(type(self)).items():
+            value = getattr(self, name)
+            if isinstance(value, numbers.Real):
+                wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                require(least <= value <= most, f"recipe.agent.{name} must be {wanted}, not {value}.")
 
     def check(self, rollout: ConfigDict) -> None:
         """Refuses sizes that it cannot work with."""
@@ -141,11 +159,6 @@ class Agent:
         return jnp.zeros((1, self.spec.actions))
 
 
-def within(default: Any, least: float = 0, most: float = float("inf")) -> Any:
-    """A setting's default and its range. Without it, a whole number is at least 1, and any other at least 0."""
-    return dataclasses.field(default=default, metadata={"least": least, "most": most})
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Replaying(Agent):
     """An agent with a replay buffer.
@@ -158,10 +171,10 @@ class Replaying(Agent):
       data_share: of each batch comes from recorded episodes, if there are any.
     """
 
-    capacity: int = 1_000_000
-    warmup: int = within(5000)
-    batch: int = 256
-    n_steps: int = 1
+    capacity: int = within(1_000_000, 1)
+    warmup: int = within(5000, 0)
+    batch: int = within(256, 1)
+    n_steps: int = within(1, 1)
     data_share: float = within(0.5, 0, 1)
 
     def check(self, rollout: ConfigDict) -> None:

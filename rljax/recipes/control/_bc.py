@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from rljax.learners._gym._agent import Agent, Net, Report, Seen
+from rljax.learners._gym._agent import Agent, Net, Report, Seen, within
 from rljax.learners._gym._experience import Experience
 from rljax.models._small import Policy
 from rljax.types import State, Transitions
@@ -15,7 +15,7 @@ from rljax.types import State, Transitions
 class BC(Agent):
     """Makes the recorded actions likely (Pomerleau 1988). A round is one update."""
 
-    batch: int = 256
+    batch: int = within(256, 1)
 
     online, needs_data = False, True
 

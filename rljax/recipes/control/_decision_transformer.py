@@ -36,15 +36,15 @@ class DecisionTransformer(Agent):
       horizon: steps beyond this share one embedding of their time.
     """
 
-    batch: int = 64
-    context: int = 20
-    width: int = 128
-    layers: int = 3
-    heads: int = 1
-    horizon: int = 1000
-    state_coef: float = 0.1
-    return_coef: float = 0.1
-    target: float = within(math.inf, -math.inf)
+    batch: int = within(64, 1)
+    context: int = within(20, 1)
+    width: int = within(128, 1)
+    layers: int = within(3, 1)
+    heads: int = within(1, 1)
+    horizon: int = within(1000, 1)
+    state_coef: float = within(0.1, 0)
+    return_coef: float = within(0.1, 0)
+    target: float = within(math.inf)  # any number, but not NaN
 
     online, needs_data = False, True
     not_inherited = ("best",)  # it aims at the new data's

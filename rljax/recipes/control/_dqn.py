@@ -28,10 +28,10 @@ class DQN(Replaying):
     batch: int = 128
     n_steps: int = 3
     double: bool = True
-    target_every: int = 50
-    exploring: int = 100_000
+    target_every: int = within(50, 1)
+    exploring: int = within(100_000, 1)
     epsilon: float = within(0.05, 0, 1)
-    updates: int = 1
+    updates: int = within(1, 1)
 
     discrete = (True,)
 

@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 from ml_collections import ConfigDict
 
 from rljax._errors import require
-from rljax.learners._gym._agent import Net, Report, together
+from rljax.learners._gym._agent import Net, Report, together, within
 from rljax.learners._gym._experience import Experience
 from rljax.models._distributions import Gaussian
 from rljax.recipes.control._sac import SAC
@@ -31,7 +31,7 @@ class DSACT(SAC):
     """
 
     updates: int = 2
-    alpha_scale: float = 3.0
+    alpha_scale: float = within(3.0, 0)
 
     def check(self, rollout: ConfigDict) -> None:
         super().check(rollout)

@@ -10,6 +10,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
+from rljax.learners._gym._agent import within
 from rljax.recipes.control._iql import IQL
 from rljax.types import Transitions
 
@@ -28,8 +29,8 @@ class FDVL(IQL):
     """
 
     divergence: str = "chi_square"
-    lam: float = 0.7
-    temperature: float = 2.0
+    lam: float = within(0.7, 0, 1)
+    temperature: float = within(2.0, 0)
     layer_norm: bool = True
     expectile: float = dataclasses.field(default=0.0, init=False)
 

@@ -11,6 +11,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax._errors import require
+from rljax.learners._gym._agent import within
 from rljax.recipes.control._ppo import PPO
 
 
@@ -22,10 +23,10 @@ class GTrXL(PPO):
     sees what acting saw.
     """
 
-    width: int = 64
-    layers: int = 2
-    heads: int = 4
-    window: int = 32
+    width: int = within(64, 1)
+    layers: int = within(2, 1)
+    heads: int = within(4, 1)
+    window: int = within(32, 1)
 
     def check(self, rollout: ConfigDict) -> None:
         super().check(rollout)

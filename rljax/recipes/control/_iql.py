@@ -26,8 +26,8 @@ class IQL(BC):
     """
 
     expectile: float = within(0.7, 0, 1)
-    beta: float = 3.0
-    polyak: float = 0.005
+    beta: float = within(3.0, 0)
+    polyak: float = within(0.005, 0, 1)
     layer_norm: bool = False
 
     def init(self, key: Array, returns: Array) -> State:

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from rljax import advantages, losses
 from rljax._errors import require
-from rljax.learners._gym._agent import Agent, Net, Report, Seen
+from rljax.learners._gym._agent import Agent, Net, Report, Seen, within
 from rljax.learners._gym._experience import Experience
 from rljax.models._small import ActorCritic, Policy
 from rljax.types import State, Transitions
@@ -26,13 +26,13 @@ class PPO(Agent):
     bootstraps, that values are clipped only if `value_clip` is set, and that normalisation moves between rounds.
     """
 
-    lam: float = 0.95
-    clip: float = 0.2
-    value_clip: float = math.inf
-    value_coef: float = 0.5
-    entropy_coef: float = 0.0
-    epochs: int = 4
-    minibatches: int = 4
+    lam: float = within(0.95, 0, 1)
+    clip: float = within(0.2, 0)
+    value_clip: float = within(math.inf, 0)
+    value_coef: float = within(0.5, 0)
+    entropy_coef: float = within(0.0, 0)
+    epochs: int = within(4, 1)
+    minibatches: int = within(4, 1)
 
     def check(self, rollout: ConfigDict) -> None:
         rows, what = (

@@ -31,8 +31,8 @@ class ReCOIL(IQL):
     """
 
     expert_share: float = within(0.1, 1e-9, 1)
-    bound: float = 2.0
-    temperature: float = 5.0
+    bound: float = within(2.0, 0)
+    temperature: float = within(5.0, 0)
     beta: float = 0.1
     layer_norm: bool = True
     expectile: float = dataclasses.field(default=0.0, init=False)

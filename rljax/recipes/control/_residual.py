@@ -33,10 +33,10 @@ class Residual(SAC):
     layer_norm: bool = True
     n_steps: int = 3
     entropy_scale: float = dataclasses.field(default=0.0, init=False)
-    reach: float = 0.1
-    noise: float = 0.05
-    actor_scale: float = 0.01
-    critic_rounds: int = within(7500)
+    reach: float = within(0.1, 0)
+    noise: float = within(0.05, 0)
+    actor_scale: float = within(0.01, 0)
+    critic_rounds: int = within(7500, 0)
 
     needs_data = True
 

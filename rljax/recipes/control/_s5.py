@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rljax.learners._gym._agent import within
 from rljax.recipes.control._ppo import PPO
 
 
@@ -20,9 +21,9 @@ class S5(PPO):
     B and C are drawn in the diagonal basis, and the eigenvalues are kept stable. `states` counts complex numbers.
     """
 
-    width: int = 64
-    layers: int = 2
-    states: int = 32
+    width: int = within(64, 1)
+    layers: int = within(2, 1)
+    states: int = within(32, 1)
 
     def network(self) -> nn.Module:
         return self.around(Layers(), self.width)

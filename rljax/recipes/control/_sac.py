@@ -9,7 +9,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax._errors import require
-from rljax.learners._gym._agent import Net, Replaying, Report, Seen, together
+from rljax.learners._gym._agent import Net, Replaying, Report, Seen, together, within
 from rljax.learners._gym._experience import Experience
 from rljax.models._distributions import Gaussian
 from rljax.models._small import Ensemble, Scalar
@@ -29,12 +29,12 @@ class SAC(Replaying):
       entropy_scale: the entropy aimed at is minus this for each of an action's numbers.
     """
 
-    updates: int = 1
-    critics: int = 2
-    subset: int = 2
+    updates: int = within(1, 1)
+    critics: int = within(2, 1)
+    subset: int = within(2, 1)
     layer_norm: bool = False
-    polyak: float = 0.005
-    entropy_scale: float = 1.0
+    polyak: float = within(0.005, 0, 1)
+    entropy_scale: float = within(1.0, 0)
 
     discrete = (False,)
 
