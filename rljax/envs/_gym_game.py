@@ -17,6 +17,14 @@ class _Game(NamedTuple):
     describe: Callable[[Any, Any], str]  # of an observation and the unwrapped environment
 
 
+class _State(NamedTuple):
+    """It keeps the words for an observation, since the game may write another into the same array."""
+
+    env: Any
+    text: str
+    choices: tuple[str, ...]
+
+
 def _cell(row: int, column: int) -> str:
     return f"Row {row}, column {column}.\n"
 
@@ -100,18 +108,19 @@ class GymGame:
             env = library("gymnasium").make(self.name, disable_env_checker=True, **self.args)
         return self._shown(env, *env.reset(seed=seed))
 
-    def step(self, state: tuple[Any, Any, Any], action: str) -> Step:
-        env, word = state[0], action.strip().rstrip(".").lower()
+    def step(self, state: _State, action: str) -> Step:
+        env, word = state.env, action.strip().rstrip(".").lower()
         if word not in self.actions:
-            return self._shown(*state)._replace(reward=self.illegal, legal=False, solved=False)
+            return Step(state, state.text, self.illegal, legal=False, solved=False, choices=state.choices)
         seen, reward, done, cut, info = env.step(env.action_space.start + self.actions.index(word))
         solved = done and reward > 0 if self._ends_in_a_prize else None
         return self._shown(env, seen, info)._replace(reward=reward, done=done, truncated=cut, solved=solved)
 
-    def close(self, state: tuple[Any, Any, Any]) -> None:
-        self._idle.append(state[0])
+    def close(self, state: _State) -> None:
+        self._idle.append(state.env)
 
     def _shown(self, env: Any, seen: Any, info: Mapping[str, Any]) -> Step:
         allowed = zip(self.actions, info.get("action_mask", [True] * len(self.actions)), strict=True)
         choices = tuple(f"{action}\n" for action, possible in allowed if possible and self.legal)
-        return Step((env, seen, info), self.describe(seen, env.unwrapped), choices=choices)
+        text = self.describe(seen, env.unwrapped)
+        return Step(_State(env, text, choices), text, choices=choices)

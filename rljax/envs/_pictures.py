@@ -1,5 +1,6 @@
 """Drawing a gym environment."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ def picture(simulator: Gymnax | Gymnasium, state: Any, obs: Any) -> np.ndarray:
 
     try:
         if isinstance(simulator, Gymnasium):
-            return simulator.vectors[0].render()[0]
+            return copy.copy(simulator.vectors[0].render()[0])  # it may draw every frame on one array
         if simulator.name in vis_gym.SUPPORTED_GYM_ENVS:
             return vis_gym.render_gym_frame(simulator.name, jax.tree.map(lambda x: x[0, 0], state), simulator.params)
     except Exception as error:  # each graphics library fails in its own way

@@ -146,7 +146,11 @@ class Gymnasium:
 
     def _step(self, vector: Any, action: np.ndarray) -> tuple[np.ndarray, ...]:
         obs, reward, terminated, truncated, info = vector.step(action)
+        # An environment that is a vector of its own may reuse any of its arrays, in the reset below too.
         obs = self._encoded(vector, obs)
+        reward = np.array(reward)
+        terminated = np.array(terminated, bool)
+        truncated = np.array(truncated, bool)
         next_obs, ended = obs.copy(), terminated | truncated
         if ended.any() and self.mode == "SameStep":
             next_obs[ended] = flattened(self.seen, info["final_obs"][ended])
@@ -155,10 +159,15 @@ class Gymnasium:
         return obs, next_obs, reward, terminated, truncated
 
     def _vector(self, count: int) -> Any:
-        native = self.settings.vector == "vector_entry_point"  # it has a mode of its own
-        mode = {} if native else {"autoreset_mode": self.gym.vector.AutoresetMode(_AUTORESET[self.settings.autoreset])}
+        from rljax.envs import _wrappers  # it imports Gymnasium, which a language model's run does not need
+
+        options = {}
+        wrappers: list[type] = []
+        if self.settings.vector != "vector_entry_point":  # that has a mode of its own, and no copies to wrap
+            options["autoreset_mode"] = self.gym.vector.AutoresetMode(_AUTORESET[self.settings.autoreset])
+            wrappers.append(_wrappers.Copying)
         with making(self.name):
-            vector = self.gym.make_vec(self.name, count, self.settings.vector, mode, **self.args)
+            vector = self.gym.make_vec(self.name, count, self.settings.vector, options, wrappers, **self.args)
         # Forked workers inherit a run's handler of SIGTERM, so Python's own way of ending them would wait for ever.
         atexit.register(lambda reference: (alive := reference()) and alive.close(), weakref.ref(vector))
         return vector

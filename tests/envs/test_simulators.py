@@ -1,6 +1,7 @@
 """What a control agent is handed by its environments, and by its replay buffer."""
 
 import dataclasses
+import itertools
 
 import gymnasium
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import command, gym, lines, run
+from PIL import Image, ImageSequence
 
 import rljax
 from rljax import UsageError
@@ -48,6 +50,63 @@ for name, made in {
     gymnasium.register(f"{name}-v0", Clock, max_episode_steps=3, kwargs=made)
 
 
+class Reusing(gymnasium.Env):
+    """It counts its steps. All its copies show that in one array, and draw it on another."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+    action_space = spaces.Discrete(2)
+    shown = np.zeros(1, np.float32)
+    canvas = np.zeros((2, 2, 3), np.uint8)
+
+    def __init__(self, nested=False, render_mode=None):
+        box = spaces.Box(0, 99, (1,))
+        self.observation_space = spaces.Dict(a=spaces.Tuple([box])) if nested else box
+        self.obs = {"a": (self.shown,)} if nested else self.shown
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        self.time = -1
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.time += 1
+        self.shown[:] = self.time
+        return self.obs, 1.0, False, False, {}
+
+    def render(self):
+        self.canvas[:] = 50 * self.time
+        return self.canvas
+
+
+class ReusingVector(gymnasium.vector.VectorEnv):
+    """It returns the same arrays from every step, and clears them when it is reset."""
+
+    metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.DISABLED}  # noqa: RUF012
+    single_observation_space = spaces.Box(0, 99, (1,))
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, max_episode_steps):
+        self.num_envs = num_envs
+        self.limit = max_episode_steps
+        self.time = np.zeros((num_envs, 1), np.float32)
+        self.reward = np.zeros(num_envs)
+        self.truncated = np.zeros(num_envs, bool)
+
+    def reset(self, *, seed=None, options=None):
+        for array in (self.time, self.reward, self.truncated):
+            array[options["reset_mask"] if options else ...] = 0
+        return self.time, {}
+
+    def step(self, action):
+        self.time += 1
+        self.reward[:] = 1
+        self.truncated[:] = self.time[:, 0] == self.limit
+        return self.time, self.reward, np.zeros(self.num_envs, bool), self.truncated, {}
+
+
+gymnasium.register("Reusing-v0", Reusing, vector_entry_point=ReusingVector)
+
+
 @dataclasses.dataclass(frozen=True)
 class Steady(Agent):
     def act(self, state, memory, seen, key, explore):
@@ -71,6 +130,39 @@ def test_no_transition_links_two_episodes_and_each_has_its_true_last_observation
     assert steps.truncated.tolist() == [False, False, True] * 2 and not steps.terminated.any()
     assert steps.extras["first"].tolist() == [True, False, False] * 2
     assert steps.extras["total"].tolist() == [5, 10, 15] * 2  # 0.5 is three quarters of the way from 2 to 6
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    ("vector", "mode", "nested"),
+    [
+        *itertools.product(["sync"], ["same_step", "next_step", "disabled"], [False, True]),
+        ("async", "same_step", True),
+        ("vector_entry_point", "disabled", False),
+    ],
+)
+def test_an_environment_may_reuse_its_arrays(vector, mode, nested):
+    changes = {"env.name": "Reusing-v0", "env.max_steps": 3, "env.vector": vector, "env.autoreset": mode}
+    steps = played(changes | ({"env.args.nested": True} if nested else {}))
+    steps = jax.tree.map(lambda x: x[steps.valid][:6], steps)
+    assert steps.obs[:, 0].tolist() == [0, 1, 2] * 2
+    assert steps.next_obs[:, 0].tolist() == steps.extras["total"].tolist() == [1, 2, 3] * 2
+    assert steps.truncated.tolist() == [False, False, True] * 2
+
+
+def test_a_film_has_each_frame_of_an_environment_that_reuses_its_canvas(tmp_path):
+    config = gym("dqn", {"env.name": "Reusing-v0", "env.max_steps": 3})
+    learner = config.recipe.learner(config)
+    learner.film(learner.init(), str(tmp_path / "a.gif"))
+    frames = ImageSequence.Iterator(Image.open(tmp_path / "a.gif"))
+    assert [frame.convert("L").getpixel((0, 0)) for frame in frames] == [0, 50, 100]
+
+
+def test_a_game_in_words_shows_its_own_observation_again_after_an_illegal_reply():
+    game = rljax.envs.GymGame("Reusing-v0")
+    step = game.step(game.reset({}, 0).state, "1")
+    game.reset({}, 1)
+    assert game.step(step.state, "jump").observation == step.observation == "[1.]\n"
 
 
 @pytest.mark.parametrize(
