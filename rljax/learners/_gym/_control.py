@@ -1,7 +1,7 @@
 """The learner of control agents. A step is `rollout.rounds` rounds of acting and then learning, for `seeds` agents."""
 
+import dataclasses
 import functools
-import json
 import logging
 import math
 import pathlib
@@ -17,8 +17,9 @@ from rljax import advantages
 from rljax import mesh as meshes
 from rljax._errors import require, unknown
 from rljax.config import Stage, at_least
+from rljax.envs._pixels import Pixels, holds_whole_bytes
 from rljax.envs._simulators import simulator
-from rljax.learners._gym import _inheriting, _recordings, _trials
+from rljax.learners._gym import _inheriting, _recordings, _spaces, _trials
 from rljax.learners._gym._agent import Agent, Replaying, Report
 from rljax.learners._gym._arena import Arena, folded
 from rljax.learners._gym._experience import Experience, Replay
@@ -36,9 +37,12 @@ _BY_ENV = ("envs", "replay", "discounted")  # parts of the state that are [seeds
 
 
 class Control:
-    """Implements `types.Learner`. Agent `i` gets the random numbers that a run with `seed + i` would give it alone."""
+    """Implements `types.Learner`. Agent `i` gets the random numbers that a run with `seed + i` would give it alone.
 
-    def __init__(self, config: ConfigDict):
+    `earlier` is the run whose agents it takes up: to resume it, to evaluate it, or to start from it.
+    """
+
+    def __init__(self, config: ConfigDict, earlier: Earlier | None = None):
         at_least(config, 1, "seeds", "rollout.envs", "rollout.length", "rollout.rounds", "eval.episodes")
         at_least(config, 1, "eval.max_steps")
         if config.model.activation not in ACTIVATIONS:
@@ -47,6 +51,9 @@ class Control:
         self.config, self.optimizer, self.simulator = config, Optimizer(config), simulator(config.env)
         self.agent: Agent = Stage.of(config.recipe.agent)({"spec": self.simulator.spec, "model": config.model})
         self._check()
+        self.earlier = earlier
+        if earlier:
+            self._check_same(earlier)
         count, tp = jax.device_count(), config.mesh.tp or 1
         self.mesh = meshes.make(config.mesh.fsdp or max(count // tp // math.gcd(config.seeds, count // tp), 1), tp)
         self.arena = Arena(self.agent, self.simulator, config.rollout.envs, True)
@@ -101,22 +108,19 @@ class Control:
         return _recordings.fingerprint([episode for part in self.recorded for episode in part])
 
     def save_assets(self, folder: pathlib.Path) -> None:
-        (folder / "spaces.json").write_text(self.spaces)
+        _spaces.save(folder, self.agent.spec, self.pixels)
 
     @property
-    def spaces(self) -> str:
-        spec = self.agent.spec
-        return json.dumps({"observation": spec.shape, "discrete": spec.discrete, "actions": spec.actions})
+    def pixels(self) -> Pixels:
+        """Weights from another run go on reading observations on the scale that they were trained on."""
+        source = self.earlier or self.lent.get(BASE)
+        return _spaces.pixels_of(source) if source else Pixels.of(self.simulator.seen)
 
-    def check_same(self, earlier: Earlier) -> None:
-        """Refuses to evaluate that run's agents as other than they are."""
-        self._check_spaces(earlier)
+    def _check_same(self, earlier: Earlier) -> None:
+        """Refuses to take up that run's agents as other than they are."""
+        _spaces.check_same(earlier, self.agent.spec, self.config.env.name)
         _inheriting.check_same(earlier, self.config)
         require(earlier.config["seeds"] == self.config.seeds, f"That run has seeds={earlier.config['seeds']}.")
-
-    def _check_spaces(self, earlier: Earlier) -> None:
-        theirs, name = (earlier.assets / "spaces.json").read_text(), self.config.env.name
-        require(theirs == self.spaces, f"The run in {earlier.path} has the spaces {theirs}; {name} has {self.spaces}.")
 
     def keys(self, stream: int, step: Any, seed: Any) -> Array:
         return folded(folded(jax.vmap(jax.random.key)(seed + np.arange(self.config.seeds)), stream), step)
@@ -136,8 +140,14 @@ class Control:
 
     def init(self, start: Earlier | None = None) -> State:
         self._check_room()
-        for earlier in filter(None, (start, self.lent.get(BASE))):
-            self._check_spaces(earlier)
+        if BASE in self.lent:
+            _spaces.check_same(self.lent[BASE], self.agent.spec, self.config.env.name)
+        scaled = self.config.normalize.observations or self.pixels.divides_bytes
+        if holds_whole_bytes(self.simulator.seen) and not scaled:
+            log.info(
+                f"The observations of {self.config.env.name} are bytes but not images, so they are not divided by 255. "
+                "If they are large, as Atari's RAM is, set normalize.observations."
+            )
         returns = [_recordings.total(x) for x in self.recorded[0]] or [0]
         first = jax.jit(lambda *inputs: self._placed(self._first_state(*inputs)))
         state = first(self.config.seed, np.array([min(returns), max(returns)], np.float32), self.data[0])
@@ -162,10 +172,11 @@ class Control:
 
         def alone(own: State) -> State:
             obs = Moments.first(agent.spec.shape) if wanted.observations else None
-            scales = Scales(obs, Moments.first() if wanted.rewards else None)
+            scales = Scales(obs, Moments.first() if wanted.rewards else None, self.pixels)
             if data and not agent.online:  # IQL's scale: the returns of the data span 1,000
                 span = jnp.where(returns[1] > returns[0], (returns[1] - returns[0]) / 1000, 1.0)
-                scales = Scales(obs, scales.returns and scales.returns._replace(variance=span**2)).with_obs(data.steps)
+                moments = scales.returns and scales.returns._replace(variance=span**2)
+                scales = dataclasses.replace(scales, returns=moments).with_obs(data.steps)
             state: State = {"agent": own, "scales": scales}
             if isinstance(agent, Replaying):
                 state["replay"] = Replay.empty(agent.spec, envs, agent.capacity // envs)

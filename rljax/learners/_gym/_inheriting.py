@@ -35,9 +35,9 @@ def with_weights(state: State, earlier: Earlier, config: ConfigDict, kept: tuple
 def with_base(state: State, earlier: Earlier, config: ConfigDict) -> State:
     """With a cloned policy as the agent's "base", and with the scale of observations that it was trained on."""
     _check(earlier, config, _CLONING, "normalize.observations")
-    like = {"agent": {"actor": state["agent"]["base"]}, "scales": state["scales"]._replace(returns=None)}
+    like = {"agent": {"actor": state["agent"]["base"]}, "scales": dataclasses.replace(state["scales"], returns=None)}
     found = _restored(earlier, like)
-    scales = state["scales"]._replace(obs=found["scales"].obs)
+    scales = dataclasses.replace(state["scales"], obs=found["scales"].obs)
     return state | {"agent": state["agent"] | {"base": found["agent"]["actor"]}, "scales": scales}
 
 

@@ -79,6 +79,9 @@ def _episode(place: str, row: Row, spec: Spec) -> Transitions:
     span = spec.high - spec.low
     near = spec.discrete or ((spec.low - span <= actions) & (actions <= spec.high + span)).mean() >= 0.5
     require(near, f"{place}: most actions are far outside this environment's, from {spec.low} to {spec.high}.")
+    if spec.dtype == np.uint8:
+        are_bytes = (obs == obs.round().clip(0, 255)).all()
+        require(are_bytes, f"{place}: observations must be whole numbers from 0 to 255, as this environment's are.")
     obs, time = obs.astype(spec.dtype), np.arange(count, dtype=np.int32)
     ends = (time == count - 1) & bool(row["terminated"]), (time == count - 1) & (not row["terminated"])
     extras = {"to_go": rewards[::-1].cumsum(dtype=np.float64)[::-1].astype(np.float32), "time": time}

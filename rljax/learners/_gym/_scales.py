@@ -1,11 +1,13 @@
 """Normalising a control agent's observations and rewards. The statistics are a part of its checkpoint."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rljax.envs._pixels import Pixels
 from rljax.types import Transitions
 
 _LIMIT = 10.0
@@ -30,16 +32,19 @@ class Moments(NamedTuple):
         return Moments(self.mean + share * gap, variance, self.seen + count)
 
 
-class Scales(NamedTuple):
-    """Each is None where `config.normalize` leaves that alone."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Scales:
+    """`obs` and `returns` are None where `config.normalize` leaves that alone. Without `obs`, `pixels` applies."""
 
     obs: Moments | None
     returns: Moments | None
+    pixels: Pixels = dataclasses.field(default=Pixels(), metadata={"static": True})
 
     def of_obs(self, obs: Array) -> Array:
         if self.obs:
             return jnp.clip((obs - self.obs.mean) * jax.lax.rsqrt(self.obs.variance + 1e-8), -_LIMIT, _LIMIT)
-        return obs / 255 if obs.dtype == jnp.uint8 else obs
+        return self.pixels.scaled(obs)
 
     def of_transitions(self, steps: Transitions) -> Transitions:
         reward = steps.reward
@@ -49,7 +54,7 @@ class Scales(NamedTuple):
         return steps._replace(obs=self.of_obs(steps.obs), next_obs=self.of_obs(steps.next_obs), reward=reward)
 
     def with_obs(self, steps: Transitions) -> "Scales":
-        return self._replace(obs=self.obs and self.obs.adding(steps.obs.astype(jnp.float32), steps.valid))
+        return dataclasses.replace(self, obs=self.obs and self.obs.adding(steps.obs.astype(jnp.float32), steps.valid))
 
     def with_rewards(self, steps: Transitions, discounted: Array, gamma: float) -> tuple["Scales", Array]:
         """Rewards are divided by the deviation of a discounted sum of past ones. `discounted` [E] is that sum."""
@@ -61,4 +66,4 @@ class Scales(NamedTuple):
             return total, total
 
         discounted, totals = jax.lax.scan(add, discounted, (steps.reward, steps.extras["first"]))
-        return self._replace(returns=self.returns.adding(totals, steps.valid)), discounted
+        return dataclasses.replace(self, returns=self.returns.adding(totals, steps.valid)), discounted
