@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
     valid: Any  # false for a step that only resets
 
 
-def simulator(settings: ConfigDict) -> "Gymnax | Gymnasium":
+def simulator(settings: ConfigDict, resumable: bool = False) -> "Gymnax | Gymnasium":
     """gymnax's environment of `config.env`'s name if it has one, and otherwise Gymnasium's."""
     require(settings.max_steps >= 0, f"env.max_steps must be at least 0, not {settings.max_steps}.")
     for key, known in (("autoreset", _AUTORESET), ("vector", _VECTORS)):
@@ -77,7 +77,7 @@ def simulator(settings: ConfigDict) -> "Gymnax | Gymnasium":
     pure, registry = library("gymnax").registered_envs, library("gymnasium").registry
     if ":" not in settings.name and settings.name not in (*pure, *registry):
         raise unknown("environment", settings.name, {*pure, *registry})
-    return Gymnax(settings) if settings.name in pure else Gymnasium(settings)
+    return Gymnax(settings) if settings.name in pure else Gymnasium(settings, resumable)
 
 
 class Gymnax:
@@ -116,25 +116,47 @@ class Gymnax:
 
 
 class Gymnasium:
-    """It holds a vector environment for each agent, so its `state` is only which episodes have just ended."""
+    """It holds a vector environment for each agent, so its `state` is only which episodes have just ended.
+
+    One that is `resumable` keeps its `episodes` for a `replay`, unless `why_no_replay` gives a reason.
+    """
 
     pure = False
 
-    def __init__(self, settings: ConfigDict, **args: Any):
+    def __init__(self, settings: ConfigDict, resumable: bool = False, **args: Any):
         self.name, self.settings, self.args = settings.name, settings, settings.args.to_dict() | args
         self.args |= {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
         self.gym, self.vectors = library("gymnasium"), list[Any]()
-        probe = self._vector(1)
+        probe = self._vector(1, replayable=False)
         probe.close()
+        self.why_no_replay = _why_no_replay(settings, probe.unwrapped.spec)
+        self.replayable = resumable and not self.why_no_replay
         self.seen, self.mode = probe.single_observation_space, probe.metadata.get("autoreset_mode")
         self.mode = self.gym.vector.AutoresetMode(self.mode or "NextStep").value
         require(self.seen.is_np_flattenable and "Text" not in repr(self.seen), self._unsupported(self.seen))
         self.spec = Spec.of(self.name, flattened(self.seen, [self.seen.sample()])[0], probe.single_action_space)
 
     def reset(self, keys: Any) -> tuple[np.ndarray, np.ndarray]:
-        self.vectors = self.vectors or [self._vector(len(own)) for own in keys]
+        self._open(keys)
         obs = [self._encoded(x, x.reset(seed=int(own[0, 0]))[0]) for x, own in zip(self.vectors, keys, strict=True)]
         return np.zeros(keys.shape[:2], bool), np.stack(obs)
+
+    def episodes(self) -> list[list[dict[str, Any]]]:
+        """Those under way, by agent and environment. It is empty unless they can be replayed."""
+        return [list(vector.call("episode")) for vector in self.vectors] if self.replayable else []
+
+    def replay(self, episodes: list[list[dict[str, Any]]], keys: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Plays them again. Gives the observations, and which went otherwise, and were reset by `keys` instead."""
+        self._open(keys)
+        for vector, own in zip(self.vectors, episodes, strict=True):
+            vector.set_attr("to_replay", own)
+        _, obs = self.reset(keys)
+        return obs, ~np.array([vector.get_attr("replayed") for vector in self.vectors])
+
+    def close(self) -> None:
+        """The next reset makes new environments."""
+        while self.vectors:
+            self.vectors.pop().close()
 
     def step(self, state: np.ndarray, keys: Any, action: Any) -> tuple[np.ndarray, Outcome]:
         results = map(self._step, self.vectors, self.spec.to_env(np.asarray(action)))
@@ -158,7 +180,10 @@ class Gymnasium:
             obs = self._encoded(vector, vector.reset(options={"reset_mask": ended})[0])
         return obs, next_obs, reward, terminated, truncated
 
-    def _vector(self, count: int) -> Any:
+    def _open(self, keys: Any) -> None:
+        self.vectors = self.vectors or [self._vector(len(own), self.replayable) for own in keys]
+
+    def _vector(self, count: int, replayable: bool) -> Any:
         from rljax.envs import _wrappers  # it imports Gymnasium, which a language model's run does not need
 
         options = {}
@@ -166,6 +191,8 @@ class Gymnasium:
         if self.settings.vector != "vector_entry_point":  # that has a mode of its own, and no copies to wrap
             options["autoreset_mode"] = self.gym.vector.AutoresetMode(_AUTORESET[self.settings.autoreset])
             wrappers.append(_wrappers.Copying)
+        if replayable:
+            wrappers.append(_wrappers.Replayable)
         with making(self.name):
             vector = self.gym.make_vec(self.name, count, self.settings.vector, options, wrappers, **self.args)
         # Forked workers inherit a run's handler of SIGTERM, so Python's own way of ending them would wait for ever.
@@ -180,6 +207,16 @@ class Gymnasium:
     def _unsupported(self, space: Any) -> str:
         advice = "For text, use the experiment text_game."
         return f"{self.name} has the observation space {space}, which is not made of arrays of fixed size. {advice}"
+
+
+def _why_no_replay(settings: ConfigDict, registration: Any) -> str:
+    if not settings.replay:
+        return "env.replay is off"
+    if registration.nondeterministic:
+        return "it is registered as nondeterministic"
+    if settings.vector == "vector_entry_point":
+        return "the copies of a vector_entry_point cannot be replayed one by one"
+    return ""
 
 
 def flattened(space: Any, observations: Any) -> np.ndarray:

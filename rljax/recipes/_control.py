@@ -127,6 +127,7 @@ def _plain(agent: Any, potential: ConfigDict | None, defaults: Callable[..., Con
             max_steps=0,
             vector="sync",
             autoreset="same_step",
+            replay=True,
             potential=potential,
             defaults=defaults,
             defaults_for="",

@@ -52,6 +52,12 @@ class Arena:
         memory, zeros = jax.vmap(lambda _: self.agent.first_memory(self.envs))(keys), np.zeros(obs.shape[:2], "f")
         return Position(env, memory, obs, zeros == 0, zeros, zeros, zeros.astype(np.int32))
 
+    def resume(self, saved: Position, episodes: Any, keys: Array) -> tuple[Position, np.ndarray]:
+        """Replays Gymnasium's `episodes`. Also gives the environments that had to begin another, as in `start`."""
+        assert isinstance(self.simulator, Gymnasium)
+        obs, restarted = self.simulator.replay(episodes, _key_data(keys, (1, self.envs))[0])
+        return saved._replace(env=saved.env & ~restarted, obs=obs, first=saved.first | restarted), restarted
+
     def play(
         self, state: State, at: Position, keys: Array, env_steps: Any, length: int
     ) -> tuple[Position, Transitions]:

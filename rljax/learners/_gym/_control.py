@@ -18,15 +18,16 @@ from rljax import mesh as meshes
 from rljax._errors import require, unknown
 from rljax.config import Stage, at_least
 from rljax.envs._pixels import Pixels, holds_whole_bytes
-from rljax.envs._simulators import simulator
+from rljax.envs._simulators import Gymnasium, simulator
 from rljax.learners._gym import _inheriting, _recordings, _spaces, _trials
 from rljax.learners._gym._agent import Agent, Replaying, Report
 from rljax.learners._gym._arena import Arena, folded
 from rljax.learners._gym._experience import Experience, Replay
 from rljax.learners._gym._scales import Moments, Scales
+from rljax.learners._gym._under_way import UnderWay
 from rljax.learners._optimizer import Optimizer
 from rljax.models._small import ACTIVATIONS
-from rljax.types import Batch, Earlier, Metrics, State, Transitions
+from rljax.types import Batch, Earlier, Memory, Metrics, State, Transitions
 
 log = logging.getLogger("rljax")
 
@@ -34,6 +35,7 @@ EPISODES, BASE = "episodes", "base"  # the runs that an agent may need
 _STARTING, _RESETTING, _TRAINING, _EVALUATING = range(4)  # streams of random numbers
 _SEEDS, _ENVS = "data", ("fsdp", "tp")  # the axes of the mesh that they are split over
 _BY_ENV = ("envs", "replay", "discounted")  # parts of the state that are [seeds, envs, ...]; the rest is [seeds, ...]
+_UNDER_WAY = "under_way"  # the part of the state that holds the episodes of Gymnasium's environments
 
 
 class Control:
@@ -48,7 +50,9 @@ class Control:
         if config.model.activation not in ACTIVATIONS:
             raise unknown("model.activation", config.model.activation, ACTIVATIONS)
         require(all(type(x) is int and x > 0 for x in config.model.widths), "model.widths must be positive integers.")
-        self.config, self.optimizer, self.simulator = config, Optimizer(config), simulator(config.env)
+        self.config = config
+        self.optimizer = Optimizer(config)
+        self.simulator = simulator(config.env, resumable=True)
         self.agent: Agent = Stage.of(config.recipe.agent)({"spec": self.simulator.spec, "model": config.model})
         self._check()
         self.earlier = earlier
@@ -60,7 +64,9 @@ class Control:
         self.trials = _trials.Trials(self.agent, config)
         self.adam = self.optimizer.arguments(1)
         self.lent: dict[str, Earlier] = {}
-        self.position: Any = None  # of simulators on the host, which no checkpoint holds
+        self.under_way: UnderWay | None = None
+        if self.agent.online and isinstance(self.simulator, Gymnasium):
+            self.under_way = UnderWay(self.arena, self.simulator)
         self._rounds = self.arena.compiled(self._all_rounds, donate_argnums=0)
         self._learn = jax.jit(self._all_learn, donate_argnums=0)
 
@@ -126,7 +132,13 @@ class Control:
         return folded(folded(jax.vmap(jax.random.key)(seed + np.arange(self.config.seeds)), stream), step)
 
     def abstract_state(self) -> State:
-        return self._layout | {"env_steps": 0, "frozen": {}}
+        return self._layout | self._first_on_host()
+
+    def _first_on_host(self) -> State:
+        state: State = {"env_steps": 0, "frozen": {}}
+        if self.under_way:
+            state[_UNDER_WAY] = Memory({})
+        return state
 
     @functools.cached_property
     def _layout(self) -> State:
@@ -155,7 +167,7 @@ class Control:
             state = _inheriting.with_base(state, self.lent[BASE], self.config)
         if start:
             state = _inheriting.with_weights(state, start, self.config, self.agent.not_inherited)
-        return state | {"env_steps": 0, "frozen": {}}
+        return state | self._first_on_host()
 
     def _check_room(self) -> None:
         rings = jax.tree.leaves(self._layout.get("replay"))
@@ -201,13 +213,17 @@ class Control:
         return state, Batch(None, {}, [])
 
     def update(self, state: State, data: None, step: int) -> tuple[State, Metrics]:
-        own, on_host = {name: state[name] for name in self._layout}, self.agent.online and not self.simulator.pure
-        if on_host and not self.position:
-            self.position = self.arena.start(self.keys(_RESETTING, step - 1, self.config.seed))
-            own |= {"replay": own["replay"].cut()} if "replay" in own else {}
-        own |= {"envs": self.position} if on_host else {}
+        own = {name: state[name] for name in self._layout}
+        if self.under_way:
+            # Each round gives up its arrays to the next. `state` must outlast an error in a later one, to be saved.
+            own = jax.device_put(own, may_alias=False)
+            keys = self.keys(_RESETTING, step - 1, self.config.seed)
+            own["envs"], restarted = self.under_way.take_up(state[_UNDER_WAY], keys, step)
+            if "replay" in own and restarted.any():
+                own["replay"] = own["replay"].cut(restarted)
         own, reports = self._rounds(own, self.data, self.config.seed, step, np.float32(self.optimizer.rate(step)))
-        self.position = own.pop("envs") if on_host else None
+        if self.under_way:
+            own[_UNDER_WAY] = self.under_way.save(own.pop("envs"))
         metrics = _summed_up(meshes.fetch(reports)) | {"learning_rate": self.optimizer.rate(step)}
         env_steps = state["env_steps"] + round(metrics.get("env/steps", 0))
         return state | own | {"env_steps": env_steps}, metrics | {"env_steps": env_steps}

@@ -36,10 +36,10 @@ class Replay(NamedTuple):
         steps = jax.tree.map(lambda x, new: x.at[at].set(new, mode="drop"), self.steps, fresh._replace(extras={}))
         return Replay(steps, (self.next + added[-1]) % size, jnp.minimum(self.filled + added[-1], size))
 
-    def cut(self) -> "Replay":
-        """For simulators that start afresh: the episodes that were under way are truncated."""
+    def cut(self, restarted: Any) -> "Replay":
+        """With the episodes under way truncated, in the environments that have `restarted` [..., E]."""
         last = jnp.arange(self.steps.reward.shape[-1]) == (self.next[..., None] - 1) % self.steps.reward.shape[-1]
-        return self._replace(steps=self.steps._replace(truncated=self.steps.truncated | last))
+        return self._replace(steps=self.steps._replace(truncated=self.steps.truncated | (last & restarted[..., None])))
 
     def windows(self, key: Array, count: int, length: int) -> Transitions:
         """[count, length] from random starts. `valid` ends with the episode, or with what has been written."""

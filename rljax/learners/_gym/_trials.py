@@ -1,6 +1,9 @@
 """Evaluating control agents: one whole episode in each of some fresh environments."""
 
+import contextlib
 import math
+import random
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -24,10 +27,11 @@ class Trials:
         self.arena = Arena(agent, simulator(config.env), config.eval.episodes, config.eval.explore)
 
     def __call__(self, state: State, keys: Array) -> Batch:
-        parts = [
-            steps if self.settings.record else steps._replace(obs=None, next_obs=None, action=None)
-            for steps in self.arena.first_episodes(state, keys, self.settings.max_steps)
-        ]
+        with _keeping_global_generators():
+            parts = [
+                steps if self.settings.record else steps._replace(obs=None, next_obs=None, action=None)
+                for steps in self.arena.first_episodes(state, keys, self.settings.max_steps)
+            ]
         steps = jax.tree.map(lambda *x: np.concatenate(x, 1).swapaxes(1, 2), *parts)  # [seeds, episodes, T]
         returns, lengths = steps.reward.sum(-1, np.float64, where=steps.valid), steps.valid.sum(-1)
         samples = []
@@ -57,3 +61,15 @@ class Trials:
         arena, most = Arena(self.agent, shown, 1, self.settings.explore), min(self.settings.max_steps, _LONGEST_FILM)
         list(arena.first_episodes(state | first, keys[:1], most, 1, watch))
         _pictures.save_gif(pictures, path)
+
+
+@contextlib.contextmanager
+def _keeping_global_generators() -> Iterator[None]:
+    """An environment may seed these when it is reset. Training would then repeat itself after every evaluation."""
+    of_numpy = np.random.get_state()
+    of_python = random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

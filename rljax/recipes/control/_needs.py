@@ -11,6 +11,7 @@ _SHARED = (
     "env.max_steps",
     "env.vector",
     "env.autoreset",
+    "env.replay",
     "mesh.",
     "distributed.",
 )
