@@ -1,7 +1,7 @@
 """The learner of control agents. A step is `rollout.rounds` rounds of acting and then learning, for `seeds` agents."""
 
+import dataclasses
 import functools
-import json
 import logging
 import math
 import pathlib
@@ -17,15 +17,17 @@ from rljax import advantages
 from rljax import mesh as meshes
 from rljax._errors import require, unknown
 from rljax.config import Stage, at_least
-from rljax.envs._simulators import simulator
-from rljax.learners._gym import _inheriting, _recordings, _trials
+from rljax.envs._pixels import Pixels, holds_whole_bytes
+from rljax.envs._simulators import Gymnasium, simulator
+from rljax.learners._gym import _inheriting, _recordings, _spaces, _trials
 from rljax.learners._gym._agent import Agent, Replaying, Report
 from rljax.learners._gym._arena import Arena, folded
 from rljax.learners._gym._experience import Experience, Replay
 from rljax.learners._gym._scales import Moments, Scales
+from rljax.learners._gym._under_way import UnderWay
 from rljax.learners._optimizer import Optimizer
 from rljax.models._small import ACTIVATIONS
-from rljax.types import Batch, Earlier, Metrics, State, Transitions
+from rljax.types import Batch, Earlier, Memory, Metrics, State, Transitions
 
 log = logging.getLogger("rljax")
 
@@ -33,27 +35,38 @@ EPISODES, BASE = "episodes", "base"  # the runs that an agent may need
 _STARTING, _RESETTING, _TRAINING, _EVALUATING = range(4)  # streams of random numbers
 _SEEDS, _ENVS = "data", ("fsdp", "tp")  # the axes of the mesh that they are split over
 _BY_ENV = ("envs", "replay", "discounted")  # parts of the state that are [seeds, envs, ...]; the rest is [seeds, ...]
+_UNDER_WAY = "under_way"  # the part of the state that holds the episodes of Gymnasium's environments
 
 
 class Control:
-    """Implements `types.Learner`. Agent `i` gets the random numbers that a run with `seed + i` would give it alone."""
+    """Implements `types.Learner`. Agent `i` gets the random numbers that a run with `seed + i` would give it alone.
 
-    def __init__(self, config: ConfigDict):
+    `earlier` is the run whose agents it takes up: to resume it, to evaluate it, or to start from it.
+    """
+
+    def __init__(self, config: ConfigDict, earlier: Earlier | None = None):
         at_least(config, 1, "seeds", "rollout.envs", "rollout.length", "rollout.rounds", "eval.episodes")
         at_least(config, 1, "eval.max_steps")
         if config.model.activation not in ACTIVATIONS:
             raise unknown("model.activation", config.model.activation, ACTIVATIONS)
         require(all(type(x) is int and x > 0 for x in config.model.widths), "model.widths must be positive integers.")
-        self.config, self.optimizer, self.simulator = config, Optimizer(config), simulator(config.env)
+        self.config = config
+        self.optimizer = Optimizer(config)
+        self.simulator = simulator(config.env, resumable=True)
         self.agent: Agent = Stage.of(config.recipe.agent)({"spec": self.simulator.spec, "model": config.model})
         self._check()
+        self.earlier = earlier
+        if earlier:
+            self._check_same(earlier)
         count, tp = jax.device_count(), config.mesh.tp or 1
         self.mesh = meshes.make(config.mesh.fsdp or max(count // tp // math.gcd(config.seeds, count // tp), 1), tp)
         self.arena = Arena(self.agent, self.simulator, config.rollout.envs, True)
         self.trials = _trials.Trials(self.agent, config)
         self.adam = self.optimizer.arguments(1)
         self.lent: dict[str, Earlier] = {}
-        self.position: Any = None  # of simulators on the host, which no checkpoint holds
+        self.under_way: UnderWay | None = None
+        if self.agent.online and isinstance(self.simulator, Gymnasium):
+            self.under_way = UnderWay(self.arena, self.simulator)
         self._rounds = self.arena.compiled(self._all_rounds, donate_argnums=0)
         self._learn = jax.jit(self._all_learn, donate_argnums=0)
 
@@ -101,28 +114,31 @@ class Control:
         return _recordings.fingerprint([episode for part in self.recorded for episode in part])
 
     def save_assets(self, folder: pathlib.Path) -> None:
-        (folder / "spaces.json").write_text(self.spaces)
+        _spaces.save(folder, self.agent.spec, self.pixels)
 
     @property
-    def spaces(self) -> str:
-        spec = self.agent.spec
-        return json.dumps({"observation": spec.shape, "discrete": spec.discrete, "actions": spec.actions})
+    def pixels(self) -> Pixels:
+        """Weights from another run go on reading observations on the scale that they were trained on."""
+        source = self.earlier or self.lent.get(BASE)
+        return _spaces.pixels_of(source) if source else Pixels.of(self.simulator.seen)
 
-    def check_same(self, earlier: Earlier) -> None:
-        """Refuses to evaluate that run's agents as other than they are."""
-        self._check_spaces(earlier)
+    def _check_same(self, earlier: Earlier) -> None:
+        """Refuses to take up that run's agents as other than they are."""
+        _spaces.check_same(earlier, self.agent.spec, self.config.env.name)
         _inheriting.check_same(earlier, self.config)
         require(earlier.config["seeds"] == self.config.seeds, f"That run has seeds={earlier.config['seeds']}.")
-
-    def _check_spaces(self, earlier: Earlier) -> None:
-        theirs, name = (earlier.assets / "spaces.json").read_text(), self.config.env.name
-        require(theirs == self.spaces, f"The run in {earlier.path} has the spaces {theirs}; {name} has {self.spaces}.")
 
     def keys(self, stream: int, step: Any, seed: Any) -> Array:
         return folded(folded(jax.vmap(jax.random.key)(seed + np.arange(self.config.seeds)), stream), step)
 
     def abstract_state(self) -> State:
-        return self._layout | {"env_steps": 0, "frozen": {}}
+        return self._layout | self._first_on_host()
+
+    def _first_on_host(self) -> State:
+        state: State = {"env_steps": 0, "frozen": {}}
+        if self.under_way:
+            state[_UNDER_WAY] = Memory({})
+        return state
 
     @functools.cached_property
     def _layout(self) -> State:
@@ -136,8 +152,14 @@ class Control:
 
     def init(self, start: Earlier | None = None) -> State:
         self._check_room()
-        for earlier in filter(None, (start, self.lent.get(BASE))):
-            self._check_spaces(earlier)
+        if BASE in self.lent:
+            _spaces.check_same(self.lent[BASE], self.agent.spec, self.config.env.name)
+        scaled = self.config.normalize.observations or self.pixels.divides_bytes
+        if holds_whole_bytes(self.simulator.seen) and not scaled:
+            log.info(
+                f"The observations of {self.config.env.name} are bytes but not images, so they are not divided by 255. "
+                "If they are large, as Atari's RAM is, set normalize.observations."
+            )
         returns = [_recordings.total(x) for x in self.recorded[0]] or [0]
         first = jax.jit(lambda *inputs: self._placed(self._first_state(*inputs)))
         state = first(self.config.seed, np.array([min(returns), max(returns)], np.float32), self.data[0])
@@ -145,7 +167,7 @@ class Control:
             state = _inheriting.with_base(state, self.lent[BASE], self.config)
         if start:
             state = _inheriting.with_weights(state, start, self.config, self.agent.not_inherited)
-        return state | {"env_steps": 0, "frozen": {}}
+        return state | self._first_on_host()
 
     def _check_room(self) -> None:
         rings = jax.tree.leaves(self._layout.get("replay"))
@@ -162,10 +184,11 @@ class Control:
 
         def alone(own: State) -> State:
             obs = Moments.first(agent.spec.shape) if wanted.observations else None
-            scales = Scales(obs, Moments.first() if wanted.rewards else None)
+            scales = Scales(obs, Moments.first() if wanted.rewards else None, self.pixels)
             if data and not agent.online:  # IQL's scale: the returns of the data span 1,000
                 span = jnp.where(returns[1] > returns[0], (returns[1] - returns[0]) / 1000, 1.0)
-                scales = Scales(obs, scales.returns and scales.returns._replace(variance=span**2)).with_obs(data.steps)
+                moments = scales.returns and scales.returns._replace(variance=span**2)
+                scales = dataclasses.replace(scales, returns=moments).with_obs(data.steps)
             state: State = {"agent": own, "scales": scales}
             if isinstance(agent, Replaying):
                 state["replay"] = Replay.empty(agent.spec, envs, agent.capacity // envs)
@@ -190,13 +213,17 @@ class Control:
         return state, Batch(None, {}, [])
 
     def update(self, state: State, data: None, step: int) -> tuple[State, Metrics]:
-        own, on_host = {name: state[name] for name in self._layout}, self.agent.online and not self.simulator.pure
-        if on_host and not self.position:
-            self.position = self.arena.start(self.keys(_RESETTING, step - 1, self.config.seed))
-            own |= {"replay": own["replay"].cut()} if "replay" in own else {}
-        own |= {"envs": self.position} if on_host else {}
+        own = {name: state[name] for name in self._layout}
+        if self.under_way:
+            # Each round gives up its arrays to the next. `state` must outlast an error in a later one, to be saved.
+            own = jax.device_put(own, may_alias=False)
+            keys = self.keys(_RESETTING, step - 1, self.config.seed)
+            own["envs"], restarted = self.under_way.take_up(state[_UNDER_WAY], keys, step)
+            if "replay" in own and restarted.any():
+                own["replay"] = own["replay"].cut(restarted)
         own, reports = self._rounds(own, self.data, self.config.seed, step, np.float32(self.optimizer.rate(step)))
-        self.position = own.pop("envs") if on_host else None
+        if self.under_way:
+            own[_UNDER_WAY] = self.under_way.save(own.pop("envs"))
         metrics = _summed_up(meshes.fetch(reports)) | {"learning_rate": self.optimizer.rate(step)}
         env_steps = state["env_steps"] + round(metrics.get("env/steps", 0))
         return state | own | {"env_steps": env_steps}, metrics | {"env_steps": env_steps}
