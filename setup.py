@@ -44,6 +44,7 @@ setuptools.setup(
         "ml_collections>=1.1",
         "mnemonic",  # its list of words
         "numpy",
+        "openpyxl",
         "optax",
         "orbax-checkpoint>=0.12",
         "pillow",

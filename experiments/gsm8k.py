@@ -1,25 +1,39 @@
 """Grade-school maths (Cobbe et al. 2021, arXiv:2110.14168), with defaults for one GPU.
 
-The problems come from TFDS, or from `data.path`: JSON Lines with `question` and `answer`.
+The problems come from TFDS, or from `data.path`: questions and answers in any layout of docs/data.md.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ml_collections import ConfigDict
 
 import rljax
 
+_FINAL = re.compile(r"#### *(.*)")
+_CALCULATOR_NOTE = re.compile(r"<<.*?>>")
+_ANSWERS = ("answer", "final_answer", "ground_truth", "solution", "output", "response", "completion")
+
 
 def as_chat(
-    row: dict[str, Any], *, instruction: str = "Reason step by step, and put your final answer in \\boxed{}."
+    row: dict[str, Any],
+    as_task: Callable[[dict[str, Any]], dict[str, Any]],
+    *,
+    instruction: str = "Reason step by step, and put your final answer in \\boxed{}.",
 ) -> dict[str, Any]:
-    question, answer = row["question"], row["answer"]
-    if not isinstance(question, str) or not question.strip():
-        raise ValueError(f"the question must be text, not {question!r}")
-    content = f"{question.strip()}\n\n{instruction}".strip()
-    worked = re.sub(r"#### *(.*)", r"\\boxed{\1}", re.sub(r"<<.*?>>", "", str(answer)))  # without calculator notes
-    return {"solution": worked} | row | {"prompt": [{"role": "user", "content": content}], "answer": answer}
+    """Adds the instruction to a question. A prompt that is written as a chat, as verl's are, has its own."""
+    asked = {name: value for name, value in row.items() if name != "prompt" or "question" not in row}
+    task = as_task(asked)
+    answer = task[next((name for name in _ANSWERS if name in task), "answer")]
+    prompt = task["prompt"]
+    if isinstance(prompt, str):
+        prompt = [{"role": "user", "content": prompt}]
+    if not any(isinstance(asked.get(name), list) for name in ("prompt", "question", "messages", "conversations")):
+        content = f"{prompt[-1]['content'].strip()}\n\n{instruction}".strip()
+        prompt = [*prompt[:-1], {"role": "user", "content": content}]
+    worked = _FINAL.sub(r"\\boxed{\1}", _CALCULATOR_NOTE.sub("", str(task.get("solution", answer))))
+    return {"solution": worked} | row | {"prompt": prompt, "answer": answer}
 
 
 def problems(split: str, *, data_dir: str = "") -> list[dict[str, Any]]:

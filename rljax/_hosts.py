@@ -14,6 +14,10 @@ from jax.experimental import multihost_utils
 from rljax._errors import UsageError
 
 
+class SharedError(UsageError):
+    """One that every process raises at the same point, so that they can still save a checkpoint together."""
+
+
 def is_leader() -> bool:
     return jax.process_index() == 0
 
@@ -27,6 +31,21 @@ def gather(value: Any) -> list[Any]:
         longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
         padded = text.ljust(max(1 << longest.bit_length(), 1024))  # few sizes, since each is compiled
         return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))]
+
+
+def gather_results(fn: Callable[[], Any]) -> list[Any]:
+    """What `fn` returns in every process. If it is refused in any, all raise that."""
+    if jax.process_count() == 1:
+        return [fn()]
+    try:
+        outcome = {"result": fn()}
+    except UsageError as error:
+        outcome = {"error": str(error)}
+    outcomes = gather(outcome)
+    for process, outcome in enumerate(outcomes):
+        if "error" in outcome:
+            raise SharedError(f"In process {process}: {outcome['error']}")
+    return [outcome["result"] for outcome in outcomes]
 
 
 def on_leader(fn: Callable[[], Any]) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rljax import _secrets
 from rljax._errors import UsageError, require, unknown
 
 __all__ = ["bind", "leaves", "node", "override", "use"]
@@ -127,11 +128,15 @@ def leaves(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Iterator
 
 
 def record(value: Any) -> Any:
-    """The config as JSON values."""
+    """The config as JSON values, with its secrets hidden."""
+    return _secrets.in_record(_as_json(value))
+
+
+def _as_json(value: Any) -> Any:
     if isinstance(value, dict | ConfigDict):
-        return {key: record(item) for key, item in value.items()}
+        return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [record(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if value is None or isinstance(value, bool | int | float | str):

@@ -63,6 +63,10 @@ class Rollouts:
         if any("allowed" in batch.extras for batch in batches):  # only some need have met an environment's choices
             none = [np.zeros((*batch.tokens.shape, 0), np.int32) for batch in batches]
             batches = [x.adding(allowed=x.extras.get("allowed", empty)) for x, empty in zip(batches, none, strict=True)]
+        for name in ("task_scores", "grade_status"):  # only some need have been scored by the rewards
+            if known := [batch.extras[name] for batch in batches if name in batch.extras]:
+                blanks = [np.zeros(batch.valid.shape, known[0].dtype) for batch in batches]
+                batches = [x.adding(**{name: x.extras.get(name, y)}) for x, y in zip(batches, blanks, strict=True)]
         joined = {}
         for name, first in batches[0].named().items():
             parts = [batch.named()[name] for batch in batches]

@@ -8,37 +8,170 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import assert_same_metrics, untimed
+from helpers import assert_same_metrics, lines, untimed
 
-from rljax.cli import main
-from rljax.runtime._workdir import FORMAT
+import rljax
+from rljax.cli import _experiment, _saved_config, main
+from rljax.config import leaves, record
+from rljax.recipes._control import CONTROL
+from rljax.runtime import _formats, _trust
+from rljax.runtime._workdir import Workdir
 
 STORED = pathlib.Path(__file__).with_name("stored")
+EXPECTED = {file.parent.name: json.loads(file.read_text()) for file in STORED.glob("*/expected.json")}
+RUNS = [f"{folder}/{name}" for folder, runs in sorted(EXPECTED.items()) for name in runs]
+METHODS = [json.loads(line) for file in STORED.glob("*/methods.jsonl") for line in file.read_text().splitlines()]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, tmp_path, monkeypatch):
-    """A copy, and what that release computed from it."""
-    monkeypatch.setenv("HOME", str(tmp_path))  # as on another machine
-    folder = shutil.copytree(STORED / f"format_{request.param}", tmp_path / "stored")
-    return folder, json.loads((folder / "expected.json").read_text())
+@pytest.fixture
+def copied(tmp_path, monkeypatch):
+    """Copies a stored run, as onto another machine, and goes to the folder with its inputs."""
+
+    def copy(run):
+        monkeypatch.setenv("HOME", str(tmp_path))
+        inputs = shutil.copytree((STORED / run).with_name("inputs"), tmp_path / "inputs")
+        monkeypatch.chdir(inputs)
+        monkeypatch.syspath_prepend(inputs)
+        return shutil.copytree(STORED / run, tmp_path / "run")
+
+    return copy
 
 
-@pytest.mark.parametrize("kind", ["text", "control"])
-def test_it_is_evaluated_and_resumes_as_an_unbroken_run_went_on(stored, kind, capsys):
-    workdir, expected = stored[0] / kind, stored[1][kind]
-    before, header = untimed(workdir), json.loads((workdir / "config.json").read_text())
-    main(["eval", f"--workdir={workdir}"])
-    found = {f"eval/{name}": value for name, value in json.loads(capsys.readouterr().out).items()}
-    assert_same_metrics([found], [{name: value for name, value in before[-1].items() if name.startswith("eval/")}])
-
-    flags = [f"--config.{key}={value}" for key, value in (header["overrides"] | {"steps": 3}).items()]
+def resume(workdir, **changes):
+    header = json.loads((workdir / "config.json").read_text())
+    flags = [f"--config.{key}={value}" for key, value in (header["overrides"] | {"steps": 3} | changes).items()]
     main(["train", f"--config={header['experiment']}:{header['variant']}", *flags, f"--workdir={workdir}"])
+
+
+def edit(file, change):
+    content = json.loads(file.read_text())
+    change(content)
+    file.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("run", [run for run in RUNS if run != "format_1/labelled"])
+def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied, tmp_path, capsys):
+    folder, name = run.split("/")
+    workdir = copied(run)
+    expected = EXPECTED[folder][name]
+    before = untimed(workdir)
+
+    main(["eval", f"--workdir={workdir}", *(["--trust"] if name == "gymnasium" else [])])
+    found = {f"eval/{key}": value for key, value in json.loads(capsys.readouterr().out).items()}
+    assert_same_metrics([found], [{key: value for key, value in before[-1].items() if key.startswith("eval/")}])
+
+    if "logits" in expected:
+        main(["export", f"--workdir={workdir}", f"--output={tmp_path / 'model'}"])
+        (kind,) = json.loads((tmp_path / "model/config.json").read_text())["architectures"]
+        model = getattr(transformers, kind).from_pretrained(tmp_path / "model")
+        logits = model(torch.tensor([[1, 2, 3, 4]])).logits.detach().numpy()
+        last = logits.reshape(-1, logits.shape[-1])[-1]
+        np.testing.assert_allclose(last if len(last) != 2 else last[1:] - last[0], expected["logits"], atol=1e-5)
+
+    resume(workdir)
     assert untimed(workdir)[:-1] == before
     assert_same_metrics(untimed(workdir)[-1:], [expected["step_3"]])
+    assert json.loads((workdir / "checkpoints/3/progress.json").read_text())["format"] == _formats.FORMAT
+    resume(workdir)  # with today's header and checkpoint, beside the old frozen weights and assets
+    assert len(lines(workdir)) == 4
 
 
-def test_it_is_exported(stored, tmp_path):
-    main(["export", f"--workdir={stored[0] / 'text'}", f"--output={tmp_path / 'model'}"])
-    logits = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")(torch.tensor([[1, 2, 3, 4]])).logits
-    np.testing.assert_allclose(logits[0, -1].detach(), stored[1]["text"]["logits"], atol=1e-5)
+def test_a_run_on_misread_labels_goes_on_with_the_right_ones_and_its_own_prompts(copied, messages):
+    workdir = copied("format_1/labelled")
+    resume(workdir)
+    assert any("reads the labels or scores of this data rightly" in line for line in messages)
+    evaluated = [sample for sample in lines(workdir, "samples.jsonl") if sample["step"] == 3]
+    assert evaluated and all(x["completion"] != "NO" and x["prompt"].endswith("?") for x in evaluated)
+    resume(workdir, steps=4)
+    assert lines(workdir)[-1]["step"] == 4
+
+
+def test_changed_data_is_still_refused(copied):
+    workdir = copied("format_1/labelled")
+    pathlib.Path("labelled.csv").write_text(pathlib.Path("labelled.csv").read_text().replace("after 1?", "after 0?"))
+    with pytest.raises(SystemExit, match="data has changed"):
+        resume(workdir)
+
+
+def test_weights_that_read_plain_questions_go_on_to_in_a_new_run_and_overlap_is_reported(copied, tmp_path, messages):
+    workdir = copied("format_1/questions")
+    config = _saved_config.revived(str(workdir), trusted=False)
+    assert rljax.evaluate(config, workdir)["trained_on"] == 3 / 5
+    rljax.train(rljax.config.override(config, {"init_from": str(workdir), "steps": 1}), tmp_path / "next")
+    assert all(sample["prompt"].startswith("What is") for sample in lines(tmp_path / "next", "samples.jsonl"))
+    assert any(line.startswith("Took 3 of 12 rows out of training") for line in messages)
+
+
+def test_a_damaged_checkpoint_of_format_1_is_named(copied):
+    workdir = copied("format_1/text")
+    largest = max((workdir / "checkpoints/2/arrays").glob("ocdbt.process_0/d/*"), key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    with pytest.raises(SystemExit, match="step 2 is damaged"):
+        resume(workdir)
+    shutil.rmtree(workdir / "checkpoints")
+    with pytest.raises(SystemExit, match="checkpoints are gone"):
+        resume(workdir, steps=2)
+
+
+def test_every_method_of_format_1_is_stored():
+    assert len(METHODS) == 116
+    assert {row["method"] for row in METHODS} <= {*rljax.recipes.METHODS, *(f"control:{name}" for name in CONTROL)}
+
+
+@pytest.mark.parametrize("row", METHODS, ids=lambda row: row["method"])
+def test_the_same_command_has_the_recorded_config_of_each_method(row, tmp_path):
+    header = row["header"]
+    (tmp_path / "config.json").write_text(json.dumps(header))
+    (tmp_path / "checkpoints/2").mkdir(parents=True)
+    (tmp_path / "checkpoints/2/progress.json").touch()
+    config = rljax.config.override(_experiment.load(header["experiment"])(header["variant"]), header["overrides"])
+    Workdir(tmp_path).check(config)
+    revived = dict(leaves(record(_saved_config.revived(str(tmp_path), trusted=False))))
+    assert revived == dict(leaves(record(_formats.with_kept_defaults(config, Workdir(tmp_path).header()))))
+
+
+def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkeypatch):
+    workdir = copied("format_1/text")
+    config = _saved_config.revived(str(workdir), trusted=False)
+
+    def as_if_moved(header):
+        header["config"]["recipe"]["losses"]["policy"]["fn"] = "rljax.gone:ppo_clip"
+        header["config"]["recipe"]["collect"]["fn"] = "rljax.learners:old_name"
+
+    edit(workdir / "config.json", as_if_moved)
+    with pytest.raises(rljax.UsageError, match=r"config: recipe.collect.fn was 'rljax.learners:old_name' and [^;]*$"):
+        Workdir(workdir).check(config)
+    monkeypatch.setitem(_formats.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
+    Workdir(workdir).check(config)
+    assert _saved_config.revived(str(workdir), trusted=False).recipe.losses.policy.fn is rljax.losses.ppo_clip
+
+
+def test_a_default_that_has_changed_does_not_stop_the_same_command_but_another_value_does(copied, monkeypatch):
+    workdir = copied("format_1/text")
+    config = _saved_config.revived(str(workdir), trusted=False)
+    changed = _formats.Default("optimizer.b2", False, 2, then=0.999, now=0.95)
+    monkeypatch.setattr(_formats, "DEFAULTS", (*_formats.DEFAULTS, changed))
+    config.optimizer.b2 = 0.95
+    Workdir(workdir).check(config)
+    assert _formats.with_kept_defaults(config, Workdir(workdir).header()).optimizer.b2 == 0.999
+    config.optimizer.b2 = 0.9
+    with pytest.raises(rljax.UsageError, match=r"optimizer.b2 was 0.999 and is now 0.9\."):
+        Workdir(workdir).check(config)
+
+
+def test_a_mark_of_trust_from_format_1_still_holds(copied):
+    workdir = copied("format_1/gymnasium")
+    with pytest.raises(rljax.UsageError, match="--trust"):
+        _saved_config.revived(str(workdir), trusted=False)
+    mark = _trust._mark(Workdir(workdir).stored_header())
+    assert mark.name == "b2c8731b98f41ed89e807eff78408c08c428d51ddb35d41323ec3a8e55e3f870"  # as it was then
+    mark.parent.mkdir(parents=True)
+    mark.touch()
+    assert _saved_config.revived(str(workdir), trusted=False).env.name == "small_numbers:Corridor-v0"
+
+
+def test_a_later_format_is_refused(copied):
+    workdir = copied("format_1/text")
+    edit(workdir / "checkpoints/2/progress.json", lambda progress: progress.update(format=_formats.FORMAT + 1))
+    with pytest.raises(SystemExit, match="Upgrade rljax"):
+        resume(workdir)

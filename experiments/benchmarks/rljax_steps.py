@@ -33,9 +33,10 @@ def make_config(job: driver.Job) -> ConfigDict:
     else:
         settings |= {"model.name": "scratch", "model.dtype": "bfloat16"}
         settings |= {f"model.scratch.{key}": value for key, value in job.model.items()}
+    rows = job.written or [{"prompt": prompt} for prompt in job.prompts]
     return rljax.text_config(
         job.method,
-        source=lambda split: job.written or [{"prompt": prompt} for prompt in job.prompts],
+        source=lambda split: rows if split == "train" else [rows[0] | {"prompt": "Held out."}],
         rewards={"random": lambda completions: [rng.random() for _ in completions]},
         settings=settings | job.settings["config"],
     )
@@ -55,7 +56,7 @@ def main() -> None:
     config = make_config(job)
     _process.prepare_process(config)
     learner = config.recipe.learner(config)
-    learner.task_at = learner.tasks.__getitem__  # in the job's order, as the peers take them
+    learner.order = lambda position: position  # in the job's order, as the peers take them
     state = jax.block_until_ready(learner.init())
     driver.report_ready(["rljax", "jax", "flax"])
     timer, steps, compiling = driver.StepTimer(), [], compile_times()

@@ -20,18 +20,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokens", action="store_true", help="add each response's tokens, and which are trained on")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="whose tokens those are")
     parser.add_argument("--separator", default="\n\n", help="what follows each of the steps; \\n is a newline")
+    parser.add_argument("--max_rows", type=int, help="the most rows to accept; 0 for any")
+    parser.add_argument("--max_bytes", type=int, help="the most bytes, once unpacked; 0 for any")
     parser.add_argument("--limit", type=int, help="print only this many rows; all are checked")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rljax import data
-    from rljax.data._rows import without_prompt
+    from rljax.data import _rows
+    from rljax.data._files import Limits
+    from rljax.data._shapes import Shaper
 
     a = arguments
     require(not (a.tokens and a.kind == "episodes"), "--tokens does not show episodes.")
-    rows = data.read(a.file, a.kind, encoding=a.encoding, columns=a.columns, chat=a.chat)
+    shaper = Shaper(a.kind, a.columns, a.chat)
+    if a.tokens:
+        from rljax.models import _files, _scratch
+
+        scratch = a.model == "scratch"
+        model = _scratch.describe_scratch("", {}) if scratch else _files.describe_with_tokenizer(a.model)
+        shaper.questions_as_chats = bool(model[1].chat_template)
+    limits = Limits(**{key: x for key in ("max_rows", "max_bytes") if (x := getattr(a, key)) is not None})
+    rows = _rows.shaped(_rows.located(a.file, a.encoding, shaper, limits), shaper)
     separator = a.separator.replace("\\n", "\n")
-    shown = _with_tokens(rows[: a.limit], a.kind, a.model, separator) if a.tokens else rows[: a.limit]
+    shown = _with_tokens(rows[: a.limit], a.kind, *model, separator) if a.tokens else rows[: a.limit]
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -43,18 +54,15 @@ def run(arguments: argparse.Namespace) -> None:
     chats = sum(isinstance(row.get("prompt", row.get("messages")), list) for row in rows)
     listed = ", ".join(name if count == len(rows) else f"{name} (in {count})" for name, count in columns.items())
     print(f"{len(rows)} rows of {a.kind}: {chats} chat, {len(rows) - chats} plain. Columns: {listed}.", file=sys.stderr)
-    if note := without_prompt(rows):
-        print(note, file=sys.stderr)
+    if shaper.plain_questions:
+        print("A model that has a chat template gets each question as a user's message.", file=sys.stderr)
 
 
-def _with_tokens(rows: list[dict[str, Any]], kind: str, model: str, separator: str) -> Any:
+def _with_tokens(rows: list[dict[str, Any]], kind: str, architecture: Any, tokenizer: Any, separator: str) -> Any:
     from rljax.data._examples import Writer, as_group
     from rljax.data._prompts import Encoder
     from rljax.data._steps import StepWriter, as_solution
-    from rljax.models import _files, _scratch
 
-    scratch = model == "scratch"
-    architecture, tokenizer = _scratch.describe_scratch("", {}) if scratch else _files.describe_with_tokenizer(model)
     writer = Writer(Encoder(tokenizer), architecture.stop_ids)
 
     def spans(ids: list[int], trained: list[bool]) -> list[dict[str, Any]]:

@@ -1,17 +1,16 @@
 """Making a config again from what a workdir has recorded of it."""
 
-import importlib
 import os
-import sys
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from rljax import _secrets
 from rljax._errors import require
 from rljax.cli import _experiment
 from rljax.config import leaves, node, override, record
 from rljax.recipes._defaults import DEVICES
-from rljax.runtime import _trust
+from rljax.runtime import _formats, _trust
 from rljax.runtime._workdir import Workdir
 
 _OF_THE_MODEL = ("normalize", "seeds", "boundaries")
@@ -21,7 +20,8 @@ _PATHS = (".path", ".eval_path", "init_from")
 def revived(workdir: str, trusted: bool) -> ConfigDict:
     """The run's own config. Unless it is `trusted` or the user's own, it may name only a shipped experiment's code."""
     header = Workdir(workdir).header()
-    experiment, trusted = header.get("experiment", ""), trusted or _trust.is_own(header)
+    experiment = header.get("experiment", "")
+    trusted = trusted or _trust.is_own(Workdir(workdir).stored_header())
     advice = "If you trust that, add --trust. Or name an experiment with --config."
     foreign = f"{workdir} was not trained by you on this machine, and evaluating it would"
     require(trusted or not experiment.endswith(".py"), f"{foreign} run {experiment!r}. {advice}")
@@ -52,13 +52,21 @@ def for_this_machine(config: ConfigDict) -> ConfigDict:
     return override(config, {key: x for key, x in leaves(here) if key in known})
 
 
+def check_no_secret_is_missing(config: ConfigDict) -> None:
+    for key, value in leaves(config):
+        require(
+            not (isinstance(value, str) and _secrets.HIDDEN in value),
+            f"{key} held a secret, which the run did not record. Give it again with --config.{key}.",
+        )
+
+
 def _revive(saved: dict[str, Any], known: Any) -> dict[str, Any]:
     """A recorded config with what JSON cannot hold put back: from the experiment's same key, or from rljax."""
 
     def revive(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return _revive(value, known[key] if hasattr(known.get(key), "items") else {})
-        if key in known and record(known[key]) == value:
+        if key in known and record({key: known[key]})[key] == value:
             return known[key]
         if key in ("fn", "learner"):
             return _shipped(value)
@@ -68,18 +76,9 @@ def _revive(saved: dict[str, Any], known: Any) -> dict[str, Any]:
 
 
 def _shipped(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    try:
-        home = importlib.import_module(module if module.startswith("rljax.") else f"rljax.experiments.{module}")
-    except ImportError:
-        home = None
-    found = getattr(home, attribute, None)
-    if found is None and home:  # a private one, as in a run that another needed
-        files = [x for name, x in sys.modules.items() if name.startswith(f"{home.__name__}._")]
-        matches = {getattr(file, attribute) for file in files if hasattr(file, attribute)}
-        found = matches.pop() if len(matches) == 1 else None
+    found = _formats.function(name)
     require(
-        getattr(found, "__module__", "").startswith("rljax."),
+        found,
         f"The run used {name}, which is not in an experiment file that it recorded. Name the experiment with --config, "
         "or call rljax.evaluate(config, workdir).",
     )

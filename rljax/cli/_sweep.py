@@ -10,6 +10,7 @@ import os
 import sys
 import urllib.parse
 
+from rljax import _secrets
 from rljax._errors import UsageError, require
 from rljax.cli import _experiment
 
@@ -40,21 +41,27 @@ def run(arguments: argparse.Namespace) -> None:
     cells = []  # all are made first, so that a misspelt name stops the sweep before it starts
     for method, *values in itertools.product(arguments.methods.split(","), *choices.values()):
         variant, changes = ",".join(filter(None, [method.strip(), words])), dict(zip(choices, values, strict=True))
-        names = [variant or "default", *(f"{key}={value}" for key, value in changes.items())]
+        names = [variant or "default", *(f"{key}={value}" for key, value in _secrets.in_record(changes).items())]
         cells.append((names, variant, arguments.overrides | changes))
         configs.override(get_config(variant), cells[-1][2])
 
     logging.getLogger("rljax").setLevel(logging.WARNING)
     table = [f"| Run | {arguments.metric}, interquartile mean | 95% interval | Seeds |", "|---|---|---|---|"]
     failures = 0
+    stopped = None
     for names, variant, overrides in cells:
         config, scores = configs.override(get_config(variant), overrides), []
         for seed in range(config.seed, config.seed + arguments.seeds):
             parts = [urllib.parse.quote(name, safe="=,") for name in (*names, f"seed={seed}")]
             workdir, own = os.path.join(arguments.workdir, *parts), {"seed": str(seed)}
             origin = dict(experiment=experiment, variant=variant, overrides=overrides | own, directory=os.getcwd())
+            if stopped:
+                break
             try:
                 runtime.train(configs.override(config, own), workdir, origin=origin)
+            except SystemExit as error:  # after SIGTERM, the table has the runs that are finished
+                stopped = error
+                break
             except UsageError as error:  # one run that diverges must not cost the others
                 if jax.process_count() > 1:  # the other processes may still be in that run
                     raise
@@ -65,7 +72,10 @@ def run(arguments: argparse.Namespace) -> None:
             require(curve, f"{workdir} has no metric {arguments.metric!r}.")
             scores.append(curve[max(curve)])
             print(f"{workdir}: {scores[-1]:.3f}", file=sys.stderr)
-        figures = "{:.3f} | {:.3f} to {:.3f}".format(*_runs.interquartile(scores)) if scores else "failed |"
+        figures = "{:.3f} | {:.3f} to {:.3f}".format(*_runs.interquartile(scores)) if scores else "none |"
         table.append(f"| {' '.join(names).replace('|', '/')} | {figures} | {len(scores)} of {arguments.seeds} |")
     print("\n".join(table))
+    if stopped:
+        print("The sweep was stopped. The same command goes on with it.", file=sys.stderr)
+        raise stopped
     require(not failures, f"{failures} runs failed, and are left out of the table.")

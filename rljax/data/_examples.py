@@ -1,10 +1,8 @@
 """From rows with written responses to tokens: one copy of the prompt, and the responses that follow it."""
 
 import dataclasses
-import hashlib
-import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +11,8 @@ from rljax._errors import require
 from rljax.data._fields import comparisons
 from rljax.data._json import Row
 from rljax.data._prompts import Encoder
-from rljax.data._rows import digest
+from rljax.data._tokenized import Tokenized
 from rljax.data._values import Text
-
-log = logging.getLogger("rljax")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,29 +110,25 @@ def _example(row: Row, shared: int, rows: list[tuple[list[int], list[bool]]]) ->
     return Example(0, row, np.array(rows[0][0][:shared], np.int32), responses, masks)
 
 
-def encode_examples(rows: Sequence[Row], writer: Any, limit: int, split: str, compared: bool) -> list[Example]:
-    """Examples longer than `limit` tokens are dropped and counted, never cut. So are those with nothing to compare."""
-    examples = [example for row in rows for example in writer(row)]
-    reasons = {
-        f"are longer than {limit} tokens (data.max_tokens, or the model's positions)": lambda x: x.length > limit,
-        "have a text with no character that the tokenizer knows": lambda x: not all(map(len, x.responses)),
-        "prefer no response to a different one": lambda x: compared and not _differ(x),
-    }
-    for reason, applies in reasons.items():
-        kept = [example for example in examples if not applies(example)]
-        require(kept, f"All {len(examples)} {split} examples {reason}.")
-        if len(kept) < len(examples):
-            log.warning(f"Dropped {len(examples) - len(kept)} of {len(examples)} {split} examples, which {reason}.")
-        examples = kept
-    return [dataclasses.replace(example, id=i) for i, example in enumerate(examples)]
+def encode_examples(
+    rows: Sequence[Row], writer: Callable[[Row], list[Example]], limit: int, split: str, compared: bool, lazy: bool
+) -> Tokenized[Example]:
+    """Those of at most `limit` tokens. If their responses are to be `compared`, those that have something to."""
+
+    def encode(rows: Sequence[Row]) -> list[Example]:
+        return [example for row in rows for example in writer(row)]
+
+    def flaw(example: Example) -> str:
+        if example.length > limit:
+            return f"are longer than {limit} tokens (data.max_tokens, or the model's positions)"
+        if not all(map(len, example.responses)):
+            return "have a text with no character that the tokenizer knows"
+        if compared and not _differ(example):
+            return "prefer no response to a different one"
+        return ""
+
+    return Tokenized(rows, encode, flaw, f"{split} examples", lazy)
 
 
 def _differ(example: Example) -> bool:
     return any(not np.array_equal(example.responses[i], example.responses[j]) for i, j in comparisons(example.row))
-
-
-def fingerprint(*splits: Sequence[Example]) -> str:
-    total = hashlib.sha256()
-    for example in (example for examples in splits for example in examples):
-        total.update(b"".join([digest(example.row).encode(), example.tokens, *example.responses, *example.masks]))  # type: ignore[list-item]
-    return total.hexdigest()

@@ -2,18 +2,17 @@
 
 import functools
 import os
-import re
 from typing import Any
 
 from rljax.data import _values
 from rljax.data._json import Row
-from rljax.data._tables import plain_name
 from rljax.data._values import Text, as_chat, number, sequence, text
 
 _OUTCOME = "final_answer_correct"
+QUESTIONS = ("question", "query", "problem", "input")  # the usual names for what a user asks
 # The first of a field's names that a row has is the one read.
 _FIELDS = {
-    "prompt": ("prompt", "instruction", "question", "query", "problem", "input"),
+    "prompt": ("prompt", "instruction", *QUESTIONS),
     "completion": ("completion", "response", "output", "solution", "answer"),
     "messages": ("messages", "conversations", "conversation"),
     "responses": ("responses", "completions", "steps"),
@@ -25,45 +24,37 @@ _FIELDS = {
 }
 NAMES = frozenset(name for names in _FIELDS.values() for name in names)
 _PLAIN_PAIR = {name: name for name in ("prompt", "chosen", "rejected")}
-_NUMBERED = re.compile(r"(response|score|rank)_?(\d+)")
 
 
 def is_plain_pair(row: Row) -> bool:
-    return _found(tuple(row)) == _PLAIN_PAIR and all(type(row[x]) is str and text(row[x], x) for x in _PLAIN_PAIR)
+    plain = columns_of(tuple(row)) == _PLAIN_PAIR
+    return plain and all(type(row[name]) is str and text(row[name], name) for name in _PLAIN_PAIR)
 
 
 @functools.lru_cache(256)
-def _found(keys: tuple[str, ...]) -> dict[str, Any]:
-    """The column of each field; for one that is spread over response_1, response_2, ..., their list."""
-    found: dict[str, Any] = {}
-    for match in sorted(
-        filter(None, (_NUMBERED.fullmatch(plain_name(str(key))) for key in keys)), key=lambda m: int(m[2])
-    ):
-        found.setdefault(f"{match[1]}s", []).append(next(key for key in keys if plain_name(str(key)) == match[0]))
-    return found | {field: name for field, names in _FIELDS.items() for name in names[::-1] if name in keys}
+def columns_of(keys: tuple[str, ...]) -> dict[str, str]:
+    """The column that each field is read from."""
+    return {field: name for field, names in _FIELDS.items() for name in names[::-1] if name in keys}
 
 
 class Fields:
     """One row. A field is taken out of `rest` as it is read, and what is left is kept."""
 
     def __init__(self, row: Row, chat: bool):
-        self.rest, self.found = dict(row), _found(tuple(row))
+        self.rest = dict(row)
+        self.found = columns_of(tuple(row))
         self.chat = chat or "system" in self.found or self.found.get("prompt") == "instruction"
 
     def has(self, field: str) -> bool:
-        name = self.found.get(field)
-        return isinstance(name, list) or self.rest.get(name) is not None  # type: ignore[arg-type]
+        return self.rest.get(self.found.get(field, "")) is not None
 
     def take(self, field: str) -> Any:
-        name = self.found.get(field, field)
-        if isinstance(name, list):
-            return [x for x in map(self.rest.pop, name) if x not in ("", None)]
-        return self.rest.pop(name)
+        return self.rest.pop(self.found.get(field, field))
 
     def prompt(self) -> Text:
         prompt = text(self.take("prompt"), "prompt")
-        if self.found["prompt"] == "instruction" and (more := self.rest.pop("input", None)):  # Alpaca
-            prompt = f"{prompt}\n\n{more}"
+        if self.found["prompt"] == "instruction" and isinstance(prompt, str):
+            self.rest.pop("input", None)  # Alpaca's, which is by now a part of the instruction, or empty
         return prompt
 
     def context(self, prompt: Text, chat: bool = False) -> Text:
@@ -117,7 +108,7 @@ class Fields:
 
     def chats(self) -> list[Row]:
         """Of pairs and rankings the best response, and of labelled rows those that are good."""
-        if self.has("label") and str(self.rest["label"]).strip().lower() in ("false", "no"):
+        if self.rest.get("label") is False:
             return []
         if self.has("messages") and not self.has("chosen") and not self.has("completion"):
             chat = self.context(_values.messages(self.take("messages"), "messages"))

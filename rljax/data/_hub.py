@@ -1,5 +1,7 @@
 """Data sets from the Hugging Face Hub, read from its Parquet copies so that none of their code runs."""
 
+import glob
+import os
 import pathlib
 
 from rljax._errors import UsageError, require
@@ -9,6 +11,11 @@ from rljax.data._json import Row
 
 def from_hub(split: str, *, name: str, subset: str = "default") -> list[Row]:
     """The rows of one split. Only that split's files are downloaded."""
+    return [row for _, row in located_rows(hub_files(split, name, subset))]
+
+
+def hub_files(split: str, name: str, subset: str) -> str:
+    """Downloads a split, and returns a glob of its files."""
     import huggingface_hub
 
     pattern = f"{subset}/{split}/*.parquet"
@@ -24,4 +31,4 @@ def from_hub(split: str, *, name: str, subset: str = "default") -> list[Row]:
         ) from error
     files = sorted(pathlib.Path(folder).glob(pattern))
     require(files, f"The data set {name!r} has no split {split!r} in the subset {subset!r}.")
-    return [row for file in files for _, row in located_rows(file)]
+    return os.path.join(glob.escape(str(files[0].parent)), "*.parquet")

@@ -2,60 +2,113 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
-from rljax.data._fields import NAMES, Fields, is_plain_pair
+from rljax.data import _fields, _layouts
+from rljax.data._fields import Fields, is_plain_pair
 from rljax.data._json import Row
 from rljax.data._tables import plain_name
 
 KINDS = ("prompts", "chats", "pairs", "labels", "rankings", "steps", "episodes")
+_NAMES = _fields.NAMES | _layouts.NAMES
 
 
 @dataclasses.dataclass(frozen=True)
+class Conventions:
+    """How rows are read. These are no settings: only the migration of a stored run gives others."""
+
+    cleaned: Callable[[Row], Row] = _layouts.without_nan
+    layout: Callable[[Row, _layouts.Purpose], Row] = _layouts.standard
+    names: frozenset[str] = _NAMES  # of the columns whose case and spaces do not matter
+    questions_as_chats: bool = True
+    separates: bool = True  # training rows from held-out ones that equal them
+    lazy: bool = True  # a large set is tokenised as it is needed
+
+    @classmethod
+    def of(cls, data: ConfigDict) -> "Conventions":
+        return data.get("conventions") or cls()
+
+
 class Shaper:
-    """`columns` is like "prompt=Ask,chosen=Good". With `chat`, plain text becomes messages."""
+    """Turns the rows of a file or a source into rows of one kind.
 
-    kind: str
-    columns: str = ""
-    chat: bool = False
+    Args:
+      kind: one of `KINDS`.
+      columns: like "prompt=Ask,chosen=Good".
+      chat: whether all plain text becomes messages.
+      for_environment: whether the rows are an environment's tasks.
+    """
 
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise unknown("kind of rows", self.kind, KINDS)
+    def __init__(
+        self,
+        kind: str,
+        columns: str = "",
+        chat: bool = False,
+        for_environment: bool = False,
+        conventions: Conventions | None = None,
+    ):
+        if kind not in KINDS:
+            raise unknown("kind of rows", kind, KINDS)
+        pairs = (part.partition("=") for part in columns.split(",") if part.strip())
+        self.mapping = {plain_name(theirs): ours.strip() for ours, _, theirs in pairs}
         require(all(self.mapping) and all(self.mapping.values()), "data.columns must be like 'prompt=Ask,chosen=Good'.")
-
-    @functools.cached_property
-    def mapping(self) -> dict[str, str]:
-        pairs = (part.partition("=") for part in self.columns.split(",") if part.strip())
-        return {plain_name(theirs): ours.strip() for ours, _, theirs in pairs}
-
-    @property
-    def known(self) -> set[str]:
-        return {*NAMES, *self.mapping}
+        self.kind = kind
+        self.chat = chat
+        self.conventions = conventions or Conventions()
+        self.questions_as_chats = False  # for a model that has a chat template
+        self.plain_questions = False  # whether it has left one as plain text
+        self.purpose = _layouts.Purpose(kind, set(self.mapping.values()), for_environment)
+        self.known = {*_NAMES, *self.mapping}
+        self._renaming = functools.lru_cache(256)(self._new_names)
 
     def renamed(self, row: Row) -> Row:
-        names = _renaming(self, tuple(row))
-        return {new: row[old] for old, new in names.items()} if names else row
+        names, nested = self._renaming(tuple(row))
+        found = {self.mapping[path]: _nested(row, path) for path in nested} if nested else None
+        if names:
+            row = {new: row[old] for old, new in names.items()}
+        return row | found if found else row
 
     def __call__(self, row: Row) -> list[Row]:
         """Raises KeyError for a column that is missing, and ValueError for a bad value."""
-        if self.kind in ("pairs", "rankings") and not self.chat and is_plain_pair(row):  # the same, in far less time
+        row = self.conventions.layout(row, self.purpose)
+        asked = _fields.columns_of(tuple(row)).get("prompt") in _fields.QUESTIONS
+        chat = self.chat or (asked and self.questions_as_chats)
+        if asked and not chat:
+            self.plain_questions = True
+        if self.kind in ("pairs", "rankings") and not chat and is_plain_pair(row):  # the same, in far less time
             if self.kind == "pairs":
                 return [row]
             row = dict(row)
-            row["responses"], row["scores"] = [row.pop("chosen"), row.pop("rejected")], [1.0, 0.0]
+            row["responses"] = [row.pop("chosen"), row.pop("rejected")]
+            row["scores"] = [1.0, 0.0]
             return [row]
-        return getattr(Fields(row, self.chat), self.kind)()
+        return getattr(Fields(row, chat), self.kind)()
+
+    def _new_names(self, keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+        """Each column's new name, or nothing if all keep theirs; and the dotted paths that lead into columns."""
+        plain = {key: plain_name(str(key)) for key in keys}
+        nested = [name for name in self.mapping if name not in plain.values()]
+        names = {}
+        for key, name in plain.items():
+            usual = name in self.conventions.names and name not in keys
+            names[key] = self.mapping.get(name, name if usual else key)
+        # A column that a mapping displaces is kept, under another name.
+        for key, name in plain.items():
+            if name not in self.mapping and names[key] in self.mapping.values():
+                names[key] = f"original_{key}"
+        changed = any(old != new for old, new in names.items())
+        return names if changed else {}, nested
 
 
-@functools.lru_cache(256)
-def _renaming(shaper: Shaper, keys: tuple[str, ...]) -> dict[str, str]:
-    """Each column's new name, or nothing if all keep theirs."""
-    plain = {key: plain_name(str(key)) for key in keys}
-    for name in set(shaper.mapping) - set(plain.values()):
-        raise KeyError(name)
-    names = {key: shaper.mapping.get(x, x if x in NAMES and x not in keys else key) for key, x in plain.items()}
-    # A column that a mapping displaces is kept, under another name.
-    taken = {names[key] for key, x in plain.items() if x in shaper.mapping}
-    names |= {key: f"original_{key}" for key, x in plain.items() if x not in shaper.mapping and names[key] in taken}
-    return names if any(old != new for old, new in names.items()) else {}
+def _nested(row: Row, path: str) -> Any:
+    value: Any = row
+    for name in path.split("."):
+        inside = {plain_name(str(key)): x for key, x in value.items()} if isinstance(value, dict) else {}
+        if name not in inside:
+            raise KeyError(path)
+        value = inside[name]
+    return value

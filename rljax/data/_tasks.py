@@ -1,8 +1,8 @@
 """Prompts as tasks, and the order in which a run meets them."""
 
+import collections
 import dataclasses
 import functools
-import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from rljax._errors import UsageError, require
 from rljax.data._json import Row
 from rljax.data._prompts import Prompt
-from rljax.data._rows import digest
+from rljax.data._tokenized import Tokenized
 from rljax.data._values import number
 
 log = logging.getLogger("rljax")
@@ -28,16 +28,20 @@ class Task:
     tokens: list[int]
 
 
-def encode_tasks(rows: Sequence[Row], encoder: Encode, limit: int, split: str) -> list[Task]:
-    """Rows whose prompt has more than `limit` tokens are dropped and counted, never cut."""
-    encoded = encoder([row["prompt"] for row in rows])
-    require(all(encoded), f"A {split} prompt has no character that the tokenizer knows.")
-    kept = [(row, tokens) for row, tokens in zip(rows, encoded, strict=True) if len(tokens) <= limit]
-    advice = f"longer than {limit} tokens (data.max_prompt_tokens, or the room that the model leaves for a response)"
-    require(kept, f"All {len(rows)} {split} prompts are {advice}. The shortest has {min(map(len, encoded))}.")
-    if len(kept) < len(rows):
-        log.warning(f"Dropped {len(rows) - len(kept)} of {len(rows)} {split} prompts, which are {advice}.")
-    return [Task(i, row, tokens) for i, (row, tokens) in enumerate(kept)]
+def encode_tasks(rows: Sequence[Row], encoder: Encode, limit: int, split: str, lazy: bool) -> Tokenized[Task]:
+    """Of the rows whose prompt has at most `limit` tokens."""
+
+    def encode(rows: Sequence[Row]) -> list[Task]:
+        encoded = encoder([row["prompt"] for row in rows])
+        require(all(encoded), f"A {split} prompt has no character that the tokenizer knows.")
+        return [Task(0, row, tokens) for row, tokens in zip(rows, encoded, strict=True)]
+
+    def flaw(task: Task) -> str:
+        if len(task.tokens) <= limit:
+            return ""
+        return f"are longer than {limit} tokens (data.max_prompt_tokens, or the room that the model leaves for a reply)"
+
+    return Tokenized(rows, encode, flaw, f"{split} prompts", lazy)
 
 
 def reworded(encoder: Encode, limit: int, task: Task, text: str) -> Task:
@@ -55,10 +59,6 @@ def reworded(encoder: Encode, limit: int, task: Task, text: str) -> Task:
     return Task(task.id, task.row | {"prompt": prompt}, tokens)
 
 
-def fingerprint(*splits: Sequence[Task]) -> str:
-    return digest([[(task.row, task.tokens) for task in tasks] for tasks in splits])
-
-
 def shuffled(tasks: Sequence[Any], seed: int) -> Callable[[int], Any]:
     """The endless order of a run, a new permutation for each epoch. A position in it is all that a checkpoint needs."""
 
@@ -69,14 +69,18 @@ def shuffled(tasks: Sequence[Any], seed: int) -> Callable[[int], Any]:
     return lambda position: tasks[permutation(position // len(tasks))[position % len(tasks)]]
 
 
-def ordered(tasks: Sequence[Any], seed: int, column: str, length: int) -> Callable[[int], Any]:
-    """`shuffled`; or with a `column`, its values in rising order, each for an equal share of `length` positions."""
+def ordered(rows: Sequence[Row], seed: int, column: str, length: int) -> Callable[[int], int]:
+    """The place of the row at each position: `shuffled`, or in rising order of a `column`.
+
+    Each of that column's values gets an equal share of `length` positions.
+    """
     if not column:
-        return shuffled(tasks, seed)
+        return shuffled(range(len(rows)), seed)
+    places = collections.defaultdict(list)
     try:
-        values = [number(task.row.get(column), column) for task in tasks]
+        for place, row in enumerate(rows):
+            places[number(row.get(column), column)].append(place)
     except ValueError as error:
         raise UsageError(f"data.curriculum needs a number in every training row, but {error}.") from error
-    pairs = itertools.groupby(sorted(zip(values, tasks, strict=True), key=lambda pair: pair[0]), lambda pair: pair[0])
-    levels = [shuffled([task for _, task in level], seed) for _, level in pairs]
+    levels = [shuffled(places[value], seed) for value in sorted(places)]
     return lambda position: levels[min(position * len(levels) // max(length, 1), len(levels) - 1)](position)

@@ -1,11 +1,12 @@
 """Reading one column's value: text, a chat, a number, a label or a list. A bad one raises ValueError."""
 
+import decimal
 import math
 import re
 from typing import Any
 
 from rljax.data._json import MOST_CHARACTERS, TOO_LONG
-from rljax.data._tables import listed
+from rljax.data._tables import NOT_A_LIST, listed
 
 Text = Any  # a string, or a list of messages
 
@@ -18,7 +19,7 @@ def text(value: Any, name: str, may_be_empty: bool = False) -> Text:
     if not isinstance(value, str):
         if isinstance(value, list | dict) and value:
             return messages(value if isinstance(value, list) else [value], name)
-        if isinstance(value, int | float) and not isinstance(value, bool):
+        if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool) and value == value:
             return str(value)
     if not isinstance(value, str) or not (may_be_empty or value.strip()):
         raise ValueError(f"{name!r} must be text or messages, not {brief(value)}")
@@ -40,7 +41,7 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
         role, content = _ROLES.get(role, role), rest.pop("value", None) if content is None else content
         if role not in _KNOWN_ROLES:
             raise ValueError(f"{name!r} has the role {role!r}, which is none of {', '.join(sorted(_KNOWN_ROLES))}")
-        if isinstance(content, list) and all(isinstance(x, dict) and isinstance(x.get("text"), str) for x in content):
+        if isinstance(content, list) and all(map(_is_text_part, content)):
             content = "".join(part["text"] for part in content)
         content = "" if content is None and "tool_calls" in rest else content
         if not isinstance(content, str | int | float):
@@ -49,8 +50,16 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
     return result
 
 
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str) and "text" in (part.get("type") or "text")
+
+
 def sequence(value: Any, name: str) -> list[Any]:
-    value = listed(value) if isinstance(value, str) else value
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        written = value
+        value = listed(written)
+        if value is None:
+            raise ValueError(f"{name!r}, {brief(written)}, {NOT_A_LIST}")
     if not isinstance(value, list | tuple) or not value:
         raise ValueError(f"{name!r} must be a list that is not empty, not {brief(value)}")
     return list(value)

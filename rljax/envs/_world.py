@@ -17,17 +17,18 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from rljax import _hosts
+from rljax import _hosts, _watchdog
 from rljax._errors import require
 from rljax.config import Stage, at_least
 from rljax.data._json import Row
 from rljax.envs import _step
 from rljax.envs._step import Step
+from rljax.rewards._failures import Failure
 
 log = logging.getLogger("rljax")
 
 _GRACE = 5.0  # seconds
-Outcomes = dict[int, Step | str]  # by episode: what happened, without the state; or why it failed
+Outcomes = dict[int, Step | Failure]  # by episode: what happened, without the state; or why it failed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,7 @@ class World:
 
     env: Any
     settings: ConfigDict
+    timeout: float = 0.0  # of all the calls of one turn, as `scoring.timeout`
 
     @classmethod
     def of(cls, config: ConfigDict) -> "World | None":
@@ -50,7 +52,7 @@ class World:
         env = make({"name": config.env.name})
         for method in ("reset(task, seed)", "step(state, action)"):
             require(callable(getattr(env, method.split("(")[0], None)), f"An environment needs a method {method}.")
-        return cls(env, config.env)
+        return cls(env, config.env, config.scoring.timeout)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -63,6 +65,7 @@ class Games:
 
     def __init__(self, world: World):
         self.env, self.settings = world.env, world.settings
+        self.timeout = world.timeout
         self.states: dict[int, Any] = {}
         self.lock, self.closed = threading.Lock(), False
 
@@ -89,12 +92,12 @@ class Games:
         mine = [i for i in actions if i in self.states]
         return self._outcomes({i: functools.partial(self._step, i, actions[i]) for i in mine})
 
-    def last_rewards(self, cut_off: Sequence[int]) -> dict[int, float | str | None]:
+    def last_rewards(self, cut_off: Sequence[int]) -> dict[int, float | Failure | None]:
         """What episodes that a limit has cut off earn at their end, where the environment says."""
         if not hasattr(self.env, "last_reward") or not cut_off:
             return {}
         mine = {i: functools.partial(_step.last_reward, self.env, self.states[i]) for i in cut_off if i in self.states}
-        return {i: x for share in _hosts.gather(list(self._run(mine).items())) for i, x in share}
+        return self._gathered(mine)
 
     def close(self) -> None:
         with self.lock:
@@ -102,7 +105,7 @@ class Games:
         if hasattr(self.env, "close"):
             results = self._run({i: functools.partial(_step.close, self.env, x) for i, x in states.items()})
             if failures := [x for x in results.values() if x]:
-                log.warning(f"{len(failures)} episodes could not be closed. The first: {failures[0]}")
+                log.warning(f"{len(failures)} episodes could not be closed. The first: {failures[0].cause}")
 
     def _reset(self, i: int, task: Row, seed: int) -> Step:
         step = _step.reset(self.env, task, seed)
@@ -118,8 +121,18 @@ class Games:
         return step
 
     def _outcomes(self, calls: Mapping[int, Callable[[], Step]]) -> Outcomes:
-        shares = _hosts.gather([(i, x if isinstance(x, str) else x[1:]) for i, x in self._run(calls).items()])
-        return {i: x if isinstance(x, str) else Step(None, *x) for share in shares for i, x in share}
+        without_state = {i: lambda call=call: call()[1:] for i, call in calls.items()}
+        return {i: x if isinstance(x, Failure) else Step(None, *x) for i, x in self._gathered(without_state).items()}
+
+    def _gathered(self, calls: Mapping[int, Callable[[], Any]]) -> dict[int, Any]:
+        """The result or the `Failure` of every process's calls."""
+
+        def run() -> list[tuple[int, bool, Any]]:
+            with _watchdog.watching("The environment", self.timeout):
+                return [(i, isinstance(x, Failure), x) for i, x in self._run(calls).items()]
+
+        shares = _hosts.gather_results(run)
+        return {i: Failure(*x) if failed else x for share in shares for i, failed, x in share}
 
     def _run(self, calls: Mapping[int, Callable[[], Any]]) -> dict[int, Any]:
         if not self.settings.workers:
@@ -136,7 +149,8 @@ class Games:
                 concurrent.futures.wait(running, left, concurrent.futures.FIRST_COMPLETED)
                 for future, (i, started) in list(running.items()):
                     if future.done() or time.monotonic() - started >= limit:
-                        results[i] = future.result() if future.done() else f"no answer in {limit:g} s (env.timeout)"
+                        late = Failure(f"no answer in {limit:g} s (env.timeout)")
+                        results[i] = future.result() if future.done() else late
                         del running[future]
         finally:
             concurrent.futures.wait(running, _GRACE)  # after an interrupt, so that what they open is closed
@@ -161,4 +175,4 @@ def _attempt(call: Callable[[], Any], awaited: list[Any] | None = None) -> Any:
     except _Ended:
         raise
     except (Exception, SystemExit) as error:
-        return f"{type(error).__name__}: {error}"
+        return Failure.of(error)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.stats
 
+from rljax.data._digests import digest
 from rljax.data._examples import Example
 from rljax.data._fields import comparisons
-from rljax.data._rows import digest
 from rljax.data._values import last_text
 from rljax.types import Batch, Metrics
 

@@ -8,6 +8,7 @@ import numpy as np
 from rljax.data._examples import Example
 from rljax.data._tasks import Task
 from rljax.models import _packed
+from rljax.rewards._grading import Grades, Status
 from rljax.sampling import Samples
 from rljax.types import Rollouts
 
@@ -42,6 +43,34 @@ def assemble(
             **{f"reward_{name}": values.reshape(shape) for name, values in scores.items()},
         },
     )
+
+
+def graded_extras(grades: Grades, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    extras = {f"reward_{name}": values for name, values in grades.parts.items()}
+    extras |= {"task_scores": grades.task_scores, "grade_status": grades.status}
+    return {name: values.reshape(shape) for name, values in extras.items()}
+
+
+def with_rewards(batch: Rollouts, rewards: np.ndarray) -> Rollouts:
+    """In an episode, the last turn gets what the turns' own rewards lack."""
+    batch = batch.replace(rewards=rewards)
+    if "turn_rewards" not in batch.extras:
+        return batch
+    by_turn = batch.extras["turn_rewards"]
+    last_turns = np.where(batch.mask | batch.extras["given"], batch.turn_ids, -1).max(-1, keepdims=True)
+    is_last = np.arange(by_turn.shape[-1]) == last_turns
+    return batch.adding(turn_rewards=by_turn + is_last * (rewards - by_turn.sum(-1))[..., None])
+
+
+def with_failures_lowest(batch: Rollouts) -> Rollouts:
+    """A collector may have joined rows that were scored apart, or have rewritten the rewards."""
+    if "grade_status" not in batch.extras:
+        return batch
+    failed = batch.valid & (batch.extras["grade_status"] == Status.FAILED)
+    lowest = batch.rewards.min(where=batch.valid, initial=0)
+    if not (batch.rewards[failed] > lowest).any():
+        return batch
+    return with_rewards(batch, np.where(failed, lowest, batch.rewards))
 
 
 def written(examples: Sequence[Example], group_size: int = 0, width: int = 0) -> Rollouts:

@@ -16,6 +16,7 @@ from rljax.data._views import Reply, Viewer
 from rljax.envs import Step
 from rljax.learners._assembly import prompt_arrays
 from rljax.models._packed import bucket, coarse
+from rljax.rewards._failures import Failure
 from rljax.types import Rollouts
 
 
@@ -38,11 +39,12 @@ class Episode:
     turns: list[_Turn] = dataclasses.field(default_factory=list)
     contexts: list[list[int]] = dataclasses.field(default_factory=list)  # each with the prompt
     cut_off: bool = False  # by a limit; the last context then ends where the next reply would begin
-    failure: str = ""
+    failure: Failure | None = None  # which ends it
 
-    def see(self, step: Step | str) -> None:
-        if isinstance(step, str):
-            self.failure, step = step, Step(None, "")
+    def see(self, step: Step | Failure) -> None:
+        if isinstance(step, Failure):
+            self.failure = step
+            step = Step(None, "")
         self.steps.append(step)
 
     def context(self, max_turns: int, max_tokens: int, room: int) -> list[int] | None:
@@ -53,7 +55,7 @@ class Episode:
             try:
                 tokens = self.viewer.requested(request, self.replies)
             except UsageError as error:
-                self.failure = str(error)
+                self.failure = Failure(str(error))
                 return None
         else:
             first = 0 if self.viewer.history < 0 else max(len(self.replies) - self.viewer.history, 0)
@@ -61,7 +63,7 @@ class Episode:
             tokens = self.viewer.context(self.task.row["prompt"], seen, self.replies[first:])
         too_long = len(tokens) + room > max_tokens
         if too_long and not self.replies:
-            self.failure = f"its first context has {len(tokens)} tokens, which leaves no room within env.max_tokens"
+            self.failure = Failure(f"its first context has {len(tokens)} tokens, which is too many for env.max_tokens")
             return None
         if self.contexts and tokens[: len(self.contexts[-1])] == self.contexts[-1]:
             self.contexts.pop()
@@ -80,11 +82,12 @@ class Episode:
         self.contexts[-1] = self.contexts[-1] + reply.tokens
         self.replies.append(reply)
 
-    def settle(self, reward: float | str | None) -> None:
+    def settle(self, reward: float | Failure | None) -> None:
         """Ends an episode that was cut off on the environment's last reward, which leaves nothing to bootstrap."""
-        if isinstance(reward, str):
+        if isinstance(reward, Failure):
             self.failure = reward
-        elif reward is not None and self.turns:
+            reward = 0.0
+        if reward is not None and self.turns:
             last, self.cut_off = self.turns[-1], False
             self.steps[-1] = self.steps[-1]._replace(reward=self.steps[-1].reward + reward)
             self.contexts[last.context :] = [self.contexts[last.context][: last.start] + self.replies[-1].tokens]
@@ -92,6 +95,11 @@ class Episode:
     @property
     def rewards(self) -> list[float]:
         return [step.reward for step in self.steps[1:]]
+
+    @property
+    def is_trained_on(self) -> bool:
+        """One that failed is, unless that says nothing of its replies."""
+        return bool(self.turns) and (not self.failure or self.failure.of_reply)
 
     @property
     def finished(self) -> bool:
@@ -136,7 +144,7 @@ def batch_of(groups: Sequence[Sequence[Episode]], max_turns: int, small: bool) -
         return np.array([[fn(episode) for episode in group] for group in groups])
 
     arrays |= {"rewards": arrays["turn_rewards"].sum(-1), "correct": each(lambda x: bool(x.steps[-1].solved))}
-    arrays |= {"finished": each(lambda x: x.finished), "valid": each(lambda x: bool(x.turns and not x.failure))}
+    arrays |= {"finished": each(lambda x: x.finished), "valid": each(lambda x: x.is_trained_on)}
     return Rollouts.of(prompt_arrays(prompts) | arrays | {"task_ids": np.array([task.id for task in prompts])})
 
 
@@ -148,7 +156,7 @@ _BY_TURN: dict[str, Any] = dict(turn_rewards=np.float32(0), legal=False, state_i
 
 def _shared(group: Sequence[Episode]) -> Task:
     """The task, with as much of its prompt as every context begins with."""
-    task, played = group[0].task, [x for x in group if not x.failure]
+    task, played = group[0].task, [x for x in group if x.is_trained_on]
     contexts = [context for x in played for context in x.contexts]
     own = bool(contexts) and any(x.steps[0].request for x in played)  # a request need not show the task's prompt
     shared: Any = os.path.commonprefix(contexts if own else [task.tokens, *contexts])  # type: ignore[type-var]
@@ -159,7 +167,7 @@ def _shared(group: Sequence[Episode]) -> Task:
 
 def _laid_out(episode: Episode, prompt: int) -> dict[str, np.ndarray]:
     """The contexts end to end. An observation belongs to the turn that answers it."""
-    if episode.failure or not episode.turns:
+    if not episode.is_trained_on:
         return {}
     parts = [context[prompt:] for context in episode.contexts]
     parts[-1] += [0] * episode.cut_off  # a value is read before a token, so the last one needs a token too

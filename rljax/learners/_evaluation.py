@@ -7,21 +7,39 @@ import numpy as np
 
 from rljax._errors import require
 from rljax.learners._rollout import mean
+from rljax.rewards._grading import Status
 from rljax.types import Metrics, Rollouts
 
 
-def summarise(scores: np.ndarray, reward: str = "") -> Metrics:
-    """For scores [tasks, samples], NaN where unscored: their mean, its standard error over tasks, and pass@k.
+def of_batch(rollouts: Rollouts) -> Metrics:
+    """`summarise` of the task's scores, with how many of them are failures and why any are left out."""
+    require("task_scores" in rollouts.extras, "recipe.evaluate must return a batch that `rollout` has scored.")
+    status = rollouts.extras["grade_status"]
+    counts = {kind: int((status == kind).sum()) for kind in Status}
+    require(
+        counts[Status.UNAVAILABLE] < status.size,
+        "A reward or the environment was unavailable for every held-out task. The warning above has the first error.",
+    )
+    require(
+        counts[Status.SCORED] or counts[Status.FAILED],
+        "The task's reward scored none of the held-out tasks. Check that the answers are readable, or choose another "
+        "reward with eval.reward.",
+    )
+    return summarise(rollouts.extras["task_scores"]) | {
+        "replies": status.size,
+        "failures": counts[Status.FAILED] + counts[Status.UNSCORED],
+        "unavailable": counts[Status.UNAVAILABLE],
+        "unreadable_gold": counts[Status.UNREADABLE_GOLD],
+        "other_task": counts[Status.OTHER_TASK],
+    }
 
-    A score of 1 or more is a pass, so for scores of 0 or 1 the mean is pass@1. If they are those of a named
-    `reward`, it must have scored some.
+
+def summarise(scores: np.ndarray) -> Metrics:
+    """For scores [tasks, samples], NaN where left out: their mean, its standard error over tasks, and pass@k.
+
+    A score of 1 or more is a pass, so for scores of 0 or 1 the mean is pass@1.
     """
     scored = ~np.isnan(scores)
-    require(
-        not reward or scored.any(),
-        f"The reward {reward!r} scored none of the held-out tasks. Check that the answers are readable, "
-        "or choose another reward with eval.reward.",
-    )
     counts, passes = scored.sum(1), (scores >= 1).sum(1)
     by_task = np.nansum(scores[counts > 0], 1, dtype=np.float64) / counts[counts > 0]
     error = by_task.std(ddof=1) / math.sqrt(len(by_task)) if len(by_task) > 1 else math.nan
@@ -33,11 +51,12 @@ def summarise(scores: np.ndarray, reward: str = "") -> Metrics:
     return metrics
 
 
-def of_episodes(rollouts: Rollouts, returns: np.ndarray, score: Callable[[float], float]) -> Metrics:
-    """`summarise`, with the environment's `score` of the mean return, and with the solved episodes as the passes."""
-    solved, plain = summarise(np.where(rollouts.valid, rollouts.correct, np.nan)), summarise(returns)
+def of_episodes(rollouts: Rollouts, score: Callable[[float], float]) -> Metrics:
+    """`of_batch`, with the environment's `score` of the mean return, and with the solved episodes as the passes."""
+    plain = of_batch(rollouts)
+    solved = summarise(np.where(np.isnan(rollouts.extras["task_scores"]), np.nan, rollouts.correct))
     error = (score(plain["score"] + plain["stderr"]) - score(plain["score"] - plain["stderr"])) / 2
-    return solved | {"score": score(plain["score"]), "stderr": error, "return": plain["score"]}
+    return plain | solved | {"score": score(plain["score"]), "stderr": error, "return": plain["score"]}
 
 
 def group_metrics(rollouts: Rollouts) -> Metrics:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rljax import losses
 from rljax import mesh as meshes
+from rljax._errors import require
 from rljax.learners import _micro
 from rljax.learners._network import Network
 from rljax.learners._objective import Arrays, Objective
@@ -60,6 +61,13 @@ class Gradient:
             needed = (np.arange(needed.size) == mask.any(-1).argmax()).reshape(shape)
         names = (objective.loss_needs - set(objective.outputs) | _MEASURED) & set(arrays)
         shared = {name: arrays[name] for name in {"step", "key", *(name for name in names if not arrays[name].ndim)}}
+        for name in names:
+            require(
+                arrays[name].shape[:2] in ((), shape[:1], shape),
+                f"A loss reads {name!r}, which has the shape {arrays[name].shape}. A loss gets its arrays a response "
+                f"at a time, so each must be {shape[:1]}, a number for each prompt, or begin with {shape}, the prompts "
+                "and their responses. Repeat a prompt's vector for each response, or reduce it in recipe.derive.",
+            )
         by_row = {n: np.broadcast_to(x[:, None], shape) if (x := arrays[n]).ndim == 1 else x for n in names - {*shared}}
         model, mesh, rowwise = self.network.policy.model, self.network.mesh, objective.rowwise
         for micro in _micro.micro_batches(model, rollouts, needed, mesh, self.budget, rowwise, self.minibatches):

@@ -1,6 +1,7 @@
 """The learner of methods that train on written responses: SFT, preferences and reward models."""
 
 import dataclasses
+import functools
 import logging
 import pathlib
 from collections.abc import Callable, Collection, Sequence
@@ -11,17 +12,18 @@ from ml_collections import ConfigDict
 
 from rljax._errors import UsageError, require
 from rljax.config import Stage, at_least
-from rljax.data import _examples, _rows, _tasks
+from rljax.data import _examples, _rows
 from rljax.data._examples import Example
 from rljax.data._fields import comparisons
 from rljax.data._json import Row
+from rljax.data._shapes import Conventions
 from rljax.learners import _accuracy, _assembly, _text
 from rljax.learners._rollout import mean
 from rljax.types import Batch, Memory, Rollouts, State
 
 log = logging.getLogger("rljax")
 
-_KEPT = "kept_reference"  # the key of the state that holds the reference's log-probabilities
+KEPT = "kept_reference"  # the key of the state that holds the reference's log-probabilities
 
 
 def as_written(batch_of: Callable[[Sequence[Example]], Rollouts], examples: Sequence[Example]) -> Rollouts:
@@ -45,7 +47,11 @@ class Offline(_text.TextLearner):
         )
         require(not recipe.reset_reference, "This method keeps the reference's outputs, so reset_reference must be 0.")
         self.config = config
-        train, held_out = ([*map(self.grouped, rows)] for rows in _rows.load_rows(config.data, recipe.kind))
+        self.assets = assets
+        loaded = _rows.load_rows(config.data, recipe.kind, takes_chats=self.takes_chats)
+        self.trained_on = loaded.trained_on
+        train = list(map(self.grouped, loaded.train))
+        held_out = list(map(self.grouped, loaded.held_out))
 
         def arranged(rows: list[Row], split: str) -> list[Row]:
             inputs = {"rows": rows, "split": split, "train": train, "rng": np.random.default_rng(0)}
@@ -53,31 +59,39 @@ class Offline(_text.TextLearner):
 
         require(config.rewards or not config.search.methods, "To evaluate a search, the experiment needs a reward.")
         samples = config.search.methods or (config.eval.reward and not recipe.scorer and recipe.kind != "steps")
-        prompts = arranged(_rows.load_rows(config.data)[1], "prompts") if samples else []
+        prompts = []
+        if samples:
+            prompts = arranged(_rows.load_rows(config.data, takes_chats=self.takes_chats).held_out, "prompts")
         splits = {"training": arranged(train, "train"), "held-out": arranged(held_out, "test")}
         super().__init__(config, assets, _text.scorer_of(config, prompts) if samples else None)
         known = {"batch_of", "examples", "all_examples", "outputs", "tokenizer", "cursor", "memory"}
         self.collector.check({*known, *recipe.models, *config.needs})
-        self.prompts = self.as_tasks(prompts, "held-out") if samples else []
+        self.prompts = self.as_tasks(prompts, "held-out") if samples else None
 
         writer, limit = self.writer(), min(config.data.max_tokens, self.policy.model.architecture.max_positions)
         for split, rows in splits.items():
             require(rows, f"This method finds nothing to use among the {split} rows.")
+        lazy = Conventions.of(config.data).lazy and "all_examples" not in self.collector.needs
         self.tasks, self.held_out = (
             _examples.encode_examples(
-                rows, writer, limit, split, compared=len(rows[0]["responses"]) > 1 and recipe.kind != "labels"
+                rows, writer, limit, split, len(rows[0]["responses"]) > 1 and recipe.kind != "labels", lazy
             )
             for split, rows in splits.items()
         )
-        lengths = [len(x) for example in self.tasks + self.held_out for x in example.responses]
-        self.group_size = max(len(example.responses) for example in self.tasks + self.held_out)
-        self.width = max(lengths)
-        self._starts = np.cumsum([0, *(sum(map(len, example.responses)) for example in self.tasks)])
+        self.group_size = max(len(row["responses"]) for row in [*self.tasks.rows, *self.held_out.rows])
+        self.width = limit
+        if not self.tasks.lazy and not self.held_out.lazy:
+            self.width = max(len(x) for example in [*self.tasks, *self.held_out] for x in example.responses)
         self._held_out_reference: dict[int, np.ndarray] = {}
+        self.order = self.order_of(self.tasks)
         count = config.steps * config.rollout.prompts
-        self.task_at = _tasks.ordered(self.tasks, config.seed, config.data.curriculum, count)
         epochs = f"{config.steps} steps of {config.rollout.prompts} make {count / len(self.tasks):.3g} epochs"
         log.info(f"{len(self.tasks)} training examples, so {epochs}.")
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """Where each example's log-probabilities begin, among those that are kept."""
+        return np.cumsum([0, *(sum(map(len, example.responses)) for example in self.tasks)])
 
     def grouped(self, row: Row) -> Row:
         return _examples.as_group(row)
@@ -87,9 +101,9 @@ class Offline(_text.TextLearner):
         return _examples.Writer(self.policy.encoder, stop_ids, self.config.recipe.scorer)
 
     def abstract_state(self) -> State:
-        return super().abstract_state() | (
-            {_KEPT: Memory({})} if "ref_logprobs" in self.updater.objective.needs else {}
-        )
+        # A large set seldom comes up twice, and its lengths are not known in advance.
+        keeps = "ref_logprobs" in self.updater.objective.needs and not self.tasks.lazy
+        return super().abstract_state() | ({KEPT: Memory({})} if keeps else {})
 
     def batch_of(self, examples: Sequence[Example]) -> Rollouts:
         beats = np.zeros((len(examples), self.group_size, self.group_size), bool)
@@ -100,26 +114,29 @@ class Offline(_text.TextLearner):
         return _assembly.written(examples, self.group_size, self.width).adding(beats=beats, margin=margin)
 
     def collect(self, state: State, step: int) -> tuple[State, Batch]:
-        cursor, count = state["cursor"], self.config.rollout.prompts
-        state = state | {key: Memory(state[key].value) for key in {"collector", _KEPT} & set(state)}
+        cursor = state["cursor"]
+        drawn = self.tasks.draw(self.order, cursor, self.config.rollout.prompts)
+        state = _text.with_own_memory(state)
         inputs = {
             "batch_of": self.batch_of,
-            "examples": [self.task_at(position) for position in range(cursor, cursor + count)],
-            "all_examples": self.tasks,
+            "examples": drawn.items,
+            "all_examples": self.tasks.first,
             "outputs": lambda batch, names: self._outputs(state, state["params"], batch, names),
             "tokenizer": self.policy.tokenizer,
             "cursor": cursor,
             "memory": state.get("collector", Memory({})).value,
         }
-        batch = self.collector(self.lent | inputs)
-        if _KEPT in state:
+        batch = _text.checked(self.collector(self.lent | inputs))
+        if KEPT in state:
             batch = batch.adding(ref_logprobs=self._kept_reference(state, batch))
-        metrics = {"epoch": (cursor + count) / len(self.tasks), "length/mean": mean(batch.mask.sum(-1)[batch.valid])}
-        return state | {"cursor": cursor + count}, Batch(batch, metrics, [])
+        metrics = {"epoch": drawn.cursor / len(self.tasks), "length/mean": mean(batch.mask.sum(-1)[batch.valid])}
+        if self.tasks.lazy:
+            metrics["data/skipped"] = drawn.skipped
+        return state | {"cursor": drawn.cursor}, Batch(batch, metrics, [])
 
     def _kept_reference(self, state: State, batch: Rollouts) -> np.ndarray:
         """The reference runs on an example only the first time that it comes up."""
-        kept, ids, real = state[_KEPT].value, batch.extras["task_ids"], batch.turn_ids >= 0
+        kept, ids, real = state[KEPT].value, batch.extras["task_ids"], batch.turn_ids >= 0
         if not kept:
             kept.update(known=np.zeros(len(self.tasks), bool), logprobs=np.zeros(self._starts[-1], np.float32))
         new, found = ~kept["known"][ids], np.zeros(real.shape, np.float32)
@@ -138,7 +155,7 @@ class Offline(_text.TextLearner):
             params, self.updater.fixed(state), batch, batch.valid, names, self.updater.budget
         )
 
-    def evaluate(self, state: State, step: int) -> Batch:
+    def evaluate_held_out(self, state: State, step: int) -> Batch:
         examples, size = self.evaluated(self.held_out), 4 * self.config.rollout.prompts
         scores = np.concatenate([self._scores(state, examples[i : i + size], i) for i in range(0, len(examples), size)])
         written = _accuracy.summarise(examples, scores, self.config.recipe.kind)
@@ -161,6 +178,3 @@ class Offline(_text.TextLearner):
                 ]
             arrays["ref_logprobs"] = self._held_out_reference[start]
         return np.asarray(score(arrays | {"head": self.updater.network.head(state["params"])}))
-
-    def fingerprint(self) -> str:
-        return _examples.fingerprint(self.tasks, self.held_out)

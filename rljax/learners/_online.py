@@ -8,17 +8,21 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rljax import _hosts
 from rljax._errors import require
 from rljax.config import Stage, function_name
-from rljax.data import _rows, _tasks
+from rljax.data import _rows
 from rljax.data._tasks import Task
 from rljax.envs._world import World
-from rljax.learners import _evaluation, _text
+from rljax.learners import _assembly, _evaluation, _text
 from rljax.learners._network import DELAYED
 from rljax.learners._objective import Objective
 from rljax.learners._rollout import Rollout
 from rljax.models import Decoder
+from rljax.rewards._grading import Grader
 from rljax.types import Batch, Memory, Metrics, Rollouts, State
+
+_STEPS_TO_REACH = 20  # within which graded rewards must reach `correct.at`, for a method that reads `correct`
 
 
 def sample_groups(rollout: Callable[..., Rollouts], tasks: Sequence[Task]) -> Rollouts:
@@ -33,9 +37,13 @@ class Online(_text.TextLearner):
 
     def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
         _text.check_sizes(config)
+        self.config = config
+        self.assets = assets
         world = World.of(config)
-        train, held_out = _rows.load_rows(config.data, "prompts", world.inputs if world else {})
-        scorer, collector = _text.scorer_of(config, train + held_out), Stage.of(config.recipe.collect)
+        splits = _rows.load_rows(config.data, "prompts", world.inputs if world else {}, self.takes_chats)
+        train = splits.train
+        scorer = _text.scorer_of(config, train + splits.held_out, world)
+        collector = Stage.of(config.recipe.collect)
         known = {"rollout", "tasks", "next_tasks", "step", "rng", "memory", "recipe", "reference", *self.more_inputs}
         collector.check({*known, *config.recipe.models, *config.needs, *[DELAYED] * bool(config.recipe.delay)})
         for column, text in getattr(collector.fn, "reads", {}).items():
@@ -48,20 +56,26 @@ class Online(_text.TextLearner):
         require(not (world and alone), "This method is for single-turn tasks, so it takes no environment.")
         _check_recipe(config, Objective(config))
         super().__init__(config, assets, scorer, world)
-        self.tasks, self.held_out = self.as_tasks(train, "training"), self.as_tasks(held_out, "held-out")
-        self.task_at = _tasks.ordered(
-            self.tasks, config.seed, config.data.curriculum, config.steps * config.rollout.prompts
-        )
+        self.tasks = self.as_tasks(train, "training")
+        self.held_out = self.as_tasks(splits.held_out, "held-out")
+        self.trained_on = splits.trained_on
+        self.order = self.order_of(self.tasks)
+
+    def abstract_state(self) -> State:
+        return super().abstract_state() | {_text.REWARD_HISTORY: Memory({})}
 
     def collect(self, state: State, step: int) -> tuple[State, Batch]:
         cursor = state["cursor"]
+        skipped = 0
 
         def next_tasks(count: int = self.config.rollout.prompts) -> list[Task]:
-            nonlocal cursor
-            cursor += count
-            return [self.task_at(position) for position in range(cursor - count, cursor)]
+            nonlocal cursor, skipped
+            drawn = self.tasks.draw(self.order, cursor, count)
+            cursor = drawn.cursor
+            skipped += drawn.skipped
+            return drawn.items
 
-        state = state | {key: Memory(state[key].value) for key in {"collector"} & set(state)}
+        state = _text.with_own_memory(state)
         inputs = {"tasks": next_tasks(), "next_tasks": next_tasks, "step": step, "recipe": self.config.recipe}
         inputs["rng"] = np.random.default_rng([self.config.seed, step])
         inputs["memory"] = state.get("collector", Memory({})).value
@@ -74,7 +88,27 @@ class Online(_text.TextLearner):
                 rollouts = self.collector(self.collector_inputs(state) | inputs | models | {"rollout": rollout})
         finally:
             self.turns.release()
-        return state | {"cursor": cursor}, Batch(rollouts, self.described(rollout, rollouts), rollout.transcripts)
+        self._check_rewards(rollout.grader, step)
+        rollouts = _assembly.with_failures_lowest(_text.checked(rollouts))
+        metrics = self.described(rollout, rollouts)
+        if self.tasks.lazy:
+            metrics["data/skipped"] = skipped
+        state = state | {"cursor": cursor, _text.REWARD_HISTORY: Memory(vars(rollout.grader.history))}
+        return state, Batch(rollouts, metrics, rollout.transcripts)
+
+    def _check_rewards(self, grader: Grader, step: int) -> None:
+        """Stops a run that has nothing to learn from."""
+        if grader.rows and len(grader.causes) == grader.rows:
+            raise _hosts.SharedError(f"Every row of step {step} failed. The first: {grader.causes[0]}")
+        history = grader.history
+        reads = "correct" in self.updater.objective.needs or getattr(self.collector.fn, "reads_correct", False)
+        if reads and step == _STEPS_TO_REACH and not history.reached and history.lowest < history.highest:
+            raise _hosts.SharedError(
+                f"This method learns from which replies are correct, and in {step} steps none was: the scores lay "
+                f"between {history.lowest:.3g} and {history.highest:.3g}, and correct.at is {grader.correct_at:g}. "
+                "Start a new run with a correct.at that good replies reach, or with a method that takes graded "
+                "rewards, such as grpo."
+            )
 
     def collector_inputs(self, state: State) -> dict[str, Any]:
         return self.lent
@@ -85,13 +119,8 @@ class Online(_text.TextLearner):
     def for_collecting(self, state: State) -> State:
         models = jax.block_until_ready(self._sampling_models(state, copy=True))
         self.turns.reserve_for_sampling()
-        return {"models": models} | {key: state[key] for key in ("cursor", "collector") if key in state}
-
-    def evaluate(self, state: State, step: int) -> Batch:
-        return self.evaluate_by_sampling(state, self.held_out, step)
-
-    def fingerprint(self) -> str:
-        return _tasks.fingerprint(self.tasks, self.held_out)
+        kept = ("cursor", "collector", _text.REWARD_HISTORY)
+        return {"models": models} | {key: state[key] for key in kept if key in state}
 
     def _sampling_models(self, state: State, copy: bool) -> dict[str, Decoder]:
         models = {"policy": self.on_sampling_mesh(state, state["params"], copy)}

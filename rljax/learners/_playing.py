@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import itertools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,18 +16,17 @@ from rljax.data._views import Reply
 from rljax.envs._step import Action
 from rljax.envs._world import Games, World
 from rljax.learners import _episode
+from rljax.learners._assembly import graded_extras, with_rewards
 from rljax.learners._episode import Episode
 from rljax.learners._rollout import Rollout, mean, reply_texts
 from rljax.models import Decoder
 from rljax.models._packed import bucket
+from rljax.rewards._grading import ENVIRONMENT
 from rljax.sampling import Guided, Sampler, Samples
 from rljax.sampling._sampler import row_keys
 from rljax.sampling._session import Session
 from rljax.types import Metrics, Rollouts
 
-log = logging.getLogger("rljax")
-
-RETURN = "env"  # the name of the reward that the environment gives
 COLUMNS = ("turn_rewards", "transcript")  # that reward functions also get
 
 
@@ -58,13 +56,7 @@ class Playing(Rollout):
         for first in range(0, len(episodes), count):
             with Games.open(self.world) as games:
                 self._play(games, dict(list(enumerate(episodes))[first : first + count]), starts, sampler, model, key)
-        failures = [x.failure for x in episodes if x.failure]
-        some_worked = self.counts["env/episodes"] - self.counts["env/errors"] + len(episodes) - len(failures)
-        require(some_worked, f"Every episode of a batch failed. The first: {''.join(failures[:1])}")
-        if failures:
-            log.warning(
-                f"{len(failures)} of {len(episodes)} episodes failed, and are left out. The first: {failures[0]}"
-            )
+        failures = [x for x in episodes if x.failure]
         steps = [step for x in episodes for step in x.steps[1:]]
         self.counts.update({"env/errors": len(failures), "env/episodes": len(episodes), "env/steps": len(steps)})
         self.counts["env/illegal"] += sum(not step.legal for step in steps)
@@ -170,17 +162,13 @@ class Playing(Rollout):
             "transcript": [x.transcript() for x in episodes],
         }
         shown = [{"completion": x.replies[-1].text if x.replies else ""} | x.recorded() for x in episodes]
-        shown = [row | ({"failure": x.failure} if x.failure else {}) for row, x in zip(shown, episodes, strict=True)]
-        scores, total, correct, valid = self.score(columns, shown, shape[1], batch.valid.ravel())
-        if self.solved[0] == RETURN:
-            correct = valid & [
-                y if x.steps[-1].solved is None else x.steps[-1].solved for x, y in zip(episodes, correct, strict=True)
-            ]
-        by_turn = np.float32(self.scorer.weights.get(RETURN, 0)) * batch.extras["turn_rewards"]
-        last = np.arange(by_turn.shape[-1]) == np.reshape([len(x.replies) - 1 for x in episodes], (*shape, 1))
-        by_turn += last * (total.reshape(shape) - by_turn.sum(-1))[..., None]
-        batch = batch.replace(rewards=total.reshape(shape), correct=correct.reshape(shape), valid=valid.reshape(shape))
-        return batch.adding(turn_rewards=by_turn, **{f"reward_{name}": x.reshape(shape) for name, x in scores.items()})
+        failures = {i: x.failure for i, x in enumerate(episodes) if x.failure}
+        grades = self.grade(columns, shown, shape[1], failures, [x.steps[-1].solved for x in episodes])
+        valid = batch.valid & grades.valid.reshape(shape)  # one that failed before its first reply has no tokens
+        batch = batch.replace(valid=valid, correct=valid & grades.correct.reshape(shape))
+        by_turn = np.float32(self.scorer.weights.get(ENVIRONMENT, 0)) * batch.extras["turn_rewards"]
+        batch = batch.adding(turn_rewards=by_turn, **graded_extras(grades, shape))
+        return with_rewards(batch, np.where(valid, grades.total.reshape(shape), np.float32(0)))
 
     def written(self, tasks: Sequence[Task], texts: Sequence[str], scored: bool = False) -> Rollouts:
         """Each is an episode of one turn, which the environment has not seen."""

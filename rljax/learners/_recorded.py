@@ -9,7 +9,8 @@ from ml_collections import ConfigDict
 
 from rljax._errors import require
 from rljax.config import Stage, override
-from rljax.data import _rows, _tasks
+from rljax.data import _rows
+from rljax.data._splits import Splits
 from rljax.data._tasks import Task
 from rljax.data._views import Reply
 from rljax.envs import Step
@@ -31,28 +32,36 @@ class Recorded(_text.TextLearner):
         world = World.of(config)
         require(world, "This method trains on episodes, so it needs an experiment with an environment, such as maze.")
         assert world
-        rows = _rows.load_split(config.data, "train", "episodes", world.inputs)
+        self.config = config
+        self.assets = assets
+        rows = _rows.load_split(config.data, "train", "episodes", world.inputs, self.takes_chats)
         tasks = config.data if config.data.eval_path else override(config.data, {"columns": ""})
-        held_out = _rows.load_split(tasks, "test", "prompts", world.inputs)
+        held_out = _rows.load_split(tasks, "test", "prompts", world.inputs, self.takes_chats)
+        require(held_out, "The environment has no tasks to evaluate on. Set data.eval_path.")
+        splits = _rows.kept_apart(config.data, Splits(rows, held_out), of_environment=True)
+        rows = splits.train
+        held_out = splits.held_out
+        self.trained_on = splits.trained_on
         returns = np.array([sum(row["turn_rewards"]) for row in rows])
         score = f", a score of {world.env.score(returns.mean()):.1f}" if hasattr(world.env, "score") else ""
         log.info(f"{len(rows)} recorded episodes, with a mean return of {returns.mean():.3g}{score}.")
-        super().__init__(config, assets, _text.scorer_of(config, held_out), world)
+        super().__init__(config, assets, _text.scorer_of(config, held_out, world), world)
         if not np.ptp(returns) and (config.recipe.arrange or "turn_rewards" in self.updater.objective.needs):
             log.warning("All the recorded episodes have the same return, so this method cannot tell good from bad.")
         rows = Stage.of(config.recipe.arrange)({"rows": rows}) if config.recipe.arrange else rows
         self.tasks, self.held_out = self.as_tasks(rows, "training"), self.as_tasks(held_out, "held-out")
-        self.max_turns = max(len(task.row["actions"]) for task in self.tasks)
-        count = config.steps * config.rollout.prompts
-        self.task_at = _tasks.ordered(self.tasks, config.seed, config.data.curriculum, count)
+        self.max_turns = max(len(row["actions"]) for row in self.tasks.rows)
+        self.order = self.order_of(self.tasks)
 
     def collect(self, state: State, step: int) -> tuple[State, Batch]:
-        cursor = state["cursor"] + self.config.rollout.prompts
-        episodes = [self._replayed(self.task_at(position)) for position in range(state["cursor"], cursor)]
+        tasks, cursor, skipped = self.tasks.draw(self.order, state["cursor"], self.config.rollout.prompts)
+        episodes = list(map(self._replayed, tasks))
         batch = _episode.batch_of([[x] for x in episodes], self.max_turns, self.policy.model.architecture.small)
         batch = batch.replace(mask=batch.extras["given"])
         metrics = {"epoch": cursor / len(self.tasks), "length/mean": mean(batch.mask.sum(-1)[batch.valid])}
         metrics["length/cut_episodes"] = sum(len(x.replies) < len(x.task.row["actions"]) for x in episodes)
+        if self.tasks.lazy:
+            metrics["data/skipped"] = skipped
         return state | {"cursor": cursor}, Batch(batch, metrics, [])
 
     def _replayed(self, task: Task) -> Episode:
@@ -69,12 +78,6 @@ class Recorded(_text.TextLearner):
     def _tokens(self, action: str) -> list[int]:
         """Ended as the sampler would end it."""
         stop: Sequence[str] = self.config.rollout.stop
-        if stop and isinstance(self.tasks[0].row["prompt"], str):
+        if stop and isinstance(self.tasks.rows[0]["prompt"], str):
             return self.viewer.ids(action if action.endswith(tuple(stop)) else action + stop[0])
         return self.viewer.ids(action) + self.viewer.ending * (not action.endswith(tuple(stop)))
-
-    def evaluate(self, state: State, step: int) -> Batch:
-        return self.evaluate_by_sampling(state, self.held_out, step)
-
-    def fingerprint(self) -> str:
-        return _tasks.fingerprint(self.tasks, self.held_out)

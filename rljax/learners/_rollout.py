@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,8 +15,10 @@ from rljax.config import Stage
 from rljax.data._tasks import Task
 from rljax.data._views import Viewer
 from rljax.learners import _micro
-from rljax.learners._assembly import after, assemble, prompt_arrays
+from rljax.learners._assembly import after, assemble, graded_extras, prompt_arrays
 from rljax.models._decoder import Decoder
+from rljax.rewards._failures import Failure
+from rljax.rewards._grading import Grader, Grades, Status
 from rljax.rewards._scorer import Scorer, TrainerState
 from rljax.rewards._shares import score_in_shares
 from rljax.sampling import Boundaries, Guided, Sampler, Samples
@@ -44,7 +46,7 @@ class Rollout:
     model: Decoder
     sampler: Sampler
     scorer: Scorer
-    solved: tuple[str, float]  # the reward that says whether a task is solved, and from what score
+    grader: Grader
     group_size: int
     key: jax.Array
     trainer_state: TrainerState
@@ -122,29 +124,40 @@ class Rollout:
         ]
         columns |= dict(completions=completions, completion_ids=ids, finished=samples.finished.ravel().tolist())
         shown = [{"completion": text} for text in texts]
-        return assemble(tasks, samples, *self.score(columns, shown, size, np.ones(len(ids), bool)), given)
+        grades = self.grade(columns, shown, size)
+        batch = assemble(tasks, samples, {}, grades.total, grades.correct, grades.valid, given)
+        return batch.adding(**graded_extras(grades, batch.valid.shape))
 
     def task_columns(self, tasks: Sequence[Task]) -> dict[str, list[Any]]:
         columns = {name: [task.row.get(name) for task in tasks] for name in {x: 0 for task in tasks for x in task.row}}
         columns["prompts"] = columns.pop("prompt")
         return columns
 
-    def score(
-        self, columns: dict[str, list[Any]], shown: list[dict[str, Any]], group_size: int, whole: np.ndarray
-    ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-        """Each function's scores, their sum, `correct` and `valid`. Only rows that are `whole` can be valid."""
+    def grade(
+        self,
+        columns: dict[str, list[Any]],
+        shown: list[dict[str, Any]],
+        group_size: int,
+        episodes: Mapping[int, Failure] | None = None,
+        solved: Sequence[bool | None] | None = None,
+    ) -> Grades:
+        """Calls the rewards, and notes each row with what is to be `shown` of it. The rest is as for `Grader`."""
         with self.timed("time/score"), jax.profiler.TraceAnnotation("score"):
             scores = score_in_shares(self.scorer, columns, self.trainer_state, group_size)
-        total, valid = self.scorer.total(scores)
-        values = {name: np.where(whole, x, np.float32("nan")) for name, x in scores.values.items()}
-        total, valid = total * whole, valid & whole
-        self.counts["reward/errors"] += len({row for errors in scores.errors.values() for row in errors if whole[row]})
+        for failures in scores.failures.values():
+            for row in episodes or ():  # a function's error on a broken episode adds nothing to the environment's
+                failures.pop(row, None)
+        grades = self.grader(scores, columns, episodes, solved)
+        self.counts["reward/errors"] += int((grades.status == Status.FAILED).sum())
+        self.counts["reward/unavailable"] += int((grades.status == Status.UNAVAILABLE).sum())
         for name, logged in scores.metrics.items():
             self.logged[name] += logged
         for i, row in enumerate(shown):
-            ending = {"reward": float(total[i]) if valid[i] else None, "finished": columns["finished"][i]}
+            ending = {"reward": float(grades.total[i]) if grades.valid[i] else None, "finished": columns["finished"][i]}
+            if i in grades.causes:
+                ending["failure"] = grades.causes[i]
             self.transcripts.append(scores.extras[i] | {"prompt": columns["prompts"][i]} | row | ending)
-        return values, total, valid & (values[self.solved[0]] >= np.float32(self.solved[1])), valid
+        return grades
 
     def encode(self, text: str) -> list[int]:
         """The tokens of a part of a response."""

@@ -126,9 +126,7 @@ class Search:
         return scipy.special.expit(verifier.scores(prompts, self.texts(solutions)).astype(np.float64))
 
 
-def evaluate(
-    settings: ConfigDict, rollout: Rollout, tasks: Sequence[Any], models: Mapping[str, Reader], reward: str
-) -> Batch:
+def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Any], models: Mapping[str, Reader]) -> Batch:
     """Each method's mean reward and tokens for a task. The last gives the score. No search sees a reward."""
     prompts, tokens = [task.row["prompt"] for task in tasks], [task.tokens for task in tasks]
     search = Search(settings, rollout.sampler, rollout.model, prompts, tokens, rollout.key, rollout.boundaries, models)
@@ -138,7 +136,7 @@ def evaluate(
         groups = [[x.solution for x in own.candidates] if method in SAMPLED else [own.best] for own in found]
         rollout.transcripts.clear()
         batch = rollout.scored(tasks, as_samples(groups, rollout.sampler.max_new_tokens), [0] * len(tasks))
-        summary = _evaluation.summarise(batch.extras[f"reward_{reward}"], reward)
+        summary = _evaluation.of_batch(batch)
         metrics |= {name: x for name, x in summary.items() if method == "single" or not name.startswith("pass@")}
         spent = float(np.mean([own.tokens for own in found])) / len(groups[0])
         metrics |= {method: summary["score"], f"tokens/{method}": spent}

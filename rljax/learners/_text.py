@@ -1,5 +1,6 @@
 """What every learner of text has: a model on its devices, its state, its update, and evaluation by sampling."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -15,9 +16,11 @@ from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
 from rljax.config import Stage, at_least
-from rljax.data import _tasks
+from rljax.data import _tasks, _tokenized
 from rljax.data._json import Row
+from rljax.data._shapes import Conventions
 from rljax.data._tasks import Task
+from rljax.data._tokenized import Tokenized
 from rljax.data._views import Viewer
 from rljax.envs._world import World
 from rljax.learners import _evaluation, _optimizer, _playing, _searching
@@ -30,6 +33,7 @@ from rljax.learners._sharing import Turns
 from rljax.learners._update import Updater
 from rljax.models import Decoder, _export, _weights
 from rljax.models._weights import Weights
+from rljax.rewards._grading import ENVIRONMENT, Grader, History
 from rljax.rewards._scorer import Scorer, TrainerState
 from rljax.sampling import Boundaries, Sampler
 from rljax.types import Batch, Memory, Metrics, Rollouts, State
@@ -38,6 +42,7 @@ log = logging.getLogger("rljax")
 
 SAMPLING, _UPDATING, EVALUATING, REPLAYING = range(4)  # streams of random numbers
 START = "start"  # a run begins with the weights of the last model that it needs whose name begins so
+REWARD_HISTORY = "reward_history"  # the key of the state that holds the fields of a `History`
 
 
 def sampler_of(config: ConfigDict) -> Sampler:
@@ -48,7 +53,7 @@ def sampler_of(config: ConfigDict) -> Sampler:
 def check_sizes(config: ConfigDict) -> None:
     at_least(config, 1, "rollout.prompts", "rollout.group_size", "recipe.epochs", "recipe.minibatches", "eval.samples")
     at_least(config, 0, "eval.tasks", "eval.temperature", "recipe.reset_reference", "recipe.delay")
-    at_least(config, 0, "compute.micro_batch_tokens")
+    at_least(config, 0, "compute.micro_batch_tokens", "scoring.timeout", "data.max_rows", "data.max_bytes")
     require(config.rollout.temperature > 0, "rollout.temperature must be above 0: a greedy policy explores nothing.")
     require(0 < config.recipe.delay_mix <= 1, "recipe.delay_mix must be above 0 and at most 1.")
     sampler_of(config)
@@ -56,22 +61,46 @@ def check_sizes(config: ConfigDict) -> None:
     require(not (config.search.methods and config.env.make), "A search takes single-turn tasks, and no environment.")
 
 
-def scorer_of(config: ConfigDict, rows: Sequence[Row]) -> Scorer:
+def scorer_of(config: ConfigDict, rows: Sequence[Row], world: World | None = None) -> Scorer:
+    """The rewards, once they and any environment have accepted the rows."""
     columns = {name for row in rows for name in row} - {"prompt"}
-    scorer = Scorer(config.rewards, columns | set(_playing.COLUMNS if config.env.make else ()))
+    scorer = Scorer(config.rewards, columns | set(_playing.COLUMNS if world else ()), config.scoring.timeout)
     for key in ("eval.reward", "correct.reward"):
         if config[key] and config[key] not in scorer.stages:
             raise unknown(key, config[key], scorer.stages)
     for stage in scorer.stages.values():
         if hasattr(stage.fn, "check_rows"):
             stage.fn.check_rows(rows, **stage.settings)
+    if world and hasattr(world.env, "check_rows"):
+        world.env.check_rows(rows)
     return scorer
 
 
-class TextLearner:
-    """A subclass adds the data, `collect` and `evaluate`. Making one loads no weights."""
+def with_own_memory(state: State) -> State:
+    """A collector changes its memory in place. If it then fails, the state that is saved must not have changed."""
+    return state | {"collector": copy.deepcopy(state["collector"])} if "collector" in state else state
 
-    tasks: Sequence[Any] = ()
+
+def checked(batch: Rollouts) -> Rollouts:
+    """What a collector returned, if each of its arrays has an entry for each prompt."""
+    count = len(batch.tokens)
+    for name, array in batch.extras.items():
+        require(
+            np.shape(array)[:1] in ((), (count,)),
+            f"recipe.collect added {name!r} with the shape {np.shape(array)}, to a batch of {count} prompts.",
+        )
+    return batch
+
+
+class TextLearner:
+    """A subclass adds the data, `collect` and `evaluate`. Making one loads no weights.
+
+    A subclass sets `config` and `assets` first, since reading its data asks whether the model `takes_chats`.
+    """
+
+    tasks: Tokenized[Any]
+    held_out: Tokenized[Any]
+    trained_on = 0.0  # the share of the held-out rows that equal a training row
     own_models: tuple[str, ...] = ()  # names under which the trained model itself serves a search
 
     def __init__(
@@ -81,7 +110,11 @@ class TextLearner:
         scorer: Scorer | None = None,
         world: World | None = None,
     ):
-        self.config, self.scorer, self.world, objective = config, scorer, world, Objective(config)
+        self.config = config
+        self.assets = assets
+        self.scorer = scorer
+        self.world = world
+        objective = Objective(config)
         self.collector, self.evaluator = Stage.of(config.recipe.collect), Stage.of(config.recipe.evaluate)
         self.evaluator.check({"rollout", "tasks", "reference", "head", "recipe"})
         self.start: Any = None
@@ -93,7 +126,7 @@ class TextLearner:
             not config.search.methods or not config.recipe.scorer or self.own_models,
             "A reward model samples nothing. To search with it, evaluate a policy's run, and give it as --verifier.",
         )
-        policy = self.policy = Policy.of(config.model, assets, config.recipe.scorer, self.step_reading())
+        policy = self.policy
         require(
             config.recipe.scorer or not policy.model.architecture.labels,
             f"{config.init_from or config.model.name} is a reward model, and this method trains a language model.",
@@ -108,6 +141,18 @@ class TextLearner:
         self.updater = Updater(config, policy, objective, self.mesh)
         tools = getattr(world.env, "tools", ()) if world else ()
         self.viewer = Viewer(policy.encoder, self.sampler.choice(policy.model).stop_ids, config.env.history, tools)
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return Policy.of(self.config.model, self.assets, self.config.recipe.scorer, self.step_reading())
+
+    @property
+    def reads_plain_questions(self) -> bool:
+        """Whether its weights come from a run that gave them questions without the chat template."""
+        return bool(self.assets and json.loads((self.assets / "prompts.json").read_bytes())["plain_questions"])
+
+    def takes_chats(self) -> bool:
+        return bool(self.policy.tokenizer.chat_template) and not self.reads_plain_questions
 
     def step_reading(self) -> dict[str, Any]:
         """The `Architecture.steps` of the model that it trains."""
@@ -179,19 +224,38 @@ class TextLearner:
 
     def save_assets(self, folder: pathlib.Path) -> None:
         _export.write_description(self.policy.model.architecture, self.policy.tokenizer, folder)
-        (folder / "prompts.json").write_text(json.dumps({"plain": isinstance(self.tasks[0].row["prompt"], str)}))
+        plain = isinstance(self.tasks.rows[0]["prompt"], str)
+        (folder / "prompts.json").write_text(
+            json.dumps({"plain": plain, "plain_questions": self.reads_plain_questions})
+        )
 
-    def as_tasks(self, rows: Sequence[Row], split: str) -> list[Task]:
+    def as_tasks(self, rows: Sequence[Row], split: str) -> Tokenized[Task]:
         limit = min(self.config.data.max_prompt_tokens, self.policy.room_for_prompts(self.sampler.max_new_tokens))
-        return _tasks.encode_tasks(rows, self.viewer if self.world else self.policy.encoder, limit, split)
+        encoder = self.viewer if self.world else self.policy.encoder
+        return _tasks.encode_tasks(rows, encoder, limit, split, Conventions.of(self.config.data).lazy)
 
-    def evaluated(self, held_out: Sequence[Any]) -> list[Any]:
+    def order_of(self, tasks: Tokenized[Any]) -> Callable[[int], int]:
+        """The id of the task at each position of the run."""
+        length = self.config.steps * self.config.rollout.prompts
+        return _tasks.ordered(tasks.rows, self.config.seed, self.config.data.curriculum, length)
+
+    def evaluated(self, held_out: Tokenized[Any]) -> list[Any]:
         """Those that every evaluation uses, so that two differ only by the weights."""
-        return [
-            held_out[i] for i in np.random.default_rng(0).permutation(len(held_out))[: self.config.eval.tasks or None]
-        ]
+        return held_out.chosen(self.config.eval.tasks)
 
-    def evaluate_by_sampling(self, state: State, held_out: Sequence[Task], step: int) -> Batch:
+    def evaluate(self, state: State, step: int) -> Batch:
+        result = self.evaluate_held_out(state, step)
+        if self.trained_on:
+            result.metrics["trained_on"] = self.trained_on
+        return result
+
+    def evaluate_held_out(self, state: State, step: int) -> Batch:
+        return self.evaluate_by_sampling(state, self.held_out, step)
+
+    def fingerprint(self) -> str:
+        return _tokenized.fingerprint(self.tasks, self.held_out)
+
+    def evaluate_by_sampling(self, state: State, held_out: Tokenized[Task], step: int) -> Batch:
         """Every evaluation uses the same random numbers."""
         settings = self.config.eval
         sampler = dataclasses.replace(self.sampler, temperature=settings.temperature)
@@ -201,7 +265,7 @@ class TextLearner:
             rollout = self.rollout(state, model, sampler, settings.samples, self.key(EVALUATING, 0), step)
             tasks = sorted(self.evaluated(held_out), key=lambda task: len(task.tokens))
             if self.config.search.methods:
-                return _searching.evaluate(self.config.search, rollout, tasks, self.readers(state), self.task_reward)
+                return _searching.evaluate(self.config.search, rollout, tasks, self.readers(state))
             inputs = {"rollout": rollout, "tasks": tasks, "recipe": self.config.recipe}
             if settings.kl or "reference" in self.evaluator.needs:
                 inputs["reference"] = self.on_sampling_mesh(state, self.updater.reference(state), copy=False)
@@ -211,19 +275,15 @@ class TextLearner:
             if settings.kl:
                 ratios = rollouts.extras["unfiltered_logprobs"] - rollout.logprobs(rollouts, inputs["reference"])
                 kl["kl"] = float(ratios.sum(-1, where=rollouts.mask)[rollouts.valid].mean())
-        scores = rollouts.extras[f"reward_{self.task_reward}"]
         described = rollout.metrics(rollouts)
         metrics = {
             name: x for name, x in described.items() if name.startswith(("rewards/", "length/", "env/", "attempt"))
         }
-        summary = _evaluation.summarise(scores, self.task_reward)
-        if self.world and self.task_reward == _playing.RETURN:
-            summary = _evaluation.of_episodes(rollouts, scores, getattr(self.world.env, "score", float))
+        if self.world and (settings.reward or next(iter(self.config.rewards))) == ENVIRONMENT:
+            summary = _evaluation.of_episodes(rollouts, getattr(self.world.env, "score", float))
+        else:
+            summary = _evaluation.of_batch(rollouts)
         return Batch(rollouts, summary | metrics | kl, rollout.transcripts)
-
-    @property
-    def task_reward(self) -> str:
-        return self.config.eval.reward or next(iter(self.config.rewards))
 
     def rollout(
         self, state: State, model: Decoder, sampler: Sampler, group_size: int, key: jax.Array, done: int
@@ -231,11 +291,14 @@ class TextLearner:
         assert self.scorer
         room = self.policy.room_for_prompts(sampler.max_new_tokens)
         kind: Any = functools.partial(_playing.Playing, world=self.world) if self.world else Rollout
+        history = History(**copy.deepcopy(state.get(REWARD_HISTORY, Memory({})).value))
+        score_from = self.config.eval.reward
+        grader = Grader(self.scorer, score_from, self.config.correct.reward, self.config.correct.at, history)
         return kind(
             model,
             sampler,
             self.scorer,
-            (self.config.correct.reward or self.task_reward, self.config.correct.at),
+            grader,
             group_size,
             key,
             TrainerState(done, self.config.steps, state["cursor"] / len(self.tasks)),

@@ -61,7 +61,7 @@ class _Verifying(_text.TextLearner):
         reference = self.on_sampling_mesh(state, start, copy=False) if start else None
         return self.lent | {_searching.VERIFIER: self.reader(model, self.policy.tokenizer, reference)}
 
-    def reported(self, state: State, batches: Sequence[Rollouts], held_out: Sequence[Task], step: int) -> Batch:
+    def reported(self, state: State, batches: Sequence[Rollouts], held_out: Any, step: int) -> Batch:
         """`recipe.report` on all the held-out `batches`, and any search."""
         verifier = self.readers(state)[_searching.VERIFIER]
         batch = Rollouts.join([x.adding(scores=verifier.token_scores(x)) for x in batches])
@@ -82,7 +82,7 @@ class Stepwise(_Verifying, Offline):
 
     def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
         super().__init__(config, assets)
-        labelled = any(x is not None for example in self.tasks for x in example.row["labels"][0])
+        labelled = any(x is not None for row in self.tasks.rows for x in row["labels"][0])
         require(
             labelled or "step_labels" not in self.updater.objective.needs,
             "This method needs a label for steps, and the rows have only outcomes. implicit_prm learns from those.",
@@ -97,7 +97,7 @@ class Stepwise(_Verifying, Offline):
     def writer(self) -> Any:
         return self.step_writer()
 
-    def evaluate(self, state: State, step: int) -> Batch:
+    def evaluate_held_out(self, state: State, step: int) -> Batch:
         return self.reported(state, [self.batch_of(self.evaluated(self.held_out))], self.prompts, step)
 
 
@@ -126,7 +126,7 @@ class Labelling(_Verifying, Online):
         rewards = [row["reward"] for row in rollout.transcripts if row["reward"] is not None]
         return {**rollout.counts, "reward/mean": float(np.mean(rewards)) if rewards else np.nan}
 
-    def evaluate(self, state: State, step: int) -> Batch:
+    def evaluate_held_out(self, state: State, step: int) -> Batch:
         tasks, key = self.evaluated(self.held_out), self.key(_text.EVALUATING, 1)
         with jax.default_device(self.placement.sampling.local_devices[0]):
             rollout = self.rollout(state, self.model(state), self.sampler, self.config.eval.samples, key, step)

@@ -9,14 +9,15 @@ from ml_collections import ConfigDict
 from rljax import envs
 from rljax._errors import require, unknown
 from rljax.config import bind, function_name, leaves, node, override
+from rljax.data._files import Limits
 from rljax.learners import _optimizer, _searching
-from rljax.learners._playing import RETURN
 from rljax.learners._policy import SCRATCH
 from rljax.learners._text import START
 from rljax.recipes._catalog import METHODS
 from rljax.recipes._online import bound
 from rljax.recipes._recorded import cloning
 from rljax.rewards import episode_return, lower_case, weighted
+from rljax.rewards._grading import ENVIRONMENT
 from rljax.sampling import Boundaries
 
 DEVICES: dict[str, Any] = dict(
@@ -43,15 +44,16 @@ def text_config(
     Args:
       variant: comma-separated words: a method, and `smoke` for a run of seconds on a tiny model.
       method: the one to use if the variant names none.
-      rewards: reward functions, as a list or by name, where `rewards.weighted` may wrap them. The first says whether
-        a task is solved.
+      rewards: reward functions, as a list or by name, where `rewards.weighted` may wrap them. The first that applies
+        to a task says whether it is solved.
       env: an environment, or what makes one, which may ask for `name`. Its return is the last reward, named "env".
       needs: other models, by name. Each is a function with the setting `path`; while that is empty, it is called with
         the `config`, and returns that of a run which trains the model. The run begins with the one named "start".
       source: `source(split)` gives the rows of "train" or "test", unless `data.path` names a file. It may also ask for
         the `kind` of rows wanted, and for `data`, the config's node, in which case it reads any files itself. With an
         environment, it can ask for `env` and `max_turns`, and is `envs.rows` by default.
-      format: `format(row)` turns a row of either into one of the shapes of docs/data.md.
+      format: `format(row)` turns a row of either into one of the shapes of docs/data.md. It may also ask for
+        `as_task`, which reads a row in any usual layout as one with a `prompt`.
       smoke_source: stands in for a `source` that downloads, under `smoke`.
       settings: the experiment's own defaults, by dotted key.
       method_settings: further ones for some methods, by name. Those under "online", "offline" (for language models)
@@ -64,7 +66,8 @@ def text_config(
         require(len(rewards) == len(functions), "Two reward functions have the same name. Give them as a dict.")
     recipe, needs = METHODS[method].recipe(), dict(needs or {})
     if env is not None:
-        rewards, source = rewards | {RETURN: rewards.get(RETURN, episode_return)}, source or envs.rows
+        rewards = rewards | {ENVIRONMENT: rewards.get(ENVIRONMENT, episode_return)}
+        source = source or envs.rows
         env = env if isinstance(env, ConfigDict) or callable(env) else _given(env)
         recipe = cloning() if method == "sft" else recipe
     if START in needs and START in recipe.models:
@@ -107,6 +110,7 @@ def text_config(
             holdout=0.1,
             max_prompt_tokens=1024,
             max_tokens=2048,
+            **dataclasses.asdict(Limits()),
         ),
         env=dict(
             name="",
@@ -139,6 +143,7 @@ def text_config(
         **DEVICES,
         eval=dict(every=0, tasks=256, samples=1, temperature=1.0, reward="", kl=False),
         correct=dict(reward="", at=1.0),
+        scoring=dict(timeout=1800.0),
         checkpoint=dict(every=50, minutes=10.0, keep=2),
         log=dict(samples=4, show_every=10, wandb=""),
     )

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from rljax import advantages, losses
 from rljax.config import bind, use
 from rljax.learners import Rollout, Task
-from rljax.marks import adds, compares_group
+from rljax.marks import adds, compares_group, reads_correct
 from rljax.recipes._arrays import first_best, mean_where
 from rljax.recipes._online import like_grpo, online, policy_terms, ppo
 from rljax.rewards._math_extract import final_answer
@@ -121,6 +121,7 @@ def greedy_failures() -> ConfigDict:
     return like_grpo(collect=where_greedy_fails)
 
 
+@reads_correct
 def where_greedy_fails(rollout: Rollout, tasks: Sequence[Task]) -> Rollouts:
     greedy = rollout(tasks, group_size=1, temperature=0.0)
     failed = list(itertools.compress(tasks, ~greedy.correct[:, 0]))

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from rljax import advantages, losses
 from rljax._errors import require
 from rljax.learners import Rollout, Task, term
-from rljax.marks import reads
+from rljax.marks import reads, reads_correct
 from rljax.recipes._online import like_grpo, online
 from rljax.types import Rollouts
 
@@ -74,6 +74,7 @@ def ghpo() -> ConfigDict:
 
 
 @reads("solution")
+@reads_correct
 def with_hints(
     rollout: Rollout,
     tasks: Sequence[Task],
@@ -126,6 +127,7 @@ def given_mean(mask: Array, given: Array) -> Array:
 
 
 @reads("solution")
+@reads_correct
 def at_half_accuracy(
     rollout: Rollout, tasks: Sequence[Task], memory: dict[int, float], *, rounds: int = 4, target: float = 0.5
 ) -> Rollouts:
@@ -195,6 +197,7 @@ def pope() -> ConfigDict:
 
 
 @reads("solution")
+@reads_correct
 def with_least_guidance(
     rollout: Rollout,
     tasks: Sequence[Task],

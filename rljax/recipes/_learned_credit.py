@@ -13,7 +13,7 @@ from rljax.config import override, use
 from rljax.learners import Rollout, Task, term
 from rljax.learners._episode import one_turn
 from rljax.learners._paired import Paired, named
-from rljax.marks import adds, compares_group, zero_without
+from rljax.marks import adds, compares_group, reads_correct, zero_without
 from rljax.recipes._offline import offline, on_pairs, run_of, summed_logprobs
 from rljax.recipes._online import online, ppo, with_learner
 from rljax.recipes._reward_models import final_score
@@ -69,6 +69,7 @@ def oprl() -> ConfigDict:
 
 
 @adds(second_logprobs=3)
+@reads_correct
 def with_outcomes(rollout: Rollout, tasks: Sequence[Task]) -> Rollouts:
     """The learner adds `second_logprobs`, as that model is when the batch is trained on."""
     return rollout(tasks)

@@ -24,9 +24,10 @@ from rljax.types import Rollouts
 
 
 def dapo() -> ConfigDict:
-    """A higher upper clip, a token mean, a penalty near the length limit, and only groups that are partly right.
+    """A higher upper clip, a token mean, a penalty near the length limit, and only groups whose rewards differ.
 
-    If `rounds` do not fill the batch, the discarded groups do, where the authors stop with an error.
+    For rewards of 0 and 1, those are the groups that are partly right, which the paper keeps. If `rounds` do not fill
+    the batch, the discarded groups do, where the authors stop with an error.
     """
     return online(
         collect=until_mixed_groups,
@@ -45,11 +46,13 @@ def until_mixed_groups(
         if _mixed(batch).sum() >= len(tasks):
             break
         batch = Rollouts.join([batch, rollout(next_tasks())])
+    rollout.counts["groups/discarded"] += len(batch.tokens) - len(tasks)
     return batch.take(np.argsort(~_mixed(batch), kind="stable")[: len(tasks)])
 
 
 def _mixed(batch: Rollouts) -> np.ndarray:
-    return (batch.correct & batch.valid).any(1) & (~batch.correct & batch.valid).any(1)
+    highest = batch.rewards.max(1, where=batch.valid, initial=-np.inf)
+    return batch.rewards.min(1, where=batch.valid, initial=np.inf) < highest
 
 
 def overlong_penalty(

@@ -21,7 +21,7 @@ from rljax.learners._rollout import STEPS
 from rljax.learners._text import START
 from rljax.learners._verifiers import Labelling, Stepwise
 from rljax.losses._preference import log_ratios
-from rljax.marks import adds, single_turn
+from rljax.marks import adds, reads_correct, single_turn
 from rljax.recipes._offline import run_of
 from rljax.recipes._online import bound, online, with_learner
 from rljax.types import Rollouts
@@ -102,6 +102,7 @@ def math_shepherd() -> ConfigDict:
 
 @single_turn
 @adds(**STEPS)
+@reads_correct
 def by_completions(
     rollout: Rollout,
     tasks: Sequence[Task],

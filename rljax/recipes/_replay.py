@@ -14,7 +14,7 @@ from rljax._errors import require
 from rljax.config import use
 from rljax.learners import Rollout, Task, term
 from rljax.losses._ratio import log_ratio
-from rljax.marks import adds, zero_without
+from rljax.marks import adds, reads_correct, zero_without
 from rljax.recipes._online import like_grpo, policy_terms
 from rljax.types import Rollouts
 
@@ -90,6 +90,7 @@ def rorecomp() -> ConfigDict:
 
 
 @adds(selected=2, minibatch=1)
+@reads_correct
 def by_priority(
     rollout: Rollout,
     tasks: Sequence[Task],

@@ -16,8 +16,9 @@ from rljax.envs import Step
 from rljax.learners import Rollout, Task, _assembly, _episode, term
 from rljax.learners._episode import Episode
 from rljax.learners._rollout import mean, reply_texts
-from rljax.marks import adds, compares_group, single_turn
+from rljax.marks import adds, compares_group, reads_correct, single_turn
 from rljax.recipes._online import online, ppo
+from rljax.rewards._failures import Failure
 from rljax.types import Rollouts
 
 _REQUEST = "There may be a mistake in that. Look for one, and give your solution again."
@@ -40,7 +41,10 @@ def _went_on(rollout: Rollout, episode: Episode, batch: Rollouts, at: tuple[int,
     own, arrays = batch.mask[at], batch.named()
     tokens, scores = batch.tokens[at][own].tolist(), np.stack([arrays[name][at][own] for name in _episode.SCORES])
     episode.say(Reply(reply_texts(rollout.sampler.tokenizer, [tokens], rollout.viewer.stop_ids)[0], tokens), scores)
-    episode.see(Step(None, request, float(batch.rewards[at]), not request) if batch.valid[at] else "unscored")
+    if batch.valid[at]:
+        episode.see(Step(None, request, float(batch.rewards[at]), not request))
+    else:
+        episode.see(Failure("unscored", of_reply=False))
     room = rollout.sampler.max_new_tokens
     context = episode.context(len(episode.replies) + 1, rollout.model.architecture.max_positions, room)
     return dataclasses.replace(episode.task, tokens=context) if context else None
@@ -61,7 +65,8 @@ def two_attempts(rollout: Rollout, tasks: Sequence[Task], *, request: str = _REQ
     rollout.counts.update({"attempt_1/solved": mean(first.correct[first.valid])})
     groups = [episodes[i : i + shape[1]] for i in range(0, count, shape[1])]
     batch = _episode.batch_of(groups, 2, rollout.model.architecture.small)
-    last = {name: x.reshape(shape) for name, x in second.named().items() if name.startswith(("reward_", "correct"))}
+    graded = ("reward_", "correct", "task_scores", "grade_status")
+    last = {name: x.reshape(shape) for name, x in second.named().items() if name.startswith(graded)}
     last |= {"valid": batch.valid & batch.finished, "finished": second.finished.reshape(shape)}
     return Rollouts.of(batch.named() | last)
 
@@ -124,6 +129,7 @@ def rise_introspection() -> ConfigDict:
 
 @single_turn
 @adds(chosen=2)
+@reads_correct
 def improved_attempts(
     rollout: Rollout, tasks: Sequence[Task], *, attempts: int = 2, request: str = _REQUEST
 ) -> Rollouts:
@@ -160,6 +166,7 @@ def rise_verification() -> ConfigDict:
 
 
 @single_turn
+@reads_correct
 def with_grading(
     rollout: Rollout, tasks: Sequence[Task], rng: np.random.Generator, *, share: float = 0.125, request: str = _GRADE
 ) -> Rollouts:

@@ -19,7 +19,7 @@ from rljax.learners._first_error import error_of_steps
 from rljax.learners._rollout import STEPS
 from rljax.learners._steps import as_samples
 from rljax.losses._preference import lead, log_ratios, logistic
-from rljax.marks import adds, single_turn
+from rljax.marks import adds, reads_correct, single_turn
 from rljax.models._packed import bucket
 from rljax.recipes._arrays import first_best
 from rljax.recipes._offline import negative_logprob, on_pairs
@@ -107,6 +107,7 @@ def _verdicts(steps: Steps, roots: Sequence[Node]) -> dict[Solution, bool]:
 
 
 @single_turn
+@reads_correct
 def from_trees(
     rollout: Rollout,
     tasks: Sequence[Task],
@@ -146,6 +147,7 @@ def target_error(scores: Array, step_labels: Array) -> Array:
 
 @single_turn
 @adds(**STEPS)
+@reads_correct
 def with_tree_values(
     rollout: Rollout,
     tasks: Sequence[Task],
@@ -205,6 +207,7 @@ def advantage_margin(
 
 @single_turn
 @adds(beats=3, step_values=2)
+@reads_correct
 def sibling_steps(
     rollout: Rollout,
     tasks: Sequence[Task],

@@ -19,6 +19,7 @@ from rljax.marks import adds, compares_group, single_turn
 from rljax.recipes._arrays import mean_where
 from rljax.recipes._online import like_grpo, online, policy_terms, ppo
 from rljax.recipes._process_models import math_shepherd, trained_verifier, verifier_run
+from rljax.rewards._grading import Status
 from rljax.sampling import Boundaries
 from rljax.types import Rollouts
 
@@ -26,13 +27,16 @@ from rljax.types import Rollouts
 @single_turn
 @adds(step_ends=3, step_scores=3)
 def with_step_scores(rollout: Rollout, tasks: Sequence[Task], verifier: Reader) -> Rollouts:
-    """A row that is too long for the verifier is left out."""
+    """A reply that is too long for the verifier has failed: it gets the lowest reward, and 0 for each step."""
     batch, steps = rollout(tasks), Steps(rollout, tasks)
     solutions = steps.of(batch)
     ends = on_step_ends(batch, solutions, [1] * len(solutions)) > 0
     scores = on_step_ends(batch, solutions, steps.scores(verifier, solutions))
-    batch = batch.replace(valid=batch.valid & ~np.isnan(scores).any(-1))
-    return batch.adding(step_ends=ends, step_scores=np.nan_to_num(scores))
+    too_long = np.isnan(scores).any(-1)
+    status = np.where(too_long, np.int8(Status.FAILED), batch.extras["grade_status"])
+    rollout.counts["reward/errors"] += int((status != batch.extras["grade_status"]).sum())
+    batch = batch.replace(correct=batch.correct & ~too_long)
+    return batch.adding(step_ends=ends, step_scores=np.nan_to_num(scores), grade_status=status)
 
 
 def pure() -> ConfigDict:

@@ -7,7 +7,6 @@ import numpy as np
 
 from rljax._errors import UsageError, require, unknown
 from rljax.data._values import as_chat
-from rljax.rewards._scorer import FAILED
 from rljax.rewards._text import reply_text
 
 # For understanding, helpfulness and following instructions: what a pleased user says next, and a displeased one.
@@ -35,8 +34,9 @@ def named(models: Mapping[str, Any], name: str) -> Any:
     return models[name]
 
 
-def or_failed(values: np.ndarray) -> list[float | None]:
-    return [FAILED if np.isnan(value) else value for value in values.tolist()]
+def _or_too_long(values: np.ndarray) -> list[Any]:
+    too_long = ValueError("the text has more tokens than the model has positions")
+    return [too_long if np.isnan(value) else value for value in values.tolist()]
 
 
 def reward_model(
@@ -53,7 +53,7 @@ def reward_model(
     Coste et al. 2024, arXiv:2310.02743. Members should be centred, or their offsets decide which is the worst.
     """
     scores = np.stack([named(models, name).scores(prompts, completions) for name in names])
-    return or_failed((scores.min(0) if worst else scores.mean(0)) - caution * scores.var(0))
+    return _or_too_long((scores.min(0) if worst else scores.mean(0)) - caution * scores.var(0))
 
 
 def implicit_reward(
@@ -70,7 +70,7 @@ def implicit_reward(
     Rafailov et al. 2023, arXiv:2305.18290.
     """
     trained, start = (named(models, name).logprobs(prompts, completions) for name in (model, reference))
-    return or_failed(beta * (trained - start))
+    return _or_too_long(beta * (trained - start))
 
 
 def follow_up_likelihood(
@@ -91,7 +91,7 @@ def follow_up_likelihood(
     require(hasattr(reader, "continuations"), "Follow-up likelihood needs a local model, not an endpoint.")
     chats = [as_chat(prompt, "user") + as_chat(x, "assistant") for prompt, x in zip(prompts, completions, strict=True)]
     found = reader.continuations(chats, (*pleased, *displeased), role="user", per_token=True)
-    return or_failed(found[:, : len(pleased)].mean(-1) - found[:, len(pleased) :].mean(-1))
+    return _or_too_long(found[:, : len(pleased)].mean(-1) - found[:, len(pleased) :].mean(-1))
 
 
 def embedding_similarity(

@@ -9,15 +9,20 @@ import dataclasses
 import functools
 import inspect
 import logging
+import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rljax import _watchdog
 from rljax._errors import require
 from rljax.config import Stage, bind
+from rljax.data._values import brief
+from rljax.rewards._failures import Failure
 
 log = logging.getLogger("rljax")
 
@@ -44,27 +49,24 @@ class TrainerState:
     epoch: float
 
 
-# In place of a score. Unlike None, which lets the other rewards' sum stand, it leaves the whole row out.
-FAILED = float("nan")
-
-
 @dataclasses.dataclass(frozen=True)
 class Scores:
     """What the reward functions said of some rows."""
 
     values: dict[str, np.ndarray]  # NaN where a function did not apply, or failed
-    errors: dict[str, dict[int, str]]  # by function, then by row
+    failures: dict[str, dict[int, Failure]]  # by function, then by row
     metrics: dict[str, list[float]]  # from `log_metric`
     extras: list[dict[str, Any]]  # from `log_extra`, a dict for each row
 
 
 class Scorer:
-    """The reward functions of a run."""
+    """The reward functions of a run. Together they may take `timeout` seconds on a batch; with 0, any time."""
 
-    def __init__(self, config: Mapping[str, Any] | ConfigDict, columns: set[str]):
+    def __init__(self, config: Mapping[str, Any] | ConfigDict, columns: set[str], timeout: float = 0.0):
         require(config, "config.rewards is empty. Give it at least one reward function.")
         self.stages = {name: Stage.of(node) for name, node in config.items()}
         self.weights = {name: 1.0 if callable(node) else node.get("weight", 1.0) for name, node in config.items()}
+        self.timeout = timeout
         known = {*columns, *ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST}
         for name, stage in self.stages.items():
             if hasattr(stage.fn, "check"):
@@ -78,11 +80,17 @@ class Scorer:
                     f"It can have: {', '.join(sorted(known))}.",
                 )
         self.models: dict[str, Any] = {}  # of `config.needs`
-        self._reported: set[str] = set()
+        self.reported: set[Any] = set()  # the kinds of failure that the user has been told of
 
     @property
     def uses_models(self) -> bool:
         return any("models" in stage.needs for stage in self.stages.values())
+
+    def gold_answers(self, name: str, columns: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
+        """Those of a function that gives None only where it cannot read them."""
+        stage = self.stages[name]
+        parameter = getattr(stage.fn, "gold_column", "")
+        return columns.get(stage.inputs.get(parameter, parameter))
 
     def __call__(self, columns: Mapping[str, list[Any]], state: TrainerState, group_size: int = 1) -> Scores:
         count = len(columns["completions"])
@@ -92,31 +100,40 @@ class Scorer:
             collections.defaultdict(list),
             [{} for _ in range(count)],
         )
-        # Everything is started before anything is awaited, so that async functions overlap.
-        whole = {
-            name: self._start(name, columns, range(count), state, scores, group_size) for name in self.stages if count
-        }
-        for name, finish in whole.items():
-            if (error := finish()) is None:
-                continue
-            if name not in self._reported:
-                self._reported.add(name)
-                log.warning(
-                    f"The reward {name!r} failed on a batch ({error}). It is then called again for each group "
-                    "and each row, and rows on which it still fails stay unscored, counted in reward/errors."
-                )
-            failed = dict.fromkeys(range(count), error)
-            for size in dict.fromkeys((group_size, 1)):
-                parts = [range(i, i + size) for i in failed if i % size == 0]
-                calls = [(rows, self._start(name, columns, rows, state, scores, size)) for rows in parts]
-                failed = {i: error for rows, call in calls if (error := call()) for i in rows}
-            scores.errors[name].update(failed)
+        if not count:
+            return scores
+        # A process that left a model's computation would keep the others waiting in it.
+        alone = not self.uses_models or jax.process_count() == 1
+        with _watchdog.watching("A reward", self.timeout, heeds_sigterm=alone) as watch:
+            start = functools.partial(self._start, columns, state, scores, watch)
+            # Everything is started before anything is awaited, so that async functions overlap.
+            whole = {name: start(name, range(count), group_size) for name in self.stages}
+            for name, finish in whole.items():
+                if (failure := finish()) is None:
+                    continue
+                # To find the rows that it fails on, it is called again for each group, and then for each row.
+                failed = dict.fromkeys(range(count), failure)
+                for size in dict.fromkeys((group_size, 1)):
+                    parts = [range(i, i + size) for i in failed if i % size == 0]
+                    calls = [(rows, start(name, rows, size)) for rows in parts]
+                    failed = {i: failure for rows, call in calls if (failure := call()) for i in rows}
+                scores.failures[name].update(failed)
+                if not failed and name not in self.reported:
+                    self.reported.add(name)
+                    log.warning(f"The reward {name!r} failed on a batch, but on none of its parts: {finish().cause}")
         return scores
 
     def _start(
-        self, name: str, columns: Mapping[str, list[Any]], rows: range, state: TrainerState, scores: Scores, group: int
-    ) -> Callable[[], str | None]:
-        """Calls one function on some rows. The result waits for it, stores what it gave, and returns any error."""
+        self,
+        columns: Mapping[str, list[Any]],
+        state: TrainerState,
+        scores: Scores,
+        watch: _watchdog.Watch,
+        name: str,
+        rows: range,
+        group_size: int,
+    ) -> Callable[[], Any]:
+        """Calls one function on some rows. The result waits for it, stores what it gave, and returns any `Failure`."""
         stage = self.stages[name]
         metrics: list[tuple[str, float]] = []
         extras: dict[str, list[Any]] = {}
@@ -131,21 +148,41 @@ class Scorer:
         arguments |= {key: arguments[source] for key, source in stage.inputs.items() if source in arguments}
         arguments |= {key: value for key, value in stage.settings.items() if value is not None or key not in arguments}
         parameters = inspect.signature(stage.fn).parameters
-        arguments |= {key: x for key, x in zip(_ON_REQUEST, (self.models, group), strict=True) if key in parameters}
+        on_request = {"models": self.models, "group_size": group_size}
+        arguments |= {key: value for key, value in on_request.items() if key in parameters}
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             arguments = {key: value for key, value in arguments.items() if key in parameters}
-        future = _call(stage.fn, arguments)
+        watch.what = f"The reward {name!r}"
+        future = _call(stage.fn, arguments, watch)
 
-        def finish() -> str | None:
-            try:
-                given = list(future.result())
-                values = np.array([np.nan if value is None else float(value) for value in given], np.float32)
-                require(len(values) == len(rows), f"it returned {len(values)} rewards for {len(rows)} completions")
-                require(not np.isinf(values).any(), "it returned an infinite reward")
-            except Exception as error:
-                return f"{type(error).__name__}: {error}"
-            scores.values[name][rows] = values
-            scores.errors[name] |= {i: "it gave no verdict" for i, x in zip(rows, given, strict=True) if x is FAILED}
+        def finish() -> Failure | None:
+            watch.what = f"The reward {name!r}"
+            error = future.exception()
+            require(
+                not isinstance(error, SystemExit),
+                f"The reward {name!r} tried to end the program: {Failure.of(error).cause if error else ''}",
+            )
+            if error:
+                return Failure.of(error)
+            given = future.result()
+            require(
+                isinstance(given, list),
+                f"The reward {name!r} returned {type(given).__name__} {brief(given)}. It must return a list with a "
+                "number or None for each completion.",
+            )
+            if len(given) != len(rows):
+                return Failure(f"it returned {len(given)} rewards for {len(rows)} completions")
+            for row, value in zip(rows, given, strict=True):
+                require(
+                    not isinstance(value, Mapping),
+                    f"The reward {name!r} gave the dict {brief(value)} for a completion. It must give a number or "
+                    "None. Other figures can go to `log_metric`.",
+                )
+                score = _number(value)
+                if isinstance(score, Failure):
+                    scores.failures[name][row] = score
+                else:
+                    scores.values[name][row] = score
             for key, value in metrics:
                 scores.metrics[key].append(value)
             for key, column in extras.items():
@@ -155,28 +192,41 @@ class Scorer:
 
         return finish
 
-    def total(self, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's weighted sum, and whether it counts: some function applied to it, and none failed on it."""
-        values = np.stack(list(scores.values.values()))
-        valid = ~np.isnan(values).all(0)
-        for name, errors in scores.errors.items():
-            first = next(iter(errors.values()), "")
-            require(len(errors) < len(valid), f"The reward {name!r} failed on every row of a batch. The first: {first}")
-            valid[list(errors)] = False
-        total = np.array(list(self.weights.values()), np.float32) @ np.nan_to_num(values)
-        return np.where(valid, total, np.float32(0)), valid
+
+def _number(value: Any) -> float | Failure:
+    """One completion's score; NaN where the function does not apply."""
+    if value is None:
+        return math.nan
+    if isinstance(value, Exception):
+        return Failure.of(value)
+    try:
+        score = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return Failure(f"it gave {brief(value)}, which is not a number")
+    return score if abs(score) <= np.finfo(np.float32).max else Failure(f"it gave {score}, which is not finite")
 
 
-def _call(fn: Callable[..., Any], arguments: dict[str, Any]) -> concurrent.futures.Future[Any]:
+def _call(fn: Callable[..., Any], arguments: dict[str, Any], watch: _watchdog.Watch) -> concurrent.futures.Future[Any]:
     future: concurrent.futures.Future[Any] = concurrent.futures.Future()
     try:
         result = fn(**arguments)
         if inspect.iscoroutine(result):
-            return asyncio.run_coroutine_threadsafe(result, event_loop())
-        future.set_result(result)
-    except Exception as error:
+            watch.coroutines.append(result)
+            return asyncio.run_coroutine_threadsafe(_awaited(result), event_loop())
+        future.set_result(_listed(result))
+    except (Exception, SystemExit) as error:
         future.set_exception(error)
     return future
+
+
+async def _awaited(coroutine: Any) -> Any:
+    return _listed(await coroutine)
+
+
+def _listed(result: Any) -> Any:
+    """A list, if it is anything that has its scores in order. A generator's own code runs only now."""
+    unordered = isinstance(result, Mapping | Set | str | bytes)
+    return result if unordered or not np.iterable(result) else list(result)
 
 
 def event_loop() -> asyncio.AbstractEventLoop:

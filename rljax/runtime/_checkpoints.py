@@ -2,11 +2,15 @@
 
 import contextlib
 import errno
+import functools
+import hashlib
 import json
 import logging
 import os
 import sys
+import time
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +19,12 @@ from etils import epath
 
 from rljax import _hosts
 from rljax._errors import UsageError, require
-from rljax.runtime import _host_data
+from rljax.runtime import _damage, _formats, _host_data
 from rljax.runtime._cluster import was_lost
-from rljax.runtime._storage import write_whole
+from rljax.runtime._storage import is_remote, write_whole
 from rljax.types import Memory, State
+
+log = logging.getLogger("rljax")
 
 _MARK = "progress.json"
 _FROZEN = "frozen"  # the part of the state that never changes is written once, into a folder of this name
@@ -27,22 +33,65 @@ _FROZEN = "frozen"  # the part of the state that never changes is written once, 
 class Checkpoints:
     def __init__(self, workdir: epath.Path):
         self.folder = workdir / "checkpoints"
+        self._note = workdir / "saved_step"  # outside that folder, so that its loss can be told from a fresh start
 
     def steps(self) -> list[int]:
         return sorted(int(name) for mark in self.folder.glob(f"*/{_MARK}") if (name := mark.parent.name).isdigit())
 
     def latest(self) -> int:
+        """The step of the last one that is whole."""
+        return _hosts.on_leader(self._latest)
+
+    def _latest(self) -> int:
         steps = self.steps()
         require(steps, f"{self.folder.parent} has no checkpoint yet.")
-        return steps[-1]
+        if fault := _fault(self.folder / _FROZEN):
+            raise UsageError(f"{self.folder / _FROZEN}, which every checkpoint needs, is damaged: {fault}.")
+        faults = []
+        for step in reversed(steps):
+            fault = _fault(self.folder / str(step))
+            if not fault:
+                if faults:
+                    _warn_once(f"In {self.folder}, {'; '.join(faults)}. That of step {step} is used in its place.")
+                return step
+            faults.append(f"the checkpoint of step {step} is damaged ({fault})")
+        raise UsageError(f"In {self.folder}, {'; '.join(faults)}. There is no earlier one.")
 
     def progress(self, step: int) -> dict[str, Any]:
         """What was noted with a checkpoint."""
-        return json.loads((self.folder / str(step) / _MARK).read_bytes())
+        return _progress(self.folder / str(step))
+
+    def digest(self, step: int) -> str:
+        """It is the same for a copy of this checkpoint, and for no other: Orbax names its files at random."""
+
+        def of_manifests() -> str:
+            fault = _fault(self.folder / str(step))
+            require(not fault, f"The checkpoint {self.folder / str(step)} is damaged: {fault}.")
+            return hashlib.sha256((self.folder / str(step) / "arrays/manifest.ocdbt").read_bytes()).hexdigest()
+
+        return _hosts.on_leader(of_manifests)
+
+    def were_saved(self) -> bool:
+        """Whether there has been a checkpoint, even if it is gone."""
+        return self._note.exists()
+
+    def forget(self) -> None:
+        self._note.unlink(missing_ok=True)
+
+    def set_aside_after(self, step: int) -> None:
+        """Later ones, which are damaged, stop counting. On a disk they are kept under another name."""
+        for later in (self.folder / str(x) for x in self.steps() if x > step):
+            if is_remote(later):
+                (later / _MARK).unlink()
+            else:
+                later.rename(self.folder / f"{later.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
 
     def save(self, step: int, state: State, notes: dict[str, Any], keep: int) -> None:
-        """Returns once the checkpoint is whole. Only then are older ones removed."""
+        """Returns once the checkpoint is whole. Only then are older ones removed. One that exists gets new `notes`."""
         before = _hosts.on_leader(self.steps)
+        if step in before:
+            _hosts.on_leader(lambda: _write_mark(self.folder / str(step), self.progress(step) | notes))
+            return
         _hosts.on_leader(lambda: self._remove_all_but(before))
         try:
             if not before:
@@ -63,6 +112,7 @@ class Checkpoints:
                 "Mend that, and run the same command again."
             ) from error
         _hosts.on_leader(lambda: self._remove_all_but([*before, step][-keep:]))
+        _hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
 
     def restore(self, step: int, like: State) -> State:
         """Reads the entries of the state that `like` has, onto its shardings."""
@@ -75,6 +125,38 @@ class Checkpoints:
             if folder.name not in kept and (folder.name.isdigit() or folder.name == _FROZEN):
                 (folder / _MARK).unlink(missing_ok=True)  # first, so that a half-removed one does not count
                 folder.rmtree(missing_ok=True)
+
+
+def _progress(folder: epath.Path) -> dict[str, Any]:
+    return _formats.progress_of(json.loads((folder / _MARK).read_bytes()), folder)
+
+
+def _write_mark(folder: epath.Path, progress: dict[str, Any]) -> None:
+    write_whole(folder / _MARK, json.dumps(progress, default=_hosts.jsonable).encode())
+
+
+def _fault(folder: epath.Path) -> str:
+    """Why a checkpoint cannot be used, or nothing."""
+    try:
+        progress = _progress(folder)
+    except UsageError:  # it is whole, and of a later release
+        raise
+    except (FileNotFoundError, ValueError, TypeError):
+        return f"{_MARK} cannot be read"
+    if "values" not in progress:
+        return f"{_MARK} is not whole"
+    if progress["files"] is not None:
+        return _damage.difference(folder, progress["files"])
+    try:
+        _formats.read_through(folder)
+    except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        return " ".join(str(error).split())[:200]
+    return ""
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def _named(tree: Any) -> dict[str, Any]:
@@ -113,7 +195,7 @@ def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
         values = {name: leaf for name, leaf in leaves.items() if not _on_device(leaf)}
         for name in [name for name, leaf in values.items() if isinstance(leaf, Memory)]:
             write_whole(folder / f"{name}.npz", _host_data.to_bytes(values.pop(name)))
-        write_whole(folder / _MARK, json.dumps(notes | {"values": values}).encode())
+        _write_mark(folder, notes | {"format": _formats.FORMAT, "values": values, "files": _damage.files_in(folder)})
 
     _hosts.on_leader(finish)
 
@@ -124,9 +206,11 @@ def _read(folder: epath.Path, like: Any) -> Any:
     leaves = _named(like)
     arrays = {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}
     try:
-        values = json.loads((folder / _MARK).read_bytes())["values"]
+        progress = _progress(folder)
+        values = progress["values"]
         for name in (name for name, leaf in leaves.items() if isinstance(leaf, Memory)):
-            values[name] = _host_data.from_bytes((folder / f"{name}.npz").read_bytes())
+            added = _formats.added_memory(name, progress["format"])
+            values[name] = added or _host_data.from_bytes((folder / f"{name}.npz").read_bytes())
         if arrays:
             how = ocp.checkpoint_utils.construct_restore_args(arrays)
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:

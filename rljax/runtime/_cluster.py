@@ -16,9 +16,10 @@ from ml_collections import ConfigDict
 
 from rljax import _hosts
 from rljax._errors import LostProcess, UsageError, require
+from rljax._watchdog import terminated
 
+STOPPED = 128 + signal.SIGTERM  # the status of a run that has saved after SIGTERM, and is not finished
 _HEARTBEAT_SECONDS = 45  # of silence, after which a process counts as dead and JAX ends the others
-_told = threading.Event()  # one for the process, since a run can hold another
 _LOST = re.compile(r"gloo|nccl|coordination|barrier|UNAVAILABLE|socket|connection", re.IGNORECASE)
 
 
@@ -81,7 +82,7 @@ def failing_together() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if jax.process_count() == 1 or (isinstance(error, SystemExit) and _told.is_set()):
+        if jax.process_count() == 1 or (isinstance(error, SystemExit) and terminated.is_set()):
             raise
         lost = was_lost(error)
         atexit.register(_leave, LostProcess.STATUS if lost else 1, _hosts.is_leader())
@@ -108,14 +109,14 @@ def _leave(status: int, leader: bool) -> None:
 
 
 @contextlib.contextmanager
-def catching_sigterm() -> Iterator[threading.Event]:
-    """An event that SIGTERM sets, in place of ending the process."""
+def catching_sigterm() -> Iterator[None]:
+    """SIGTERM sets `terminated`, in place of ending the process."""
     if threading.current_thread() is not threading.main_thread():
-        yield _told
+        yield
         return
-    earlier = signal.signal(signal.SIGTERM, lambda *_: None if _told.is_set() else _told.set())
+    earlier = signal.signal(signal.SIGTERM, lambda *_: None if terminated.is_set() else terminated.set())
     try:
-        yield _told
+        yield
     finally:
-        if not _told.is_set():  # otherwise the process is on its way out, and a second signal must not spoil that
+        if not terminated.is_set():  # otherwise the process is on its way out, and a second signal must not spoil that
             signal.signal(signal.SIGTERM, signal.SIG_DFL if earlier is None else earlier)

@@ -25,6 +25,11 @@ _STUCK = {
     "length/truncated": "every response has been cut off at rollout.max_new_tokens, or by the limits in env. Raise "
     "them, or check the stop ids.",
 }
+_LEFT_OUT = {
+    "unavailable": "a reward or the environment was unavailable",
+    "unreadable_gold": "their gold answer is unreadable",
+    "other_task": "eval.reward does not apply to their task",
+}
 
 
 class _Handler(logging.Handler):
@@ -67,9 +72,8 @@ def warn_if_stuck(streaks: collections.Counter[str], metrics: Metrics) -> None:
 
 def show_evaluation(step: int, metrics: Metrics) -> None:
     error = f" +- {metrics['stderr']:.3f}" if math.isfinite(metrics["stderr"]) else ""
-    count = f"{metrics['tasks']} held-out tasks" if "tasks" in metrics else f"{metrics['episodes']} episodes"
     median = f"; the median seed has {metrics['median']:.3f}" if "median" in metrics else ""
-    log.info(f"Step {step}: eval/score {metrics['score']:.3f}{error} on {count}{median}")
+    log.info(f"Step {step}: eval/score {metrics['score']:.3f}{error} on {_mean_over(metrics)}{median}")
     if "f1" in metrics:
         shares = f"{metrics['flawed_accuracy']:.3f} of the flawed solutions, and passes {metrics['clean_accuracy']:.3f}"
         log.info(f"  F1 {metrics['f1']:.3f}: it finds the first wrong step in {shares} of the clean ones.")
@@ -81,11 +85,29 @@ def show_evaluation(step: int, metrics: Metrics) -> None:
         log.info(f"  It orders {share} of {metrics['pairs']} pairs rightly (95%: {low} to {high}). {longer}")
 
 
+def _mean_over(metrics: Metrics) -> str:
+    """What a score is the mean over."""
+    if "tasks" not in metrics:
+        return f"{metrics['episodes']} episodes"
+    trained_on = metrics.get("trained_on", 0)
+    parts = [f"{metrics['tasks']} {'training' if trained_on == 1 else 'held-out'} tasks"]
+    if 0 < trained_on < 1:
+        parts.append(f"{trained_on:.0%} of the held-out set is also trained on")
+    if metrics.get("failures"):
+        parts.append(f"{metrics['failures']} of {metrics['replies']} replies failed, and count as the lowest")
+    for name, why in _LEFT_OUT.items():
+        if metrics.get(name):
+            parts.append(f"{metrics[name]} of {metrics['replies']} replies are left out, since {why}")
+    return "; ".join(parts)
+
+
 def show_samples(step: int, samples: list[dict[str, Any]]) -> None:
     for sample in samples:
         prompt = last_text(sample["prompt"] or "")
         reward = "unscored" if sample["reward"] is None else f"reward {sample['reward']:.3g}"
         cut, said = "" if sample["finished"] else ", cut off", sample["completion"]
+        if "failure" in sample:
+            cut += ", failed"
         if "actions" in sample:
             seen = [last_text(x).strip() for x in sample["observations"]]
             seen[0] = "" if seen[0] == prompt.strip() else seen[0]  # an agent's first request

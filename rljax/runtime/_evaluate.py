@@ -1,6 +1,7 @@
 """Evaluating a run's latest checkpoint."""
 
 import os
+from collections.abc import Collection
 from typing import Any
 
 from etils import epath
@@ -8,18 +9,20 @@ from ml_collections import ConfigDict
 
 from rljax import _hosts
 from rljax._errors import require
-from rljax.config import override
+from rljax.config import leaves, override
+from rljax.learners._text import REWARD_HISTORY
 from rljax.learners._verifiers import Labelling
+from rljax.runtime import _formats
 from rljax.runtime._checkpoints import Checkpoints
 from rljax.runtime._cluster import failing_together
 from rljax.runtime._memory import advising
 from rljax.runtime._needs import lend_all
 from rljax.runtime._process import prepare_process
 from rljax.runtime._records import json_line
-from rljax.runtime._trained import is_control, learner_from, source_at
+from rljax.runtime._trained import is_control, learner_from
 from rljax.runtime._workdir import Workdir
 
-_EVALUATED = ("params", "reference", "delayed", "cursor", "agent", "scales", "env_steps", "frozen")
+_EVALUATED = ("params", "reference", "delayed", "cursor", "agent", "scales", "env_steps", "frozen", REWARD_HISTORY)
 
 
 def _evaluates_with_others(learner: Any) -> bool:
@@ -27,7 +30,20 @@ def _evaluates_with_others(learner: Any) -> bool:
     return bool(judged or learner.config.search.methods or isinstance(learner, Labelling))
 
 
-def evaluate(config: ConfigDict, workdir: epath.PathLike, *, gif: str = "", record: str = "") -> dict[str, float]:
+def _has_same_path(config: ConfigDict, header: dict[str, Any], key: str) -> bool:
+    theirs = dict(leaves(header["config"])).get(key) or ""
+    return (dict(leaves(config)).get(key) or "") in (theirs, os.path.join(header.get("directory", ""), theirs))
+
+
+def evaluate(
+    config: ConfigDict,
+    workdir: epath.PathLike,
+    *,
+    gif: str = "",
+    record: str = "",
+    overwrite: bool = False,
+    swapped: Collection[str] = (),
+) -> dict[str, float]:
     """Evaluates a run's latest checkpoint as `config` says. The result has "score" and "step".
 
     Args:
@@ -35,6 +51,9 @@ def evaluate(config: ConfigDict, workdir: epath.PathLike, *, gif: str = "", reco
       workdir: the run's.
       gif: a file for a film of one of a control agent's episodes.
       record: a file for all that was played or written, as JSON Lines. Offline methods can learn from its episodes.
+      overwrite: whether those two may replace files.
+      swapped: keys such as "needs.judge.path", whose models are taken as they are today, and not as the run used them.
+        So is any with another path than the run's.
     """
     run = Workdir(workdir)
     require(not gif or is_control(config), "Only a control agent's episodes can be saved as a GIF.")
@@ -43,13 +62,18 @@ def evaluate(config: ConfigDict, workdir: epath.PathLike, *, gif: str = "", reco
         require(at.parent.is_dir() and not at.is_dir(), f"{file} must name a file in a folder that exists.")
         own = at.name in ("config.json", "metrics.jsonl", "samples.jsonl") and (at.parent / "checkpoints").exists()
         require(not own, f"{file} belongs to a run. Name another file.")
+        require(overwrite or not at.exists(), f"{file} exists. Name another file, or add --overwrite.")
+    header = run.header()
+    config = _formats.with_conventions(_formats.with_kept_defaults(config, header), header)
     config = override(config, {"eval.record": True} if record and is_control(config) else {})
     prepare_process(config)  # not with the workdir's compiled programs, which are code
     with failing_together(), advising(config):
         learner, checkpoints = learner_from(run, config), Checkpoints(run.path)
         step = checkpoints.latest()
         if not is_control(config) and _evaluates_with_others(learner):
-            lend_all(config, run.path, learner, source_at)
+            noted = _hosts.on_leader(lambda: checkpoints.progress(step))["needs"]
+            same = {key: x for key, x in noted.items() if key not in swapped and _has_same_path(config, header, key)}
+            lend_all(config, run.path, learner, same)
         state = checkpoints.restore(step, {k: x for k, x in learner.abstract_state().items() if k in _EVALUATED})
         if gif:
             learner.film(state, gif)

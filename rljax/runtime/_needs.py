@@ -1,30 +1,46 @@
 """The other models that a run needs, each loaded from a path or else trained first in a folder of its name."""
 
+import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
 
+from rljax import _hosts
+from rljax._errors import require
 from rljax.config import Stage, override
+from rljax.learners._text import START
+from rljax.models import _files
+from rljax.runtime._checkpoints import Checkpoints
+from rljax.runtime._trained import is_control, is_workdir, source_at
+from rljax.runtime._workdir import Workdir
 from rljax.types import Learner
 
 log = logging.getLogger("rljax")
+
+Version = dict[str, Any]  # of a model: its "step" if it is a run's, and a "digest"
 
 
 def lend_all(
     config: ConfigDict,
     workdir: epath.Path,
     learner: Learner,
-    source: Callable[[str, ConfigDict], Any],
-    train: Any = None,
-) -> None:
-    """Hands the learner each of `config.needs` and `recipe.models`. Without `train`, their runs must have finished."""
+    noted: Mapping[str, Version],
+    train: Callable[[ConfigDict, str], Any] | None = None,
+) -> dict[str, Version]:
+    """Hands the learner each of `config.needs` and `recipe.models`. Without `train`, their runs must have finished.
+
+    Returns:
+      The version of each model that the run goes on using. One that is `noted` is that, or else it is refused.
+    """
+    versions = {}
     for section in ("needs", "recipe.models"):
         for name, node in config[section].items():
             if not learner.uses(name):
                 continue
+            key = f"{section}.{name}.path"
             path = node.get("path")
             found = None if path else Stage.of(node)({"config": config})
             if isinstance(found, str):
@@ -32,10 +48,41 @@ def lend_all(
             elif isinstance(found, ConfigDict):
                 path = str(workdir / name)
                 if train:
-                    log.info(f"{section}.{name}.path is empty, so a run of its own comes first, in {path}")
+                    log.info(f"{key} is empty, so a run of its own comes first, in {path}")
                     train(found, path)
                     log.info(f"The run in {path} has ended. Now for the one that needs it.")
-                config = override(
-                    config, {f"{section}.{name}.path": path}
-                )  # so that a later one need not train it again
-            learner.lend(name, source(path, config) if path else found)
+                config = override(config, {key: path})  # so that a later one need not train it again
+            if not path:
+                learner.lend(name, found)
+            elif is_control(config) or name.startswith(START):  # what the run takes from it is in its own checkpoint
+                learner.lend(name, source_at(path, config))
+            else:
+                versions[key] = _version(key, path, noted.get(key))
+                learner.lend(name, source_at(path, config, versions[key]["step"]))
+    return versions
+
+
+def _version(key: str, path: str, noted: Version | None) -> Version:
+    changed = f"The model at {key}, {path}, is not the one that this run has used"
+    advice = (
+        "Put that one back; or, to go on with today's, start a new workdir with --config.init_from. "
+        f"`rljax eval` takes today's if it is given --config.{key}."
+    )
+    if is_workdir(path):
+        checkpoints = Checkpoints(Workdir(path).path)
+        step = noted["step"] if noted else checkpoints.latest()
+        require(step in _hosts.on_leader(checkpoints.steps), f"{changed}: its step {step} is gone. {advice}")
+        version = {"step": step, "digest": checkpoints.digest(step)}
+    else:
+        version = {"step": None, "digest": _digest_of_files(path)}
+    require(not noted or noted == version, f"{changed}: its weights have changed. {advice}")
+    return version
+
+
+def _digest_of_files(name: str) -> str:
+    folders = [_files.locate(name, _files.WEIGHT_FILES), _files.adapter_at(name)]
+    total = hashlib.sha256()
+    for path in (path for folder in folders if folder for path in sorted(folder.glob("*model*.safetensors"))):
+        with open(path, "rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()

@@ -12,7 +12,7 @@ from etils import epath
 
 from rljax._errors import require
 from rljax.config import leaves
-from rljax.runtime._workdir import MAY_CHANGE, Workdir
+from rljax.runtime._workdir import Workdir, may_change
 
 _LONGEST_LABEL = 80
 
@@ -27,7 +27,7 @@ class Run:
     @classmethod
     def read(cls, workdir: Workdir) -> "Run":
         header, file = workdir.header(), workdir.path / "metrics.jsonl"
-        settings = {k: v for k, v in leaves(header["config"]) if k != "seed" and not k.startswith(MAY_CHANGE)}
+        settings = {k: v for k, v in leaves(header["config"]) if k != "seed" and not may_change(k)}
         settings["steps"] = header["config"]["steps"]  # schedules stretch with it
         whole = file.read_text().split("\n")[:-1] if file.exists() else []  # a live run may be in mid-line
         return cls(str(workdir.path), header.get("variant") or "", settings, list(map(json.loads, whole)))

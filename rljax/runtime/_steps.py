@@ -18,6 +18,13 @@ class Queued:
     updates: int  # the steps that its policy had been trained for
 
 
+class FailedAhead(Exception):
+    """Collecting a later batch failed, with the error that is its cause. The step's own update is whole."""
+
+    def __init__(self, result: tuple[State, Batch, Metrics]):
+        self.result = result
+
+
 def run_step(learner: Learner, state: State, step: int) -> tuple[State, Batch, Metrics]:
     started = time.perf_counter()
     state, batch = _collect(learner, state, step)
@@ -38,12 +45,19 @@ def run_step_ahead(learner: Learner, state: State, step: int, ahead: int) -> tup
     oldest, copy = queue.pop(0), learner.for_collecting(state)
     with concurrent.futures.ThreadPoolExecutor(1, "rljax-update") as pool:
         updating = pool.submit(learner.update, state, oldest.batch.data, step)
-        changed, batch = _collect(learner, copy, step + ahead)  # here, since rewards may need the main thread's signals
-        state, metrics = updating.result()
-    queue.append(Queued(batch, step - 1))
-    state = state | {key: value for key, value in changed.items() if value is not copy[key]}
-    state[QUEUE] = Memory({"batches": queue})
-    return state, oldest.batch, _described(oldest.batch, metrics | {"staleness": step - 1 - oldest.updates}, started)
+
+        def finished() -> tuple[State, Batch, Metrics]:
+            updated, metrics = updating.result()
+            metrics = _described(oldest.batch, metrics | {"staleness": step - 1 - oldest.updates}, started)
+            return updated | {QUEUE: Memory({"batches": queue})}, oldest.batch, metrics
+
+        try:
+            changed, batch = _collect(learner, copy, step + ahead)  # here, since rewards may need the main thread
+        except (Exception, SystemExit) as error:
+            raise FailedAhead(finished()) from error
+        queue.append(Queued(batch, step - 1))
+        state, batch, metrics = finished()
+    return state | {key: value for key, value in changed.items() if value is not copy[key]}, batch, metrics
 
 
 def _collect(learner: Learner, state: State, step: int) -> tuple[State, Batch]:

@@ -30,7 +30,7 @@ def is_control(config: Any) -> bool:
 
 def load_model(workdir: epath.PathLike, *, mesh: Mesh | None = None) -> tuple[Decoder, Any]:
     """The model of a run's latest checkpoint, and its tokenizer. It needs nothing but the workdir."""
-    model, tokenizer, *_ = _load_run(workdir, mesh)
+    model, tokenizer, *_ = load_run(workdir, mesh)
     return model, tokenizer
 
 
@@ -56,14 +56,15 @@ def load_reader(path: epath.PathLike, *, mesh: Mesh | None = None) -> Reader:
     return Reader(model, tokenizer, mesh, reference=next(iter(reference), None))
 
 
-def _load_run(workdir: epath.PathLike, mesh: Mesh | None) -> tuple[Any, ...]:
+def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None) -> tuple[Any, ...]:
+    """As `load_any`, at a `step` or else the latest."""
     run = Workdir(workdir)
     saved = run.header()["config"]
     require(not is_control(saved), f"{run.path} holds a control agent, not a language model. `rljax eval` runs it.")
     require(not saved["recipe"]["head"], f"The model of {run.path} has a head of its own, which only its run can use.")
     config = node(**saved["model"] | {"chat_template": ""})  # the workdir's tokenizer has it
     checkpoints = Checkpoints(run.path)
-    step = checkpoints.latest()
+    step = checkpoints.latest() if step is None else step
     policy = Policy.of(config, run.assets)
     mesh, implicit = mesh or meshes.single(), "beta" in policy.model.architecture.steps
     params, frozen = policy.split(_weights.layout(policy.model, mesh))
@@ -77,12 +78,12 @@ def _load_run(workdir: epath.PathLike, mesh: Mesh | None) -> tuple[Any, ...]:
     )
 
 
-def load_any(path: epath.PathLike, dtype: str, mesh: Mesh | None) -> tuple[Any, ...]:
+def load_any(path: epath.PathLike, dtype: str, mesh: Mesh | None, step: int | None = None) -> tuple[Any, ...]:
     """A model and its tokenizer, from a workdir or else from a Hugging Face name or folder.
 
     An implicit process reward model's workdir also gives its reference.
     """
-    return _load_run(path, mesh) if is_workdir(path) else models.load(path, dtype=dtype, mesh=mesh)
+    return load_run(path, mesh, step) if is_workdir(path) else models.load(path, dtype=dtype, mesh=mesh)
 
 
 def is_workdir(path: epath.PathLike) -> bool:
@@ -90,22 +91,21 @@ def is_workdir(path: epath.PathLike) -> bool:
     return is_remote(path) or (folder / "checkpoints").is_dir() or (folder / "metrics.jsonl").is_file()
 
 
-def source_at(path: epath.PathLike, config: ConfigDict) -> Any:
+def source_at(path: epath.PathLike, config: ConfigDict, step: int | None = None) -> Any:
     """What the learner of `config` is lent of another run or model."""
     if not is_control(config):
-        return functools.partial(load_any, path, config.model.dtype)
+        return functools.partial(load_any, path, config.model.dtype, step=step)
     run = Workdir(path)
     saved, checkpoints = run.header()["config"], Checkpoints(run.path)
     require(is_control(saved), f"{run.path} holds a language model, not a control agent.")
-    return Earlier(run.path, run.assets, saved, functools.partial(checkpoints.restore, checkpoints.latest()))
+    step = checkpoints.latest() if step is None else step
+    return Earlier(run.path, run.assets, saved, functools.partial(checkpoints.restore, step))
 
 
 def learner_from(run: Workdir, config: ConfigDict) -> Any:
     """The learner of `config`, with the model's architecture and tokenizer taken from a run."""
     if is_control(config):
-        earlier, learner = source_at(run.path, config), config.recipe.learner(config)
-        learner.check_same(earlier)
-        return learner
+        return config.recipe.learner(config, source_at(run.path, config))
     if run.header()["config"]["model"].get("chat_template") == config.model.chat_template:
         config = override(config, {"model.chat_template": ""})  # the tokenizer has it, and its file may be gone
     require(not is_control(run.header()["config"]), f"{run.path} holds a control agent, not a language model.")

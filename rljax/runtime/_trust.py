@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rljax.config import leaves
-from rljax.data._rows import digest
+from rljax.data._digests import digest
 
 _SECTIONS = ("env.", "rewards.", "needs.", "recipe.models.")
 _GYM_ID = re.compile(r"(gymnax:|gymnasium:)?[\w/-]+")  # Gymnasium imports the module of an id like "module:Env-v0"

@@ -1,5 +1,6 @@
 """A run's folder: what it was started with, who may write to it, and what may change when it resumes."""
 
+import atexit
 import collections
 import contextlib
 import functools
@@ -9,6 +10,8 @@ import json
 import logging
 import os
 import pathlib
+import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -19,21 +22,27 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from rljax import _hosts
+from rljax import _hosts, _secrets
 from rljax._errors import UsageError, require
 from rljax.config import function_name, leaves, record
-from rljax.data._rows import digest
-from rljax.runtime import _storage, _trust
+from rljax.data._digests import digest
+from rljax.runtime import _formats, _storage, _trust
+from rljax.runtime._checkpoints import Checkpoints
 
 log = logging.getLogger("rljax")
 
-FORMAT = 1
 # These say how long a run is, where it runs and what it reports. They do not say what it learns.
-MAY_CHANGE = (
+_MAY_CHANGE = (
     "steps", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.",
-    "eval.every", "log.", "env.timeout", "env.workers",
+    "eval.every", "log.", "env.timeout", "env.workers", "env.replay", "scoring.", "data.max_rows", "data.max_bytes",
 )  # fmt: skip
+_REACHING_A_JUDGE = re.compile(r"(needs|recipe\.models)\.[^.]+\.(url|key_variable|timeout|retries|concurrency)")
 _OURS = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard")
+
+
+def may_change(key: str) -> bool:
+    """When a run resumes."""
+    return key.startswith(_MAY_CHANGE) or bool(_REACHING_A_JUDGE.fullmatch(key))
 
 
 class Workdir:
@@ -44,12 +53,16 @@ class Workdir:
 
     @functools.cached_property
     def assets(self) -> pathlib.Path:
-        """A local folder with the model's config and tokenizer."""
-        if not _storage.is_remote(self.path):
+        """A local folder with the model's config and tokenizer, in today's format."""
+        old = self.header()["first_format"] == 1
+        if not old and not _storage.is_remote(self.path):
             return pathlib.Path(self.path, "model")
-        self._download = tempfile.TemporaryDirectory()
-        _storage.copy_files(self.path / "model", pathlib.Path(self._download.name))
-        return pathlib.Path(self._download.name)
+        copy = pathlib.Path(tempfile.mkdtemp(prefix="rljax-"))
+        atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        _storage.copy_files(self.path / "model", copy)
+        if old:
+            _formats.migrate_assets(copy)
+        return copy
 
     def write_assets(self, save: Callable[[pathlib.Path], None]) -> None:
         if (self.path / "model").exists():  # an earlier start may have had another model
@@ -58,7 +71,7 @@ class Workdir:
             save(pathlib.Path(folder))
             _storage.copy_files(pathlib.Path(folder), self.path / "model")
 
-    def header(self) -> dict[str, Any]:
+    def stored_header(self) -> dict[str, Any]:
         """The contents of config.json."""
         file = self.path / "config.json"
         require(file.exists(), f"{self.path} is not the workdir of a run: it has no config.json.")
@@ -67,8 +80,12 @@ class Workdir:
             version = header["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{file} was not written by rljax, or is damaged. Choose another workdir.") from error
-        require(version == FORMAT, f"{self.path} has format {version}; this rljax reads {FORMAT}. Upgrade rljax.")
+        _formats.check_readable(version, self.path)
         return header
+
+    def header(self) -> dict[str, Any]:
+        """The same, in today's format."""
+        return _formats.header_of(self.stored_header())
 
     def check(self, config: ConfigDict) -> None:
         """Refuses a folder that holds something else, or a run with another config."""
@@ -81,15 +98,18 @@ class Workdir:
         header = self.header()
         if not self.has_trained():
             return
-        old, new = dict(leaves(header["config"])), dict(leaves(record(config)))
+        self._check_checkpoints(header)
+        old = dict(leaves(header["config"]))
+        new = dict(leaves(record(_formats.with_kept_defaults(config, header))))
         changes = [
             f"{key} was {old.get(key, 'unset')!r} and is now {new.get(key, 'unset')!r}"
             for key in old | new
-            if old.get(key, ...) != new.get(key, ...) and not key.startswith(MAY_CHANGE)
+            if old.get(key, ...) != new.get(key, ...) and not may_change(key)
         ]
         for part in ("recipe.derive.", "rewards."):
             orders = [[key for key in side if key.startswith(part)] for side in (old, new)]
-            changes = changes or [f"{part[:-1]} is in another order"] * (orders[0] != orders[1])
+            if not changes and orders[0] != orders[1]:
+                changes = [f"{part[:-1]} is in another order"]
         require(
             not changes,
             f"{self.path} holds a run with another config: {'; '.join(changes[:6])}{'; ...' * (len(changes) > 6)}. "
@@ -106,16 +126,36 @@ class Workdir:
         ]:
             log.warning(f"Rounding may differ from an unbroken run: {'; '.join(differences)}.")
 
+    def _check_checkpoints(self, header: dict[str, Any]) -> None:
+        """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints may not."""
+        checkpoints = Checkpoints(self.path)
+        if not checkpoints.steps():
+            step = self._logged_step()
+            require(
+                not checkpoints.were_saved() and not _formats.must_have_saved(header, step),
+                f"The run in {self.path} reached step {step}, but its checkpoints are gone. Starting again there would "
+                "erase its logs. Put them back, or choose a new workdir.",
+            )
+
+    def _logged_step(self) -> int:
+        metrics = self.path / "metrics.jsonl"
+        return metrics.read_bytes().count(b"\n") - 1 if metrics.exists() else -1
+
     def has_trained(self) -> bool:
         """False for a run that stopped before its first step, which has nothing to lose."""
-        metrics = self.path / "metrics.jsonl"
-        return any(self.path.glob("checkpoints/*/progress.json")) or (
-            metrics.exists() and metrics.read_bytes().count(b"\n") > 1
-        )
+        return any(self.path.glob("checkpoints/*/progress.json")) or self._logged_step() > 0
 
-    def write_header(self, config: ConfigDict, origin: dict[str, Any]) -> None:
-        first = self.header()["code"] if self.has_trained() else _code(config)
-        header = {"format": FORMAT, **origin, "config": record(config), "code": first, "environment": _environment()}
+    def write_header(self, config: ConfigDict, origin: dict[str, Any], resuming: bool) -> None:
+        header = {
+            "format": _formats.FORMAT,
+            "first_format": self.header()["first_format"] if resuming else _formats.FORMAT,
+            **_secrets.in_record(origin),
+            "config": record(config),
+            "code": self.header()["code"] if self.has_trained() else _code(config),
+            "environment": _environment(),
+        }
+        if not resuming:
+            Checkpoints(self.path).forget()
         _trust.remember(header)
         _storage.write_whole(self.path / "config.json", json.dumps(header, indent=2).encode() + b"\n")
 

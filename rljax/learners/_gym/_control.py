@@ -35,7 +35,7 @@ EPISODES, BASE = "episodes", "base"  # the runs that an agent may need
 _STARTING, _RESETTING, _TRAINING, _EVALUATING = range(4)  # streams of random numbers
 _SEEDS, _ENVS = "data", ("fsdp", "tp")  # the axes of the mesh that they are split over
 _BY_ENV = ("envs", "replay", "discounted")  # parts of the state that are [seeds, envs, ...]; the rest is [seeds, ...]
-_UNDER_WAY = "under_way"  # the part of the state that holds the episodes of Gymnasium's environments
+UNDER_WAY = "under_way"  # the part of the state that holds the episodes of Gymnasium's environments
 
 
 class Control:
@@ -137,7 +137,7 @@ class Control:
     def _first_on_host(self) -> State:
         state: State = {"env_steps": 0, "frozen": {}}
         if self.under_way:
-            state[_UNDER_WAY] = Memory({})
+            state[UNDER_WAY] = Memory({})
         return state
 
     @functools.cached_property
@@ -218,12 +218,12 @@ class Control:
             # Each round gives up its arrays to the next. `state` must outlast an error in a later one, to be saved.
             own = jax.device_put(own, may_alias=False)
             keys = self.keys(_RESETTING, step - 1, self.config.seed)
-            own["envs"], restarted = self.under_way.take_up(state[_UNDER_WAY], keys, step)
+            own["envs"], restarted = self.under_way.take_up(state[UNDER_WAY], keys, step)
             if "replay" in own and restarted.any():
                 own["replay"] = own["replay"].cut(restarted)
         own, reports = self._rounds(own, self.data, self.config.seed, step, np.float32(self.optimizer.rate(step)))
         if self.under_way:
-            own[_UNDER_WAY] = self.under_way.save(own.pop("envs"))
+            own[UNDER_WAY] = self.under_way.save(own.pop("envs"))
         metrics = _summed_up(meshes.fetch(reports)) | {"learning_rate": self.optimizer.rate(step)}
         env_steps = state["env_steps"] + round(metrics.get("env/steps", 0))
         return state | own | {"env_steps": env_steps}, metrics | {"env_steps": env_steps}

@@ -1,0 +1,69 @@
+"""Rows from an Excel workbook, as they would be from its sheet saved as CSV."""
+
+import datetime
+import itertools
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator
+from typing import IO, Any
+
+from rljax._errors import UsageError, require
+from rljax.data import _tables
+from rljax.data._json import Row
+
+
+def size(path: str, file: IO[bytes]) -> int:
+    """The bytes that it unpacks to."""
+    try:
+        archive = zipfile.ZipFile(file)
+    except zipfile.BadZipFile as error:
+        raise UsageError(f"{path} is not a whole workbook: {error}.") from error
+    require(
+        "xl/workbook.xml" in archive.namelist(),
+        f"{path} is a zip archive, and no .xlsx workbook. Unpack it, or save it as CSV.",
+    )
+    return sum(member.file_size for member in archive.infolist())
+
+
+def rows(path: str, file: IO[bytes], known: Collection[str]) -> Iterator[tuple[str, Row]]:
+    """Of its only sheet with cells, or else of the only one whose header has a known name."""
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which hold no data
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        headers = {}
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs record them wrongly, and rows would be lost
+            if sample := list(itertools.islice(_records(path, sheet), _tables.SAMPLE)):
+                headers[sheet.title] = _tables.header_of(sample, known)
+        named = [title for title, ((names, *_), _) in headers.items() if names]
+        titles = named or list(headers)
+        require(
+            len(titles) <= 1,
+            f"{path} has tables in several sheets: {', '.join(titles)}. Save the one to use by itself, or as CSV.",
+        )
+        for title in titles:
+            records = itertools.islice(_records(path, book[title]), headers[title][1], None)
+            yield from _tables.under_header(path, records, known)
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:  # XML's parsers raise the last
+        raise UsageError(f"{path} is not a whole workbook: {error}.") from error
+
+
+def _records(path: str, sheet: Any) -> Iterator[_tables.Record]:
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        for cell in (cell for cell in row if cell.data_type == "e"):
+            raise UsageError(f"{path}, cell {cell.coordinate} of {sheet.title!r} holds the error {cell.value}.")
+        cells = [_text(cell.value) for cell in row]
+        if "".join(cells).strip():
+            yield line, cells
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.15g}"  # the digits that Excel shows
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)
