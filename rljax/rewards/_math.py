@@ -6,16 +6,34 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rljax.rewards import _math_extract, _math_text, _workers
+from rljax import marks
+from rljax._errors import UsageError
+from rljax.rewards import _math_extract, _math_gold, _math_text, _math_units, _workers
 from rljax.rewards._text import reply_text
 
 _WORKER = _workers.Worker("_math_worker.py", "math-verify")
 
 
+def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, **_: Any) -> None:
+    _check_time_limit(time_limit)
+    for row in rows:
+        cell = row.get("answer")
+        if _math_gold.is_list(cell) and not _agree(_math_gold.answers(cell), time_limit):
+            raise UsageError(
+                f"The gold answer {str(cell)[:200]} lists different values, and math_answer cannot tell whether a "
+                "reply must give all of them or any one. Give each row one answer as text, in the file or with "
+                'data.format: "1, 2" asks for both in any order, "(1, 2)" for both in that order, and "[1, 2]" for an '
+                "interval."
+            )
+
+
+@marks.grades_against("answer")
+@marks.checks_rows(_check_rows)
 def math_answer(
     prompts: Sequence[Any] | None,
     completions: Sequence[str | Sequence[Mapping[str, Any]]],
-    answer: Sequence[str | float | None],
+    answer: Sequence[Any],
+    finished: Sequence[bool] | None = None,
     *,
     time_limit: float = 5.0,
     log_metric: Callable[[str, float], None] | None = None,
@@ -26,7 +44,8 @@ def math_answer(
     Args:
         prompts: Unused.
         completions: Strings, or lists of chat messages of which the last assistant message is graded.
-        answer: One gold answer a reply: a bare value, or a reference solution that marks its answer.
+        answer: One gold answer a reply: a bare value, a reference solution that marks its answer, or a list of one.
+        finished: False where a reply was cut off. Such a reply must have marked its answer.
         time_limit: CPU seconds for one symbolic comparison. A reply that needs more scores 0.0.
         log_metric: Receives this call's counts of unreadable gold answers, time-outs and errors.
 
@@ -35,13 +54,14 @@ def math_answer(
     """
     if isinstance(answer, str) or isinstance(completions, str) or len(answer) != len(completions):
         raise ValueError("`completions` and `answer` must be lists of the same length.")
-    if not 0 < time_limit < math.inf:
-        raise ValueError(f"`time_limit` must be a positive number of seconds, got {time_limit}.")
-    golds = [_math_extract.gold_answer(value) for value in answer]
+    _check_time_limit(time_limit)
+    if finished is None:
+        finished = [True] * len(completions)
+    golds = [_only_answer(cell, time_limit) for cell in answer]
     readable = {gold: _is_readable(gold, time_limit) for gold in dict.fromkeys(golds)}
     verdicts = [
-        _judge(gold, reply_text(completion), time_limit) if readable[gold] else "unreadable_gold"
-        for gold, completion in zip(golds, completions, strict=True)
+        _judge(gold, reply_text(completion), time_limit, ended) if readable[gold] else "unreadable_gold"
+        for gold, completion, ended in zip(golds, completions, finished, strict=True)
     ]
     if log_metric is not None:
         counts = collections.Counter(verdicts)
@@ -62,9 +82,7 @@ def math_classes(texts: Sequence[str], *, time_limit: float = 5.0) -> list[int |
         if not _is_readable(answer, time_limit):
             return None
         firsts.append(answer)
-        same = (
-            i for i, x in enumerate(firsts) if x == answer or _judge(x, f"\\boxed{{{answer}}}", time_limit) == "yes"
-        )
+        same = (i for i, first in enumerate(firsts) if _are_equal(first, answer, time_limit))
         if (found := next(same)) < len(firsts) - 1:
             firsts.pop()
         return found
@@ -72,18 +90,51 @@ def math_classes(texts: Sequence[str], *, time_limit: float = 5.0) -> list[int |
     return [place(_math_extract.final_answer(text)) for text in texts]
 
 
+def _check_time_limit(time_limit: float) -> None:
+    if not 0 < time_limit < math.inf:
+        raise UsageError(f"`time_limit` must be a positive number of seconds, got {time_limit}.")
+
+
+def _only_answer(cell: object, time_limit: float) -> str:
+    """The cell's gold answer, or "" if it has none or several."""
+    answers = _math_gold.answers(cell)
+    return answers[0] if answers and _agree(answers, time_limit) else ""
+
+
+def _agree(answers: Sequence[str], time_limit: float) -> bool:
+    return all(_are_equal(answers[0], other, time_limit) for other in answers[1:])
+
+
+def _are_equal(first: str, second: str, time_limit: float) -> bool:
+    if first == second:
+        return True
+    if _math_text.is_unfinished(gold=_math_text.tidy(second), reply=_math_text.tidy(first)):
+        return False  # as it would be with the two swapped
+    return _judge(first, f"\\boxed{{{second}}}", time_limit) == "yes"
+
+
 def _is_readable(gold: str, time_limit: float) -> bool:
-    if _math_text.is_label(gold) or _math_text.number(value := _math_text.tidy(gold)) is not None:
+    if _math_text.is_label(gold):
+        return True
+    value = _math_text.tidy(gold)
+    if _math_text.number(value) is not None or _math_text.is_well_formed(value):
         return True
     return bool(value) and _ask(value, None, time_limit) == "yes"
 
 
-def _judge(gold: str, text: str, time_limit: float) -> str:
-    if _math_text.is_label(gold):
-        return "yes" if _math_text.same_label(gold, _math_extract.final_answer(text, label=True)) else "no"
-    gold, reply = _math_text.tidy(gold), _math_text.tidy(_math_extract.final_answer(text))
-    same = _math_text.same_value(gold, reply)
-    return _ask(gold, reply, time_limit) if same is None else "yes" if same else "no"
+def _judge(gold: str, text: str, time_limit: float, finished: bool = True) -> str:
+    is_label = _math_text.is_label(gold)
+    answer = _math_extract.final_answer(text, is_label, finished)
+    if is_label:
+        return "yes" if _math_text.same_label(gold, answer) else "no"
+    expected = _math_text.tidy(gold)
+    given = _math_text.tidy(answer)
+    if answer and _math_text.number(expected) is not None and _math_units.differ(gold, answer, text):
+        return "no"
+    same = _math_text.same_value(expected, given)
+    if same is None:
+        return _ask(expected, given, time_limit)
+    return "yes" if same else "no"
 
 
 def _ask(gold: str, reply: str | None, time_limit: float) -> str:

@@ -18,6 +18,9 @@ _MARK = re.compile(
     r"|\banswer(?: (?:to|for) [\w ]{1,40}?)?[*_}\" ]{0,4}(?:(?:is|are|would be|should be|must be|will be)\b|[:=\n])",
     re.IGNORECASE,
 )
+# A reply may speak of the command, as its prompt did. Without braces, it boxes only a value that ends the maths.
+_BARE_COMMAND = re.compile(r"\\(?:boxed|fbox)(?![a-z]|\s{0,9}\{| {1,9}(?:[-\d\\][^\s{$]{0,40}|[a-zA-Z])(?: ?\$|\n|\Z))")
+_EMPTY_BOX = re.compile(r"\\(?:boxed|fbox) ?\{(?:[\s.…<>_]|\\[lc]?dots|your|final|answer){0,20}\}", re.IGNORECASE)
 _FILLER = re.compile(r"(?:[\s:,*_`\"}]|(?:therefore|thus|then|indeed|actually|exactly|about|approximately)\b)*")
 _HEDGE = r"(?:or|maybe|perhaps|possibly)\b"
 _BOX_GAP = re.compile(rf"(?:[\s$,;{{}}]|\\[][(), ]|\\q?quad|\\text|and\b|{_HEDGE}|[a-z] ?=)*")
@@ -39,25 +42,28 @@ _ASIDE = re.compile(
 _CALCULATION = re.compile(r"\d\W*(?:[-+*/x×÷]|\\cdot|\\times)\W*\d[^=]*=")
 
 
-def gold_answer(value: object) -> str:
-    """Returns the answer that a dataset cell holds, or "" if it holds none."""
-    if isinstance(value, bool | bytes) or (isinstance(value, int) and abs(value) >= 10**MAX_LENGTH):
-        return ""
-    text = str(value).strip()
-    if text.lower() in ("none", "null", "nan", "n/a", "na", "<na>"):
-        return ""
-    return _marked(text, label=False) or (text if len(text) <= MAX_LENGTH and not _MARK.search(text) else "")
+def gold_answer(text: str) -> str:
+    """Returns the answer that a reference solution marks, or else the whole of a short text, or ""."""
+    if marked := _marked(_without_mentions(text), label=False):
+        return marked
+    return text if len(text) <= MAX_LENGTH and not _MARK.search(text) else ""
 
 
-def final_answer(text: str, label: bool = False) -> str:
+def final_answer(text: str, label: bool = False, finished: bool = True) -> str:
     """Returns the reply's final answer, or "". With `label`, the answer sought is a word and not a value."""
     text = re.sub(r"<\|\w{1,20}\|>|</s>|<eos>|<end_of_turn>", "", text)
     text = text.rpartition("</think>")[2].partition("<think>")[0]
     if "<answer>" in text:
-        text = text.rpartition("<answer>")[2].partition("</answer>")[0]
-    if (marked := _marked(text, label)) is not None:
+        text, closed, _ = text.rpartition("<answer>")[2].partition("</answer>")
+        finished = finished or bool(closed)
+    if (marked := _marked(_without_mentions(text), label)) is not None:
         return marked
+    text = _without_mentions(_EMPTY_BOX.split(text)[-1])  # What leads up to an empty box is only working.
+    if not finished:  # Its last value is a step on the way, unless that is all it says.
+        return text.strip() if re.fullmatch(r"\s?[^\s=]{1,40}\s?", text) else ""
     sentences = _sentences(text[-4 * MAX_LENGTH :])
+    # A question gives no answer, unless it has worked one out.
+    sentences = [sentence for sentence in sentences if "=" in sentence or not sentence.endswith("?")]
     for sentence in reversed(sentences):
         if len(sentence) > MAX_LENGTH:
             break
@@ -67,6 +73,10 @@ def final_answer(text: str, label: bool = False) -> str:
         if (value := _value(sentence, first=False)) is not None:
             return value
     return sentences[0] if len(sentences) == 1 and len(text) <= MAX_LENGTH else ""
+
+
+def _without_mentions(text: str) -> str:
+    return _BARE_COMMAND.sub("", _EMPTY_BOX.sub("", text))
 
 
 def _marked(text: str, label: bool) -> str | None:

@@ -1,7 +1,9 @@
 """Compares LaTeX answers symbolically. It runs as a `Worker`."""
 
+import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import math_verify
@@ -14,10 +16,13 @@ from rljax import _serving
 _NORMALIZATION = math_verify.LatexNormalizationConfig(malformed_operators=True, boxed="none")
 # The parser would add "2 3", and drop the base of "52_8" and the dots of "1, 2, \ldots". Prose would be a product.
 _MISREAD = re.compile(r"(?<![_^\d])\d+ +\d|\\[lc]?dots|\.\.|(?<![\\a-zA-Z{])(?!infinity)[a-zA-Z]{4}|[a-z]{2} [a-z]{2}")
+_EITHER_SIGN = re.compile(r"\\(pm|mp)(?![a-z])")
+_MOST_SIGNS = 3
 
 
 def read(text: str) -> Any:
     """Parses the whole text or returns None. `math_verify.parse` would settle for any fragment that it can read."""
+    text = _spelled_out(text)
     text = re.sub(r"(?<![_^\d.])(\d+) (\d+)/(\d+)", r"(\1+\2/\3)", text)
     if _MISREAD.search(re.sub(r"\\(?!.?dots)[a-zA-Z]+", "#", text)):
         return None
@@ -39,9 +44,50 @@ def read(text: str) -> Any:
         return None
 
 
+def _spelled_out(text: str) -> str:
+    """Writes a list in full: both signs of each ±, which the parser reads only in a lone value, and each x ≠."""
+    if not _EITHER_SIGN.search(text) and "\\ne" not in text:
+        return text
+    inside_set = re.fullmatch(r"\\\{((?:(?!\\[{}]).)*)\\\}", text)
+    items = [signed for item in _listed(inside_set[1] if inside_set else text) for signed in _with_each_sign(item)]
+    if excluded := re.match(r"[a-zA-Z] ?\\neq?(?![a-z])", items[0]):  # "x ≠ 1, 2" excludes both.
+        items = [item if re.search(r"[=<>]|\\[lgn]e", item) else f"{excluded[0]} {item}" for item in items]
+    return ", ".join(items)
+
+
+def _listed(text: str) -> list[str]:
+    """Splits at the commas that are outside all brackets."""
+    items = [""]
+    depth = 0
+    for character in text:
+        if character in "([{":
+            depth += 1
+        elif character in ")]}":
+            depth -= 1
+        if character == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return items
+
+
+def _with_each_sign(item: str) -> list[str]:
+    """Signs are independent, as in (±1, ±1), unless a ∓ ties them together."""
+    marks = _EITHER_SIGN.findall(item)
+    if len(marks) > _MOST_SIGNS:
+        return [item]
+    choices: Iterable[Sequence[str]] = itertools.product("+-", repeat=len(marks))
+    if "mp" in marks:
+        choices = [[signs[mark == "mp"] for mark in marks] for signs in ("+-", "-+")]
+    template = _EITHER_SIGN.sub("±", item)
+    return [functools.reduce(lambda text, sign: text.replace("±", sign, 1), signs, template) for signs in choices]
+
+
 def same(gold: Any, reply: Any) -> bool:
     """Walks both values down to scalars. math-verify alone rounds them, and lets a set stand in for a tuple."""
     if gold == reply:
+        return True
+    if (_is_conditions(gold) or _is_conditions(reply)) and _same_solutions(gold, reply):
         return True
     if grader.is_equation(reply):
         first, last = grader.take_first_relation(reply), grader.take_last_relation(reply)
@@ -79,6 +125,41 @@ def same(gold: Any, reply: Any) -> bool:
         return False
     # Inequalities, intervals and their unions. At the default precision, 2^-99 equals 2^-98.
     return math_verify.verify(gold, reply, numeric_precision=1000, allow_set_relation_comp=True, timeout_seconds=None)
+
+
+def _same_solutions(gold: Any, reply: Any) -> bool:
+    if len(gold.free_symbols | reply.free_symbols) != 1:
+        return False
+    try:
+        allowed = _solution_set(gold)
+        return allowed is not None and allowed == _solution_set(reply)
+    except NotImplementedError:  # SymPy cannot solve them.
+        return False
+
+
+def _is_conditions(value: Any) -> bool:
+    """Whether it is x ≠ 3, or a chain or a list of inequalities."""
+    if isinstance(value, sympy.FiniteSet):
+        return all(map(_is_inequality, value.args))
+    return isinstance(value, sympy.Ne | sympy.And) and _is_inequality(value)
+
+
+def _is_inequality(value: Any) -> bool:
+    return isinstance(value, sympy.Rel | sympy.And) and not grader.is_equation(value)
+
+
+def _solution_set(value: Any) -> Any:
+    """The real numbers that inequalities in one unknown allow, or that a set holds. None for any other value."""
+    if _is_inequality(value):
+        return value.as_set()
+    if _is_conditions(value):
+        # "And" and "or" have both become commas. No answer joins overlapping parts by "or", or disjoint ones by "and".
+        parts = [condition.as_set() for condition in value.args]
+        common = sympy.Intersection(*parts)
+        return sympy.Union(*parts) if common.is_empty else common
+    if grader.is_equation(value) and value.lhs.is_Symbol:  # as the parser reads "x is in"
+        value = value.rhs
+    return value.doit().simplify() if isinstance(value, sympy.Set) else None
 
 
 def _items(values: Any) -> list[Any]:

@@ -12,6 +12,8 @@ import sys
 import threading
 from typing import Any
 
+from rljax._errors import Unavailable
+
 _START_SECONDS = 300.0
 
 
@@ -31,6 +33,8 @@ class Worker:
 
     def ask(self, *request: Any, patience: float | None = None) -> Any:
         """Raises TimeoutError if the worker used up its CPU time, and Died if it ended in another way.
+
+        Raises Unavailable if it cannot start, which says nothing of the request.
 
         The worker limits its own CPU time. `patience`, in seconds of the clock, only catches one that is not running.
         """
@@ -57,9 +61,12 @@ class Worker:
             path = os.pathsep.join(map(str, sys.path))
             env = os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
             command, pipe = [sys.executable, "-P", "-W", "ignore", str(self.script)], subprocess.PIPE
-            self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, start_new_session=True)
+            try:
+                self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, start_new_session=True)
+            except OSError as error:
+                raise Unavailable(f"{self.script.name} did not start: {error}") from error
             if not _read(self.process, _START_SECONDS):
-                raise RuntimeError(f"{self.script.name} did not start. Is {self.package} installed?")
+                raise Unavailable(f"{self.script.name} did not start. Is {self.package} installed?")
         return self.process
 
     def _stop(self) -> None:

@@ -9,12 +9,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from rljax.rewards import _math
+from rljax import UsageError
+from rljax.rewards import Unavailable, _math, _workers, math_classes
 from rljax.rewards._math import math_answer
 
 SLOW = r"\boxed{9^{9^{9^{9}}}}"
+ROOT = r"2\sqrt{2}"  # a gold answer that only the worker can compare with sqrt(8)
 
 
 def score(reply, gold, **settings):
@@ -84,6 +87,14 @@ def run_script(tmp_path, source):
         "The answer is 18. 3 eggs are left.",
         '{"answer": 18}',
         "答案是18。",
+        "It is \\boxed{18}.\nI used \\boxed as you asked.",
+        r"It is \boxed{18}. I used \boxed 2 times, and \fbox never.",
+        r"It is \boxed{18}. The final answer is in $\boxed{}$.",
+        r"It is \boxed{18}, in the form \boxed{...} or \boxed{your answer}.",
+        r"It is \boxed{18}, written with `\boxed`",
+        r"I must use \boxed{}. She makes $18.",
+        r"She makes $18. I left out \boxed here.",
+        "She makes $18. Would you like 3 more examples?",
     ],
 )
 def test_finds_the_final_answer(reply):
@@ -190,6 +201,17 @@ def test_rejects_near_misses_and_hedges(reply):
         (r"\text{Evelyn}", r"\textbf{Evelyn}", "Evelyn or Carla"),
         (r"\text{(C)}", "(C) 12", "(C) or (D)"),
         ("12:00", "12:00", "1:00"),
+        ("no solution", "no real solutions", "one solution"),
+        (r"\emptyset", r"\text{No solution}", "0"),
+        (r"x \neq \pm 3", r"x \ne -3, 3", r"x \neq 3"),
+        (r"x \neq \pm 3", r"(-\infty, -3) \cup (-3, 3) \cup (3, \infty)", r"x = \pm 3"),
+        (r"x=1, \frac{2 \pm \sqrt{7}}{3}", r"\frac{2-\sqrt7}{3}, 1, \frac{2+\sqrt7}{3}", r"1, \frac{2+\sqrt7}{3}"),
+        (r"(\pm 1, 0)", "(1, 0), (-1, 0)", "(-1, 1, 0)"),
+        (r"\{x|-1\leq x < 4\}", "[-1, 4)", "[-1, 4]"),
+        (r"\{x \mid x < 1 \text{ or } x > 3\}", r"(-\infty, 1) \cup (3, \infty)", "(1, 3)"),
+        ("E_{1},E_{2}", "E_1, E_2", "E_1, E_3"),
+        (r"\$18", "18 dollars", "18 cents"),
+        (r"5 \text{ cm}", "5 centimetres", "5 km"),
         ("Half of 36 is 18.\n#### 18", "18", "36"),
         (r"Halve 1 to get $\boxed{\frac{1}{2}}$, as 2 is even.", "0.5", "2"),
     ],
@@ -197,6 +219,74 @@ def test_rejects_near_misses_and_hedges(reply):
 @pytest.mark.parametrize("form", ["%s", "So the answer is %s.", r"We get $\boxed{%s}$."])
 def test_compares_whole_values_exactly(gold, right, wrong, form):
     assert math_answer(None, [form % right, form % wrong], [gold, gold]) == [1.0, 0.0]
+
+
+@pytest.mark.parametrize(
+    ("gold", "answers", "calculations"),
+    [
+        (85, ["37 + 48 = 85", "85 = 37 + 48", "170/2"], ["37 + 48", "1 = 37 + 48", "x = 37 + 48", "37 + 48 = x"]),
+        (144, [r"1.44 \times 10^{2}", "1.44e2", "(144)"], ["12^2", "288 ÷ 2", "12(12)", r"\binom{144}{1}", "|-144|"]),
+        ("-1/2", [r"\frac{-1}{2}", r"-\dfrac{2}{4}", "-0.5"], [r"\frac{1 - 2}{2}", r"\cos(2\pi/3)", "-2^{-1}"]),
+        ("x = 5", ["5", "5 = x", "x = 2 + 3 = 5"], ["2x = 10", "2 + 3"]),
+        ("(1, 2)", ["(x, y) = (1, 2)"], ["(1, 1 + 1)"]),
+        (r"\pm 3", ["3, -3"], [r"\pm \sqrt{9}"]),
+        ("x < 5", [r"(-\infty, 5)"], ["2x < 10"]),
+    ],
+)
+def test_a_calculation_is_no_answer_to_plain_numbers(gold, answers, calculations):
+    for text in answers:
+        assert score(rf"\boxed{{{text}}}", gold) == 1.0, text
+    for text in calculations:
+        assert score(rf"\boxed{{{text}}}", gold) == 0.0, text
+
+
+def test_repeating_the_question_earns_nothing():
+    assert math_answer(None, ["What is 37 + 48?", "What is 170/2?", "Work out 37 + 48."], [85] * 3) == [0.0] * 3
+
+
+def test_a_vote_keeps_a_calculation_apart_from_its_result():
+    assert math_classes([r"\boxed{12^2}", "144", "288/2"]) == [0, 1, 1]
+
+
+def test_a_reply_that_was_cut_off_must_have_marked_its_answer():
+    replies = [
+        "First, 9 * 2 = 18",
+        "She has 18 eggs. Next we",
+        r"It is \boxed{18}. To check",
+        "<answer>So 18</answer> To",
+        "18",
+    ]
+    assert math_answer(None, replies, [18] * 5, finished=[False] * 5) == [0.0, 0.0, 1.0, 1.0, 1.0]
+
+
+@pytest.mark.parametrize(
+    "gold",
+    [
+        [r"$\frac{1}{2}$"],
+        (0.5,),
+        np.array(["0.5\n"]),
+        ["0.5", "1/2"],
+        str([r"$\frac{1}{2}$"]),
+        str(["0.5\n"]),
+        r'["\frac{1}{2}"]',
+        "[0.5]",
+    ],
+)
+def test_a_list_of_one_answer_is_that_answer(gold):
+    math_answer.check_rows([{"answer": gold}], time_limit=5.0)
+    assert math_answer(None, ["1/2", "2"], [gold, gold]) == [1.0, 0.0]
+
+
+@pytest.mark.parametrize("gold", [[1, 2], ["1", "2"], "['1', '2']", "['1' '2']"])
+def test_a_list_of_different_answers_is_refused(gold):
+    with pytest.raises(UsageError, match="all of them or any one"):
+        math_answer.check_rows([{"answer": "7"}, {"prompt": "of another task"}, {"answer": gold}], time_limit=5.0)
+    assert math_answer(None, ["1", "12", "[1, 2]"], [gold] * 3) == [None] * 3
+
+
+def test_brackets_without_quotes_are_an_interval():
+    math_answer.check_rows([{"answer": "[1, 2]"}], time_limit=5.0)
+    assert math_answer(None, [r"1 \le x \le 2", "1, 2"], ["[1, 2]"] * 2) == [1.0, 0.0]
 
 
 def test_grades_only_the_last_assistant_message():
@@ -215,7 +305,24 @@ def test_grades_only_the_last_assistant_message():
 
 @pytest.mark.parametrize(
     "gold",
-    ["", " ", None, float("nan"), "N/A", "???", r"\frac{1}{", "1/0", "####", r"\boxed{}", "not a number", "9. See it"],
+    [
+        "",
+        " ",
+        None,
+        float("nan"),
+        "N/A",
+        "???",
+        r"\frac{1}{",
+        "1/0",
+        "####",
+        r"\boxed{}",
+        "not a number",
+        "9. See it",
+        [],
+        "[]",
+        [None],
+        {"value": 1},
+    ],
 )
 def test_unreadable_gold_is_unscored_and_counted(gold):
     metrics = {}
@@ -232,7 +339,7 @@ def test_bad_arguments_are_refused():
 
 
 def test_threads_get_the_same_verdicts():
-    cases = [("7.41%", "7.41%"), (r"\boxed{7.41\%}", "7.42%"), ("sqrt(4)", 2), ("sqrt(4)", 3)] * 4
+    cases = [("7.41%", "7.41%"), (r"\boxed{7.41\%}", "7.42%"), ("sqrt(8)", ROOT), ("sqrt(7)", ROOT)] * 4
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda case: score(*case), cases)) == [1.0, 0.0] * 8
 
@@ -241,20 +348,44 @@ def test_a_time_out_in_a_thread_scores_zero_is_counted_and_spares_the_rest():
     metrics = {}
     settings = {"time_limit": 0.5, "log_metric": metrics.__setitem__}
     with ThreadPoolExecutor(1) as pool:
-        scores = pool.submit(math_answer, None, [SLOW, "sqrt(4)"], [2, 2], **settings).result(60)
+        scores = pool.submit(math_answer, None, [SLOW, "sqrt(8)"], [ROOT, ROOT], **settings).result(60)
     assert scores == [0.0, 1.0]
     assert metrics["math_answer/timeouts"] == 1
 
 
 def test_a_killed_worker_is_replaced():
-    assert score("sqrt(4)", 2) == 1.0
+    assert score("sqrt(8)", ROOT) == 1.0
     _math._WORKER.process.send_signal(signal.SIGKILL)
     _math._WORKER.process.wait()
-    assert score("sqrt(4)", 2) == 1.0
+    assert score("sqrt(8)", ROOT) == 1.0
+
+
+def test_a_worker_that_cannot_start_is_not_the_replys_fault(monkeypatch):
+    monkeypatch.setattr(_math, "_WORKER", _workers.Worker("no_such_script.py", "math-verify"))
+    with pytest.raises(Unavailable, match="did not start"):
+        score("sqrt(8)", ROOT)
 
 
 @pytest.mark.parametrize(
-    "unit", ["9", "9,", "{", "(", "$", " ", "\\[", "\\(", r"\boxed{", "answer is ", "#### ", "1 abc ", "*", "\ud800"]
+    "unit",
+    [
+        "9",
+        "9,",
+        "{",
+        "(",
+        "$",
+        " ",
+        "\\[",
+        "\\(",
+        r"\boxed{",
+        "answer is ",
+        "#### ",
+        "1 abc ",
+        "*",
+        "\ud800",
+        r"\boxed ",
+        r"\boxed{}",
+    ],
 )
 def test_degenerate_replies_are_cheap(unit):
     start = time.process_time()
@@ -269,7 +400,7 @@ def test_an_answer_survives_a_long_reply():
 
 def test_deep_nesting_and_lone_surrogates_score_zero():
     replies = ["\\boxed{1\ud800}", r"\boxed{" + "{" * 400 + "1" + "}" * 401]
-    assert math_answer(None, replies, [18, 18], time_limit=0.5) == [0.0, 0.0]
+    assert math_answer(None, replies, [ROOT, ROOT], time_limit=0.5) == [0.0, 0.0]
 
 
 def test_replies_are_not_run_as_python(tmp_path):
@@ -281,7 +412,7 @@ def test_replies_are_not_run_as_python(tmp_path):
 
 def test_unguarded_script_forks_and_leaves_no_worker(tmp_path):
     source = """
-check = lambda: print(math_answer(None, ["sqrt(4)"], [2]), "sympy" in sys.modules, flush=True)
+check = lambda: print(math_answer(None, ["sqrt(8)"], ["2 sqrt(2)"]), "sympy" in sys.modules, flush=True)
 check()
 if os.fork() == 0:
     check()
