@@ -4,21 +4,35 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rljax._errors import require
+from rljax._errors import UsageError, require
+from rljax.marks import checked_by
 from rljax.rewards._text import reply_text
 
 
+def _check_tags(tags: Sequence[str]) -> None:
+    require(tags and not isinstance(tags, str), f"`tags` must be a list of names, not {tags!r}.")
+
+
+def _check_pattern(pattern: str | None = None) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise UsageError(f"`pattern` is not a regular expression: {error}.") from error
+
+
+@checked_by(_check_tags)
 def tag_format(completions: Sequence[Any], *, tags: Sequence[str] = ("think", "answer"), **_: Any) -> list[float]:
     """1 for a reply that is one block for each tag, in order: `<think>...</think> <answer>...</answer>`.
 
     No block may be blank or hold one of the tags, and only white space may lie outside them.
     """
-    require(tags and not isinstance(tags, str), f"`tags` must be a list of names, not {tags!r}.")
+    _check_tags(tags)
     names = [re.escape(tag) for tag in tags]
     body = rf"\s*+(?:(?!</?(?:{'|'.join(names)})>).)++"
     return regex_format(completions, pattern=r"\s*".join(f"<{name}>{body}</{name}>" for name in names))
 
 
+@checked_by(_check_pattern)
 def regex_format(completions: Sequence[Any], *, pattern: str, **_: Any) -> list[float]:
     """1 for a reply that `pattern` matches whole, white space at its ends aside. A dot matches a newline too."""
     return [float(bool(re.fullmatch(pattern, reply_text(reply).strip(), re.DOTALL))) for reply in completions]

@@ -2,14 +2,22 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 from rljax._errors import require, unknown
+from rljax.marks import checks_rows
 from rljax.rewards._instructions_kinds import CHECKERS, NEED_DETECTOR, Relation, detector
 from rljax.rewards._text import reply_text
 
 
+def _check_rows(rows: Sequence[Mapping[str, Any]], **_: Any) -> None:
+    constraints = [(row["instruction_id_list"], row.get("kwargs")) for row in rows if row.get("instruction_id_list")]
+    for kinds, arguments in {repr(pair): pair for pair in constraints}.values():
+        read_constraints(kinds, arguments)
+
+
+@checks_rows(_check_rows)
 def follows_instructions(
     completions: Sequence[Any],
     instruction_id_list: Sequence[Sequence[str] | None],

@@ -7,18 +7,27 @@ can stall on an answer such as 9**9**9, and only a process can be stopped for su
 import functools
 import importlib.metadata
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rljax._errors import UsageError, require
+from rljax.marks import checks_rows
 from rljax.rewards._text import reply_text
-from rljax.rewards._workers import Worker
+from rljax.rewards._workers import Died, Worker
 
 _VERSION = "0.1.25"  # the worker's guards cover its scorers, and no others
 _SECONDS_TO_MAKE = 60.0
 _WORKER = Worker("_puzzles_worker.py", "reasoning-gym")
 
 
+def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, **_: Any) -> None:
+    """Scores a reply to one puzzle of each task and level, so that one which has no scorer is refused."""
+    examples = {(row.get("task"), row.get("level")): row["entry"] for row in rows if row.get("entry")}
+    for (task, level), entry in examples.items():
+        puzzle_answer(["<answer>0</answer>"], [task], [level], [entry], time_limit=time_limit)
+
+
+@checks_rows(_check_rows)
 def puzzle_answer(
     completions: Sequence[Any],
     task: Sequence[str | None],
@@ -52,6 +61,8 @@ def puzzle_answer(
         except TimeoutError:
             scores.append(0.0)
             timeouts += 1
+        except Died:  # The answer crashed the scorer, as one that fills its memory can.
+            scores.append(0.0)
     if log_metric is not None:
         log_metric("puzzle_answer/timeouts", float(timeouts))
     return scores

@@ -108,7 +108,11 @@ def _literal(value: Any) -> Any:
 
 
 def _score(task: str, level: int, entry: str, answer: str, time_limit: float) -> float:
-    scorer, puzzle = _scorer(task, level), ast.literal_eval(entry)
+    scorer = _scorer(task, level)
+    try:
+        puzzle = ast.literal_eval(entry)
+    except (ValueError, SyntaxError) as error:
+        raise UsageError(f"The entry of a {task} puzzle is not a Python literal: {str(entry)[:80]!r}.") from error
     _serving.limit(time_limit)
     try:
         score = float(scorer(answer, puzzle)) if _admitted(task, answer, puzzle) else 0.0

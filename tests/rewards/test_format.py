@@ -31,6 +31,13 @@ def test_tags_must_be_a_list():
         tag_format(["<a>b</a>"], tags="answer")
 
 
+def test_bad_settings_are_refused_at_set_up():
+    with pytest.raises(UsageError, match="list of names"):
+        Scorer({"tags": weighted(tag_format, tags="answer")}, set())
+    with pytest.raises(UsageError, match="not a regular expression"):
+        Scorer({"digits": weighted(regex_format, pattern="(")}, set())
+
+
 def test_a_pattern_must_match_the_whole_reply():
     replies = ["So\nit is\n#### 12\n", "#### 12 apples", ""]
     assert regex_format(replies, pattern=r".*#### \d+") == [1, 0, 0]
