@@ -1,19 +1,45 @@
 """Writing Python functions, rewarded by unit tests that run in a sandbox. The defaults are for one GPU.
 
-`data.path` has HumanEval's columns: `prompt`, which is the code so far, `test` and `entry_point`. The default is
-HumanEval itself, with a tenth held out, so do not report the result as a score on it.
+`data.path` has HumanEval's columns: `prompt`, which is the code so far, `test` and `entry_point`. Or it has MBPP's:
+`text` or `prompt`, which is the task in words, and `test_list`. The default is HumanEval itself, with a tenth held out,
+so do not report the result as a score on it.
 """
 
+import re
 from typing import Any
 
 from ml_collections import ConfigDict
 
 import rljax
+from rljax.rewards._code_tests import is_stub, parts, tests_of
 
 
 def as_request(row: dict[str, Any]) -> dict[str, Any]:
-    request = f"Write this function, whole, in one block of Python.\n\n```python\n{row['prompt'].strip()}\n```"
-    return row | {"prompt": [{"role": "user", "content": request}], "stub": row["prompt"]}
+    task = row["text"] if row.get("text") and not row.get("prompt") else row["prompt"]
+    if not isinstance(task, str):
+        raise ValueError(f"the prompt must be text, not {task!r:.80}")
+    if is_stub(task):
+        request = f"Write this function, whole, in one block of Python.\n\n```python\n{task.strip()}\n```"
+        return row | {"prompt": [{"role": "user", "content": request}], "stub": task}
+    return row | {"prompt": [{"role": "user", "content": _from_words(task, row)}]}
+
+
+def _from_words(task: str, row: dict[str, Any]) -> str:
+    """Words do not say what a function is called or what it takes, so the request adds an example or the name."""
+    request = f"{task.strip()}\n\nWrite it in one block of Python."
+    asserts = parts(row, "test_list") or parts(row, "test")
+    example = ""
+    if len(asserts) > 1:  # A reply that has seen every test could pass by repeating the answers.
+        example = "\n".join([*parts(row, "test_setup_code"), asserts[0]])
+    if not example or not _called("\n".join(asserts)) <= _called(example):
+        request += f" Define {' and '.join(tests_of(row).own)}."
+    if example:
+        request += f" One of its tests is:\n\n```python\n{example}\n```"
+    return request
+
+
+def _called(code: str) -> set[str]:
+    return set(re.findall(r"(\w+) *\(", code))
 
 
 def human_eval(split: str) -> list[dict[str, Any]]:

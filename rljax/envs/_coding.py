@@ -1,10 +1,12 @@
 """Writing a program until its tests pass."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rljax.envs._step import Step
-from rljax.rewards._code import failure
+from rljax.rewards._code import check_tests, failure
+from rljax.rewards._code_tests import Tests, tests_of
 from rljax.rewards._sandbox import WORKERS, Sandbox
 
 
@@ -22,11 +24,18 @@ class Coding:
     workers = WORKERS  # more would spend their time-out waiting for a core
 
     def __post_init__(self) -> None:
-        Sandbox(self.seconds, self.megabytes, self.unsafe).check()
+        self._sandbox().check()
 
-    def reset(self, task: dict[str, Any], seed: int) -> tuple[tuple[str, ...], str]:
-        return (task.get("stub") or "", task["test"], task["entry_point"]), ""
+    def check_rows(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Refuses tasks whose tests cannot run."""
+        check_tests(rows, self._sandbox())
 
-    def step(self, state: tuple[str, ...], action: str) -> Step:
-        reason = failure(action, *state, sandbox=Sandbox(self.seconds, self.megabytes, self.unsafe))
+    def reset(self, task: dict[str, Any], seed: int) -> tuple[Tests, str]:
+        return tests_of(task), ""
+
+    def step(self, state: Tests, action: str) -> Step:
+        reason = failure(action, state, self._sandbox())
         return Step(state, f"That failed: {reason}. Write it again.", float(not reason), not reason, solved=not reason)
+
+    def _sandbox(self) -> Sandbox:
+        return Sandbox(self.seconds, self.megabytes, self.unsafe)

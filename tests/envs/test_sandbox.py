@@ -1,8 +1,13 @@
 """Each program here runs only inside the sandbox, against files and a server that the test has made."""
 
 import json
+import os
 import pathlib
+import signal
 import socket
+import subprocess
+import sys
+import threading
 import time
 
 import pytest
@@ -10,7 +15,7 @@ from rljax.experiments import coding
 
 import rljax
 from rljax import envs
-from rljax.rewards import _sandbox, unit_tests
+from rljax.rewards import Unavailable, _cores, _sandbox, unit_tests
 
 STUB = 'import math\n\ndef double(x):\n    """Twice x."""\n'
 TEST = "def check(candidate):\n    assert candidate(2) == 4\n    assert double([1]) == [1, 1]\n"
@@ -29,8 +34,6 @@ def test_right_code_passes_in_each_form():
     assert graded("    return 2 * x", whole, [{"role": "assistant", "content": fenced}], "    return 4") == [1, 1, 1, 0]
     raising = "try:\n    double(None)\nexcept TypeError:\n    pass\nelse:\n    assert False"
     assert graded(whole, "    return 0", "    raise SystemExit", test=raising) == [1, 0, 0]
-    with pytest.raises(rljax.UsageError, match="never call double"):
-        graded("    return 0", test="def test_it():\n    assert double(1) == 2")
 
 
 @sandboxed
@@ -49,6 +52,7 @@ def test_exiting_early_or_faking_a_result_earns_nothing():
         "x = [bytearray(1 << 27) for _ in range(64)]",
         "while True: print('x' * 10000)",
         "[open(f'/tmp/{i}', 'wb', 0).write(bytes(1 << 19)) for i in range(400)]",
+        "[open(f'/tmp/{i}', 'w').close() for i in range(1100)]",
         "import os, time; [os.fork() or time.sleep(30) for _ in range(64)]",
     ],
 )
@@ -68,6 +72,74 @@ def test_it_has_no_network_and_none_of_the_users_files(tmp_path, monkeypatch):
     assert "Read-only" in python("open('/made', 'w')")
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert "Refused" in python(f"import socket; socket.create_connection({server.getsockname()})")
+
+
+@sandboxed
+def test_a_program_is_stopped_while_it_makes_files():
+    endless = "import itertools\nfor i in itertools.count():\n    open(str(i), 'w').close()"
+    assert envs.python_runner(seconds=60)(endless) == "Stopped for making over 1000 files."
+    assert envs.python_runner()("print(len([open(str(i), 'w').close() for i in range(1000)]))") == "1000"
+
+
+@sandboxed
+def test_no_process_is_orphaned():
+    # The script adopts every orphan and reaps none, as the first process of a container may.
+    script = """
+import ctypes, os
+from rljax.rewards import _sandbox, unit_tests
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+for unsafe in (False, True):
+    for program in ("", "import os, time; os.fork() or time.sleep(60)", "import os, time; os.fork(); time.sleep(60)"):
+        _sandbox.Sandbox(0.3, unsafe=unsafe).run(program)
+    unit_tests(["def f(): return 1"], ["assert f() == 2"], unsafe=unsafe)
+try:
+    print(os.waitpid(-1, os.WNOHANG))
+except ChildProcessError:
+    print("no children")
+"""
+    env = os.environ | {"PYTHONPATH": str(pathlib.Path(__file__).parents[2])}
+    result = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=120)
+    assert result.stdout == "no children\n", result.stderr
+
+
+@sandboxed
+def test_an_interrupt_stops_every_program_at_once(monkeypatch):
+    processes = []
+    start = subprocess.Popen
+
+    def recorded(*arguments, **options):
+        processes.append(start(*arguments, **options))
+        if len(processes) == 2:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return processes[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", recorded)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    started = time.monotonic()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            graded(*["    while True: pass"] * 64, seconds=60.0)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - started < 30
+    assert all(process.returncode is not None for process in processes)
+
+
+def test_a_sandbox_that_cannot_start_is_not_the_replys_fault(monkeypatch):
+    for command in ("false", "/no/such/bwrap"):
+        monkeypatch.setattr(_sandbox, "_bubblewrap", lambda command=command: command)
+        with pytest.raises(Unavailable, match="did not start"):
+            graded("    return 2 * x")
+
+
+def test_workers_follow_the_cores_of_the_process(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "cpu_count", lambda: 96)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3}, raising=False)
+    monkeypatch.setattr(_cores, "_CGROUPS", tmp_path)
+    assert _cores.usable_cores() == 4
+    for quota, cores in (("max 100000", 4), ("150000 100000", 2), ("800000 100000", 4)):
+        (tmp_path / "cpu.max").write_text(quota)
+        assert _cores.usable_cores() == cores
 
 
 @sandboxed
