@@ -55,7 +55,8 @@ _OPENING = re.compile(r"^(?:[ (\[{]|\\\{|\\langle|\\begin\{\w+\}(?:\{[clr]+\})?|
 _CLOSING = re.compile(r"(?:[ )\]]|\\\}|\\rangle|\\end\{\w+\})+$")
 _NAME = re.compile(r"(?:[a-zA-Z]|\\[a-z]+)(?:_\w|_\{\w+\})?|[-+]? ?\\infty|\\mathbb ?\{?R\}?")
 _SYNONYMS = {
-    "no solution": r"no (?:real )?(?:solutions?|roots?)(?: exists?)?|\\emptyset|\\varnothing|∅|\\\{ ?\\\}|empty set|none",
+    "no solution": r"no (?:real )?(?:solutions?|roots?)(?: exists?)?|empty set|none"
+    r"|\\emptyset|\\varnothing|∅|\\\{ ?\\\}",
     "does not exist": r"dne|(?:it )?does(?: not|n't) exist",
     "infinitely many": r"infinitely many(?: solutions)?",
     "all real numbers": r"all reals?(?: numbers)?|\\mathbb ?\{?r\}?|-\\infty, ?\+?\\infty",
