@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SOURCE = ["setup.py", "pyproject.toml", "README.md", "LICENSE", "rljax", "experiments"]
-STOPPED = 143  # rljax exits with 0 after SIGTERM, as if it had finished; run.sh exits with this
+STOPPED = 143  # the status of a run that SIGTERM has stopped unfinished
 
 # TPU images have too old a Python, so uv fetches one.
 RUN_SH = """\
@@ -22,15 +22,18 @@ set -e
 ~/rljax/uv/bin/uv venv --quiet --allow-existing --python 3.12 ~/rljax/venv
 ~/rljax/uv/bin/uv pip install --quiet --python ~/rljax/venv --reinstall-package rljax {requirements}
 cd files
-set +e
-PYTHONUNBUFFERED=1 ~/rljax/venv/bin/rljax {train} &
-trap 'trap "" TERM; kill $!; wait $!; exit {stopped}' TERM
-wait $!
+PYTHONUNBUFFERED=1 exec ~/rljax/venv/bin/rljax {train}
 """
 
 
+def redacted(text: str) -> str:
+    """Without the login of any URL, or the value of a variable such as HF_TOKEN."""
+    text = re.sub(r"(https?://)[^/\s]+@", r"\1***@", text)
+    return re.sub(r"\b([A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=)[^\s,']+", r"\1***", text)
+
+
 def say(message: str) -> None:
-    print(f"launch: {message}", file=sys.stderr, flush=True)
+    print(f"launch: {redacted(message)}", file=sys.stderr, flush=True)
 
 
 def fail(message: str, status: int = 2) -> NoReturn:
@@ -100,7 +103,7 @@ def in_bucket(workdir: str) -> bool:
 def call(args: argparse.Namespace, command: list[str], **options: Any) -> str:
     """Runs a command without a shell, and raises if it fails. A dry run prints it instead."""
     if args.dry_run:
-        print(shlex.join(command), options.get("input", ""), sep="\n")
+        print(redacted(shlex.join(command)), redacted(options.get("input", "")), sep="\n")
         return ""
     return subprocess.run(command, check=True, text=True, **options).stdout or ""
 
@@ -130,7 +133,8 @@ def pack(args: argparse.Namespace, job: Path) -> None:
     if args.package and not re.match(r"[a-z+]+://", args.package):
         fail("--package takes a URL, such as git+https://HOST/rljax.git@COMMIT.")
     rljax = f"rljax[tpu,gcs] @ {args.package}" if args.package else "./source[tpu,gcs]"
-    script = RUN_SH.format(requirements=shlex.join([rljax, *args.pip]), train=train_command(args), stopped=STOPPED)
+    script = RUN_SH.format(requirements=shlex.join([rljax, *args.pip]), train=train_command(args))
     (job / "run.sh").write_text(script, encoding="utf-8")
     if args.dry_run:
-        print(f"# Sent: {', '.join(str(path.relative_to(job)) for path in copies)}\n# Each worker runs:\n{script}")
+        print(f"# Sent: {', '.join(str(path.relative_to(job)) for path in copies)}")
+        print(f"# Each worker runs:\n{redacted(script)}")

@@ -4,6 +4,7 @@
 launch/gke.py --name=a --cluster=CLUSTER --tpu-type=v6e-16 --zone=ZONE -- --config=gsm8k --workdir=gs://BUCKET/a
 """
 
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,6 +23,8 @@ def main() -> None:
         fail("A pod's disk is lost at preemption. Give a gs:// workdir, or an absolute path on a --storage volume.")
     if any(word.startswith("--q") for word in args.extra):  # xpk accepts abbreviations
         fail("With --quiet, xpk would delete a workload of the same name without asking.")
+    if any(re.search(r"https?://[^/\s]+@", word) for word in [*args.train, *args.pip, args.package or ""]):
+        fail("A URL holds a password or token, which would be stored in the image that xpk uploads.")
     with tempfile.TemporaryDirectory() as job:
         pack(args, Path(job))
         flags = [
@@ -30,7 +33,7 @@ def main() -> None:
             f"--tpu-type={args.tpu_type}",
             "--base-docker-image=python:3.12",
             f"--script-dir={job}",
-            # xpk pastes this into YAML unescaped, so it holds no user's text. `exec` lets SIGTERM reach run.sh.
+            # xpk pastes this into YAML unescaped, so it holds no user's text. `exec` lets SIGTERM reach rljax.
             "--command=exec bash run.sh",
             f"--max-restarts={args.max_restarts}",  # on statuses 42 and 127 to 255, so not after an error in rljax
             "--termination-grace-period-seconds=300",  # time for a checkpoint

@@ -10,15 +10,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from _common import CHECKOUT, call, fail, in_bucket, make_parser, parse, parse_train, train_command
+from _common import CHECKOUT, STOPPED, call, fail, in_bucket, make_parser, parse, parse_train, train_command
 
-# rljax exits with 0 after SIGTERM, as if it had finished, so each task's shell notes the signal in a file.
-# Slurm signals every process of a task, and bash runs the trap only once rljax has saved and exited.
+# When a task ends with any status but 0, srun kills the others, which may still be saving. So a task whose rljax was
+# stopped says so in a file, and ends with 0. Slurm signals every process of a task; the trap makes this shell wait.
+TASK = f'trap : TERM; "$@"; status=$?; [ $status = {STOPPED} ] || exit $status; : > "$STOPPED"'
 BATCH = """\
 #!/bin/bash
 export STOPPED="$PWD/slurm-$SLURM_JOB_ID.${{SLURM_RESTART_COUNT:-0}}.stopped" PYTHONUNBUFFERED=1
 [ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # for Slurm 22.05 and 23.02
-srun --kill-on-bad-exit=1 bash -c 'trap ": > \\"\\$STOPPED\\"; exit 0" TERM; "$@"' task {rljax} {train}
+srun --kill-on-bad-exit=1 bash -c {task} task {rljax} {train}
 status=$?
 [ -e "$STOPPED" ] || exit $status
 rm "$STOPPED"
@@ -46,7 +47,10 @@ def main() -> None:
     if not rljax:
         fail(f"There is no program {args.package}.")
     script = BATCH.format(
-        rljax=shlex.quote(os.path.abspath(rljax)), train=train_command(args), max_restarts=args.max_restarts
+        task=shlex.quote(TASK),
+        rljax=shlex.quote(os.path.abspath(rljax)),
+        train=train_command(args),
+        max_restarts=args.max_restarts,
     )
     flags = [
         f"--job-name={args.name}",

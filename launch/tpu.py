@@ -27,9 +27,11 @@ RUNTIMES = {"v6e": "v2-alpha-tpuv6e", "v5p": "v2-alpha-tpuv5", "v5litepod": "v2-
 OVER = {"SUSPENDING", "SUSPENDED", "FAILED", "DELETING", "DELETED"}
 
 # The job outlives the connection, and holds the lock while it runs. gcloud repeats a command if the connection drops.
+# The archive and env.sh hold the values of --env, so neither is left on the disk.
 START = """mkdir -p rljax && cd rljax && exec 9> lock || exit; flock -n 9 || exit 0
-rm -rf job status && mkdir job && tar -xf ../rljax-job.tar -C job && echo "Started $(date)" >> log || exit
-setsid bash -c 'cd job; . ./env.sh; bash run.sh 9>&-; echo $? > ../status' >> log 2>&1 < /dev/null &"""
+rm -rf job status && mkdir job && tar -xf ../rljax-job.tar -C job && rm ../rljax-job.tar || exit
+echo "Started $(date)" >> log || exit
+setsid bash -c 'cd job; . ./env.sh; rm env.sh; bash run.sh 9>&-; echo $? > ../status' >> log 2>&1 < /dev/null &"""
 FOLLOW = "cd rljax || exit; flock -s lock true & tail -n 100 -s 0.2 -f --pid=$! log"
 STATUS = """if [ -e rljax/lock ] && ! flock -sn rljax/lock true; then echo status=running
 else echo "status=$(cat rljax/status 2> /dev/null || echo none)"; fi"""
@@ -151,7 +153,9 @@ def run(args: Namespace) -> None:
         pack(args, job)
         exports = "".join(f"export {name}={shlex.quote(os.environ[name])}\n" for name in args.env)
         (job / "env.sh").write_text(exports, encoding="utf-8")  # apart from run.sh, which a dry run prints
+        job.chmod(0o700)  # a TPU VM has other users. tar and scp keep these modes.
         archive = shutil.make_archive(str(job), "tar", job)
+        os.chmod(archive, 0o600)
         node = find_or_create(args)
         if args.dry_run:
             start(args, node, archive)

@@ -15,15 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, help="a new or empty folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace a model that is already in that folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model or adapter in that folder")
 
 
 def output_of(arguments: argparse.Namespace) -> pathlib.Path:
+    require("://" not in arguments.output, f"--output must be a local folder, not {arguments.output}.")
     output = pathlib.Path(arguments.output).expanduser()
     require(not output.is_file(), f"{output} is a file. Name a folder with --output.")
     require(
         not (output / "checkpoints").exists(), f"{output} is the workdir of a run. Name another folder with --output."
     )
+    in_a_run = output.resolve().name == "model" and (output.resolve().parent / "checkpoints").exists()
+    require(not (in_a_run and output.exists()), f"{output} belongs to a run. Name another folder with --output.")
     taken = output.exists() and any(output.iterdir())
     require(arguments.overwrite or not taken, f"{output} is not empty. Name a new folder, or add --overwrite.")
     return output
@@ -33,11 +36,16 @@ def run(arguments: argparse.Namespace) -> None:
     output = output_of(arguments)
 
     from rljax import models, runtime
+    from rljax.models import _output
     from rljax.runtime import _trained
 
     if arguments.adapter:
-        base = _trained.export_adapter(arguments.workdir, output)
+        with _output.replacing(output) as new:  # the adapter and its base arrive together
+            base = _trained.export_adapter(arguments.workdir, new)
+            if (new / _output.BASE).exists():
+                base = str(output.resolve() / _output.BASE)
         print(f"Wrote {output}, an adapter for {base}", file=sys.stderr)
     else:
-        models.export(*runtime.load_model(arguments.workdir), output)
+        with _output.replacing(output) as new:
+            models.export(*runtime.load_model(arguments.workdir), new)
         print(f"Wrote {output}", file=sys.stderr)

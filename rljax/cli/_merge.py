@@ -19,11 +19,14 @@ def run(arguments: argparse.Namespace) -> None:
     output = _export.output_of(arguments)
 
     from rljax import models, runtime
+    from rljax.models import _output
 
+    _output.check_replaceable(output)
     base, *trained = map(runtime.load_reader, (arguments.base, *arguments.trained))
     for path, reader in zip(arguments.trained, trained, strict=True):
         same = reader.tokenizer.get_vocab() == base.tokenizer.get_vocab()
         require(same, f"{path} does not have the tokenizer of {arguments.base}, so it was not trained from that.")
     merged = models.merge(base.model, [x.model for x in trained], method=arguments.method, rescale=arguments.rescale)
-    models.export(merged, trained[0].tokenizer, output)
+    with _output.replacing(output) as new:
+        models.export(merged, trained[0].tokenizer, new)
     print(f"Wrote {output}", file=sys.stderr)

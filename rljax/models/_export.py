@@ -1,5 +1,6 @@
 """Writing a model in Hugging Face's format."""
 
+import copy
 import dataclasses
 import json
 import os
@@ -12,7 +13,7 @@ import safetensors.numpy
 
 from rljax import mesh
 from rljax._errors import require
-from rljax.models import _files, _names, _weights
+from rljax.models import _files, _names, _output, _weights
 from rljax.models._architecture import Architecture
 from rljax.models._decoder import Decoder
 
@@ -23,10 +24,16 @@ def export(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str]) -> No
     """Writes a folder that transformers loads: float32 weights with adapters merged, configs and the tokenizer.
 
     Float32, because rounding to bfloat16 would erase much of what a small learning rate has taught.
+    A model that is already in the folder is replaced, with its tokenizer. Other files stay.
     """
     folder = pathlib.Path(folder)
     require(not (folder / _files.ADAPTER).exists(), f"{folder} holds an adapter. A whole model needs its own folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    with _output.replacing(folder) as new:
+        _write_weights(model, new)
+        write_description(model.architecture, tokenizer, new)
+
+
+def _write_weights(model: Decoder, folder: pathlib.Path) -> None:
     shard: dict[str, np.ndarray] = {}
     shards: list[list[str]] = []
 
@@ -43,8 +50,6 @@ def export(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str]) -> No
         total += tensor.nbytes
     flush()
 
-    for stale in folder.glob("model*.safetensors*"):
-        stale.unlink()
     files: dict[str, str] = {}
     for i, names in enumerate(shards):
         file = f"model-{i + 1:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
@@ -54,7 +59,6 @@ def export(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str]) -> No
         _files.write_json(
             folder / "model.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": files}
         )
-    write_description(model.architecture, tokenizer, folder)
 
 
 def write_description(architecture: Architecture, tokenizer: Any, folder: pathlib.Path) -> None:
@@ -71,7 +75,7 @@ def as_written(architecture: Architecture) -> Architecture:
     config = json.loads(architecture.config_json)
     config |= {"dtype": "float32", "torch_dtype": "float32"}
     if not (architecture.recurrent or architecture.layer_scalars):  # the families that transformers 4 has
-        config |= _older_rope_keys(config.get("rope_parameters") or {})
+        config |= _older_keys(config)
     if not config.get("architectures"):  # a model made from scratch; TRL and vLLM pick their class by this
         name = architecture.family.classes.removesuffix("Text")
         config["architectures"] = [name + ("LMHeadModel" if architecture.gpt2 else "ForCausalLM")]
@@ -80,16 +84,23 @@ def as_written(architecture: Architecture) -> Architecture:
     return dataclasses.replace(architecture, config_json=json.dumps(config), generation_json=json.dumps(generation))
 
 
-def _older_rope_keys(rope: dict[str, Any]) -> dict[str, Any]:
-    """transformers 4 does not know `rope_parameters`, and would silently use its defaults."""
+def _older_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """What transformers 5 has renamed. Version 4 would silently use its defaults in their place."""
+    import transformers
+
     keys = {}
+    if "num_local_experts" in config:
+        keys["num_experts"] = config["num_local_experts"]
+    if not config.get("rope_parameters"):
+        return keys
+    # As it is read, which fills in defaults and settles which of two layouts counts.
+    rope = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config)).rope_parameters
     if "full_attention" in rope:
         keys["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
         rope = rope["full_attention"]
-    if "rope_theta" in rope:
-        keys["rope_theta"] = rope["rope_theta"]
+    keys["rope_theta"] = rope["rope_theta"]
     if rope.get("rope_type", "default") != "default":
-        keys["rope_scaling"] = rope
+        keys["rope_scaling"] = {key: rope[key] for key in sorted(rope) if key != "rope_theta"}
     return keys
 
 

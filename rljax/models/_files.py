@@ -86,11 +86,24 @@ def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, Any
 
 
 def write_tokenizer(tokenizer: Any, folder: pathlib.Path) -> None:
-    if tokenizer is not None:
-        tokenizer.save_pretrained(folder)
-        settings = read_json(folder / "tokenizer_config.json")
-        if settings.get("tokenizer_class") == "TokenizersBackend":  # give it the name that transformers 4 knows too
-            write_json(folder / "tokenizer_config.json", settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
+    """In a form that transformers 4 and 5 read alike."""
+    if tokenizer is None:
+        return
+    tokenizer.save_pretrained(folder)
+    settings = read_json(folder / "tokenizer_config.json")
+    if (folder / "tokenizer.json").exists():  # both versions know this class, and it follows that file exactly
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        settings["padding_side"] = tokenizer.padding_side
+        settings.pop("auto_map", None)
+    # In version 4 the extra tokens are those with names, such as `image_token`, and the list is called "additional".
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    settings.pop("model_specific_special_tokens", None)
+    standard = type(tokenizer).SPECIAL_TOKENS_ATTRIBUTES
+    if named := {name: token for name, token in tokenizer.special_tokens_map.items() if name not in standard}:
+        settings["extra_special_tokens"] = named
+    settings["model_input_names"] = ["input_ids", "attention_mask"]  # version 4 adds one that `generate` refuses
+    write_json(folder / "tokenizer_config.json", settings)
 
 
 def write_json(path: pathlib.Path, value: Any) -> None:

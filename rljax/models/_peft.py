@@ -9,26 +9,48 @@ import safetensors.numpy
 
 from rljax import mesh
 from rljax._errors import UsageError, require
-from rljax.models import _files, _names, _weights
+from rljax.models import _files, _names, _output, _weights
 from rljax.models._decoder import Decoder
 from rljax.models._families import WRAPPERS
 
 _FILE = "adapter_model.safetensors"
 _STEM = "base_model.model."
-# Each changes what an adapter computes, without a tensor that would give it away.
-_UNIMPLEMENTED = ("rank_pattern", "alpha_pattern", "use_dora", "layer_replication", "alora_invocation_tokens")
-# These starts also change the base's weights.
-_OTHER_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+# The values of `init_lora_weights` that are known to leave the base's weights as they are. PiSSA, for one, does not.
+_PLAIN_STARTS = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
+# Options that may have any value. Any other must be off, since it could change what the adapter computes.
+_HARMLESS = {
+    # These are read.
+    "peft_type", "base_model_name_or_path", "revision", "r", "lora_alpha", "use_rslora", "init_lora_weights",
+    # These decide which tensors there are, and each tensor must find its place.
+    "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "bias", "ensure_weight_tying",
+    # These do nothing unless a start or another option uses them.
+    "eva_config", "corda_config", "astra_config", "loftq_config", "lora_ga_config", "megatron_core",
+    "qalora_group_size",
+    # These describe the adapter, or how PEFT holds and trains it.
+    "task_type", "auto_mapping", "peft_version", "inference_mode", "fan_in_fan_out", "lora_dropout", "runtime_config",
+}  # fmt: skip
 
 
 def settings(folder: pathlib.Path) -> dict[str, Any]:
     """The arguments of `Decoder` for the adapter in a folder."""
     config = _files.read_json(folder / _files.ADAPTER)
     require(config.get("peft_type") == "LORA", f"{folder} holds a {config.get('peft_type')} adapter. rljax has LORA.")
-    for key in _UNIMPLEMENTED:
-        require(not config.get(key), f"The adapter in {folder} sets {key}, which is not implemented.")
-    start = str(config.get("init_lora_weights"))
-    require(not start.startswith(_OTHER_BASE), f"The adapter in {folder} began by {start}, which changed its base.")
+    for key, value in config.items():
+        require(key in _HARMLESS or not value, f"The adapter in {folder} sets {key}={value}, which is not implemented.")
+    start = config.get("init_lora_weights") or False
+    require(
+        str(start).lower() in _PLAIN_STARTS,
+        f"The adapter in {folder} began by init_lora_weights={start}, which may have changed its base. "
+        f"These are known not to: {', '.join(_PLAIN_STARTS)}.",
+    )
+    require(
+        config.get("revision") in (None, "", "main"),
+        f"The adapter in {folder} belongs on revision {config.get('revision')} of its base. Download that, write its "
+        f"folder as base_model_name_or_path in {_files.ADAPTER}, and delete the revision there.",
+    )
+    for key in ("r", "lora_alpha"):  # to `Decoder`, an alpha of 0 would mean a scale of 1
+        above_zero = isinstance(config.get(key), int | float) and config[key] > 0
+        require(above_zero, f"The adapter in {folder} needs {key} to be above 0, not {config.get(key)}.")
     # PEFT also takes patterns for its targets, so the tensors are asked instead.
     targets = sorted({name.partition(".lora_")[0].rpartition(".")[2] for name in _tensors(folder) if ".lora_" in name})
     alpha = config["lora_alpha"] * (config["r"] ** 0.5 if config.get("use_rslora") else 1)
@@ -53,7 +75,10 @@ def read(folder: pathlib.Path, model: Decoder, weights: _weights.Weights) -> _we
 
 
 def export_adapter(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str], base: str) -> None:
-    """Writes only the adapters. `base` is the hub name or folder of the model that they belong on."""
+    """Writes only the adapters. `base` is the hub name or folder of the model that they belong on.
+
+    An adapter that is already in the folder is replaced, with its tokenizer. Other files stay.
+    """
     check_exportable(model, folder := pathlib.Path(folder))
     wrapped = _files.read_json(_files.locate(base, ["config.json"]) / "config.json").get("model_type") in WRAPPERS
     # GPT-2 has one adapter where we have three, for queries, keys and values. They fit in it side by side.
@@ -72,10 +97,10 @@ def export_adapter(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str
     config |= dict(lora_alpha=int(alpha) if alpha % 1 == 0 else alpha, fan_in_fan_out=model.architecture.gpt2)
     # A short name would also match the modules of an image encoder.
     config["target_modules"] = sorted(modules if wrapped else {name.rpartition(".")[2] for name in modules})
-    folder.mkdir(parents=True, exist_ok=True)
-    safetensors.numpy.save_file(tensors, folder / _FILE, metadata={"format": "pt"})
-    _files.write_json(folder / _files.ADAPTER, config)
-    _files.write_tokenizer(tokenizer, folder)
+    with _output.replacing(folder) as new:
+        safetensors.numpy.save_file(tensors, new / _FILE, metadata={"format": "pt"})
+        _files.write_json(new / _files.ADAPTER, config)
+        _files.write_tokenizer(tokenizer, new)
 
 
 def check_exportable(model: Decoder, folder: pathlib.Path) -> None:

@@ -71,8 +71,8 @@ def rljax():
         sys.exit(int(event))
     if event == "hold":
         return wait_for((WORLD / "release").exists)
-    if worker == "1":  # it loses its peer, or stops along with it
-        sys.exit(1 if event in ("preempt", "reboot") else 0)
+    if worker == "1":  # it loses its peer, or stops along with it and has less to save
+        sys.exit(1 if event in ("preempt", "reboot") else 143)
     if event in ("preempt", "user-deletes"):
         (WORLD / f"dying-{node}").write_text("USER" if event == "user-deletes" else "SERVICE")
     if event in ("preempt", "user-deletes", "reboot"):
@@ -81,14 +81,16 @@ def rljax():
     def save(*_):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         time.sleep(0.1)
+        if event == "term-then-fails":
+            sys.exit(1)
         record("checkpoints", event)
-        sys.exit(0)
+        sys.exit(143)
 
     signal.signal(signal.SIGTERM, save)
-    if event == "term-shell":
-        os.kill(os.getppid(), signal.SIGTERM)
+    if event == "term-self":
+        os.kill(os.getpid(), signal.SIGTERM)
     else:  # the scheduler sends the signal
-        (WORLD / event).touch()
+        (WORLD / event.removesuffix("-then-fails")).touch()
     wait_for(lambda: False)
 
 
@@ -185,15 +187,22 @@ def sbatch():
 
 def srun():
     assert WORDS[0] == "--kill-on-bad-exit=1"
-    task, status = subprocess.Popen(WORDS[1:], start_new_session=True), 0
-    while task.poll() is None:
+    tasks = [subprocess.Popen(WORDS[1:], env=os.environ | {"WORKER": n}, start_new_session=True) for n in "01"]
+    statuses = [0]
+    while running := [task for task in tasks if task.poll() is None]:
+        if any(task.returncode for task in tasks):  # one has made a bad exit
+            wait_for(lambda: (WORLD / "starts0").exists() and (WORLD / "starts1").exists())
+            statuses += [task.returncode or 0 for task in tasks]
+            for task in running:
+                os.killpg(task.pid, signal.SIGKILL)
+            sys.exit(max(statuses))
         for event in ("term", "cancel", "peer-fails"):
             if once(event):
                 record(f"was-{event}", True)
-                status = int(event == "peer-fails")
-                os.killpg(task.pid, signal.SIGTERM)
+                statuses.append(int(event == "peer-fails"))
+                os.killpg(tasks[0].pid, signal.SIGTERM)
         time.sleep(0.02)
-    sys.exit(max(status, task.returncode))
+    sys.exit(max(statuses + [task.returncode for task in tasks]))
 
 
 def scontrol():

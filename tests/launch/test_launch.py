@@ -101,11 +101,17 @@ def test_a_dry_run_needs_no_tool_and_runs_nothing(world, launcher):
 
 @every
 def test_a_signalled_run_saves_and_is_restarted(world, launcher):
-    event = "term-shell" if launcher == "tpu" else "term"
-    world.launch(launcher, plan=f"{event} {event} 0")
+    event = "term-self" if launcher == "tpu" else "term"
+    world.launch(launcher, plan=f"{event} term-self 0")
     assert len(world.read("starts0")) == 3 and len(world.read("checkpoints")) == 2
     assert world.read("ends") == ([] if launcher == "tpu" else [0])
     assert not list(world.user.iterdir())
+
+
+@pytest.mark.parametrize("launcher", ["gke", "slurm"])
+def test_a_run_that_fails_to_save_is_not_taken_for_stopped(world, launcher):
+    world.launch(launcher, plan="term-then-fails 0")
+    assert len(world.read("starts0")) == 1 and world.read("ends") == [1]
 
 
 @every
@@ -243,6 +249,16 @@ def test_tpu_copies_variables_without_showing_them(world):
         "tpu", "--env=TOKEN", TOKEN=token
     )
     assert world.read("starts1")[0]["token"] == token and "secret" not in output + str(world.read("calls"))
+    assert not [path for path in world.path.glob("homes/**/*") if path.is_file() and b"secret '" in path.read_bytes()]
+    assert (world.path / "homes/a-try1-0/rljax/job").stat().st_mode & 0o077 == 0
+
+
+@every
+def test_a_password_is_not_printed_or_put_in_an_image(world, launcher):
+    train = [*TRAIN, "--config.needs.judge.url=https://me:hunter2@example.invalid/v1"]
+    output = world.launch(launcher, "--dry-run", train=train, status=2 if launcher == "gke" else 0)
+    assert "hunter2" not in output and ("stored in the image" if launcher == "gke" else "***@example.invalid") in output
+    assert "hunter2" not in world.launch(launcher, "--dry-run", "--export=HF_TOKEN=hunter2")
 
 
 def test_gke_takes_a_folder_on_a_volume(world):

@@ -1,5 +1,7 @@
 """Adapters against PEFT, and the frozen weights beneath them."""
 
+import json
+
 import jax
 import numpy as np
 import peft
@@ -11,14 +13,14 @@ from helpers import plain_logprobs, smoke, trained, untimed
 import rljax
 from rljax import UsageError, models
 from rljax.cli import main
-from rljax.models import _quantized, _weights
+from rljax.models import _peft, _quantized, _weights
 from rljax.sampling import Sampler, _sampler
 
 KINDS = [("llama", ()), ("gpt2", ()), ("qwen3_moe", ()), ("qwen3_5_moe", ()), ("gemma4", ("q_proj", "down_proj"))]
 
 
 def save_peft(base, folder, **settings):
-    config = peft.LoraConfig(r=2, lora_alpha=5, init_lora_weights=False, task_type="CAUSAL_LM", **settings)
+    config = peft.LoraConfig(r=2, lora_alpha=5, task_type="CAUSAL_LM", **{"init_lora_weights": False} | settings)
     model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(base), config)
     model.save_pretrained(folder)
     return torch_logprobs(model)
@@ -58,6 +60,38 @@ def test_we_load_pefts_adapter(name, settings, tmp_path):
 def test_adapters_that_do_more_are_refused(settings, named, tmp_path):
     save_peft(save_random("llama", tmp_path / "base"), tmp_path / "adapter", **settings)
     with pytest.raises(UsageError, match=named):
+        models.load(tmp_path / "adapter")
+
+
+@pytest.mark.filterwarnings("ignore:.*eva")
+def test_every_start_that_is_accepted_leaves_the_base_unchanged(tmp_path):
+    base = save_random("llama", tmp_path / "base")
+    for start in _peft._PLAIN_STARTS:
+        expected = save_peft(base, tmp_path / start, init_lora_weights={"true": True, "false": False}.get(start, start))
+        np.testing.assert_allclose(ours(models.load(tmp_path / start)[0], TOKENS), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"init_lora_weights": start} for start in ("astra", "OLoRA", "pissa_niter_4", "not_yet_invented")),
+        {"use_not_yet_invented": True},
+        {"use_qalora": True},
+        {"target_parameters": ["mlp.experts.down_proj"]},
+        {"revision": "step1000"},
+        {"lora_alpha": 0},
+    ],
+)
+def test_an_option_that_is_not_known_to_be_harmless_is_refused(change, tmp_path):
+    model = models.from_scratch("abc", lora_rank=2)[0]
+    models.export(model, None, tmp_path / "base")
+    models.export_adapter(model, None, tmp_path / "adapter", str(tmp_path / "base"))
+    file = tmp_path / "adapter/adapter_config.json"
+    plain = json.loads(file.read_text()) | {"unknown_but_off": None}
+    file.write_text(json.dumps(plain))
+    assert models.load(tmp_path / "adapter")[0].lora_rank == 2
+    file.write_text(json.dumps(plain | change))
+    with pytest.raises(UsageError, match=next(iter(change))):
         models.load(tmp_path / "adapter")
 
 
