@@ -6,6 +6,7 @@ Arrays are [agents, environments, ...]. Continuous actions lie in [-1, 1], and a
 import atexit
 import dataclasses
 import math
+import os
 import weakref
 from typing import Any, NamedTuple
 
@@ -195,8 +196,9 @@ class Gymnasium:
             wrappers.append(_wrappers.Replayable)
         with making(self.name):
             vector = self.gym.make_vec(self.name, count, self.settings.vector, options, wrappers, **self.args)
-        # Forked workers inherit a run's handler of SIGTERM, so Python's own way of ending them would wait for ever.
-        atexit.register(lambda reference: (alive := reference()) and alive.close(), weakref.ref(vector))
+        # Forked workers inherit a run's handler of SIGTERM. Gymnasium ends them by that signal when a vector is
+        # collected, as Python does at exit, and both would wait for ever. So they are asked to close before either.
+        atexit.register(weakref.finalize(self, _close, vector, os.getpid()))
         return vector
 
     def _encoded(self, vector: Any, obs: Any) -> np.ndarray:
@@ -207,6 +209,11 @@ class Gymnasium:
     def _unsupported(self, space: Any) -> str:
         advice = "For text, use the experiment text_game."
         return f"{self.name} has the observation space {space}, which is not made of arrays of fixed size. {advice}"
+
+
+def _close(vector: Any, owner: int) -> None:
+    if os.getpid() == owner:  # and not a worker that was forked later
+        vector.close()
 
 
 def _why_no_replay(settings: ConfigDict, registration: Any) -> str:

@@ -215,6 +215,15 @@ def test_a_run_with_environments_in_other_processes_exits(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_workers_of_a_finished_run_are_closed_without_a_signal():
+    world = simulator(gym("ppo", {"env.name": "Clock-v0", "env.vector": "async"}).env)
+    world.reset(np.zeros((1, 2, 2), np.uint32))
+    workers = world.vectors[0].processes
+    del world
+    assert [worker.exitcode for worker in workers] == [0, 0]
+
+
 def test_n_step_samples_stop_at_an_episodes_end_and_at_the_newest_step():
     time = np.arange(9, dtype=np.float32)[:, None]  # in a ring of 7, with a step that only resets
     obs, flags = time[..., None], (time == 3, time == 6, time != 4)
