@@ -44,6 +44,7 @@ setuptools.setup(
         "ml_collections>=1.1",
         "mnemonic",  # its list of words
         "numpy",
+        "openai",  # the client of every judge with a url
         "openpyxl",
         "optax",
         "orbax-checkpoint>=0.12",
@@ -67,7 +68,6 @@ setuptools.setup(
         "instructions": [LANGUAGE_DETECTOR],
         "minari": [MINARI],
         "mujoco": [MUJOCO],
-        "openai": ["openai"],
         "openenv": [OPENENV],
         "plan": [TPU_COMPILER],
         "puzzles": [REASONING_GYM],
@@ -76,6 +76,6 @@ setuptools.setup(
         "wandb": ["wandb"],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "test": [*TOOLS, "chess", MINARI, "openai", OPENENV, "peft", "torch==2.13.0", f"{VERIFIERS},<0.4", "wandb"],
+        "test": [*TOOLS, "chess", MINARI, OPENENV, "peft", "torch==2.13.0", f"{VERIFIERS},<0.4", "wandb"],
     },
 )

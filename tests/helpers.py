@@ -52,7 +52,9 @@ def untimed(workdir):
 def assert_same_metrics(actual, expected):
     """To rounding, on the keys that `expected` has."""
     for ours, theirs in zip(actual, expected, strict=True):
-        assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+        numbers = {key: value for key, value in theirs.items() if value is not None}
+        assert {key: ours[key] for key in numbers} == pytest.approx(numbers, rel=1e-3, abs=1e-5)
+        assert all(ours[key] is None for key in theirs.keys() - numbers.keys())
 
 
 def command(*arguments):

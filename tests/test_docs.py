@@ -1,7 +1,6 @@
 """The manual's Python runs, and its commands name only what exists."""
 
 import argparse
-import json
 import pathlib
 import re
 import shlex
@@ -13,7 +12,7 @@ import rljax
 from rljax.cli import _experiment, _main, main
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN = set()
 
 
@@ -130,9 +129,9 @@ def test_every_key_is_described_and_those_for_users_of_trl_exist():
     for key, _ in rljax.config.leaves(rljax.text_config()):
         if not key.startswith(("recipe.", "data.format")):
             assert re.search(rf"[`.]{key.split('.')[-1]}`", page), key
-    pinned = json.dumps(json.loads((ROOT / "tests/surface.json").read_text()))
+    pinned = (ROOT / "tests/surface.json").read_text()
     keys = re.findall(r"`((?:recipe|rollout|optimizer|data|log)\.[\w.]+)", (ROOT / "docs/from-trl.md").read_text())
-    assert keys and [key for key in keys if f'"{key}=' not in pinned] == []
+    assert keys and [key for key in keys if f'"{key}"' not in pinned] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,6 @@
-"""What programs and stored workdirs rely on: names, signatures, flags, config keys and their defaults.
+"""What programs rely on: the names, parameters, flags and config keys that the user docs show.
 
-surface.json has all of it. Nothing there may ever go or change. To add to it, run this file.
+surface.json has all that they have shown since the first release. To add what they show today, run this file.
 """
 
 import argparse
@@ -15,99 +15,113 @@ import sys
 
 import rljax
 from rljax.cli import _experiment, _main
-from rljax.config import leaves, record
+from rljax.config import leaves
 from rljax.recipes._control import CONTROL
 
-PINNED = pathlib.Path(__file__).with_name("surface.json")
-LAUNCH = pathlib.Path(__file__).parents[1] / "launch"
-# What is public of a class, besides making one. A subclass has its parent's.
-MEMBERS = {
-    "learners.Agent": "check init first_memory act learn mlp obs action",
-    "learners.Experience": "fresh memory replay data expert round optimizer windows sample",
-    "learners.Net": "params of __call__ target followed descend",
-    "learners.Reader": "model tokenizer scores logprobs step_scores solution_scores continuations choose replies",
-    "learners.Replaying": "sample",
-    "learners.Rollout": "model group_size __call__ sample reworded written logprobs texts encode",
-    "learners.Steps": "of generate scores batch outcomes outcomes_by_step",
-    "learners.Task": "id row tokens",
-    "models.Decoder": "__call__",
-    "recipes.control.DQN": "targets",
-    "recipes.control.IQL": "value_loss critic_loss",
-    "recipes.control.PPO": "network credit loss",
-    "recipes.control.SAC": "targets",
-    "sampling.Brancher": "__call__ texts",
-    "sampling.Found": "best candidates tokens",
-    "sampling.Guided": "",
-    "sampling.Sampler": "__call__",
-    "sampling.Samples": "tokens lengths finished logprobs unfiltered_logprobs entropy mask rows",
-    "sampling.Solution": "first",
-    "types.Rollouts": "replace named adding take padded of join",
-    "types.Transitions": "ended",
-}
-# Users are handed these, and never make one.
-HANDED = ("Experience", "Net", "Reader", "Rollout", "Task", "Decoder", "Found", "Samples")
+ROOT = pathlib.Path(__file__).parents[1]
+PINNED = ROOT / "tests/surface.json"
 
 
-def short(value):
-    text = repr(record(value))
-    return text if len(text) <= 80 else f"{text[:60]}... ({len(text)} characters)"
+def shown_code(root):
+    """For each page of the user docs, what it sets as code."""
+    pages = [page for page in (root / "README.md", *root.glob("docs/*.md")) if page.name != "contributing.md"]
+    texts = [page.read_text() for page in pages]
+    for notebook in root.glob("notebooks/*.ipynb"):
+        cells = json.loads(notebook.read_text())["cells"]
+        fences = ["```" if cell["cell_type"] == "code" else "" for cell in cells]
+        texts.append("\n".join(f"{x}{''.join(cell['source'])}{x}" for x, cell in zip(fences, cells, strict=True)))
+    return ["\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)) for text in texts]
 
 
-def parameters(fn):
-    """Each with its default, and with its place if it can be given by that."""
-    for i, p in enumerate(inspect.signature(fn).parameters.values()):
-        name = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**", p.KEYWORD_ONLY: p.name}.get(p.kind, f"{i}:{p.name}")
-        yield name if p.default is p.empty else f"{name}={short(p.default)}"
+def has(code, word):
+    return re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", code) is not None
 
 
 def public():
     for module in ("", *rljax._SUBPACKAGES, "recipes.control"):
         home = importlib.import_module(f"rljax.{module}".strip("."))
-        yield from ((f"{module}.{name}".strip("."), getattr(home, name)) for name in home.__all__)
+        for name in home.__all__:
+            yield f"{module}.{name}".strip("."), getattr(home, name)
+
+
+def parameters(fn):
+    """Each with its place, if it can be given by that."""
+    for place, parameter in enumerate(inspect.signature(fn).parameters.values()):
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            yield parameter.name
+        elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{place}:{parameter.name}"
+
+
+def members(cls):
+    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    return [f".{name}" for name in sorted({*dir(cls), *fields}) if name[0] != "_" and not hasattr(tuple, name)]
 
 
 def names():
     for name, value in public():
-        made = callable(value) and name.split(".")[-1] not in (*HANDED, "UsageError")
-        yield name, list(parameters(value)) if made else []
-        for member in MEMBERS.get(name, "").split():
-            fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-            found = None if member in fields else getattr(value, member)
-            yield f"{name}.{member}", list(parameters(found)) if inspect.isroutine(found) else []
+        if inspect.isclass(value) and issubclass(value, Exception):
+            yield f"rljax.{name}", []
+        elif inspect.isclass(value):
+            yield f"rljax.{name}", [*parameters(value), *members(value)]
+        else:
+            yield f"rljax.{name}", list(parameters(value)) if callable(value) else []
 
 
 def flags():
-    def of(parser):
-        actions = [x for x in parser._actions if x.dest != "help"]
-        return [f"{'/'.join(x.option_strings) or x.dest}={'required' if x.required else x.default}" for x in actions]
-
     for name, module in _main._COMMANDS.items():
-        module.add_arguments(parser := argparse.ArgumentParser())
-        yield f"rljax {name}", of(parser)
-    for file in sorted(LAUNCH.glob("*.py")):
-        yield f"launch/{file.name}", re.findall(r'add_argument\(\s*"(--[\w-]+)"', file.read_text())
-
-
-def settings(config):
-    return [f"{key}={short(value)}" for key, value in leaves(config)]
+        parser = argparse.ArgumentParser(add_help=False)
+        module.add_arguments(parser)
+        yield f"rljax {name}", [flag for action in parser._actions for flag in action.option_strings]
+    for file in sorted(ROOT.glob("launch/[a-z]*.py")):
+        source = file.read_text() + (ROOT / "launch/_common.py").read_text()
+        yield f"launch/{file.name}", re.findall(r'add_argument\(\s*"(--[\w-]+)"', source)
 
 
 def keys():
-    """Resuming compares a run's record with its config, so the names of private functions there are pinned too."""
-    text, control = settings(rljax.text_config()), settings(rljax.control_config())
-    yield from {"text_config()": text, "control_config()": control}.items()
+    def of(config, without=()):
+        return [key for key, _ in leaves(config) if key not in without and not key.endswith(".fn")]
+
+    text = of(rljax.text_config())
+    control = of(rljax.control_config())
+    yield "keys of text_config", text
+    yield "keys of control_config", control
     for name in rljax.recipes.METHODS:
-        yield f"method {name}", [x for x in settings(rljax.text_config(name)) if x not in text]
+        yield f"method {name}", of(rljax.text_config(name), without=text)
     for name in CONTROL:
-        yield f"control method {name}", [x for x in settings(rljax.control_config(name)) if x not in control]
+        yield f"control method {name}", of(rljax.control_config(name), without=control)
     for name in _experiment.shipped():
-        config = _experiment.load(name)("")
-        yield f"experiment {name}", [x for x in settings(config) if x not in text + control and x[:7] != "recipe."]
+        yield f"experiment {name}", of(_experiment.load(name)(""), without=text + control)
 
 
 @functools.cache
-def surface():
+def offered():
     return dict([*names(), *flags(), *keys()])
+
+
+def shown(root=ROOT):
+    """The part of what is offered that the docs under `root` show."""
+    pages = shown_code(root)
+    found = {}
+    for entry, parts in offered().items():
+        *_, last = re.split("[ /]", entry)
+        if entry.startswith("rljax."):
+            *_, home, last = entry.split(".")
+            code = "\n".join(page for page in pages if f"{home}." in page or f"rljax.{home}" in page)
+            if has(code, last):
+                own = "\n".join(page for page in pages if has(page, last))
+                found[entry] = [part for part in parts if is_shown(part, own)]
+        elif has(code := "\n".join(pages), last):
+            # The table of keys writes `model.name`, `.dtype`.
+            short = entry.startswith("keys")
+            found[entry] = [x for x in parts if has(code, x) or (short and f"`.{x.split('.')[-1]}`" in code)]
+    return found
+
+
+def is_shown(part, code):
+    """The first parameters are given by their places, so a call shows them without their names."""
+    place, _, name = part.lstrip(".").rpartition(":")
+    return place in ("0", "1") or has(code, name)
 
 
 def lacking(wanted, found):
@@ -115,12 +129,12 @@ def lacking(wanted, found):
     return gone + [f"{name}: {x}" for name in wanted if name in found for x in wanted[name] if x not in found[name]]
 
 
-def test_nothing_that_was_released_has_gone_or_changed():
-    assert lacking(json.loads(PINNED.read_text()), surface()) == []
+def test_nothing_that_the_docs_have_shown_has_gone():
+    assert lacking(json.loads(PINNED.read_text()), offered()) == []
 
 
-def test_all_that_is_public_is_pinned():
-    assert lacking(surface(), json.loads(PINNED.read_text())) == [], f"If these are meant to be public, run {__file__}"
+def test_all_that_the_docs_show_is_pinned():
+    assert lacking(shown(), json.loads(PINNED.read_text())) == [], f"To promise these, run {__file__}"
 
 
 def test_every_public_function_and_class_has_a_docstring_of_its_own():
@@ -129,7 +143,10 @@ def test_every_public_function_and_class_has_a_docstring_of_its_own():
 
 
 if __name__ == "__main__":
-    if PINNED.exists() and (broken := lacking(json.loads(PINNED.read_text()), surface())):
-        sys.exit("These would break programs or workdirs:\n" + "\n".join(broken))
-    rows = [f"{json.dumps(name)}: {json.dumps(items)}" for name, items in surface().items()]
+    pinned = json.loads(PINNED.read_text())
+    if broken := lacking(pinned, offered()):
+        sys.exit("These would break programs:\n" + "\n".join(broken))
+    for entry, parts in shown().items():
+        pinned[entry] = list(dict.fromkeys([*pinned.get(entry, []), *parts]))
+    rows = [f"{json.dumps(name)}: {json.dumps(parts)}" for name, parts in sorted(pinned.items())]
     PINNED.write_text("{\n" + ",\n".join(rows) + "\n}\n")

@@ -1,15 +1,15 @@
-"""Runs every method: as `smoke`, to see a gradient flow; or on `toy`, for the table of docs/methods.md.
+"""Runs every method: as `smoke`, to see it train and resume; or on `toy`, for the table of docs/methods.md.
 
 For the table, each method gets the best of `--rates` on seed 100, and is then run on seeds from 0. It resumes.
 That is over 400 runs, so they are of a short form of `toy`; `--noshort` takes the experiment's own defaults.
 """
 
-import importlib
 import json
 import logging
 import pathlib
 from typing import Any
 
+import smoke_runs
 from absl import app, flags
 from rljax.experiments import toy
 
@@ -35,14 +35,6 @@ def train(experiment: Any, variant: str, folder: str = "", **changes: Any) -> li
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
 
 
-def smoke(method: str) -> str:
-    """A control agent is named as in "control:ppo"."""
-    name, _, method = method.rpartition(":")
-    experiment = importlib.import_module(f"rljax.experiments.{name or rljax.recipes.METHODS[method].experiment}")
-    norms = [line.get("grad_norm", 0) for line in train(experiment, f"{method},smoke", name or "text")[1:]]
-    return f"{max(norms):.2g}" if None not in norms and max(norms) > 0 else f"FAILED: {norms}"
-
-
 def on_toy(method: str) -> str:
     settings: dict[str, Any] = dict(_SHORT) if FLAGS.short else {}
     if method == "kimi_length" and FLAGS.short:
@@ -65,13 +57,21 @@ def on_toy(method: str) -> str:
 def main(_: list[str]) -> None:
     for name in ("rljax", "absl", ""):
         logging.getLogger(name).setLevel(logging.ERROR)
-    columns = ["Gradient norm"] if FLAGS.measure == "smoke" else ["Rate", "Score", "Length", "Thousand tokens sampled"]
+    columns = smoke_runs.COLUMNS if FLAGS.measure == "smoke" else ["Rate", "Score", "Length", "Thousand tokens sampled"]
     print(f"| Method | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     known = rljax.recipes.METHODS
     every = [*known, *(f"control:{name}" for name in CONTROL)]
     usual = every if FLAGS.measure == "smoke" else [x for x in known if known[x].experiment == "arithmetic"]
+    failed = False
     for method in FLAGS.methods or usual:
-        print(f"| `{method}` | {(smoke if FLAGS.measure == 'smoke' else on_toy)(method)} |", flush=True)
+        if FLAGS.measure == "smoke":
+            cells = " | ".join(smoke_runs.row(method, pathlib.Path(FLAGS.workdir), json.loads(FLAGS.settings)))
+        else:
+            cells = on_toy(method)
+        print(f"| `{method}` | {cells} |", flush=True)
+        failed |= "FAILED" in cells
+    if failed:
+        raise SystemExit("Some methods failed.")
 
 
 if __name__ == "__main__":

@@ -35,17 +35,27 @@ def output_of(arguments: argparse.Namespace) -> pathlib.Path:
 def run(arguments: argparse.Namespace) -> None:
     output = output_of(arguments)
 
-    from rljax import models, runtime
+    from rljax import models
     from rljax.models import _output
     from rljax.runtime import _trained
+    from rljax.runtime._checkpoints import Checkpoints
+    from rljax.runtime._workdir import Workdir
+
+    workdir = Workdir(arguments.workdir)
+    steps = workdir.header()["config"]["steps"]
+    step = Checkpoints(workdir.path).latest()  # once, since the run may still be training
+    source = f"from step {step} of {steps}"
+    if step < steps:
+        source += " (the run has not finished)"
 
     if arguments.adapter:
         with _output.replacing(output) as new:  # the adapter and its base arrive together
-            base = _trained.export_adapter(arguments.workdir, new)
+            base = _trained.export_adapter(arguments.workdir, new, step)
             if (new / _output.BASE).exists():
                 base = str(output.resolve() / _output.BASE)
-        print(f"Wrote {output}, an adapter for {base}", file=sys.stderr)
+        print(f"Wrote {output} {source}: an adapter for {base}", file=sys.stderr)
     else:
+        model, tokenizer, *_ = _trained.load_run(arguments.workdir, None, step)
         with _output.replacing(output) as new:
-            models.export(*runtime.load_model(arguments.workdir), new)
-        print(f"Wrote {output}", file=sys.stderr)
+            models.export(model, tokenizer, new)
+        print(f"Wrote {output} {source}", file=sys.stderr)

@@ -34,9 +34,10 @@ def load_model(workdir: epath.PathLike, *, mesh: Mesh | None = None) -> tuple[De
     return model, tokenizer
 
 
-def export_adapter(workdir: epath.PathLike, folder: pathlib.Path) -> str:
+def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> str:
     """Writes a run's adapter, and returns its base. Unless that is `model.name`, it is written too, in `base/`."""
-    config, (model, tokenizer) = Workdir(workdir).header()["config"], load_model(workdir)
+    config = Workdir(workdir).header()["config"]
+    model, tokenizer, *_ = load_run(workdir, None, step)
     _peft.check_exportable(model, folder)
     base, others = config["model"]["name"], [*config["needs"], *config["recipe"]["models"]]
     if config["init_from"] or base == SCRATCH or any(x.startswith(START) for x in others) or _files.adapter_at(base):

@@ -94,9 +94,11 @@ def test_gsm8k_from_a_small_tfds_data_set_built_here(tmp_path, monkeypatch):
         monkeypatch.setattr(tfds.download.DownloadManager, method, local)
     config = gsm8k.get_config()
     config.data.source.data_dir = str(tmp_path / "tfds")
-    train, held_out = _rows.load_rows(config.data)
-    assert sorted((row["question"], row["answer"]) for row in train) == [tuple(row.values()) for row in rows]
-    assert len(held_out) == 6 and train[0]["prompt"][0]["content"].startswith(train[0]["question"])
+    splits = _rows.load_rows(config.data)
+    train = splits.train
+    found = sorted((row["question"], row["answer"]) for row in train + splits.held_out)
+    assert found == [tuple(row.values()) for row in rows]
+    assert train[0]["prompt"][0]["content"].startswith(train[0]["question"])
 
 
 def test_a_template_that_writes_the_date_gives_the_same_prompt_every_day():

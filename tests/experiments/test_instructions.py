@@ -66,7 +66,8 @@ def score(reply, row, **settings):
 def from_file(tmp_path, *rows):
     path = tmp_path / "rows.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return load_rows(rljax.config.override(instructions.get_config(), {"data.path": str(path)}).data)
+    splits = load_rows(rljax.config.override(instructions.get_config(), {"data.path": str(path)}).data)
+    return splits.train, splits.held_out
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
@@ -126,7 +127,7 @@ def test_without_a_detector_smoke_loads_and_the_default_says_what_to_install(mon
     monkeypatch.setitem(sys.modules, "py3langid", None)
     detector.cache_clear()
     _instructions._languages.cache_clear()
-    assert all(load_rows(instructions.get_config("smoke").data))
+    assert load_rows(instructions.get_config("smoke").data).held_out
     with pytest.raises(rljax.UsageError, match=r"\[instructions\]"):
         load_rows(instructions.get_config().data)
 

@@ -31,7 +31,8 @@ def score(row, answer, reply="So <answer>{}</answer>", **settings):
 
 def scores_of_solutions(config):
     """Goes the way that a run does, from the config to rewards."""
-    rows = [row for split in load_rows(config.data) for row in split]
+    splits = load_rows(config.data)
+    rows = splits.train + splits.held_out
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     replies = [[{"role": "assistant", "content": text}] for text in columns["solution"]]
     columns |= {"prompts": columns.pop("prompt"), "completions": replies}
@@ -53,7 +54,8 @@ def test_without_reasoning_gym_smoke_works_and_the_default_says_what_to_install(
 def test_a_mixture_with_levels_can_be_set_as_text():
     settings = {"tasks": "chain_sum:3, countdown", "size": "48", "levels": "0,1"}
     config = rljax.config.override(puzzles.get_config(), {"data": {"source": settings}})
-    rows = [row for split in load_rows(config.data) for row in split]
+    splits = load_rows(config.data)
+    rows = splits.train + splits.held_out
     counts = collections.Counter((row["task"], row[config.data.curriculum]) for row in rows)
     assert counts == {("chain_sum", 0): 18, ("chain_sum", 1): 18, ("countdown", 0): 6, ("countdown", 1): 6}
     assert json.loads(json.dumps(rows)) == rows and scores_of_solutions(config) == {1}

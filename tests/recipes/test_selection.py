@@ -37,7 +37,7 @@ def test_signed_rewards_by_hand(method, right, wrong):
 def test_self_samples_groups_only_where_the_greedy_response_fails():
     learner, state = judged_by(lambda answer: [float(x % 2) for x in answer], "self")
     data = learner.collect(state, 1)[1].data
-    failed = [task.id for task in map(learner.task_at, range(4)) if task.row["answer"] % 2 == 0]
+    failed = [task.id for task in learner.tasks.draw(learner.order, 0, 4).items if task.row["answer"] % 2 == 0]
     assert 0 < len(failed) < 4 and data.extras["task_ids"][data.valid.all(1)].tolist() == failed
 
 

@@ -155,7 +155,7 @@ def test_spo_gives_the_credit_to_the_segment_that_earned_it():
     learner, state, batch = collected(
         on_letters("spo", {"recipe.collect.interval": 1, "recipe.collect.completions": 64})
     )
-    batch, prompts = batch.data, [learner.task_at(i).tokens for i in range(4)]
+    batch, prompts = batch.data, [learner.tasks[learner.order(i)].tokens for i in range(4)]
     chance = np.exp(plain_logprobs(learner.model(state), prompts, np.ones((4, 1, 1), int)))[..., 0]
     gains = batch.extras["segment_gains"]
     np.testing.assert_allclose(gains[..., 0], batch.rewards - chance, atol=0.2)

@@ -120,7 +120,7 @@ def test_the_experiment_takes_mbpp_rows_and_shows_one_test(tmp_path):
     rows = [{"text": f"Add {n}.", "test_list": [f"assert add({x}) == {x + n}" for x in (10, 20)]} for n in range(3)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     config = rljax.config.override(coding.get_config(), {"data.path": str(tmp_path / "rows.jsonl")})
-    task = rljax.data._rows.load_rows(config.data)[0][0]
+    task = rljax.data._rows.load_rows(config.data).train[0]
     request = task["prompt"][-1]["content"]
     assert "assert add(10)" in request and "add(20)" not in request
     env = envs.Coding()

@@ -47,4 +47,4 @@ def test_their_settings_come_from_the_config():
     rewards = {"tags": weighted(tag_format, 0.5, tags=("answer",)), "digits": weighted(regex_format, 2, pattern=r"\d+")}
     scorer = Scorer(rewards, set())
     scores = scorer({"prompts": ["?"] * 3, "completions": ["<answer>1</answer>", "1", "a"]}, TrainerState(0, 1, 0))
-    assert scorer.total(scores)[0].tolist() == [0.5, 2, 0]
+    assert sum(scorer.weights[name] * values for name, values in scores.values.items()).tolist() == [0.5, 2, 0]

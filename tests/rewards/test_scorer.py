@@ -1,12 +1,20 @@
 import asyncio
+import contextlib
 import functools
+import inspect
 import re
+import signal
+import sys
+import textwrap
+import time
 
 import numpy as np
 import pytest
+from helpers import run_forked
 
 from rljax import UsageError
 from rljax.rewards import weighted
+from rljax.rewards._grading import Grader, History
 from rljax.rewards._scorer import Scorer, TrainerState
 
 COLUMNS = {
@@ -20,7 +28,8 @@ COLUMNS = {
 def score(columns=COLUMNS, **functions):
     scorer = Scorer(functions, set(columns))
     scores = scorer(columns, TrainerState(5, 10, 0.5))
-    return *(x.tolist() for x in scorer.total(scores)), scores
+    grades = Grader(scorer, "", "", 1.0, History())(scores, columns)
+    return grades.total.tolist(), grades.valid.tolist(), scores
 
 
 def test_functions_in_trls_convention():
@@ -66,12 +75,12 @@ def test_async_functions_overlap_even_inside_a_running_event_loop():
     assert asyncio.run(notebook()) == [2, 2, 2]
 
 
-def test_a_row_that_raises_is_unscored_and_counted(messages):
+def test_a_row_that_raises_gets_the_lowest_score_and_its_line_is_shown(messages):
     total, valid, scores = score(
         a=lambda completions: list(map(int, completions)), b=lambda prompts: [1] * len(prompts)
     )
-    assert (total, valid, list(scores.errors["a"])) == ([0, 23, 334], [False, True, True], [0])
-    assert any("ValueError" in line for line in messages)
+    assert (total, valid, list(scores.failures["a"])) == ([0, 23, 334], [True] * 3, [0])
+    assert any(re.search(r"ValueError.*test_scorer.py, line \d+", line) for line in messages)
 
 
 @pytest.mark.parametrize(
@@ -79,13 +88,88 @@ def test_a_row_that_raises_is_unscored_and_counted(messages):
     [
         (lambda completions: 1 / 0, "ZeroDivisionError"),
         (lambda completions: [], "0 rewards for 1"),
-        (lambda completions: 1.0, "TypeError"),
-        (lambda completions: [np.inf] * len(completions), "infinite"),
+        (lambda completions: [np.inf] * len(completions), "not finite"),
+        (lambda completions: [np.nan] * len(completions), "not finite"),
+        (lambda completions: ["good"] * len(completions), "not a number"),
     ],
 )
-def test_failing_on_every_row_stops_the_run(fn, cause):
-    with pytest.raises(UsageError, match=f"'bad' failed on every row.*{cause}"):
+def test_each_way_to_fail_has_its_cause(fn, cause):
+    failures = score(bad=fn)[2].failures["bad"]
+    assert len(failures) == 3 and all(cause in x.cause and x.of_reply for x in failures.values())
+
+
+async def exits_later(completions):
+    sys.exit(0)
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda completions: dict(enumerate([0.5] * len(completions))), "returned dict"),
+        (lambda completions: [{"score": 1.0}] * len(completions), "gave the dict"),
+        (lambda completions: 1.0, "returned float"),
+        (lambda completions: sys.exit(0), "tried to end the program"),
+        (exits_later, "tried to end the program"),
+    ],
+)
+def test_what_is_no_list_of_scores_is_refused(fn, message):
+    with pytest.raises(UsageError, match=message):
         score(bad=fn)
+
+
+def test_a_reward_may_set_its_own_alarm():
+    def with_alarm(completions):
+        def too_slow(*_):
+            raise TimeoutError
+
+        previous = signal.signal(signal.SIGALRM, too_slow)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            time.sleep(30)
+        except TimeoutError:
+            return [0.5] * len(completions)
+        finally:
+            signal.signal(signal.SIGALRM, previous)
+
+    # xdist may run tests outside the main thread, where there are no signals.
+    assert in_a_process(with_alarm, timeout=60) == "[0.5, 0.5]"
+
+
+def sleeps(completions):
+    while True:
+        with contextlib.suppress(Exception):
+            time.sleep(600)
+
+
+def backtracks(completions):
+    return [re.fullmatch("(a+)+", "a" * 80 + "b") for _ in completions]
+
+
+async def awaits(completions):
+    await asyncio.sleep(600)
+
+
+@pytest.mark.parametrize(("fn", "place"), [(sleeps, "in sleeps"), (backtracks, "in backtracks"), (awaits, "in awaits")])
+def test_a_reward_that_hangs_is_stopped_and_its_place_is_shown(fn, place):
+    said = in_a_process(fn, timeout=0.2)
+    assert "'reward' has taken over 0.2 s on one batch (scoring.timeout)" in said and place in said
+
+
+def in_a_process(fn, timeout):
+    code = f"""
+import asyncio, contextlib, re, signal, time
+from rljax import UsageError
+from rljax.rewards._scorer import Scorer, TrainerState
+{textwrap.dedent(inspect.getsource(fn))}
+try:
+    scores = Scorer(dict(reward={fn.__name__}), set(), {timeout})(
+        dict(prompts=["a", "b"], completions=["c", "d"]), TrainerState(0, 1, 0)
+    )
+    print(scores.values["reward"].tolist())
+except UsageError as error:
+    print(error)
+"""
+    return run_forked([sys.executable, "-c", code]).stdout.strip()
 
 
 def test_a_missing_column_is_named_before_any_call():

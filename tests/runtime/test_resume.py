@@ -55,7 +55,7 @@ def test_a_workdir_holds_what_the_docs_say(unbroken):
     assert {"loss", "grad_norm", "time/step", "reward/mean", "entropy", "time/tokens_per_second"} <= set(metrics[1])
     assert all(line["logprob_gap"] < 1e-4 and line["grad_norm"] > 0 for line in metrics[1:])
     assert {"prompt", "completion", "reward"} <= set(lines(unbroken, "samples.jsonl")[0])
-    assert json.loads((unbroken / "config.json").read_text())["format"] == 1
+    assert json.loads((unbroken / "config.json").read_text())["format"] == 2
     assert b"reward/mean" in next(unbroken.glob("tensorboard/events.*")).read_bytes()
     assert sorted(folder.name for folder in (unbroken / "checkpoints").iterdir()) == ["8", "9", "frozen"]
 

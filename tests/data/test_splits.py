@@ -1,0 +1,76 @@
+"""Which rows are trained on and which are held out, and large sets."""
+
+import shutil
+
+import pytest
+from helpers import Counter, lines, playing, untimed
+
+import rljax
+from rljax import UsageError
+from rljax.data import _tokenized
+
+
+def length(completions):
+    return [len(set(reply)) for reply in completions]
+
+
+def config_of(source, method="grpo", **changes):
+    return rljax.config.override(rljax.text_config(f"{method},smoke", source=source, rewards=length), changes)
+
+
+def splits(config, column="prompt"):
+    learner = config.recipe.learner(config)
+    return [{row[column] for row in tasks.rows} for tasks in (learner.tasks, learner.held_out)]
+
+
+def test_a_source_that_ignores_the_split_has_a_share_held_out():
+    train, held_out = splits(config_of(lambda split: [f"Line {n}" for n in range(50)]))
+    assert (len(train), len(held_out), train & held_out) == (45, 5, set())
+
+
+def test_a_training_row_with_a_held_out_prompt_is_taken_out_and_counted(messages):
+    def source(split):
+        return [{"prompt": f"Line {n}", "id": f"{split}{n}"} for n in (range(8) if split == "train" else range(6, 9))]
+
+    assert splits(config_of(source)) == [{f"Line {n}" for n in numbers} for numbers in (range(6), range(6, 9))]
+    assert any(line.startswith("Took 2 of 8 rows out of training") for line in messages)
+
+
+def test_an_environments_tasks_are_told_apart_by_more_than_their_prompt():
+    class Levels(Counter):
+        def tasks(self, split):
+            return [{"level": n} for n in range(20)]
+
+    train, held_out = splits(playing(env=Levels), "level")
+    assert (len(train), len(held_out), train & held_out) == (18, 2, set())
+
+
+def test_a_game_with_one_task_says_that_it_is_evaluated_on_that(tmp_path, messages):
+    rljax.train(playing(changes={"steps": 0}), tmp_path)
+    assert lines(tmp_path)[0]["eval/trained_on"] == 1
+    assert any("training tasks" in line for line in messages) and not any("held-out" in line for line in messages)
+
+
+def many(split):
+    """A large set, in which every third row is too long."""
+    count = _tokenized.LARGE + 1 if split == "train" else 4
+    return [{"prompt": f"{split} {n}" + "." * 40 * (n % 3 == 2), "completion": "yes"} for n in range(count)]
+
+
+@pytest.mark.parametrize("method", ["grpo", "sft"])
+def test_a_large_set_is_tokenised_as_needed_and_resumes_exactly(method, tmp_path):
+    config = config_of(many, method, **{"data.max_prompt_tokens": 30, "data.max_tokens": 30, "checkpoint.every": 2})
+    assert len(config.recipe.learner(config).tasks.first) < 1000
+    rljax.train(config, tmp_path)
+    unbroken = untimed(tmp_path)
+    assert sum(line["data/skipped"] for line in unbroken[1:]) > 0
+    assert not any("..." in sample["prompt"] for sample in lines(tmp_path, "samples.jsonl"))
+    shutil.rmtree(tmp_path / "checkpoints/3")
+    rljax.train(config, tmp_path)
+    assert untimed(tmp_path) == unbroken
+
+
+def test_every_row_of_a_large_set_has_its_shape_checked_at_the_start():
+    config = config_of(lambda split: [*many(split), {"prompt": None}])
+    with pytest.raises(UsageError, match=f"Row {_tokenized.LARGE + 2} of the train split"):
+        config.recipe.learner(config)
