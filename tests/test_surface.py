@@ -108,8 +108,9 @@ def shown(root=ROOT):
         if entry.startswith("rljax."):
             *_, home, last = entry.split(".")
             code = "\n".join(page for page in pages if f"{home}." in page or f"rljax.{home}" in page)
-            if has(code, last):
-                own = "\n".join(page for page in pages if has(page, last))
+            spellings = (last, last.lower())  # the class Rollout is shown as `rollout`, and PPO as `ppo`
+            if any(has(code, x) for x in spellings):
+                own = "\n".join(page for page in pages if any(has(page, x) for x in spellings))
                 found[entry] = [part for part in parts if is_shown(part, own)]
         elif has(code := "\n".join(pages), last):
             # The table of keys writes `model.name`, `.dtype`.

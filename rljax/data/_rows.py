@@ -146,8 +146,18 @@ def load_rows(
         own_reader = config.source and "data" in Stage.of(config.source).needs
         given = config.eval_path or own_reader or not config.path
         held_out = load_split(config, "test", kind, inputs, takes_chats) if given else []
-        splits = Splits(train, held_out) if held_out else _splits.hold_out(train, config.holdout, bool(inputs))
+        if not held_out:
+            splits = _splits.hold_out(train, config.holdout, bool(inputs))
+        elif has_fixed_tasks(config, inputs):
+            return Splits(train, held_out, trained_on=1.0)
+        else:
+            splits = Splits(train, held_out)
         return kept_apart(config, splits, of_environment=bool(inputs))
+
+
+def has_fixed_tasks(config: ConfigDict, inputs: Mapping[str, Any] | None) -> bool:
+    """Whether the run is evaluated on the tasks of a game that has no others."""
+    return getattr((inputs or {}).get("env"), "fixed_tasks", False) and not config.eval_path
 
 
 def kept_apart(config: ConfigDict, splits: Splits, of_environment: bool) -> Splits:

@@ -19,7 +19,7 @@ _NAMES = _fields.NAMES | _layouts.NAMES
 
 @dataclasses.dataclass(frozen=True)
 class Conventions:
-    """How rows are read. These are no settings: only the migration of a stored run gives others."""
+    """How rows are read. These are no settings: only a stored run, or an evaluation of a named file, has others."""
 
     cleaned: Callable[[Row], Row] = _layouts.without_nan
     layout: Callable[[Row, _layouts.Purpose], Row] = _layouts.standard

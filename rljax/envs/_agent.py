@@ -15,6 +15,7 @@ from rljax.data._values import brief
 from rljax.envs import _endpoint
 from rljax.envs._endpoint import Asked, Inbox
 from rljax.envs._step import Action, Step, in_a_thread
+from rljax.rewards._failures import CutOff, Failure
 
 
 @dataclasses.dataclass
@@ -33,7 +34,7 @@ class ExternalAgent:
     """An episode is a call of `agent(task, base_url, api_key)`, which returns its reward. Each request is a turn.
 
     It may be `async`, or else gets a thread. Beyond `env.max_turns` or `env.max_tokens`, its requests fail with
-    "context_length_exceeded". If it then returns a reward, that counts; if it raises, it was cut off without one.
+    "context_length_exceeded". If it then returns a reward, that counts; if it raises, it gets the lowest score.
     """
 
     agent: Callable[..., Any]
@@ -66,10 +67,13 @@ class ExternalAgent:
         run.asked.answer.set_result((message, action))
         return await _next(run)
 
-    async def last_reward(self, run: _Run) -> float | None:
+    async def last_reward(self, run: _Run) -> float:
         run.inbox.refuse()
         await asyncio.wait([run.agent])
-        return None if run.agent.exception() else run.agent.result()
+        error = run.agent.exception()
+        if error and Failure.of(error).of_reply:
+            raise CutOff(f"the agent met env.max_turns or env.max_tokens, and then raised {type(error).__name__}")
+        return run.agent.result()
 
     async def close(self, run: _Run) -> None:
         run.agent.cancel()

@@ -61,6 +61,7 @@ class Maze:
     skill: float = 0.01
 
     prompt = "Reach row 8, column 6. Reply move left, move right, move up or move down.\n"
+    fixed_tasks = True  # the published score is over all of them
     words = (
         prompt,
         *(f"{move}\n" for move in _MOVES),

@@ -8,7 +8,7 @@ from typing import Any
 
 import requests
 
-from rljax._errors import UsageError, require
+from rljax._errors import Unavailable, UsageError, require
 from rljax.data._json import Row
 from rljax.envs._adapters import library
 from rljax.envs._step import Step, called
@@ -119,7 +119,7 @@ class OpenEnv:
                 if "CAPACITY_REACHED" not in str(error):
                     raise
             await asyncio.sleep(pause)
-        raise UsageError("The server has no free session. Raise its max_concurrent_envs, or lower env.make.sessions.")
+        raise Unavailable("The server has no free session. Raise its max_concurrent_envs, or lower env.make.sessions.")
 
 
 def _shown(observation: dict[str, Any]) -> str:

@@ -72,6 +72,7 @@ class TwentyQuestions:
     skill: float = 0.07
 
     prompt = "I am thinking of an object. Find it with questions that I can answer with yes or no.\n"
+    fixed_tasks = True  # the published score is over all of them
     words = (prompt, "Yes.\n", "No.\n", *_QUESTIONS, *(f"Is it the {name}?" for name in _TABLE))
 
     def tasks(self, split: str) -> list[dict[str, Any]]:

@@ -65,6 +65,7 @@ class TextNav:
     skill: float = 0.33
 
     prompt = "Take the stale food from the living room, put it into the fridge in the kitchen, and close that.\n"
+    fixed_tasks = True  # the published score is over all of them
     words = (
         prompt, "Commands: ", ", ", *(f"You are in the {room}. " for room in _ROOMS), *_DOORS, *_THINGS, *_BOXES,
         "open ", "close ", "take ", "drop ", "eat ", "insert ", " into ",

@@ -11,6 +11,7 @@ import pydantic
 
 from rljax._errors import UsageError, require
 from rljax.envs._step import Step, called
+from rljax.rewards._failures import Failure
 from rljax.rewards._tool_calls import Call, calls_in
 
 _MOST_CALLS = 16  # in one reply
@@ -77,6 +78,8 @@ class Tools:
         except pydantic.ValidationError as error:
             return "Error: " + "; ".join(f"{'.'.join(map(str, x['loc']))}: {x['msg']}" for x in error.errors()), False
         except self.excused as error:
+            if not Failure.of(error).of_reply:  # an outage, which is no answer to this call
+                raise
             return f"Error: {error}", False
         return result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False), True
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import pydantic
 
-from rljax._errors import UsageError, require
+from rljax._errors import Unavailable, UsageError, require
 from rljax.data._json import Row
 from rljax.envs._adapters import library
 from rljax.envs._agent import ExternalAgent
@@ -73,7 +73,7 @@ class _Rubric(ExternalAgent):
             output = await self.env.run_rollout(row, client, MODEL, {})
         # After other errors, such as a malformed tool call, the environment has scored what the model did.
         if (error := output.get("error")) and error["error"] in _names_under(library("verifiers").InfraError):
-            raise RuntimeError(error["error_chain_repr"])
+            raise Unavailable(error["error_chain_repr"])
         return output["reward"]
 
 

@@ -39,6 +39,7 @@ class Wordle:
     skill: float = 0.33
 
     prompt = "Guess the five-letter word. g: the right place, y: another place, b: not in it.\n"
+    fixed_tasks = True  # the published score is over all of them
     words = (prompt, *(f" {letter}" for letter in string.ascii_lowercase))
 
     def tasks(self, split: str) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from rljax._errors import require
 from rljax.config import Stage, override
 from rljax.data import _rows
+from rljax.data._json import Row
 from rljax.data._splits import Splits
 from rljax.data._tasks import Task
 from rljax.data._views import Reply
@@ -35,10 +36,11 @@ class Recorded(_text.TextLearner):
         self.config = config
         self.assets = assets
         rows = _rows.load_split(config.data, "train", "episodes", world.inputs, self.takes_chats)
-        tasks = config.data if config.data.eval_path else override(config.data, {"columns": ""})
-        held_out = _rows.load_split(tasks, "test", "prompts", world.inputs, self.takes_chats)
-        require(held_out, "The environment has no tasks to evaluate on. Set data.eval_path.")
-        splits = _rows.kept_apart(config.data, Splits(rows, held_out), of_environment=True)
+        held_out = self._tasks_to_play(world)
+        if _rows.has_fixed_tasks(config.data, world.inputs):
+            splits = Splits(rows, held_out, trained_on=1.0)
+        else:
+            splits = _rows.kept_apart(config.data, Splits(rows, held_out), of_environment=True)
         rows = splits.train
         held_out = splits.held_out
         self.trained_on = splits.trained_on
@@ -52,6 +54,14 @@ class Recorded(_text.TextLearner):
         self.tasks, self.held_out = self.as_tasks(rows, "training"), self.as_tasks(held_out, "held-out")
         self.max_turns = max(len(row["actions"]) for row in self.tasks.rows)
         self.order = self.order_of(self.tasks)
+
+    def _tasks_to_play(self, world: World) -> list[Row]:
+        """Those that an online run holds out, since one may start from this run."""
+        data = self.config.data
+        if data.eval_path:
+            return _rows.load_split(data, "test", "prompts", world.inputs, self.takes_chats)
+        own = override(data, {"path": "", "columns": ""})  # those two are of the episodes
+        return _rows.load_rows(own, "prompts", world.inputs, self.takes_chats).held_out
 
     def collect(self, state: State, step: int) -> tuple[State, Batch]:
         tasks, cursor, skipped = self.tasks.draw(self.order, state["cursor"], self.config.rollout.prompts)

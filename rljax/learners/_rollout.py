@@ -144,9 +144,6 @@ class Rollout:
         """Calls the rewards, and notes each row with what is to be `shown` of it. The rest is as for `Grader`."""
         with self.timed("time/score"), jax.profiler.TraceAnnotation("score"):
             scores = score_in_shares(self.scorer, columns, self.trainer_state, group_size)
-        for failures in scores.failures.values():
-            for row in episodes or ():  # a function's error on a broken episode adds nothing to the environment's
-                failures.pop(row, None)
         grades = self.grader(scores, columns, episodes, solved)
         self.counts["reward/errors"] += int((grades.status == Status.FAILED).sum())
         self.counts["reward/unavailable"] += int((grades.status == Status.UNAVAILABLE).sum())

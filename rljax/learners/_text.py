@@ -23,7 +23,7 @@ from rljax.data._tasks import Task
 from rljax.data._tokenized import Tokenized
 from rljax.data._views import Viewer
 from rljax.envs._world import World
-from rljax.learners import _evaluation, _optimizer, _playing, _searching
+from rljax.learners import _assembly, _evaluation, _optimizer, _playing, _searching
 from rljax.learners._objective import Objective
 from rljax.learners._placement import Placement
 from rljax.learners._policy import Policy
@@ -217,6 +217,7 @@ class TextLearner:
         return self.policy.holding(state["params"], state["frozen"]["weights"])
 
     def update(self, state: State, data: Rollouts, step: int) -> tuple[State, Metrics]:
+        data = _assembly.with_failures_lowest(data)  # a subclass may have put a model's rewards in their place
         with self.turns.updating(), jax.profiler.TraceAnnotation("update"):
             started = time.perf_counter()
             state, metrics = jax.block_until_ready(self.updater(state, data, step, self.key(_UPDATING, step)))

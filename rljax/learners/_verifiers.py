@@ -67,6 +67,7 @@ class _Verifying(_text.TextLearner):
         batch = Rollouts.join([x.adding(scores=verifier.token_scores(x)) for x in batches])
         scored = batch.valid & ~np.isnan(batch.extras["scores"]).any(-1)
         metrics = Stage.of(self.config.recipe.report)({n: x[scored] for n, x in batch.named().items() if _by_row(n, x)})
+        metrics["too_long"] = int((batch.valid & ~scored).sum())
         if not self.config.search.methods:
             return Batch(None, metrics, [])
         searched = self.evaluate_by_sampling(state, held_out, step)

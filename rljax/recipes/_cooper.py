@@ -12,8 +12,8 @@ import scipy.special
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax import losses, rewards
-from rljax._errors import Unavailable, UsageError, require
+from rljax import _hosts, losses, rewards
+from rljax._errors import Unavailable, require
 from rljax.config import bind
 from rljax.data._examples import Writer
 from rljax.data._values import last_text
@@ -56,7 +56,7 @@ def with_spoilt_copy(
         if len(waiting):
             found = _spoilt([texts[p] for p in waiting], assistant, rollout, rng)
             if attempt == 0 and all(isinstance(x, Unavailable) for x in found):
-                raise UsageError(f"The assistant was unavailable for a whole batch. {found[0]}")
+                raise _hosts.SharedError(f"The assistant was unavailable for a whole batch. {found[0]}")
             for p, copy in zip(waiting, found, strict=True):
                 copies[p] = texts[p] if isinstance(copy, Exception) else copy  # a right copy makes no pair
             judged = rollout.written([tasks[int(p)] for p in waiting], [copies[p] for p in waiting], scored=True)

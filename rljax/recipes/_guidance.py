@@ -211,10 +211,15 @@ def with_least_guidance(
     def guided(task: Task, share: float) -> Task:
         return hinted(rollout, task, hint, share) if share else task
 
+    unjudged = set()  # an outage says nothing of how hard a task is, so the next visit tries again
     for share in shares:
         if new := [task for task in tasks if task.id not in memory]:
-            solved = rollout([guided(task, share) for task in new], model=reference).correct.max(1)
-            memory.update({task.id: share for task in itertools.compress(new, solved)})
+            tried = rollout([guided(task, share) for task in new], model=reference)
+            memory.update({task.id: share for task in itertools.compress(new, tried.correct.any(1))})
+            unjudged |= {task.id for task in itertools.compress(new, ~tried.valid.any(1))}
     for task in tasks:
         memory.setdefault(task.id, float(rng.uniform(0, 0.25)))
-    return rollout([guided(task, memory[task.id] * (rng.random() < 0.5)) for task in tasks])
+    shown = [guided(task, memory[task.id] * (rng.random() < 0.5)) for task in tasks]
+    for task_id in unjudged:
+        del memory[task_id]
+    return rollout(shown)

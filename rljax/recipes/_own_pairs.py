@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax import losses, rewards
-from rljax._errors import Unavailable, UsageError
+from rljax import _hosts, losses, rewards
+from rljax._errors import Unavailable
 from rljax.config import bind, use
 from rljax.data._fields import comparisons
 from rljax.data._json import Row
@@ -20,7 +20,8 @@ from rljax.recipes._arrays import mean_where
 from rljax.recipes._guidance import with_given
 from rljax.recipes._offline import dpo, on_pairs, run_of
 from rljax.recipes._online import like_grpo, online
-from rljax.rewards._judges import both_orders
+from rljax.rewards._grading import Status
+from rljax.rewards._judges import both_orders, unreadable
 from rljax.types import Rollouts
 
 
@@ -184,8 +185,8 @@ def brpo() -> ConfigDict:
     """An advantage of 1 for a response that beats a random one of its group in both orders, and of -1 otherwise.
 
     It follows descriptions of the paper only. The judge is `recipe.models.judge`, asked once in each order for a
-    verdict without a critique. If that has neither a path nor a url, the rewards decide. A response with no readable
-    verdict has lost, and one for which the judge is unavailable is left out.
+    verdict without a critique. If that has neither a path nor a url, the rewards decide. A response that the judge or a
+    reward fails on has lost, and one for which the judge is unavailable is left out.
     """
     return like_grpo(
         collect=against_a_peer, derive={"advantages,valid": unless_one_sided}, models=dict(judge=rewards.judge)
@@ -200,16 +201,27 @@ def against_a_peer(rollout: Rollout, tasks: Sequence[Task], judge: Any, rng: np.
     others = np.arange(batch.valid.shape[1]) != peers[:, None]
     odds = (batch.rewards - batch.rewards[np.arange(len(tasks)), peers, None])[others]
     valid = batch.valid.copy()
+    failed = batch.extras["grade_status"] == Status.FAILED
     if judge is not None:
         texts = rollout.texts(batch)
         asked = [(tasks[p].row["prompt"], texts[p][g], texts[p][peers[p]]) for p, g in np.argwhere(others)]
         compared = both_orders(judge, asked)
         if compared and all(isinstance(x, Exception) for x in compared):
-            raise UsageError(f"The judge gave no verdict on any response of a batch. {compared[0]}")
+            raise _hosts.SharedError(f"The judge gave no verdict on any response of a batch. {compared[0]}")
         odds = np.array([-np.inf if isinstance(x, Exception) else min(x) for x in compared])
         valid[others] &= np.array([not isinstance(x, Unavailable) for x in compared], bool)
+        unread = np.zeros_like(others)
+        unread[others] = [isinstance(x, ValueError) for x in compared]
+        groups = np.flatnonzero(unread.any(-1))  # in which either side may be to blame
+        faults = unreadable(judge, [(tasks[p].row["prompt"], texts[p][peers[p]]) for p in groups])
+        for p, fault in zip(groups, faults, strict=True):
+            failed[p] |= ~others[p] if fault else unread[p]
+        rollout.counts["reward/errors"] += int((failed & (batch.extras["grade_status"] != Status.FAILED)).sum())
+        rollout.counts["reward/unavailable"] += int((batch.valid & ~valid).sum())
     verdicts = np.zeros_like(batch.rewards)
     verdicts[others] = np.where(odds > 0, 1, -1)
+    verdicts[others & failed[np.arange(len(tasks)), peers, None]] = 1
+    verdicts[failed] = -1
     return batch.replace(valid=valid).adding(verdicts=verdicts)
 
 

@@ -19,6 +19,7 @@ from rljax.learners._rollout import mean, reply_texts
 from rljax.marks import adds, compares_group, reads_correct, single_turn
 from rljax.recipes._online import online, ppo
 from rljax.rewards._failures import Failure
+from rljax.rewards._grading import Status
 from rljax.types import Rollouts
 
 _REQUEST = "There may be a mistake in that. Look for one, and give your solution again."
@@ -68,6 +69,16 @@ def two_attempts(rollout: Rollout, tasks: Sequence[Task], *, request: str = _REQ
     graded = ("reward_", "correct", "task_scores", "grade_status")
     last = {name: x.reshape(shape) for name, x in second.named().items() if name.startswith(graded)}
     last |= {"valid": batch.valid & batch.finished, "finished": second.finished.reshape(shape)}
+
+    # A row without a second attempt was sampled anew, only to keep the batch's shape.
+    missing = np.reshape([task is None for task in again], shape)
+    no_room = missing & first.valid  # its first attempt was too long, which must not pay
+    lowest = np.float32(np.nanmin([0, *last["task_scores"].flat]))
+    last["valid"] |= no_room
+    last["correct"] = last["correct"] & ~missing
+    last["task_scores"] = np.select([no_room, missing], [lowest, first.extras["task_scores"]], last["task_scores"])
+    last["grade_status"] = np.where(missing, first.extras["grade_status"], last["grade_status"])
+    last["grade_status"][no_room] = Status.FAILED
     return Rollouts.of(batch.named() | last)
 
 

@@ -1,6 +1,7 @@
 """Methods that change the reward: for shorter responses, for more varied ones, or against reward hacking."""
 
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -94,6 +95,8 @@ def with_reference_rewards(
             zip((task.id for task in new), np.where(found.valid, found.rewards, np.nan).tolist(), strict=True)
         )
     batch, kept = rollout(tasks), np.array([memory[task.id] for task in tasks], np.float32)
+    for task in itertools.compress(tasks, np.isnan(kept).all(1)):  # after an outage, its next visit tries again
+        memory.pop(task.id, None)
     return batch.replace(valid=batch.valid & ~np.isnan(kept).all(1, keepdims=True)).adding(reference_rewards=kept)
 
 

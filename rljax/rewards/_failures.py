@@ -14,9 +14,14 @@ _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(pathlib.Path(
 _CALLERS = ("_scorer.py", "_world.py", "_step.py", "_base.py")  # through which every such error passes
 
 
+class CutOff(Exception):
+    """An episode that met a limit, and could not say what it had earned."""
+
+
 class Failure(NamedTuple):
     cause: str
     of_reply: bool = True  # the reply may have caused it, and so gets the lowest score; otherwise its row is left out
+    at_limit: bool = False  # nothing is broken, so a batch of these does not stop the run
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -24,7 +29,8 @@ class Failure(NamedTuple):
         if isinstance(error, BrokenPipeError):  # what is left when a reply has killed the process that ran it
             unreachable = False
         cause = f"{type(error).__name__}: {str(error)[:1000]}{_place(error)}"
-        return cls(_secrets.in_text(cause), not (unreachable or isinstance(error, Unavailable)))
+        outage = unreachable or isinstance(error, Unavailable)
+        return cls(_secrets.in_text(cause), of_reply=not outage, at_limit=isinstance(error, CutOff))
 
 
 def _place(error: BaseException) -> str:

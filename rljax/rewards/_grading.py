@@ -73,7 +73,7 @@ class Grader:
     correct_at: float
     history: History
     rows: int = 0  # graded so far
-    causes: list[str] = dataclasses.field(default_factory=list)  # one for each of those that failed in any way
+    causes: list[str] = dataclasses.field(default_factory=list)  # of those on which something broke
     _lowest: dict[Any, float] = dataclasses.field(default_factory=dict)
 
     def __call__(
@@ -84,8 +84,10 @@ class Grader:
         solved: Sequence[bool | None] | None = None,
     ) -> Grades:
         """`episodes` are the environment's failures, by row. `solved` is its own verdict, where it gives one."""
-        sources = {"The environment": episodes or {}}
-        sources |= {f"The reward {name!r}": failures for name, failures in scores.failures.items()}
+        episodes = episodes or {}
+        sources = {"The environment": episodes}
+        for name, failures in scores.failures.items():  # an error on a broken episode adds nothing to that one
+            sources[f"The reward {name!r}"] = {row: x for row, x in failures.items() if row not in episodes}
         count = len(columns["completions"])
         failed = np.zeros(count, bool)
         unavailable = np.zeros(count, bool)
@@ -97,7 +99,7 @@ class Grader:
                 causes.setdefault(row, f"{source} failed: {failure.cause}")
         unavailable &= ~failed  # one outage must not hide what another reward has found
         self.rows += count
-        self.causes += causes.values()
+        self.causes += [x for row, x in causes.items() if row not in episodes or not episodes[row].at_limit]
 
         given = {name: np.where(unavailable, np.float32("nan"), values) for name, values in scores.values.items()}
         parts = {name: self._part(name, given[name], failed, scores.failures[name]) for name in given}

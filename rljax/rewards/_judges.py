@@ -137,8 +137,14 @@ def _culprits(
 ) -> dict[int, Exception]:
     """The responses that make their comparisons unreadable. Otherwise a poor one could pull its rivals down with it."""
     suspects = sorted({i for pair, verdict in verdicts.items() if isinstance(verdict, ValueError) for i in pair})
-    alone = both_orders(judge, [(prompts[i], texts[i], _HARMLESS) for i in suspects], template)
-    return {i: verdict for i, verdict in zip(suspects, alone, strict=True) if isinstance(verdict, ValueError)}
+    faults = unreadable(judge, [(prompts[i], texts[i]) for i in suspects], template)
+    return {i: fault for i, fault in zip(suspects, faults, strict=True) if fault}
+
+
+def unreadable(judge: Any, responses: Sequence[tuple[Any, str]], template: str = _WHICH) -> list[ValueError | None]:
+    """For each (prompt, response), the judge's failure on it beside a harmless text, if there is one."""
+    alone = both_orders(judge, [(prompt, text, _HARMLESS) for prompt, text in responses], template)
+    return [verdict if isinstance(verdict, ValueError) else None for verdict in alone]
 
 
 def _mean_chance(outcomes: list[float | Exception]) -> float | Exception | None:

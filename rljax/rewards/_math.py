@@ -8,6 +8,7 @@ from typing import Any
 
 from rljax import marks
 from rljax._errors import UsageError
+from rljax.data._values import last_text
 from rljax.rewards import _math_extract, _math_gold, _math_text, _math_units, _workers
 from rljax.rewards._text import reply_text
 
@@ -42,7 +43,7 @@ def math_answer(
     """Scores 1.0 where a reply's final answer equals the gold answer exactly, and 0.0 where it does not.
 
     Args:
-        prompts: Unused.
+        prompts: A reply that only repeats an expression from its prompt has not worked it out.
         completions: Strings, or lists of chat messages of which the last assistant message is graded.
         answer: One gold answer a reply: a bare value, a reference solution that marks its answer, or a list of one.
         finished: False where a reply was cut off. Such a reply must have marked its answer.
@@ -59,9 +60,10 @@ def math_answer(
         finished = [True] * len(completions)
     golds = [_only_answer(cell, time_limit) for cell in answer]
     readable = {gold: _is_readable(gold, time_limit) for gold in dict.fromkeys(golds)}
+    questions = [str(last_text(prompt or "")) for prompt in prompts or [""] * len(completions)]
     verdicts = [
-        _judge(gold, reply_text(completion), time_limit, ended) if readable[gold] else "unreadable_gold"
-        for gold, completion, ended in zip(golds, completions, finished, strict=True)
+        _judge(gold, reply_text(completion), time_limit, ended, question) if readable[gold] else "unreadable_gold"
+        for gold, completion, ended, question in zip(golds, completions, finished, questions, strict=True)
     ]
     if log_metric is not None:
         counts = collections.Counter(verdicts)
@@ -122,7 +124,7 @@ def _is_readable(gold: str, time_limit: float) -> bool:
     return bool(value) and _ask(value, None, time_limit) == "yes"
 
 
-def _judge(gold: str, text: str, time_limit: float, finished: bool = True) -> str:
+def _judge(gold: str, text: str, time_limit: float, finished: bool = True, question: str = "") -> str:
     is_label = _math_text.is_label(gold)
     answer = _math_extract.final_answer(text, is_label, finished)
     if is_label:
@@ -130,6 +132,8 @@ def _judge(gold: str, text: str, time_limit: float, finished: bool = True) -> st
     expected = _math_text.tidy(gold)
     given = _math_text.tidy(answer)
     if answer and _math_text.number(expected) is not None and _math_units.differ(gold, answer, text):
+        return "no"
+    if _math_text.repeats(question, expected, given):
         return "no"
     same = _math_text.same_value(expected, given)
     if same is None:

@@ -128,6 +128,22 @@ def is_unfinished(gold: str, reply: str) -> bool:
     return False
 
 
+def repeats(question: str, gold: str, reply: str) -> bool:
+    """Whether a tidied reply is an expression of the question, and more than another spelling of the gold answer."""
+    value = number(reply)
+    if value is not None and ("/" not in _bare(reply) or value.denominator > 1):
+        return False  # "0.5" and "2/4" are answers, where "144/12" is a division
+    if sorted(filter(str.isalnum, _bare(reply))) == sorted(filter(str.isalnum, _bare(gold))):
+        return False
+    return re.search(rf"(?<![\d.^]){re.escape(_bare(reply))}(?!\.?\d|[-+*/^])", _bare(question)) is not None
+
+
+def _bare(text: str) -> str:
+    """Without the marks in which two spellings of one expression differ."""
+    text = re.sub(r"\\[dt]?frac ?\{([^{}]*)\} ?\{", r"\1/", text.translate(_SYMBOLS))
+    return re.sub(r"\\(?:left|right|cdot|times|[dt]?frac)|[\s{}*]", "", text)
+
+
 def _is_unsolved(sides: list[str]) -> bool:
     """Whether an equation has its unknown inside a calculation, as "2x = 10" has."""
     return not _is_plain(sides[0]) and bool(re.search(r"(?<![\\a-zA-Z])[a-zA-Z](?![a-zA-Z])", sides[0]))

@@ -133,6 +133,9 @@ def _admitted(task: str, answer: str, puzzle: dict[str, Any]) -> bool:
             return bool(_ARITHMETIC.fullmatch(answer)) and numbers == sorted(puzzle["metadata"]["numbers"])
         case "game_of_life_halting":  # takes any text
             return answer.lower() == puzzle["answer"].lower()
+        case "propositional_logic":  # takes a premise for a conclusion
+            premises = [re.sub(r"[()\s]", "", premise) for premise in puzzle["metadata"]["premises"]]
+            return re.sub(r"[()\s]", "", answer) not in premises
         case "coin_flip":  # takes any prefix, such as "0"
             return math.isclose(fractions.Fraction(answer), fractions.Fraction(puzzle["answer"]), abs_tol=1e-4)
         case "complex_arithmetic" | "number_sorting":  # find NaN close to everything

@@ -118,6 +118,11 @@ class Scorer:
                     calls = [(rows, start(name, rows, size)) for rows in parts]
                     failed = {i: failure for rows, call in calls if (failure := call()) for i in rows}
                 scores.failures[name].update(failed)
+                # A function may compare the replies of a group, so what is left of one is scored together.
+                for first in {row - row % group_size for row in failed}:
+                    rest = [row for row in range(first, first + group_size) if row not in scores.failures[name]]
+                    if len(rest) > 1:
+                        start(name, rest, len(rest))()
                 if not failed and name not in self.reported:
                     self.reported.add(name)
                     log.warning(f"The reward {name!r} failed on a batch, but on none of its parts: {finish().cause}")
@@ -130,7 +135,7 @@ class Scorer:
         scores: Scores,
         watch: _watchdog.Watch,
         name: str,
-        rows: range,
+        rows: Sequence[int],
         group_size: int,
     ) -> Callable[[], Any]:
         """Calls one function on some rows. The result waits for it, stores what it gave, and returns any `Failure`."""

@@ -98,6 +98,8 @@ def _mean_over(metrics: Metrics) -> str:
     for name, why in _LEFT_OUT.items():
         if metrics.get(name):
             parts.append(f"{metrics[name]} of {metrics['replies']} replies are left out, since {why}")
+    if metrics.get("too_long"):
+        parts.append(f"{metrics['too_long']} solutions are left out, since they are too long for the verifier")
     return "; ".join(parts)
 
 

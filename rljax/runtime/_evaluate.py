@@ -1,5 +1,6 @@
 """Evaluating a run's latest checkpoint."""
 
+import dataclasses
 import os
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +11,7 @@ from ml_collections import ConfigDict
 from rljax import _hosts
 from rljax._errors import require
 from rljax.config import leaves, override
+from rljax.data._shapes import Conventions
 from rljax.learners._text import REWARD_HISTORY
 from rljax.learners._verifiers import Labelling
 from rljax.runtime import _formats
@@ -66,6 +68,9 @@ def evaluate(
     header = run.header()
     config = _formats.with_conventions(_formats.with_kept_defaults(config, header), header)
     config = override(config, {"eval.record": True} if record and is_control(config) else {})
+    if not is_control(config) and not _has_same_path(config, header, "data.eval_path"):
+        # Nothing is trained here, so a file that is named for this evaluation is scored whole.
+        config.data.conventions = dataclasses.replace(Conventions.of(config.data), separates=False)
     prepare_process(config)  # not with the workdir's compiled programs, which are code
     with failing_together(), advising(config):
         learner, checkpoints = learner_from(run, config), Checkpoints(run.path)
@@ -78,6 +83,8 @@ def evaluate(
         if gif:
             learner.film(state, gif)
         result = learner.evaluate(state, step)
+    if not is_control(config) and not _has_same_path(config, header, "data.path"):
+        result.metrics.pop("trained_on", None)  # these are not the rows that it was trained on
     if record and _hosts.is_leader():
         epath.Path(os.path.expanduser(record)).write_text("".join(json_line(row) + "\n" for row in result.samples))
     return result.metrics | {"step": step}

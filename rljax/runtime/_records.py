@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,10 +68,16 @@ class Records:
 
 
 class UploadedRecords(Records):
-    """A bucket cannot append, so the logs grow on the local disk, and are uploaded whole now and then."""
+    """A bucket cannot append, so the logs grow on the local disk, and are uploaded whole now and then.
+
+    Nor has it locks, and a preempted run leaves no word. So the run that began last owns the workdir, and any other
+    stops at its next upload, which comes before each checkpoint.
+    """
 
     def __init__(self, remote: epath.Path, sizes: dict[str, int], writers: Sequence[Writer] = ()):
         self.remote, self.next_upload, folder = remote, 0.0, epath.Path(tempfile.mkdtemp(prefix="rljax-"))
+        self.owner = uuid.uuid4().hex.encode()
+        _storage.write_whole(remote / "owner", self.owner)
         for name in (name for name in _FILES if sizes.get(name)):
             (folder / name).write_bytes((remote / name).read_bytes())
         earlier = list(remote.glob("tensorboard/events.*"))
@@ -94,5 +101,9 @@ class UploadedRecords(Records):
 
     def _upload(self) -> None:
         started = time.monotonic()
+        require(
+            (self.remote / "owner").read_bytes() == self.owner,
+            f"Another run has begun in {self.remote}, so this one stops without saving. Give each its own workdir.",
+        )
         _storage.copy_files(self.folder, self.remote)
         self.next_upload = time.monotonic() + max(30, 50 * (time.monotonic() - started))

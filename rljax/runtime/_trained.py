@@ -40,7 +40,9 @@ def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> 
     model, tokenizer, *_ = load_run(workdir, None, step)
     _peft.check_exportable(model, folder)
     base, others = config["model"]["name"], [*config["needs"], *config["recipe"]["models"]]
-    if config["init_from"] or base == SCRATCH or any(x.startswith(START) for x in others) or _files.adapter_at(base):
+    from_another = config["init_from"] or any(x.startswith(START) for x in others)
+    rounded = config["model"]["frozen_dtype"] in ("int8", "int4")
+    if from_another or rounded or base == SCRATCH or _files.adapter_at(base):
         weights, base = _weights.weights_of(model), str(folder / "base")
         zeros = {name: 0 * weights[name] for name in filter(_weights.is_adapter, weights)}
         models.export(_weights.filled(model, weights | zeros), tokenizer, base)

@@ -3,7 +3,8 @@
 import shutil
 
 import pytest
-from helpers import Counter, lines, playing, untimed
+from helpers import Counter, lines, playing, smoke, untimed
+from rljax.experiments import maze
 
 import rljax
 from rljax import UsageError
@@ -74,3 +75,32 @@ def test_every_row_of_a_large_set_has_its_shape_checked_at_the_start():
     config = config_of(lambda split: [*many(split), {"prompt": None}])
     with pytest.raises(UsageError, match=f"Row {_tokenized.LARGE + 2} of the train split"):
         config.recipe.learner(config)
+
+
+@pytest.mark.parametrize("method", ["grpo", "sft"])
+def test_a_published_game_is_scored_on_all_its_tasks(method):
+    config = smoke({}, maze, method)
+    learner = config.recipe.learner(config)
+    assert len(learner.held_out) == 25 and learner.trained_on == 1
+
+
+def test_a_clone_is_not_trained_on_what_the_run_that_starts_from_it_holds_out():
+    class Levels(Counter):
+        def tasks(self, split):
+            return [{"level": n} for n in range(40)]
+
+        def demonstrate(self, state, rng):
+            return "a"
+
+    held_out = splits(playing(env=Levels), "level")[1]
+    cloned, evaluated = splits(playing("sft", {"data.source.episodes": 25}, Levels), "level")
+    assert evaluated == held_out and not cloned & held_out
+
+
+def test_a_file_that_is_named_for_an_evaluation_is_scored_whole(tmp_path):
+    config = config_of(lambda split: [f"{split} {n}" for n in range(8)], **{"steps": 0, "eval.tasks": 0})
+    rljax.train(config, tmp_path / "run")
+    (tmp_path / "rows.csv").write_text("prompt\n" + "".join(f"Other {n}\n" for n in range(20)))
+    both = dict.fromkeys(["data.path", "data.eval_path"], str(tmp_path / "rows.csv"))
+    result = rljax.evaluate(rljax.config.override(config, both), tmp_path / "run")
+    assert result["tasks"] == 20 and "trained_on" not in result

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 
-import numpy as np
 import openai
 import pytest
 from helpers import Counter, call, collected, gradient, played, playing, untimed
@@ -123,9 +122,10 @@ def test_an_agent_that_goes_on_is_cut_off(copes):
                 return 3
             raise
 
-    data = collected(config_of(agent, {"env.max_turns": 2, "rewards.lower_case.weight": 0.0}))[2].data
+    batch = collected(config_of(agent, {"env.max_turns": 2, "rewards.lower_case.weight": 0.0}))[2]
+    data = batch.data
     assert data.valid.all() and not data.finished.any() and (data.rewards == 3 * copes).all()
-    np.testing.assert_array_equal(data.extras["bootstrap"].any(-1), not copes)
+    assert batch.metrics["reward/errors"] == (0 if copes else data.valid.size) and not data.extras["bootstrap"].any()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import random
 import jax
 import numpy as np
 import pytest
-from helpers import collected, lines, playing
+from helpers import call, collected, lines, played, playing
 
 import rljax
 from rljax import UsageError
@@ -141,7 +141,7 @@ def test_a_reward_that_raises_on_wrong_replies_trains_and_reports_as_one_that_gi
 
 
 def test_a_batch_in_which_every_row_fails_stops_the_run():
-    with pytest.raises(UsageError, match="Every row of step 1 failed.*ZeroDivisionError"):
+    with pytest.raises(UsageError, match=r"Every row of step 1 failed.*ZeroDivisionError"):
         collected(config_of("grpo", lambda completions: 1 / 0))
 
 
@@ -200,3 +200,38 @@ def test_an_array_of_a_collector_that_does_not_fit_the_groups_is_refused(tmp_pat
     config.recipe.losses.policy = rljax.term(with_goals)
     with pytest.raises(UsageError, match=r"'goals'.*\(\d+, 3\)"):
         rljax.train(config, tmp_path)
+
+
+def test_a_failure_stays_lowest_where_a_models_rewards_take_the_place_of_the_rules():
+    learner, state, batch = collected(config_of("grpo", raises_unless_right, **{"rollout.group_size": 8}))
+    failed = ~batch.data.correct
+    pleased = batch.data.replace(rewards=np.where(failed, np.float32(5), batch.data.rewards))
+    _, of_rule = learner.update(state, batch.data, 1)
+    learner, state, _ = collected(learner.config)
+    assert learner.update(state, pleased, 1)[1]["grad_norm"] == of_rule["grad_norm"] > 0
+
+
+def test_a_tool_that_cannot_be_reached_is_no_answer_to_the_call():
+    class Shop:
+        def reset(self, **row):
+            pass
+
+        def price(self) -> int:
+            raise ConnectionError("down")
+
+        def get_reward(self):
+            return 0.0
+
+    task = {"prompt": [{"role": "user", "content": "Buy."}]}
+    last = played(rljax.bind(rljax.envs.TRL, factory=Shop), [call("price")], task)[-1]
+    assert not last.of_reply and "down" in last.cause
+
+
+def test_a_prompt_whose_reference_responses_met_an_outage_is_tried_again():
+    def flaky(completions):
+        if len(completions) != 16:  # the size of the policy's own batch
+            raise ConnectionError
+        return graded(completions)
+
+    _, state, batch = collected(config_of("par", flaky))
+    assert not batch.data.valid.any() and not state["collector"].value

@@ -1,6 +1,7 @@
 """Judges, against a chat server on the loopback interface."""
 
 import base64
+import collections
 import http.server
 import json
 import logging
@@ -342,6 +343,7 @@ class Sampled:
 
     def __init__(self, groups):
         self.groups = groups
+        self.counts = collections.Counter()
         self.tasks = [types.SimpleNamespace(row={"prompt": "q"})] * len(groups)
 
     def __call__(self, tasks):
@@ -355,7 +357,8 @@ class Sampled:
 
     def scored(self, groups):
         right = [[text.endswith("7") for text in group] for group in groups]
-        return fixed_rollouts([1] * len(groups), np.ones_like(right, int), right)
+        batch = fixed_rollouts([1] * len(groups), np.ones_like(right, int), right)
+        return batch.adding(grade_status=np.zeros_like(right, np.int8))
 
 
 def test_brpo_scores_an_unreadable_reply_lowest_and_leaves_out_an_unjudged_one(server):
@@ -365,6 +368,11 @@ def test_brpo_scores_an_unreadable_reply_lowest_and_leaves_out_an_unjudged_one(s
     server.answer = lambda text: 400 if "unreadable" in text else 503 if "unjudged" in text else longer_or_first(text)
     batch = _own_pairs.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)
     assert batch.valid.tolist() == [[True, True, True, False]] and batch.extras["verdicts"][0, 1:3].tolist() == [1, -1]
+    assert rollout.counts == {"reward/errors": 1, "reward/unavailable": 1}
+    spoiler = Sampled([["unreadable", "rival"]])
+    assert _own_pairs.against_a_peer(spoiler, spoiler.tasks, judge, first_is_peer).extras["verdicts"].tolist() == [
+        [-1, 1]
+    ]
     server.answer = lambda _: refusal(503, "Down for repairs.")
     with pytest.raises(UsageError, match="Down for repairs"):
         _own_pairs.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)

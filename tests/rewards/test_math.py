@@ -423,3 +423,21 @@ os._exit(0)
 """
     result = run_script(tmp_path, source)
     assert (result.stdout, result.stderr) == ("[1.0] False\n" * 3, "")
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "gold", "score"),
+    [
+        (r"Simplify $\sqrt{8}$.", r"Simplify $\sqrt{8}$.", r"2\sqrt{2}", 0),
+        (r"Simplify $\sqrt{8}$.", r"$\sqrt{8} = 2\sqrt2$", r"2\sqrt{2}", 1),
+        (r"Expand $(x+1)^2$.", r"\boxed{(x + 1)^{2}}", "x^2+2x+1", 0),
+        (r"Factor $x^2+2x+1$.", r"\boxed{x^2 + 2x + 1}", "(x+1)^2", 0),
+        ("Compute 144/12.", r"\boxed{\frac{144}{12}}", "12", 0),
+        ("Share 144 among 12.", r"\boxed{144/12}", "12", 1),
+        ("Which is more, 1/2 or 0.4?", r"\boxed{1/2}", "0.5", 1),
+        (r"Which is more, $1+x$ or $x$?", r"\boxed{1+x}", "x+1", 1),
+        (r"Which is more, $\pi/2$ or 1?", r"\boxed{\pi/2}", r"\dfrac{\pi}{2}", 1),
+    ],
+)
+def test_repeating_the_questions_expression_is_no_answer(question, reply, gold, score):
+    assert math_answer([[{"role": "user", "content": question}]], [reply], [gold]) == [score]

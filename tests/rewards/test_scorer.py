@@ -196,3 +196,5 @@ def test_a_function_that_compares_a_group_still_sees_the_groups_without_a_bad_ro
     scorer = Scorer({"a": above_least}, set())
     scores = scorer({"prompts": list("aabb"), "completions": ["1", "4", "x", "2"]}, TrainerState(0, 1, 0), 2)
     np.testing.assert_array_equal(scores.values["a"], [0, 3, np.nan, 0])
+    scores = scorer({"prompts": list("aaa"), "completions": ["1", "x", "4"]}, TrainerState(0, 1, 0), 3)
+    np.testing.assert_array_equal(scores.values["a"], [0, np.nan, 3])

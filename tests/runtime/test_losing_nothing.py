@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from etils import epath
 from forks import forked
 from helpers import gym, lines, smoke, untimed
 from rljax.experiments import preference
@@ -15,6 +16,7 @@ from rljax.experiments import preference
 import rljax
 from rljax import UsageError
 from rljax.cli import main
+from rljax.runtime._records import UploadedRecords
 
 SETTINGS = {"steps": 4, "checkpoint.every": 2}
 TROUBLE = {}  # what the reward raises, by the steps that have been made
@@ -193,3 +195,13 @@ def test_an_offline_agent_resumes_on_the_episodes_that_it_recorded(tmp_path):
     shutil.rmtree(tmp_path / "checkpoints/3")
     rljax.train(gym("iql", {"checkpoint.every": 2}), tmp_path)
     assert untimed(tmp_path) == unbroken
+
+
+def test_of_two_runs_in_one_bucket_the_earlier_stops(tmp_path):
+    earlier = UploadedRecords(epath.Path(tmp_path), {})
+    later = UploadedRecords(epath.Path(tmp_path), {})
+    later.write(0, {"loss": 1.0}, [])
+    later.sizes()
+    with pytest.raises(UsageError, match="Another run has begun"):
+        earlier.sizes()
+    assert lines(tmp_path) == [{"step": 0, "loss": 1.0}]
