@@ -1,3 +1,4 @@
+import ast
 import collections
 import importlib.metadata
 import importlib.util
@@ -148,6 +149,12 @@ def test_a_list_still_earns_its_partial_credit():
 def test_a_wrong_answer_that_trips_a_scorer_earns_nothing(task, answer):
     row = one(task)
     assert (score(row, row["solution"], "{}"), score(row, answer)) == (1, 0)
+
+
+@needs_gym
+def test_a_premise_is_no_conclusion():
+    row = one("propositional_logic")
+    assert {score(row, premise) for premise in ast.literal_eval(row["entry"])["metadata"]["premises"]} == {0}
 
 
 @needs_gym
