@@ -47,6 +47,9 @@ class Replayable(gymnasium.Wrapper):
         self.to_replay: dict[str, Any] | None = None
         self.replayed = False
         self._seed: int | None = None
+        self._ended = False
+        self._actions = bytearray()
+        self._checksums = array.array("I")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         episode = self.to_replay

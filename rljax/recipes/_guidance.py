@@ -211,7 +211,7 @@ def with_least_guidance(
     def guided(task: Task, share: float) -> Task:
         return hinted(rollout, task, hint, share) if share else task
 
-    unjudged = set()  # an outage says nothing of how hard a task is, so the next visit tries again
+    unjudged: set[int] = set()  # an outage says nothing of how hard a task is, so the next visit tries again
     for share in shares:
         if new := [task for task in tasks if task.id not in memory]:
             tried = rollout([guided(task, share) for task in new], model=reference)

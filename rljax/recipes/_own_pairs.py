@@ -212,7 +212,7 @@ def against_a_peer(rollout: Rollout, tasks: Sequence[Task], judge: Any, rng: np.
         valid[others] &= np.array([not isinstance(x, Unavailable) for x in compared], bool)
         unread = np.zeros_like(others)
         unread[others] = [isinstance(x, ValueError) for x in compared]
-        groups = np.flatnonzero(unread.any(-1))  # in which either side may be to blame
+        groups = np.flatnonzero(unread.any(-1)).tolist()  # in which either side may be to blame
         faults = unreadable(judge, [(tasks[p].row["prompt"], texts[p][peers[p]]) for p in groups])
         for p, fault in zip(groups, faults, strict=True):
             failed[p] |= ~others[p] if fault else unread[p]

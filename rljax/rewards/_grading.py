@@ -85,7 +85,7 @@ class Grader:
     ) -> Grades:
         """`episodes` are the environment's failures, by row. `solved` is its own verdict, where it gives one."""
         episodes = episodes or {}
-        sources = {"The environment": episodes}
+        sources: dict[str, Mapping[int, Failure]] = {"The environment": episodes}
         for name, failures in scores.failures.items():  # an error on a broken episode adds nothing to that one
             sources[f"The reward {name!r}"] = {row: x for row, x in failures.items() if row not in episodes}
         count = len(columns["completions"])
@@ -173,7 +173,7 @@ class Grader:
         if self.correct_from:
             deciding = np.where(np.isnan(given[self.correct_from]), "", self.correct_from)
         correct = np.zeros(len(failed), bool)
-        for row in np.flatnonzero((deciding != "") & ~failed):
+        for row in np.flatnonzero((deciding != "") & ~failed).tolist():
             if solved and deciding[row] == ENVIRONMENT and solved[row] is not None:
                 correct[row] = solved[row]
                 continue

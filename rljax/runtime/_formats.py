@@ -153,7 +153,7 @@ def migrate_assets(folder: pathlib.Path) -> None:
 
 def progress_of(stored: dict[str, Any], folder: object) -> dict[str, Any]:
     """The contents of a progress.json. Format 1 noted neither its files nor the models that the run needs."""
-    progress = {"format": 1, "files": None, "needs": {}, "unlogged": None} | stored
+    progress: dict[str, Any] = {"format": 1, "files": None, "needs": {}, "unlogged": None} | stored
     check_readable(progress["format"], folder)
     return progress
 

@@ -125,7 +125,7 @@ class Agent:
             value = getattr(self, name)
             if isinstance(value, numbers.Real):
                 wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-                require(least <= value <= most, f"recipe.agent.{name} must be {wanted}, not {value}.")
+                require(least <= float(value) <= most, f"recipe.agent.{name} must be {wanted}, not {value}.")
 
     def check(self, rollout: ConfigDict) -> None:
         """Refuses sizes that it cannot work with."""

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -74,7 +75,7 @@ def _stored(x: Array) -> np.ndarray:
 
 def _restored(x: np.ndarray, like: jax.ShapeDtypeStruct) -> Any:
     if _is_key(like):
-        return jax.random.wrap_key_data(x)
+        return jax.random.wrap_key_data(jnp.asarray(x))
     return x.view(like.dtype) if x.dtype.kind == "V" else x  # NumPy's files lose the name of bfloat16
 
 
