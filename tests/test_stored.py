@@ -104,7 +104,7 @@ def test_weights_that_read_plain_questions_go_on_to_in_a_new_run_and_overlap_is_
 
 def test_a_damaged_checkpoint_of_format_1_is_named(copied):
     workdir = copied("format_1/text")
-    largest = max((workdir / "checkpoints/2/arrays").glob("ocdbt.process_0/d/*"), key=lambda file: file.stat().st_size)
+    largest = max((workdir / "checkpoints/2/arrays").glob("d/*"), key=lambda file: file.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
     with pytest.raises(SystemExit, match="step 2 is damaged"):
         resume(workdir)

@@ -1,6 +1,5 @@
 """Methods that learn from worked solutions, in the column `solution`, where the policy alone finds no reward."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -215,8 +214,11 @@ def with_least_guidance(
     for share in shares:
         if new := [task for task in tasks if task.id not in memory]:
             tried = rollout([guided(task, share) for task in new], model=reference)
-            memory.update({task.id: share for task in itertools.compress(new, tried.correct.any(1))})
-            unjudged |= {task.id for task in itertools.compress(new, ~tried.valid.any(1))}
+            for task, correct, valid in zip(new, tried.correct, tried.valid, strict=True):
+                if correct.any():
+                    memory[task.id] = share
+                if not valid.any():
+                    unjudged.add(task.id)
     for task in tasks:
         memory.setdefault(task.id, float(rng.uniform(0, 0.25)))
     shown = [guided(task, memory[task.id] * (rng.random() < 0.5)) for task in tasks]

@@ -1,7 +1,6 @@
 """Methods that change the reward: for shorter responses, for more varied ones, or against reward hacking."""
 
 import collections
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -94,10 +93,12 @@ def with_reference_rewards(
         memory.update(
             zip((task.id for task in new), np.where(found.valid, found.rewards, np.nan).tolist(), strict=True)
         )
-    batch, kept = rollout(tasks), np.array([memory[task.id] for task in tasks], np.float32)
-    for task in itertools.compress(tasks, np.isnan(kept).all(1)):  # after an outage, its next visit tries again
-        memory.pop(task.id, None)
-    return batch.replace(valid=batch.valid & ~np.isnan(kept).all(1, keepdims=True)).adding(reference_rewards=kept)
+    batch = rollout(tasks)
+    kept = np.array([memory[task.id] for task in tasks], np.float32)
+    unjudged = np.isnan(kept).all(1)
+    for row in np.flatnonzero(unjudged):  # after an outage, its next visit tries again
+        memory.pop(tasks[row].id, None)
+    return batch.replace(valid=batch.valid & ~np.reshape(unjudged, (-1, 1))).adding(reference_rewards=kept)
 
 
 def preference_over_reference(rewards: Array, reference_rewards: Array) -> Array:
