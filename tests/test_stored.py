@@ -139,7 +139,7 @@ def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkey
         header["config"]["recipe"]["collect"]["fn"] = "rljax.learners:old_name"
 
     edit(workdir / "config.json", as_if_moved)
-    with pytest.raises(rljax.UsageError, match=r"config: recipe.collect.fn was 'rljax.learners:old_name' and [^;]*$"):
+    with pytest.raises(rljax.UsageError, match=r"config: recipe.collect.fn was '\S+old_name' and [^;]*\. Choose"):
         Workdir(workdir).check(config)
     monkeypatch.setitem(_formats.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
     Workdir(workdir).check(config)

@@ -96,7 +96,7 @@ def with_reference_rewards(
     batch = rollout(tasks)
     kept = np.array([memory[task.id] for task in tasks], np.float32)
     unjudged = np.isnan(kept).all(1)
-    for row in np.flatnonzero(unjudged):  # after an outage, its next visit tries again
+    for row in np.flatnonzero(unjudged).tolist():  # after an outage, its next visit tries again
         memory.pop(tasks[row].id, None)
     return batch.replace(valid=batch.valid & ~np.reshape(unjudged, (-1, 1))).adding(reference_rewards=kept)
 

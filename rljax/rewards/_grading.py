@@ -92,9 +92,9 @@ class Grader:
         failed = np.zeros(count, bool)
         unavailable = np.zeros(count, bool)
         causes: dict[int, str] = {}
-        for source, failures in sources.items():
-            self._report(source, failures, count)
-            for row, failure in failures.items():
+        for source, by_row in sources.items():
+            self._report(source, by_row, count)
+            for row, failure in by_row.items():
                 (failed if failure.of_reply else unavailable)[row] = True
                 causes.setdefault(row, f"{source} failed: {failure.cause}")
         unavailable &= ~failed  # one outage must not hide what another reward has found

@@ -47,7 +47,7 @@ class Checkpoints:
         require(steps, f"{self.folder.parent} has no checkpoint yet.")
         if fault := _fault(self.folder / _FROZEN):
             raise UsageError(f"{self.folder / _FROZEN}, which every checkpoint needs, is damaged: {fault}.")
-        faults = []
+        faults: list[str] = []
         for step in reversed(steps):
             fault = _fault(self.folder / str(step))
             if not fault:
