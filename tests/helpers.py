@@ -70,10 +70,10 @@ def command(*arguments):
     ]
 
 
-def run(argv, env=None, timeout=600, **options):
+def run(argv, env=None, timeout=600, status=0, **options):
     env = os.environ | (env or {})
     result = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=timeout, check=False, **options)
-    assert result.returncode == 0, result.stderr[-4000:]
+    assert result.returncode == status, result.stderr[-4000:]
     return result
 
 

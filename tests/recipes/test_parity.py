@@ -77,7 +77,8 @@ def rotated(rows):
 def test_from_text_to_the_gradient_of_the_weights_it_is_trls(case):
     method, changes, _, rows, _, models = parity.OFFLINE[case]
     settings = {"model.chat_template": parity.TEMPLATE}
-    config = rljax.text_config(f"{method},smoke", source=lambda split: parity.ROWS[rows], settings=settings | changes)
+    splits = {"train": parity.ROWS[rows], "test": [{"prompt": "Held out", "chosen": " yes", "rejected": " no"}]}
+    config = rljax.text_config(f"{method},smoke", source=lambda split: splits[split], settings=settings | changes)
     config.rollout.prompts = 3
     if method == "kto":
         config.recipe.arrange = rljax.bind(rotated)

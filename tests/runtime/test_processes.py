@@ -100,7 +100,7 @@ def test_two_processes_survive_a_kill_a_broken_reward_and_sigterm_and_match_one_
         assert "'trouble' failed on every row in process 1" in errors and "the judge is down" in errors
 
     results = pair(experiment, tmp_path, trouble="SIGTERM")
-    assert [status for status, _, _ in results] == [0, 0], results
+    assert [status for status, _, _ in results] == [143, 143], results
     assert saved(tmp_path) == [3]
     assert lines(tmp_path)[-1]["logged/only_here"] == 1
 
@@ -112,7 +112,7 @@ def test_a_run_in_a_bucket_stops_on_sigterm_and_resumes_in_two_processes(experim
     workdir = f"gs://{fake_gcs.BUCKET}/runs/a"
     with fake_gcs.serving() as (objects, env):
         train = forked(command("train", experiment, f"--workdir={workdir}"), env)
-        stopped = run(train, env | {"TROUBLE": "SIGTERM"}, cwd=tmp_path)
+        stopped = run(train, env | {"TROUBLE": "SIGTERM"}, status=143, cwd=tmp_path)
         assert "step 3 saved" in stopped.stderr
         results = pair(experiment, workdir, env=env)
         assert [status for status, _, _ in results] == [0, 0], results
