@@ -3,7 +3,8 @@
     python tests/store.py tests/stored/format_N
 
 The folder must already hold `inputs/`. Each workdir is as a kill would leave it after step 2 of 3. What the unbroken
-run went on to compute is kept beside it.
+run went on to compute is kept beside it. (For format 1's `gymnasium`, it is what the release computed on resuming,
+since that truncated the episodes under way.)
 """
 
 import json

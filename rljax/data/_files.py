@@ -63,12 +63,15 @@ def located_rows(
     files = [_File(file, encoding, known, limits) for file in _matching(name)]
     if limits != NO_LIMITS:
         _check_size(name, files, limits)
+    count = 0
     for file in files:
-        empty = True
+        before = count
         for place, row in file.rows():
-            empty = False
+            count += 1
+            if 0 < limits.max_rows < count:  # the estimate was too low
+                limits.check(name, rows=count)
             yield f"{file.path}, {place}", row
-        require(not empty, f"{file.path} is empty: it has no rows.")
+        require(count > before, f"{file.path} is empty: it has no rows.")
 
 
 def _check_size(name: str, files: list["_File"], limits: Limits) -> None:

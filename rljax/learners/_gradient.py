@@ -61,7 +61,7 @@ class Gradient:
             needed = (np.arange(needed.size) == mask.any(-1).argmax()).reshape(shape)
         names = (objective.loss_needs - set(objective.outputs) | _MEASURED) & set(arrays)
         shared = {name: arrays[name] for name in {"step", "key", *(name for name in names if not arrays[name].ndim)}}
-        for name in names:
+        for name in names - set(shared):
             require(
                 arrays[name].shape[:2] in ((), shape[:1], shape),
                 f"A loss reads {name!r}, which has the shape {arrays[name].shape}. A loss gets its arrays a response "

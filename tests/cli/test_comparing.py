@@ -39,7 +39,7 @@ def test_runs_from_python_are_read_and_named_by_their_folders(tmp_path):
     for name, method in (("plain", "grpo"), ("$mine$", "rloo")):
         for seed in range(2):
             (workdir := tmp_path / name / f"seed{seed}").mkdir(parents=True)
-            Workdir(workdir).write_header(smoke({"seed": seed}, method=method), {})
+            Workdir(workdir).write_header(smoke({"seed": seed}, method=method), {}, resuming=False)
             logged = f'{{"step": 0, "loss": null}}\n{{"step": 1, "loss": {seed}}}\n{{"step": 2, "lo'  # a live run
             (workdir / "metrics.jsonl").write_text(logged)
     np.testing.assert_array_equal(rljax.runtime.metrics(workdir)["loss"], [[1], [1]])

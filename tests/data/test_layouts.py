@@ -114,7 +114,8 @@ def test_nan_is_a_missing_value(tmp_path):
     ids=["Dolly", "Dolly without context", "Alpaca", "Alpaca with history", "OpenOrca", "ShareGPT", "OpenAI"],
 )
 def test_the_whole_prompt_of_a_well_known_layout_is_read(row, messages, read):
-    assert read([row], "chats")[0]["messages"] == [*messages, assistant("May")]
+    (chat,) = read([row], "chats")
+    assert (chat.get("messages") or chat["prompt"] + chat["completion"]) == [*messages, assistant("May")]
     assert read([row], "prompts")[0]["prompt"] == messages
 
 

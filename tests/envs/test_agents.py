@@ -152,7 +152,7 @@ def test_an_agent_is_cleaned_up_whatever_happens(trouble, message):
         if trouble == "signal":
             os.kill(os.getpid(), signal.SIGTERM)
         world.settings.timeout = 2.0
-        assert message in games.step({0: Action("a")})[0]
+        assert message in games.step({0: Action("a")})[0].cause
         raise SystemExit
     assert cleaned.result(5)
 
@@ -163,4 +163,5 @@ def test_an_async_environment_that_exits_costs_only_its_episode():
             return (1, "") if seed else sys.exit("no key")
 
     games = Games(World.of(playing(env=Exiting)))
-    assert games.reset({0: ({}, 0)}) == {0: "SystemExit: no key"} and not games.reset({1: ({}, 1)})[1].done
+    assert games.reset({0: ({}, 0)})[0].cause.startswith("SystemExit: no key")
+    assert not games.reset({1: ({}, 1)})[1].done

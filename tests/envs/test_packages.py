@@ -21,6 +21,7 @@ import rljax
 from rljax import envs
 from rljax.cli import main
 from rljax.envs._world import Games, World
+from rljax.rewards._failures import Failure
 
 SMALL = ["--config.rollout.prompts=1", "--config.rollout.max_new_tokens=8", "--config.eval.tasks=1", "--config.steps=2"]
 
@@ -86,10 +87,10 @@ def test_openenv_actions_errors_and_sessions():
         steps = played(env, ["left", '{"by": "far"}', '```json\n{"by": 2}\n```'], {"reset": {"goal": 9}})
         assert steps[0].observation == '{"at": 7}' and [x.legal for x in steps[1:]] == [False, False, True]
         assert (steps[-1].reward, steps[-1].done) == (1, True)
-        assert "it is stuck" in played(env, ['{"by": 0}'])[-1]
+        assert "it is stuck" in played(env, ['{"by": 0}'])[-1].cause
         with Games.open(World.of(playing(env=env))) as games:
-            failures = [x for x in games.reset(dict.fromkeys(range(3), ({}, 0))).values() if isinstance(x, str)]
-        assert len(failures) == 1 and "max_concurrent_envs" in failures[0]
+            failures = [x for x in games.reset(dict.fromkeys(range(3), ({}, 0))).values() if isinstance(x, Failure)]
+        assert len(failures) == 1 and "max_concurrent_envs" in failures[0].cause and not failures[0].of_reply
     assert not Line.opened
 
 
@@ -167,7 +168,8 @@ def test_verifiers_tools_run_and_a_broken_sandbox_is_not_the_models_fault(monkey
     (task,) = env.tasks("train")
     _, result, last = played(env, [call("double", x=4), "8"], task)
     assert result.observation == [{"role": "tool", "content": "8"}] and (last.reward, last.done) == (1, True)
-    assert "it is down" in played(env, [call("double", x=0)], task)[-1]
+    outage = played(env, [call("double", x=0)], task)[-1]
+    assert "it is down" in outage.cause and not outage.of_reply
     played(env, [], task)
     assert cleaned == ["8"] * 3
 
@@ -206,7 +208,7 @@ def test_trls_environments_play_and_are_closed():
     assert first.request["messages"] == [{"role": "user", "content": "Count. It is 1."}]
     assert good.observation[0]["content"] == "3" and "it is stuck" in bad.observation[0]["content"]
     assert (last.reward, last.done) == (1, True)
-    assert "ValueError" in played(env, [], task | {"start": "one"})[0]
+    assert "ValueError" in played(env, [], task | {"start": "one"})[0].cause
     batch = collected(playing(changes={"rollout.prompts": 1}, env=env, source=lambda split: [task | {"goal": 1}]))[2]
     assert batch.metrics["rewards/env"] == 1 and Counting.opened == 0
     with pytest.raises(rljax.UsageError, match="needs get_reward"):

@@ -92,6 +92,8 @@ def test_limits_cut_episodes_off_and_a_value_is_read_there():
 
 
 class Troubled(Counter):
+    fixed_tasks = True
+
     def tasks(self, split):
         return [{"trouble": x} for x in ("raise", "hang", "nan", "")]
 
@@ -108,13 +110,11 @@ class Troubled(Counter):
 def test_an_episode_that_raises_or_hangs_costs_only_itself(messages):
     learner, _, batch = collected(playing(changes={"env.timeout": 1.0}, env=Troubled))
     fine = [not learner.tasks[i].row["trouble"] for i in batch.data.extras["task_ids"]]
-    assert (fine == batch.data.valid.T).all() and batch.metrics["env/errors"] == 12
-    reasons = {"OSError: the disk is gone", "no answer in 1 s (env.timeout)", None}
-    assert {x.get("failure") for x in batch.samples} == {
-        *reasons,
-        "ValueError: a reward must be a finite number, not nan",
-    }
-    assert batch.metrics["rewards/env"] == 1 and "12 of 16 episodes failed" in messages[-1]
+    assert batch.data.valid.all() and (fine == batch.data.rewards.T).all() and batch.metrics["env/errors"] == 12
+    reasons = " ".join(x.get("failure") or "" for x in batch.samples)
+    for reason in ("OSError: the disk is gone", "no answer in 1 s (env.timeout)", "must be a finite number, not nan"):
+        assert reasons.count(reason) == 4
+    assert batch.metrics["rewards/env"] == 0.25 and "failed on 12 of 16" in messages[-1]
 
 
 def test_slow_steps_run_side_by_side_up_to_a_bound():
@@ -234,7 +234,7 @@ def test_a_file_of_tasks_gets_the_environments_prompt(tmp_path):
         (lambda: playing("ilql"), "needs recorded episodes"),
         (lambda: playing(env=object), r"needs a method reset\(task, seed\)"),
         (lambda: playing(changes={"env.name": "a"}), "takes no name"),
-        (lambda: playing(changes={"env.max_tokens": 8}), "Every episode of a batch failed.*env.max_tokens"),
+        (lambda: playing(changes={"env.max_tokens": 8}), "Every row of step 1 failed.*env.max_tokens"),
         (lambda: playing(env=envs.Tools(functions=[envs.calculator]), source=lambda split: ["a"]), "Set data.chat"),
         (lambda: rljax.text_config("ilql,smoke"), "needs an experiment with an environment"),
     ],

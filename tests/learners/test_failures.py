@@ -15,7 +15,7 @@ from rljax import UsageError
 from rljax.learners._assembly import with_rewards
 
 WORDS = ["".join(letters) for letters in itertools.product("abcd", repeat=3)]
-SETTINGS = {"model.name": "scratch", "model.alphabet": "abcd=", "rollout.max_new_tokens": 4}
+SETTINGS = {"model.name": "scratch", "model.alphabet": "abcd=", "rollout.max_new_tokens": 4, "correct.at": 1.0}
 
 
 def two_tasks(split):
@@ -25,6 +25,7 @@ def two_tasks(split):
 
 def config_of(method, *rewards, **changes):
     config = rljax.text_config(f"{method},smoke", source=two_tasks, rewards=list(rewards))
+    del config.rewards["lower_case"]  # which `smoke` adds
     return rljax.config.override(config, SETTINGS | changes)
 
 
@@ -223,7 +224,7 @@ def test_a_tool_that_cannot_be_reached_is_no_answer_to_the_call():
             return 0.0
 
     task = {"prompt": [{"role": "user", "content": "Buy."}]}
-    last = played(rljax.bind(rljax.envs.TRL, factory=Shop), [call("price")], task)[-1]
+    last = played(rljax.envs.TRL(Shop), [call("price")], task)[-1]
     assert not last.of_reply and "down" in last.cause
 
 

@@ -125,7 +125,10 @@ def test_ghpo_samples_only_the_unsolved_again_with_more_of_a_hint():
 
 
 def test_dapo_draws_until_every_group_is_mixed():
-    _, state, batch = collected(smoke("dapo", {"correct.at": 0.2}))
+    def rarely_right(completion_ids):
+        return [float(ids[0] % 8 == 0) for ids in completion_ids]
+
+    _, state, batch = collected(rljax.text_config("dapo,smoke", source=arithmetic.sums, rewards=rarely_right))
     assert state["cursor"] > 4 and batch.data.correct.shape == (4, 4)
     assert (batch.data.correct.any(1) & ~batch.data.correct.all(1)).all()
 
@@ -193,8 +196,8 @@ def test_the_clipped_share_is_that_of_tokens_without_a_gradient():
 
 
 def test_a_curriculum_and_a_system_prompt():
-    tasks = [_tasks.Task(i, {"level": i % 3}, []) for i in range(9)]
-    order = _tasks.ordered(tasks, 0, "level", 12)
-    assert [order(i).row["level"] for i in range(14)] == [0] * 4 + [1] * 4 + [2] * 6
+    rows = [{"level": i % 3} for i in range(9)]
+    order = _tasks.ordered(rows, 0, "level", 12)
+    assert [rows[order(i)]["level"] for i in range(14)] == [0] * 4 + [1] * 4 + [2] * 6
     learner = Online(smoke("grpo", {"data.system_prompt": "Be brief."}))
     assert learner.policy.tokenizer.decode(learner.held_out[0].tokens).startswith("system: Be brief.<|end|>user: What")

@@ -22,7 +22,8 @@ def smoke(method, changes=None, experiment=preference):
 
 
 def on_rows(method, rows, **settings):
-    return rljax.text_config(f"{method},smoke", source=lambda split: rows, settings=settings)
+    splits = {"train": rows, "test": [rows[0] | {"prompt": "Held out"}]}
+    return rljax.text_config(f"{method},smoke", source=lambda split: splits[split], settings=settings)
 
 
 @pytest.mark.parametrize("budget", [0, 1])

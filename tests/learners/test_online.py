@@ -145,7 +145,7 @@ def test_stages_keep_the_order_written_and_one_without_effect_is_refused():
     assert list(Online(config).updater.objective.stages) == [("rewards",), ("advantages",)]
 
 
-def test_the_score_counts_rows_on_which_only_another_reward_failed():
+def test_a_right_reply_on_which_another_reward_failed_gets_the_lowest_score():
     def right(completions):
         return [i % 2 for i in range(len(completions))]
 
@@ -154,5 +154,6 @@ def test_the_score_counts_rows_on_which_only_another_reward_failed():
 
     learner = Online(rljax.text_config("smoke", source=arithmetic.sums, rewards=[right, fragile]))
     batch = learner.evaluate(learner.init(), 0)
-    assert not batch.data.valid.all()
-    assert (batch.metrics["score"], batch.metrics["unscored"]) == (0.5, 0)
+    survived = batch.data.tokens[..., 0].ravel() % 2
+    assert batch.data.valid.all() and batch.metrics["failures"] == (survived == 0).sum() > 0
+    assert batch.metrics["score"] == np.mean(right(survived) * survived) < 0.5

@@ -248,7 +248,9 @@ def test_a_batch_takes_its_share_from_recorded_episodes():
 def test_starting_afresh_truncates_the_newest_step_of_each_environment():
     never = np.zeros((2, 3), bool)
     steps = Transitions(None, None, 0.0 * never, None, never, never, ~never, {})
-    assert Replay(steps, np.array([2, 0]), None).cut().steps.truncated.tolist() == [[0, 1, 0], [0, 0, 1]]
+    replay = Replay(steps, np.array([2, 0]), None)
+    assert replay.cut(np.array([True, True])).steps.truncated.tolist() == [[0, 1, 0], [0, 0, 1]]
+    assert replay.cut(np.array([False, True])).steps.truncated.tolist() == [[0, 0, 0], [0, 0, 1]]
 
 
 def test_rewards_are_scaled_by_discounted_sums_within_episodes_and_both_observations_alike():

@@ -201,7 +201,8 @@ def test_a_trained_model_finds_wrong_steps_and_is_read_as_it_was_trained(method,
         for prompt, steps in itertools.product("pq", itertools.product("aax", repeat=2))
     ]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
-    changes = dict.fromkeys(("data.path", "data.eval_path"), str(tmp_path / "rows.json"))
+    (tmp_path / "held_out.json").write_text(json.dumps([row | {"problem": "r"} for row in rows[:9]]))
+    changes = {"data.path": str(tmp_path / "rows.json"), "data.eval_path": str(tmp_path / "held_out.json")}
     changes |= {"steps": 40, "data.chat": False, "boundaries.separator": ";", "eval.tasks": 0, "rollout.prompts": 18}
     rljax.train(smoke(changes | {"optimizer.learning_rate": 3e-3}, process_reward, method), tmp_path / "run")
     assert lines(tmp_path / "run")[-1]["eval/f1"] > (0.99 if method == "prm" else 0.6)

@@ -369,10 +369,9 @@ def test_brpo_scores_an_unreadable_reply_lowest_and_leaves_out_an_unjudged_one(s
     batch = _own_pairs.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)
     assert batch.valid.tolist() == [[True, True, True, False]] and batch.extras["verdicts"][0, 1:3].tolist() == [1, -1]
     assert rollout.counts == {"reward/errors": 1, "reward/unavailable": 1}
-    spoiler = Sampled([["unreadable", "rival"]])
-    assert _own_pairs.against_a_peer(spoiler, spoiler.tasks, judge, first_is_peer).extras["verdicts"].tolist() == [
-        [-1, 1]
-    ]
+    spoiler = Sampled([["unreadable", "rival"], ["longer", "peer"]])
+    verdicts = _own_pairs.against_a_peer(spoiler, spoiler.tasks, judge, first_is_peer).extras["verdicts"]
+    assert verdicts[0].tolist() == [-1, 1]
     server.answer = lambda _: refusal(503, "Down for repairs.")
     with pytest.raises(UsageError, match="Down for repairs"):
         _own_pairs.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)

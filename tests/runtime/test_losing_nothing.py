@@ -22,7 +22,7 @@ SETTINGS = {"steps": 4, "checkpoint.every": 2}
 TROUBLE = {}  # what the reward raises, by the steps that have been made
 
 
-def questions(split, extra=None):
+def questions(split, *, extra=None):
     return [{"prompt": f"{split} {n}", "extra": extra} for n in range(8)]
 
 
@@ -139,7 +139,7 @@ def test_the_checkpoint_before_a_damaged_one_is_used(damage, files, workdir, unb
 )
 def test_the_fingerprint_sees_a_change_in_a_column_of_any_type(before, after):
     def fingerprint(value):
-        config = config_of(lambda split: questions(split, value))
+        config = config_of(lambda split: questions(split, extra=value))
         return config.recipe.learner(config).fingerprint()
 
     assert fingerprint(before) == fingerprint(before) != fingerprint(after)
