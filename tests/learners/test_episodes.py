@@ -110,7 +110,7 @@ class Troubled(Counter):
 def test_an_episode_that_raises_or_hangs_costs_only_itself(messages):
     learner, _, batch = collected(playing(changes={"env.timeout": 1.0}, env=Troubled))
     fine = [not learner.tasks[i].row["trouble"] for i in batch.data.extras["task_ids"]]
-    assert batch.data.valid.all() and (fine == batch.data.rewards.T).all() and batch.metrics["env/errors"] == 12
+    assert batch.data.valid.all() and (fine == (batch.data.rewards.T > 0)).all() and batch.metrics["env/errors"] == 12
     reasons = " ".join(x.get("failure") or "" for x in batch.samples)
     for reason in ("OSError: the disk is gone", "no answer in 1 s (env.timeout)", "must be a finite number, not nan"):
         assert reasons.count(reason) == 4

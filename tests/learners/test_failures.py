@@ -15,7 +15,8 @@ from rljax import UsageError
 from rljax.learners._assembly import with_rewards
 
 WORDS = ["".join(letters) for letters in itertools.product("abcd", repeat=3)]
-SETTINGS = {"model.name": "scratch", "model.alphabet": "abcd=", "rollout.max_new_tokens": 4, "correct.at": 1.0}
+SETTINGS = {"model.name": "scratch", "model.alphabet": "abcd=", "rollout.max_new_tokens": 4}
+SETTINGS |= {"correct.reward": "", "correct.at": 1.0}
 
 
 def two_tasks(split):

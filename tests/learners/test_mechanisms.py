@@ -128,7 +128,9 @@ def test_dapo_draws_until_every_group_is_mixed():
     def rarely_right(completion_ids):
         return [float(ids[0] % 8 == 0) for ids in completion_ids]
 
-    _, state, batch = collected(rljax.text_config("dapo,smoke", source=arithmetic.sums, rewards=rarely_right))
+    config = rljax.text_config("dapo,smoke", source=arithmetic.sums, rewards=rarely_right)
+    del config.rewards["lower_case"]
+    _, state, batch = collected(rljax.config.override(config, {"correct.reward": ""}))
     assert state["cursor"] > 4 and batch.data.correct.shape == (4, 4)
     assert (batch.data.correct.any(1) & ~batch.data.correct.all(1)).all()
 
