@@ -139,7 +139,7 @@ def test_a_reward_that_raises_on_wrong_replies_trains_and_reports_as_one_that_gi
         assert [line.get(name) for line in raising] == [line.get(name) for line in plain]
     assert 0 < raising[0]["eval/score"] < 1 and raising[1]["grad_norm"] > 0
     assert any("KeyError" in line and "test_failures.py, line" in line for line in messages)
-    assert any(f"{raising[0]['eval/failures']} fail" in line for line in messages)
+    assert any(f"{raising[0]['eval/failures']} of 16 replies failed" in line for line in messages)
 
 
 def test_a_batch_in_which_every_row_fails_stops_the_run():
