@@ -86,6 +86,18 @@ def test_a_run_on_misread_labels_goes_on_with_the_right_ones_and_its_own_prompts
     assert lines(workdir)[-1]["step"] == 4
 
 
+def test_rows_that_a_reward_has_come_to_refuse_do_not_stop_a_stored_run(copied, tmp_path, monkeypatch):
+    def refuse(rows):
+        raise rljax.UsageError("These rows are refused.")
+
+    workdir = copied("format_1/questions")
+    config = _saved_config.revived(str(workdir), trusted=False)
+    monkeypatch.setattr(config.rewards.right_sum.fn, "check_rows", refuse, raising=False)
+    rljax.train(rljax.config.override(config, {"steps": 2}), workdir)
+    with pytest.raises(rljax.UsageError, match="These rows"):
+        rljax.train(config, tmp_path / "new")
+
+
 def test_changed_data_is_still_refused(copied):
     workdir = copied("format_1/labelled")
     pathlib.Path("labelled.csv").write_text(pathlib.Path("labelled.csv").read_text().replace("after 1?", "after 0?"))

@@ -27,6 +27,7 @@ class Conventions:
     questions_as_chats: bool = True
     separates: bool = True  # training rows from held-out ones that equal them
     lazy: bool = True  # a large set is tokenised as it is needed
+    checks_rows: bool = True  # rewards and environments may refuse rows before the run begins
 
     @classmethod
     def of(cls, data: ConfigDict) -> "Conventions":

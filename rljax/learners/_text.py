@@ -68,6 +68,8 @@ def scorer_of(config: ConfigDict, rows: Sequence[Row], world: World | None = Non
     for key in ("eval.reward", "correct.reward"):
         if config[key] and config[key] not in scorer.stages:
             raise unknown(key, config[key], scorer.stages)
+    if not Conventions.of(config.data).checks_rows:
+        return scorer
     for stage in scorer.stages.values():
         if hasattr(stage.fn, "check_rows"):
             stage.fn.check_rows(rows, **stage.settings)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from rljax.rewards import _math_extract, _math_gold, _math_text, _math_units, _w
 from rljax.rewards._text import reply_text
 
 _WORKER = _workers.Worker("_math_worker.py", "math-verify")
+_WHOLE_NUMBER = re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)")
+_DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+")
 
 
 def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, **_: Any) -> None:
@@ -26,6 +29,24 @@ def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, *
                 'data.format: "1, 2" asks for both in any order, "(1, 2)" for both in that order, and "[1, 2]" for an '
                 "interval."
             )
+    _check_commas(rows)
+
+
+def _check_commas(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Among formulas, 1,5 is a list. Among numbers alone, it may be how a spreadsheet saved 1.5."""
+    doubtful = ""
+    for row in rows:
+        gold = str(row.get("answer") or "").strip()
+        if not gold or _WHOLE_NUMBER.fullmatch(gold):
+            continue
+        if not _DECIMAL_COMMA.fullmatch(gold):
+            return
+        doubtful = doubtful or gold
+    if doubtful:
+        raise UsageError(
+            f"The gold answer {doubtful} could be a decimal or a list. Write a decimal with a point, as in 1.5, and a "
+            'list with a space, as in "1, 5".'
+        )
 
 
 @marks.grades_against("answer")

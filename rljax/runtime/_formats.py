@@ -199,7 +199,13 @@ def with_conventions(config: ConfigDict, header: dict[str, Any]) -> ConfigDict:
 def _reading(config: ConfigDict, layout: Callable[[Row, _layouts.Purpose], Row]) -> ConfigDict:
     config = override(config, {})
     config.data.conventions = Conventions(
-        cleaned=dict, layout=layout, names=_fields.NAMES, questions_as_chats=False, separates=False, lazy=False
+        cleaned=dict,
+        layout=layout,
+        names=_fields.NAMES,
+        questions_as_chats=False,
+        separates=False,
+        lazy=False,
+        checks_rows=False,  # they passed that release's checks, and the run cannot go on with other rows
     )
     return config
 

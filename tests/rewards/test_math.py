@@ -280,7 +280,7 @@ def test_a_list_of_one_answer_is_that_answer(gold):
 @pytest.mark.parametrize("gold", [[1, 2], ["1", "2"], "['1', '2']", "['1' '2']"])
 def test_a_list_of_different_answers_is_refused(gold):
     with pytest.raises(UsageError, match="all of them or any one"):
-        math_answer.check_rows([{"answer": "7"}, {"prompt": "of another task"}, {"answer": gold}], time_limit=5.0)
+        _math.math_answer.check_rows([{"answer": "7"}, {"prompt": "of another task"}, {"answer": gold}], time_limit=5.0)
     assert math_answer(None, ["1", "12", "[1, 2]"], [gold] * 3) == [None] * 3
 
 
@@ -441,3 +441,12 @@ os._exit(0)
 )
 def test_repeating_the_questions_expression_is_no_answer(question, reply, gold, score):
     assert math_answer([[{"role": "user", "content": question}]], [reply], [gold]) == [score]
+
+
+@pytest.mark.parametrize("gold", ["1,5", "-0,250", "1.205,5"])
+def test_what_may_be_a_decimal_comma_is_refused_unless_it_stands_among_formulas(gold):
+    rows = [{"answer": answer} for answer in ("4", "1,205", gold)]
+    with pytest.raises(UsageError, match=f"{gold} could be a decimal or a list"):
+        _math.math_answer.check_rows(rows)
+    _math.math_answer.check_rows([*rows, {"answer": r"\frac{1}{2}"}])
+    _math.math_answer.check_rows(rows[:2])
