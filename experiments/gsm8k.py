@@ -14,6 +14,7 @@ import rljax
 _FINAL = re.compile(r"#### *(.*)")
 _CALCULATOR_NOTE = re.compile(r"<<.*?>>")
 _ANSWERS = ("answer", "final_answer", "ground_truth", "solution", "output", "response", "completion")
+_PROMPTS = ("prompt", "question", "messages", "conversations")
 
 
 def as_chat(
@@ -23,17 +24,38 @@ def as_chat(
     instruction: str = "Reason step by step, and put your final answer in \\boxed{}.",
 ) -> dict[str, Any]:
     """Adds the instruction to a question. A prompt that is written as a chat, as verl's are, has its own."""
-    asked = {name: value for name, value in row.items() if name != "prompt" or "question" not in row}
+    asked = dict(row)
+    if "question" in row:
+        asked.pop("prompt", None)
     task = as_task(asked)
-    answer = task[next((name for name in _ANSWERS if name in task), "answer")]
+    answer = _answer(task)
     prompt = task["prompt"]
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
-    if not any(isinstance(asked.get(name), list) for name in ("prompt", "question", "messages", "conversations")):
+    if not _is_written_as_chat(asked):
         content = f"{prompt[-1]['content'].strip()}\n\n{instruction}".strip()
         prompt = [*prompt[:-1], {"role": "user", "content": content}]
-    worked = _FINAL.sub(r"\\boxed{\1}", _CALCULATOR_NOTE.sub("", str(task.get("solution", answer))))
-    return {"solution": worked} | row | {"prompt": prompt, "answer": answer}
+    return {"solution": _worked(str(task.get("solution", answer))), **row, "prompt": prompt, "answer": answer}
+
+
+def _answer(task: dict[str, Any]) -> Any:
+    for name in _ANSWERS:
+        if name in task:
+            return task[name]
+    raise KeyError("answer")
+
+
+def _is_written_as_chat(row: dict[str, Any]) -> bool:
+    return list in map(type, map(row.get, _PROMPTS))
+
+
+def _worked(solution: str) -> str:
+    """GSM8K's solution as the model is asked to write it."""
+    if "<<" in solution:
+        solution = _CALCULATOR_NOTE.sub("", solution)
+    if "####" in solution:
+        solution = _FINAL.sub(r"\\boxed{\1}", solution)
+    return solution
 
 
 def problems(split: str, *, data_dir: str = "") -> list[dict[str, Any]]:

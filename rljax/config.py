@@ -101,8 +101,12 @@ class Stage:
             raise unknown(f"input of {function_name(self.fn)}", name, known)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        self.check(set(values))
-        return self.fn(*(values[name] for name in self.inputs.values()), **self.settings)
+        try:
+            arguments = [values[name] for name in self.inputs.values()]
+        except KeyError:
+            self.check(set(values))
+            raise
+        return self.fn(*arguments, **self.settings)
 
 
 def function_name(fn: Any) -> str:

@@ -32,7 +32,7 @@ def _jsonable(value: Any) -> Any:
     return type(value).__name__  # a function or a connection has no value that lasts from one process to the next
 
 
-_ENCODER = json.JSONEncoder(sort_keys=True, default=_jsonable)
+_ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False, default=_jsonable)
 
 
 def digest(value: Any) -> str:

@@ -31,6 +31,21 @@ def is_plain_pair(row: Row) -> bool:
     return plain and all(type(row[name]) is str and text(row[name], name) for name in _PLAIN_PAIR)
 
 
+def is_lone_prompt(row: Row, found: dict[str, str]) -> bool:
+    """Whether it has a prompt, and no other column that could add to that."""
+    column = found.get("prompt", "instruction")
+    return column != "instruction" and "system" not in found and "chosen" not in found and row[column] is not None
+
+
+def lone_prompt(row: Row, column: str, chat: bool) -> Row:
+    prompt = text(row[column], "prompt")
+    result = {"prompt": None, **row}
+    if column != "prompt":
+        del result[column]
+    result["prompt"] = as_chat(prompt, "user") if chat else prompt
+    return result
+
+
 @functools.lru_cache(256)
 def columns_of(keys: tuple[str, ...]) -> dict[str, str]:
     """The column that each field is read from."""

@@ -29,7 +29,6 @@ _OPTIONS = ("choices", "options")
 _MEDIA = ("image", "images", "image_url", "image_path", "video", "videos", "audio", "audios")
 _PICTURE = re.compile(r"^data:|\.(png|jpe?g|gif|webp|bmp|tiff?)\b", re.IGNORECASE)
 NAMES = frozenset({*_SYNONYMS, *_PARTS, *_OPTIONS, *_MEDIA, "history"})
-_OF_THE_PROMPT = NAMES | {"reward_model", *_GOLD_ANSWERS}
 _VERDICT = re.compile(
     "win|best|better|safer|prefer|chosen|choice|pick|select|label|rank|rating|score|reward|order|vote"
 )
@@ -56,9 +55,11 @@ def without_nan(row: Row) -> Row:
 
 def standard(row: Row, purpose: Purpose) -> Row:
     """The row in one of the shapes that `Fields` reads."""
-    if not _OF_THE_PROMPT.isdisjoint(row):
+    if not NAMES.isdisjoint(row):
         _refuse_media(row, purpose)
-        row = _with_whole_prompt(_under_usual_names(row, purpose), purpose)
+        row = _with_whole_prompt(_under_usual_names(row), purpose)
+    if purpose.kind == "prompts" and "answer" not in row:
+        row = _with_gold_answer(row)
     if purpose.kind != "prompts" or "chosen" in row:
         _refuse_unread_prompt(row, purpose)
     return with_verdict(row, purpose)
@@ -82,19 +83,23 @@ def _refuse_media(row: Row, purpose: Purpose) -> None:
             raise ValueError(f"it has the column {name!r}, and rljax's models read only text. {_to_keep(name)}")
 
 
-def _under_usual_names(row: Row, purpose: Purpose) -> Row:
+def _under_usual_names(row: Row) -> Row:
     row = {_SYNONYMS[name] if name in _SYNONYMS and _SYNONYMS[name] not in row else name: x for name, x in row.items()}
     request = row.get("input")
     if isinstance(request, dict) and "messages" in request and "prompt" not in row:  # OpenAI's preferences
         row["prompt"] = row.pop("input")["messages"]
         if request.get("tools"):
             row["tools"] = request["tools"]
-    if purpose.kind == "prompts" and "answer" not in row:
-        golds = [row.get(name) for name in _GOLD_ANSWERS]
-        if isinstance(row.get("reward_model"), dict):  # verl
-            golds.append(row["reward_model"].get("ground_truth"))
-        for gold in (gold for gold in golds if gold is not None):
-            row["answer"] = gold
+    return row
+
+
+def _with_gold_answer(row: Row) -> Row:
+    of_verl = row.get("reward_model")
+    if isinstance(of_verl, dict) and of_verl.get("ground_truth") is not None:
+        return row | {"answer": of_verl["ground_truth"]}
+    for name in _GOLD_ANSWERS:
+        if row.get(name) is not None:
+            return row | {"answer": row[name]}
     return row
 
 

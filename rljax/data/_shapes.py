@@ -76,11 +76,15 @@ class Shaper:
     def __call__(self, row: Row) -> list[Row]:
         """Raises KeyError for a column that is missing, and ValueError for a bad value."""
         row = self.conventions.layout(row, self.purpose)
-        asked = _fields.columns_of(tuple(row)).get("prompt") in _fields.QUESTIONS
+        found = _fields.columns_of(tuple(row))
+        asked = found.get("prompt") in _fields.QUESTIONS
         chat = self.chat or (asked and self.questions_as_chats)
         if asked and not chat:
             self.plain_questions = True
-        if self.kind in ("pairs", "rankings") and not chat and is_plain_pair(row):  # the same, in far less time
+        # The commonest shapes come out as they would from `Fields`, in far less time.
+        if self.kind == "prompts" and _fields.is_lone_prompt(row, found):
+            return [_fields.lone_prompt(row, found["prompt"], chat)]
+        if self.kind in ("pairs", "rankings") and not chat and is_plain_pair(row):
             if self.kind == "pairs":
                 return [row]
             row = dict(row)

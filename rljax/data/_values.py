@@ -3,6 +3,7 @@
 import decimal
 import math
 import re
+import sys
 from typing import Any
 
 from rljax.data._json import MOST_CHARACTERS, TOO_LONG
@@ -34,6 +35,10 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
     """Messages as chat templates take them, from those or from ShareGPT's."""
     result = []
     for message in sequence(value, name):
+        if _is_standard(message):
+            content = text(message["content"], name, may_be_empty=True)
+            result.append({"role": sys.intern(message["role"]), "content": content})
+            continue
         if not isinstance(message, dict) or not {"role", "from"} & set(message):
             raise ValueError(f"the messages of {name!r} must each have a 'role' and a 'content', not {brief(message)}")
         rest = {key: x for key, x in message.items() if x is not None}
@@ -48,6 +53,14 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
             raise ValueError(f"a message of {name!r} must have a text 'content', not {brief(content)}")
         result.append({"role": role, "content": text(content, name, may_be_empty=True)} | rest)
     return result
+
+
+def _is_standard(message: Any) -> bool:
+    """Nearly every message is, and a large set has millions."""
+    if type(message) is not dict or len(message) != 2:
+        return False
+    role = message.get("role")
+    return type(role) is str and role in _KNOWN_ROLES and type(message.get("content")) is str
 
 
 def _is_text_part(part: Any) -> bool:

@@ -37,7 +37,7 @@ def _check_commas(rows: Sequence[Mapping[str, Any]]) -> None:
     doubtful = ""
     for row in rows:
         gold = str(row.get("answer") or "").strip()
-        if not gold or _WHOLE_NUMBER.fullmatch(gold):
+        if not gold or gold.isdigit() or _WHOLE_NUMBER.fullmatch(gold):
             continue
         if not _DECIMAL_COMMA.fullmatch(gold):
             return
