@@ -12,6 +12,8 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+from rljax.data._values import is_standard
+
 _AS_TEXT = (
     bytes, bytearray, complex, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum,
     fractions.Fraction, pathlib.PurePath, range, uuid.UUID,
@@ -33,7 +35,20 @@ def _jsonable(value: Any) -> Any:
 
 
 _ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False, default=_jsonable)
+_quoted = json.encoder.encode_basestring_ascii
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(_ENCODER.encode(value).encode()).hexdigest()
+
+
+def chat_digest(prompt: Any) -> str:
+    """The same as `digest`, in half the time for the usual chat."""
+    if not isinstance(prompt, list):
+        return digest(prompt)
+    written = []
+    for message in prompt:
+        if not is_standard(message):
+            return digest(prompt)
+        written.append(f'{{"content": {_quoted(message["content"])}, "role": {_quoted(message["role"])}}}')
+    return hashlib.sha256(f"[{', '.join(written)}]".encode()).hexdigest()

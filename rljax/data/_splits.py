@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from rljax._errors import require
-from rljax.data._digests import digest
+from rljax.data._digests import chat_digest, digest
 from rljax.data._json import Row
 
 log = logging.getLogger("rljax")
@@ -27,7 +27,7 @@ def hold_out(rows: list[Row], share: float, whole: bool) -> Splits:
     The tasks of an environment may all have one prompt, and are told apart by their `whole` rows.
     """
     require(0 < share < 1, f"data.holdout must lie between 0 and 1, not {share}.")
-    digests = [digest(_question(row) or row) for row in rows]
+    digests = [chat_digest(_question(row) or row) for row in rows]
     if whole and len(set(digests)) == 1:
         digests = list(map(digest, rows))
     distinct = sorted(set(digests))

@@ -35,7 +35,7 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
     """Messages as chat templates take them, from those or from ShareGPT's."""
     result = []
     for message in sequence(value, name):
-        if _is_standard(message):
+        if is_standard(message):
             content = text(message["content"], name, may_be_empty=True)
             result.append({"role": sys.intern(message["role"]), "content": content})
             continue
@@ -55,8 +55,8 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
     return result
 
 
-def _is_standard(message: Any) -> bool:
-    """Nearly every message is, and a large set has millions."""
+def is_standard(message: Any) -> bool:
+    """Whether it is a known role and a text, and no more. Those take a quick path, since a large set has millions."""
     if type(message) is not dict or len(message) != 2:
         return False
     role = message.get("role")

@@ -8,7 +8,7 @@ from rljax.experiments import maze
 
 import rljax
 from rljax import UsageError
-from rljax.data import _tokenized
+from rljax.data import _digests, _tokenized
 
 
 def length(completions):
@@ -104,3 +104,15 @@ def test_a_file_that_is_named_for_an_evaluation_is_scored_whole(tmp_path):
     both = dict.fromkeys(["data.path", "data.eval_path"], str(tmp_path / "rows.csv"))
     result = rljax.evaluate(rljax.config.override(config, both), tmp_path / "run")
     assert result["tasks"] == 20 and "trained_on" not in result
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "plain",
+        [{"role": "system", "content": 'é "a"\n'}, {"role": "user", "content": "\U0001f600\\"}],
+        [{"role": "user", "content": "a"}, {"role": "tool", "content": "b", "name": "c"}],
+    ],
+)
+def test_the_quick_digest_of_a_prompt_is_the_usual_one(prompt):
+    assert _digests.chat_digest(prompt) == _digests.digest(prompt)
