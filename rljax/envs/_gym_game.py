@@ -109,7 +109,8 @@ class GymGame:
         return self._shown(env, *env.reset(seed=seed))
 
     def step(self, state: _State, action: str) -> Step:
-        env, word = state.env, action.strip().rstrip(".").lower()
+        env = state.env
+        word = action.strip().rstrip(".").lower()
         if word not in self.actions:
             return Step(state, state.text, self.illegal, legal=False, solved=False, choices=state.choices)
         seen, reward, done, cut, info = env.step(env.action_space.start + self.actions.index(word))

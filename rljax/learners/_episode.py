@@ -156,7 +156,8 @@ _BY_TURN: dict[str, Any] = dict(turn_rewards=np.float32(0), legal=False, state_i
 
 def _shared(group: Sequence[Episode]) -> Task:
     """The task, with as much of its prompt as every context begins with."""
-    task, played = group[0].task, [x for x in group if x.is_trained_on]
+    task = group[0].task
+    played = [x for x in group if x.is_trained_on]
     contexts = [context for x in played for context in x.contexts]
     own = bool(contexts) and any(x.steps[0].request for x in played)  # a request need not show the task's prompt
     shared: Any = os.path.commonprefix(contexts if own else [task.tokens, *contexts])  # type: ignore[type-var]

@@ -136,7 +136,9 @@ class Offline(_text.TextLearner):
 
     def _kept_reference(self, state: State, batch: Rollouts) -> np.ndarray:
         """The reference runs on an example only the first time that it comes up."""
-        kept, ids, real = state[KEPT].value, batch.extras["task_ids"], batch.turn_ids >= 0
+        kept = state[KEPT].value
+        ids = batch.extras["task_ids"]
+        real = batch.turn_ids >= 0
         if not kept:
             kept.update(known=np.zeros(len(self.tasks), bool), logprobs=np.zeros(self._starts[-1], np.float32))
         new, found = ~kept["known"][ids], np.zeros(real.shape, np.float32)

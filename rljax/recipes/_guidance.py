@@ -221,7 +221,7 @@ def with_least_guidance(
                     unjudged.add(task.id)
     for task in tasks:
         memory.setdefault(task.id, float(rng.uniform(0, 0.25)))
-    shown = [guided(task, memory[task.id] * (rng.random() < 0.5)) for task in tasks]
+    shown = [guided(task, memory[task.id] if rng.random() < 0.5 else 0.0) for task in tasks]
     for task_id in unjudged:
         del memory[task_id]
     return rollout(shown)
