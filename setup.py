@@ -6,7 +6,7 @@ import setuptools
 
 # jax names the libtpu that suits it. Its compiler runs without a TPU. Where there is no libtpu to be had, the bound
 # keeps pip from trying every old jax.
-TPU_COMPILER = "jax[tpu]>=0.10; sys_platform == 'linux' and platform_machine == 'x86_64'"
+TPU_COMPILER = "jax[tpu]>=0.10.2; sys_platform == 'linux' and platform_machine == 'x86_64'"
 LANGUAGE_DETECTOR = "py3langid>=0.4,<0.5"  # another model would give other verdicts
 REASONING_GYM = "reasoning-gym==0.1.25"  # exact: rewards/_puzzles_worker.py guards this version's scorers
 MINARI, MUJOCO = "minari[arrow,hdf5]", "gymnasium[mujoco]"
@@ -37,7 +37,7 @@ setuptools.setup(
         "gymnasium[classic-control]>=1.1",  # the extra draws them
         "gymnax>=1.1",  # older ones do not tell a time limit from a true end
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
-        "jax>=0.10,<0.12",
+        "jax>=0.10.2,<0.12",  # the GPU kernel for decoding needs 0.10.2
         "jinja2",  # chat templates
         "math-verify==0.9.0",  # exact: the checker calls its parser and grader directly
         "matplotlib",
@@ -59,7 +59,7 @@ setuptools.setup(
         "tensorboardX",
         "tensorflow-datasets>=4.9.10",
         "tqdm",
-        "transformers>=5,<6",
+        "transformers>=5.25,<6",  # for every model family, and its parser of responses
     ],
     extras_require={
         "all": ["chess", "gcsfs", MINARI, MUJOCO, "textworld", "wandb", LANGUAGE_DETECTOR, REASONING_GYM, TPU_COMPILER],
