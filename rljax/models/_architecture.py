@@ -1,12 +1,21 @@
 """A description of a network, from which the decoder is built. `_families` reads it from a checkpoint's config."""
 
 import dataclasses
+import enum
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 CLASSIFIER = "ForSequenceClassification"
 _STEPS = "rljax_steps"
+
+
+class ExpertLayout(enum.Enum):
+    """How a checkpoint holds a layer's experts."""
+
+    APART = enum.auto()  # three tensors for each expert
+    FUSED = enum.auto()  # two tensors for all, with the gate's rows above those of the up projection
+    INTERLEAVED = enum.auto()  # two tensors for all, stored [in, out], with the gate in the even columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -16,6 +25,20 @@ class Family:
     classes: str  # how transformers begins the names of its classes
     names: Mapping[str, str]  # a checkpoint's name for each of our modules, or for a weight that stands alone
     describe: Callable[[Any], dict[str, Any]]  # fields of `Architecture`, from transformers' config
+    experts: ExpertLayout = ExpertLayout.APART  # as transformers saves them
+    in_transformers_4: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Rope:
+    """A rotary embedding. It turns the first `2 * len(frequencies)` features of a head."""
+
+    frequencies: tuple[float, ...]
+    scale: float = 1.0  # of the features that it turns
+    context: int = 0  # the length that was trained on before the embedding was stretched; 0 where that has no effect
+    reach: int = 0  # the length that YaRN stretches it to
+    long_frequencies: tuple[float, ...] = ()  # LongRoPE's, for every token of a row that is longer than `context`
+    query_growth: float = 0.0  # queries grow by this times log(1 + position // context)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +66,8 @@ class Mixture:
     width: int
     normalised: bool = True  # the shares of the chosen add up to 1
     scaled: bool = False  # the router has a norm of its own, and a scale for each expert
+    biased: bool = False  # the router and the experts' projections
+    clamp: tuple[float, float] | None = None  # for gpt-oss's SwiGLU: the limit of its inputs, and its sigmoid's slope
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +78,7 @@ class LayerKind:
     kv_heads: int
     mlp_width: int  # 0 where there are only experts
     window: int | None = None  # a token sees itself and the `window - 1` before it
-    frequencies: tuple[float, ...] = ()  # of the rotary embedding; empty where positions are learned
+    rope: Rope | None = None  # None where positions are learned, or not given at all
     recurrence: Recurrence | None = None
     mixture: Mixture | None = None
     keys_as_values: bool = False  # one projection gives both
@@ -84,9 +109,12 @@ class Architecture:
     out_bias: bool = False
     mlp_bias: bool = False
     qk_norm: bool = False
+    qk_norm_across_heads: bool = False  # one norm over all heads, not one within each
+    sinks: bool = False  # each head has a learned score, which takes a share of the attention and adds nothing
     value_norm: bool = False
     gated_attention: bool = False  # each head's query comes with a gate for its output
-    post_norms: bool = False  # on what attention and the MLP give, too
+    pre_norms: bool = True  # on what attention and the MLP read
+    post_norms: bool = False  # on what they give
     norm_offset: float = 0.0  # norms store their scale less this
     embedding_scale: float = 1.0
     layer_inputs: int = 0  # the width of a further embedding for each layer

@@ -21,18 +21,27 @@ def recent_gpu() -> bool:
     return mesh.platform() == "gpu" and capability[0].isdigit() and float(capability) >= 8
 
 
-def has_kernel(dtype: Any, head_dim: int) -> bool:
+def has_kernel(dtype: Any, head_dim: int, sinks: bool) -> bool:
     """Whether the device has a fused kernel for such heads."""
+    if sinks:
+        return False
     if recent_gpu():
         return dtype == jnp.bfloat16 and head_dim % 8 == 0 and head_dim <= 128
     return mesh.platform() == "tpu" and head_dim % 64 == 0
 
 
-def causal(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, lengths: jax.Array | None = None) -> jax.Array:
+def causal(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    window: int | None,
+    sinks: jax.Array | None = None,
+    lengths: jax.Array | None = None,
+) -> jax.Array:
     """Attention over whole rows. Outputs beyond `lengths` [B] mean nothing, so a kernel may skip them."""
     batch, length = q.shape[:2]
-    if not has_kernel(q.dtype, q.shape[-1]):
-        return _blocked.attend(q, k, v, _blocked.whole_rows(batch, length), window)
+    if not has_kernel(q.dtype, q.shape[-1], sinks is not None):
+        return _blocked.attend(q, k, v, _blocked.whole_rows(batch, length), window, sinks)
     kernel = functools.partial(
         _cudnn if mesh.platform() == "gpu" else _splash, window=window if window and window < length else None
     )

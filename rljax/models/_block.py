@@ -12,11 +12,12 @@ from rljax import mesh
 from rljax.models._architecture import Architecture, LayerKind
 from rljax.models._delta import DeltaNet, Recur
 from rljax.models._experts import Experts
-from rljax.models._layers import Linear, Norm, Parallel, exact, normalised, param, rotate
+from rljax.models._layers import Linear, Norm, Parallel, exact, normalised, param
 from rljax.models._product import project
+from rljax.models._rotary import Turn, rotate, rotate_queries
 
-# (queries, keys, values, the layer's window, the layer's cache) -> (output, the layer's new cache)
-Attend = Callable[[jax.Array, jax.Array, jax.Array, int | None, Any], tuple[jax.Array, Any]]
+# (queries, keys, values, the layer's window, its sinks [H] or None, its cache) -> (output, the layer's new cache)
+Attend = Callable[[jax.Array, jax.Array, jax.Array, int | None, Any, Any], tuple[jax.Array, Any]]
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
@@ -49,7 +50,12 @@ class Block(nnx.Module):
         def norm(width: int = a.width) -> Norm:
             return Norm(lead, width, a)
 
-        self.attention_norm, self.mlp_norm = norm(), norm()
+        def head_norm(heads: int) -> Norm:
+            return norm(heads * kind.head_dim if a.qk_norm_across_heads else kind.head_dim)
+
+        if a.pre_norms:
+            self.attention_norm = norm()
+            self.mlp_norm = norm()
         if kind.recurrence:
             self.delta = DeltaNet(lead, a, kind.recurrence)
         else:
@@ -57,8 +63,10 @@ class Block(nnx.Module):
             own = "q" if kind.borrows else "qk" if kind.keys_as_values else "qkv"
             self.qkv = Parallel(**{name: widen(heads[name] * kind.head_dim, a.qkv_bias) for name in own})
             self.out = narrow(a.heads * kind.head_dim, a.out_bias)
-            self.q_norm = norm(kind.head_dim) if a.qk_norm else nnx.data(None)
-            self.k_norm = norm(kind.head_dim) if a.qk_norm and not kind.borrows else nnx.data(None)
+            self.q_norm = head_norm(a.heads) if a.qk_norm else nnx.data(None)
+            self.k_norm = head_norm(kind.kv_heads) if a.qk_norm and not kind.borrows else nnx.data(None)
+            if a.sinks:
+                self.sink_bias = exact(lead, a.heads, 0.0)  # named as a bias, so that weight decay leaves it alone
         if kind.mlp_width:
             self.mlp = Parallel(**{name: widen(kind.mlp_width, a.mlp_bias) for name in ["gate", "up"][a.gpt2 :]})
             self.down = narrow(kind.mlp_width, a.mlp_bias)
@@ -77,17 +85,19 @@ class Block(nnx.Module):
 
     @property
     def count(self) -> int:
-        return self.mlp_norm.scale.shape[0]
+        norm = self.mlp_norm if self.architecture.pre_norms else self.down_norm
+        return norm.scale.shape[0]
 
     def __call__(
-        self, flow: Flow, own_input: Any, turn: Any, attend: Attend, recur: Recur, cache: Any
+        self, flow: Flow, own_input: Any, turn: Turn | None, attend: Attend, recur: Recur, cache: Any
     ) -> tuple[Flow, Any]:
         """Runs one layer, so the leading axis must have been indexed away."""
         a, (x, lent) = self.architecture, flow
+        normed = self.attention_norm(x) if a.pre_norms else x
         if self.kind.recurrence:
-            y, cache = self.delta(self.attention_norm(x), recur, cache)
+            y, cache = self.delta(normed, recur, cache)
         else:
-            y, cache, lent = self._attention(self.attention_norm(x), lent, turn, attend, cache)
+            y, cache, lent = self._attention(normed, lent, turn, attend, cache)
         x = mesh.constrain(x + (self.out_norm(y) if a.post_norms else y), mesh.LANES)
         y = self._feed_forward(x)
         x += self.down_norm(y) if a.post_norms else y
@@ -97,23 +107,33 @@ class Block(nnx.Module):
             x = (x * self.layer_scalar[...]).astype(x.dtype)
         return Flow(mesh.constrain(x, mesh.LANES), lent), cache
 
-    def _attention(self, x: jax.Array, lent: Any, turn: Any, attend: Attend, cache: Any) -> tuple[jax.Array, Any, Any]:
-        a, kind = self.architecture, self.kind
-        q, *rest = (y.reshape(*x.shape[:2], -1, kind.head_dim) for y in self.qkv(x))
+    def _attention(
+        self, x: jax.Array, lent: Any, turn: Turn | None, attend: Attend, cache: Any
+    ) -> tuple[jax.Array, Any, Any]:
+        a = self.architecture
+        kind = self.kind
+        projected = self.qkv(x)
+        if a.qk_norm_across_heads:
+            projected = [self.q_norm(projected[0]), self.k_norm(projected[1]), projected[2]]
+        norm_each_head = a.qk_norm and not a.qk_norm_across_heads
+        q, *rest = (y.reshape(*x.shape[:2], -1, kind.head_dim) for y in projected)
         q, gate = (q[:, :, ::2], q[:, :, 1::2]) if a.gated_attention else (q, None)
         rest = [jnp.repeat(y, mesh.kv_copies(a.heads, kind.kv_heads), axis=2) for y in rest]
         q, *rest = (mesh.constrain(y, mesh.LANES, None, "tp") for y in (q, *rest))
         if kind.borrows:
             k, v = lent[str(kind.window)]
         else:
-            k = rotate(self.k_norm(rest[0]) if a.qk_norm else rest[0], turn)
+            k = rotate(self.k_norm(rest[0]) if norm_each_head else rest[0], turn)
             v = normalised(rest[-1], a.norm_eps).astype(x.dtype) if a.value_norm else rest[-1]
-        y, cache = attend(rotate(self.q_norm(q) if a.qk_norm else q, turn, a.attention_scale), k, v, kind.window, cache)
+        q = rotate_queries(self.q_norm(q) if norm_each_head else q, turn, a.attention_scale)
+        sinks = self.sink_bias[...] if a.sinks else None
+        y, cache = attend(q, k, v, kind.window, sinks, cache)
         y = self.out((y if gate is None else y * jax.nn.sigmoid(gate)).reshape(*x.shape[:2], -1))
         return y, cache, lent | {str(kind.window): (k, v)} if kind.lends else lent
 
     def _feed_forward(self, x: jax.Array) -> jax.Array:
-        activation, normed = _ACTIVATIONS[self.architecture.activation], self.mlp_norm(x)
+        activation = _ACTIVATIONS[self.architecture.activation]
+        normed = self.mlp_norm(x) if self.architecture.pre_norms else x
         if not self.kind.mlp_width:
             return self.experts(normed, normed, activation)
         gate, *up = (mesh.constrain(y, mesh.LANES, None, "tp") for y in self.mlp(normed))

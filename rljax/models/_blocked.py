@@ -52,9 +52,14 @@ def whole_rows(rows: int, length: int) -> Blocks:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def attend(q: jax.Array, k: jax.Array, v: jax.Array, blocks: Blocks, window: int | None) -> jax.Array:
-    """The output for scaled queries [D, N, H, dim], and keys and values [D, N, KV, dim]."""
-    return _forward(q, k, v, blocks, window)[0]
+def attend(
+    q: jax.Array, k: jax.Array, v: jax.Array, blocks: Blocks, window: int | None, sinks: jax.Array | None = None
+) -> jax.Array:
+    """The output for scaled queries [D, N, H, dim], and keys and values [D, N, KV, dim].
+
+    `sinks` [H] is each head's score for one more key, which every query sees and whose value is zero.
+    """
+    return _forward(q, k, v, blocks, window, sinks)[0]
 
 
 class _Walk:
@@ -117,7 +122,9 @@ def _scores(q: jax.Array, k: jax.Array, seen: jax.Array) -> jax.Array:
     return jnp.where(seen, scores.reshape(*scores.shape[:3], -1, *seen.shape[-2:]), HIDDEN).reshape(scores.shape)
 
 
-def _forward(q: jax.Array, k: jax.Array, v: jax.Array, blocks: Blocks, window: int | None) -> tuple[jax.Array, Any]:
+def _forward(
+    q: jax.Array, k: jax.Array, v: jax.Array, blocks: Blocks, window: int | None, sinks: jax.Array | None
+) -> tuple[jax.Array, Any]:
     walk = _Walk(q, k, blocks, window)
 
     def add_piece(i: Any, piece: Blocks, results: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -132,17 +139,23 @@ def _forward(q: jax.Array, k: jax.Array, v: jax.Array, blocks: Blocks, window: i
             return out, decay * total + weights.sum(-1, keepdims=True), new_peak
 
         zeros = jnp.zeros(queries.shape, jnp.float32)
-        out, total, peak = walk.context(i, piece, add_chunk, (zeros, zeros[..., :1], zeros[..., :1] + HIDDEN))
+        column = zeros[..., :1]
+        if sinks is None:
+            start = (zeros, column, column + HIDDEN)
+        else:  # as if the sink had been read first
+            for_each_row = jnp.repeat(sinks.reshape(walk.kv_heads, -1, 1), piece.queries.shape[-1], axis=1)
+            start = (zeros, column + 1, column + for_each_row)
+        out, total, peak = walk.context(i, piece, add_chunk, start)
         normaliser = peak + jnp.log(total)
         return walk.add(results[0], piece.queries, out / total), walk.add(results[1], piece.queries, normaliser)
 
     results = walk.pieces(add_piece, (jnp.zeros_like(q), jnp.zeros_like(q[..., :1], jnp.float32)))
     out, normaliser = (checkpoint_name(x, KEPT) for x in results)
-    return out, (q, k, v, blocks, out, normaliser)
+    return out, (q, k, v, blocks, sinks, out, normaliser)
 
 
 def _backward(window: int | None, saved: Any, d_out: jax.Array) -> tuple[jax.Array | None, ...]:
-    q, k, v, blocks, out, normaliser = saved
+    q, k, v, blocks, sinks, out, normaliser = saved
     walk = _Walk(q, k, blocks, window)
     mean = (d_out.astype(jnp.float32) * out).sum(-1, keepdims=True)
 
@@ -163,7 +176,10 @@ def _backward(window: int | None, saved: Any, d_out: jax.Array) -> tuple[jax.Arr
         return walk.add(gradients[0], piece.queries, d_queries), d_k, d_v
 
     gradients = walk.pieces(add_piece, (jnp.zeros_like(q), *[jnp.zeros_like(k, jnp.float32)] * 2))
-    return *(x.astype(q.dtype) for x in gradients), None
+    d_sinks = None
+    if sinks is not None:  # as for any score, but with a value of zero
+        d_sinks = -(jnp.exp(sinks[:, None] - normaliser) * mean).sum((0, 1, 3))
+    return *(x.astype(q.dtype) for x in gradients), None, d_sinks
 
 
 attend.defvjp(_forward, _backward)

@@ -18,8 +18,9 @@ from rljax._errors import require, unknown
 from rljax.models import _attention, _blocked, _delta, _quantized
 from rljax.models._architecture import Architecture
 from rljax.models._block import Attend, Block, Flow
-from rljax.models._layers import Linear, Norm, Parallel, Shape, param, rotation
+from rljax.models._layers import Linear, Norm, Parallel, Shape, param
 from rljax.models._product import project
+from rljax.models._rotary import rotation
 
 _FROZEN_DTYPES = ("bfloat16", *_quantized.STORED)
 # What the backward pass keeps of a layer. The rest is computed again.
@@ -115,26 +116,27 @@ class Decoder(nnx.Module):
         caches: Sequence[Any] | None = None,
         keep: str | None = None,
         recur: _delta.Recur = lambda inputs, _: (_delta.over_rows(inputs)[0], None),
+        lengths: jax.Array | None = None,
     ) -> tuple[jax.Array, list[Any]]:
         """The last hidden states [B, T, W] for tokens [B, T] or embeddings [B, T, W], and each block's cache.
 
         `attend` and `recur` say which tokens see which, for layers with attention and for recurrent ones.
         `keep` names what a backward pass stores of each layer: its "products", or only its "inputs".
+        `lengths` [B] is for LongRoPE, and only rows that may be longer than `max_positions` need it.
         """
         x = (tokens if tokens.ndim == 3 else self.embedding[...][tokens]).astype(self.dtype)
         x *= jnp.asarray(self.architecture.embedding_scale, x.dtype)
         if self.positions is not None:
             x += self.positions[...][positions].astype(self.dtype)
         x = mesh.constrain(x, mesh.LANES)
-        turns = {
-            f: rotation(positions, f) for f in dict.fromkeys(kind.frequencies for kind in self.architecture.layers)
-        }
+        ropes = dict.fromkeys(kind.rope for kind in self.architecture.layers)
+        turns = {rope: rotation(positions, rope, lengths) for rope in ropes}
         inputs = None if self.layer_inputs is None else self.layer_inputs(tokens, x)
 
         @jax.jit  # so that like layers are traced once, even when unrolled
         def layer(flow: Flow, each: tuple[Block, Any, Any]) -> tuple[Flow, Any]:
             block, own_input, cache = each
-            return block(flow, own_input, turns[block.kind.frequencies], attend, recur, cache)
+            return block(flow, own_input, turns[block.kind.rope], attend, recur, cache)
 
         flow, new_caches = Flow(x, {}), []
         for block, cache in zip(self.blocks, caches or [None] * len(self.blocks), strict=True):
@@ -199,6 +201,7 @@ def _plain_logits(model: Decoder, tokens: jax.Array, mask: jax.Array) -> jax.Arr
     hidden, _ = model.hidden(
         jnp.take_along_axis(jnp.where(mask, tokens, 0), order, -1),
         positions,
-        lambda q, k, v, window, _: (_attention.causal(q, k, v, window), None),
+        lambda q, k, v, window, sinks, _: (_attention.causal(q, k, v, window, sinks), None),
+        lengths=mask.sum(-1),
     )
     return model.logits(jnp.take_along_axis(hidden, jnp.argsort(order, axis=-1)[..., None], 1))

@@ -27,15 +27,21 @@ class Experts(nnx.Module):
         self.router = param(lead, (mixture.count, width), (None, None), stored=jnp.float32)
         self.router_norm = exact(lead, width, 1.0) if mixture.scaled else nnx.data(None)
         self.expert_scale = exact(lead, mixture.count, 1.0) if mixture.scaled else nnx.data(None)
-        self.gate, self.up = (Linear(each, (mixture.width, width), ("tp", "fsdp"), False) for _ in range(2))
-        self.down = Linear(each, (width, mixture.width), ("fsdp", "tp"), False)
+        if mixture.biased:
+            self.router_bias = exact(lead, mixture.count, 0.0)
+        self.gate = Linear(each, (mixture.width, width), ("tp", "fsdp"), mixture.biased)
+        self.up = Linear(each, (mixture.width, width), ("tp", "fsdp"), mixture.biased)
+        self.down = Linear(each, (width, mixture.width), ("fsdp", "tp"), mixture.biased)
 
     def route(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The shares and the numbers [..., chosen] of each token's experts. In float32, since rounding flips ties."""
         m, x = self.mixture, x.astype(jnp.float32)
         if m.scaled:
             x = normalised(x, self.eps) * self.router_norm[...] * x.shape[-1] ** -0.5
-        shares, chosen = jax.lax.top_k(jax.nn.softmax(project(x, self.router[...])), m.chosen)
+        logits = project(x, self.router[...])
+        if m.biased:
+            logits += self.router_bias[...]
+        shares, chosen = jax.lax.top_k(jax.nn.softmax(logits), m.chosen)
         shares = shares / shares.sum(-1, keepdims=True) if m.normalised else shares
         return shares * self.expert_scale[...][chosen] if m.scaled else shares, chosen
 
@@ -48,12 +54,21 @@ class Experts(nnx.Module):
 
         def product(linear: Linear, tiles: jax.Array, axes: tuple[str | None, ...]) -> jax.Array:
             matrices = mesh.constrain(linear.matrix(owners).astype(x.dtype), mesh.LANES, None, *axes)
-            return einsum("dnti,dnoi->dnto", tiles, matrices)
+            y = einsum("dnti,dnoi->dnto", tiles, matrices)
+            if linear.bias is not None:
+                y += linear.bias[...][owners][:, :, None].astype(y.dtype)
+            return y
 
         tiles = take(x.reshape(lanes, -1, x.shape[-1]), sources)
         gate, up = (product(linear, tiles, ("tp", None)) for linear in (self.gate, self.up))
-        outputs = take(jax.lax.collapse(product(self.down, activation(gate) * up, (None, "tp")), 1, 3), places)
+        inner = _clamped_swiglu(gate, up, *self.mixture.clamp) if self.mixture.clamp else activation(gate) * up
+        outputs = take(jax.lax.collapse(product(self.down, inner, (None, "tp")), 1, 3), places)
         return (outputs * shares[..., None]).sum(-2).astype(x.dtype).reshape(x.shape)
+
+
+def _clamped_swiglu(gate: jax.Array, up: jax.Array, limit: float, slope: float) -> jax.Array:
+    gate = jnp.minimum(gate, limit)
+    return gate * jax.nn.sigmoid(slope * gate) * (jnp.clip(up, -limit, limit) + 1)
 
 
 def _tiles(chosen: jax.Array, count: int) -> tuple[jax.Array, jax.Array, jax.Array]:

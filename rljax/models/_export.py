@@ -1,6 +1,6 @@
 """Writing a model in Hugging Face's format."""
 
-import copy
+import collections
 import dataclasses
 import json
 import os
@@ -16,6 +16,7 @@ from rljax._errors import require
 from rljax.models import _files, _names, _output, _weights
 from rljax.models._architecture import Architecture
 from rljax.models._decoder import Decoder
+from rljax.models._families import parse_config
 
 _SHARD_BYTES = 4 << 30
 
@@ -74,7 +75,7 @@ def as_written(architecture: Architecture) -> Architecture:
     """The architecture that `write_description`'s files give back. JAX traces anew for one that is not equal."""
     config = json.loads(architecture.config_json)
     config |= {"dtype": "float32", "torch_dtype": "float32"}
-    if not (architecture.recurrent or architecture.layer_scalars):  # the families that transformers 4 has
+    if architecture.family.in_transformers_4:
         config |= _older_keys(config)
     if not config.get("architectures"):  # a model made from scratch; TRL and vLLM pick their class by this
         name = architecture.family.classes.removesuffix("Text")
@@ -86,32 +87,40 @@ def as_written(architecture: Architecture) -> Architecture:
 
 def _older_keys(config: dict[str, Any]) -> dict[str, Any]:
     """What transformers 5 has renamed. Version 4 would silently use its defaults in their place."""
-    import transformers
-
     keys = {}
     if "num_local_experts" in config:
         keys["num_experts"] = config["num_local_experts"]
     if not config.get("rope_parameters"):
         return keys
     # As it is read, which fills in defaults and settles which of two layouts counts.
-    rope = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config)).rope_parameters
+    rope = parse_config(config).rope_parameters
     if "full_attention" in rope:
-        keys["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        if config["model_type"] == "gemma3_text":
+            keys["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
         rope = rope["full_attention"]
     keys["rope_theta"] = rope["rope_theta"]
+    scaling = {key: rope[key] for key in sorted(rope) if key != "rope_theta"}
+    if config["model_type"] == "phi3":  # it keeps these outside, and rejects a rope_scaling that has them
+        keys["partial_rotary_factor"] = scaling.pop("partial_rotary_factor")
+        scaling.pop("original_max_position_embeddings", None)
+        scaling["type"] = scaling.pop("rope_type")
     if rope.get("rope_type", "default") != "default":
-        keys["rope_scaling"] = {key: rope[key] for key in sorted(rope) if key != "rope_theta"}
+        keys["rope_scaling"] = scaling
     return keys
 
 
 def _tensors(model: Decoder) -> Iterator[tuple[str, np.ndarray]]:
     weights = _weights.weights_of(model)
-    parts: dict[str, dict[int, np.ndarray]] = {}
+    begun: dict[str, np.ndarray] = {}
+    written: collections.Counter[str] = collections.Counter()  # parts of each tensor
     for name in filter(_weights.is_plain, weights):
         value = mesh.fetch(_weights.merged(model, weights, name))
-        source = _names.source(model, name, fused=model.architecture.post_norms)  # as transformers saves each family
+        source = _names.source(model, name)
         for place, tensor in np.ndenumerate(source.tensors):
-            parts.setdefault(tensor, {})[source.part] = layer = value[place]
-            if len(parts[tensor]) == source.parts:
-                whole = np.concatenate([x for _, x in sorted(parts.pop(tensor).items())], max(layer.ndim - 2, 0))
-                yield str(tensor), whole.T if source.transposed else whole
+            layer = value[place]
+            if tensor not in begun:
+                begun[tensor] = np.empty(source.shape(layer.shape), np.float32)
+            begun[tensor][source.index((slice(None),) * layer.ndim)] = source.turned(layer)
+            written[tensor] += 1
+            if written[tensor] == source.parts:
+                yield str(tensor), begun.pop(tensor)

@@ -11,7 +11,6 @@ from rljax.models._architecture import Architecture
 from rljax.models._families import read_architecture
 
 ADAPTER = "adapter_config.json"
-WRAPPED = "model.language_model."  # where a model that also sees or hears keeps its text model
 _SMALL_FILES = ["config.json", "generation_config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json",
                 "vocab.json", "merges.txt", "chat_template.*"]  # fmt: skip
 WEIGHT_FILES = ["config.json", "model*.safetensors", "model.safetensors.index.json"]

@@ -1,4 +1,4 @@
-"""Projections with LoRA, norms and the rotary embedding.
+"""Projections with LoRA, and norms.
 
 Modules are built hollow: a parameter starts as a shape, with the mesh axes that it is split on. `_weights.py` fills
 them. `lead` is the leading shape of a stack of layers, or () outside one.
@@ -119,22 +119,3 @@ def normalised(x: jax.Array, eps: float) -> jax.Array:
     """In float32, with a root mean square of 1."""
     x = x.astype(jnp.float32)
     return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + eps)
-
-
-def rotation(positions: jax.Array, frequencies: tuple[float, ...]) -> tuple[jax.Array, jax.Array] | None:
-    """Cosines and sines [B, T, 1, D/2] for positions [B, T]; None for a model without rotary embeddings."""
-    if not frequencies:
-        return None
-    angles = positions[..., None, None].astype(jnp.float32) * jnp.asarray(frequencies, jnp.float32)
-    # Without the barrier the compiler would work them out again inside every layer.
-    return jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
-
-
-def rotate(x: jax.Array, turn: tuple[jax.Array, jax.Array] | None, scale: float = 1.0) -> jax.Array:
-    """Rotates and scales heads [B, T, H, D], rounding once. Features beyond the embedding's reach are only scaled."""
-    y = x.astype(jnp.float32) * scale
-    if turn is not None:
-        cos, sin = turn
-        first, second, rest = jnp.split(y, [cos.shape[-1], 2 * cos.shape[-1]], axis=-1)
-        y = jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
-    return y.astype(x.dtype)

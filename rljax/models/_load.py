@@ -1,28 +1,25 @@
 """Loading Hugging Face checkpoints from safetensors files, shard by shard and without torch."""
 
 import functools
-import itertools
 import os
 import pathlib
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from rljax._errors import UsageError, require
-from rljax.models import _files, _names, _peft, _weights
+from rljax.models import _files, _names, _peft, _tensors, _weights, _widening
 from rljax.models._decoder import Decoder
+from rljax.models._tensors import Index, Tensor
 
 # Tables that old checkpoints stored and that the config determines.
 _DERIVED = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")
-# Encoders of pictures and sound, and Qwen3.5's head for drafting tokens.
-_NOT_TEXT = re.compile(r"(model\.)?(mtp|visual|vision_tower|audio_tower|embed_vision|embed_audio)\.")
+_WIDE = ("F64", "F32", "F16", "BF16")
 
 
 def load(
@@ -65,8 +62,8 @@ def read_weights(name: str, model: Decoder, mesh: Mesh | None, seed: int) -> _we
     """The weights for a hollow `model`. Every tensor of the checkpoint must find its place."""
     folder = _files.locate(name, _files.WEIGHT_FILES)
     files = _index(folder, _names.prefix(model))
-    fused = any(tensor.endswith(_names.FUSED) for tensor in files)
-    sources = {key: _names.source(model, key, fused) for key in filter(_weights.is_plain, _weights.weights_of(model))}
+    experts = _names.expert_layout(model, files)
+    sources = {key: _names.source(model, key, experts) for key in filter(_weights.is_plain, _weights.weights_of(model))}
     if model.architecture.labels and not _files.describe(folder).labels:  # a language model gets a new head
         del sources["head"]
         if head := files.pop("lm_head.weight", None):
@@ -76,6 +73,9 @@ def read_weights(name: str, model: Decoder, mesh: Mesh | None, seed: int) -> _we
     wanted = {tensor for source in sources.values() for tensor in source.tensors.flat}
     for tensor in sorted(wanted - set(files)):
         raise UsageError(f"The checkpoint of {name} lacks the tensor {tensor}.")
+    for tensor in sorted(wanted):
+        dtype = files[tensor].dtype
+        require(dtype in _WIDE, f"{tensor} in {name} has the type {dtype}, which no quantization_config explains.")
     # Some checkpoints keep the projections of layers that borrow their keys and values.
     layers = [i for i, kind in enumerate(model.architecture.layers) if kind.borrows]
     unused = tuple(f"model.layers.{i}.self_attn.{x}_" for i in layers for x in "kv")
@@ -86,52 +86,38 @@ def read_weights(name: str, model: Decoder, mesh: Mesh | None, seed: int) -> _we
     def make(key: str, like: jax.ShapeDtypeStruct) -> jax.Array:
         if key not in sources:
             return _weights.initial(model, key, like, seed)
-        return _weights.place(like, functools.partial(_read, files, sources[key], like.shape))
+        return _weights.place(like, functools.partial(_read, files, sources[key], like))
 
     return _weights.build(model, mesh, make)
 
 
-def _index(folder: pathlib.Path, prefix: str) -> dict[str, tuple[pathlib.Path, str]]:
-    """Each tensor's file, and its name there: a checkpoint of the bare network leaves the prefix out."""
+def _index(folder: pathlib.Path, prefix: str) -> dict[str, Tensor]:
+    """The text model's tensors, as a plain checkpoint would name and hold them."""
     shards = _files.read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
-    found = {}
-    for path in [folder / name for name in sorted(set(shards)) or ["model.safetensors"]]:
-        require(path.exists(), f"{path} is missing. Only safetensors weights are read.")
-        try:
-            with safetensors.safe_open(path, "np") as file:
-                for key in itertools.filterfalse(_NOT_TEXT.match, file.keys()):
-                    name = key if key.startswith((prefix, "lm_head.", "score.")) else prefix + key
-                    found[name.replace(_files.WRAPPED, prefix, 1)] = (path, key)
-        except safetensors.SafetensorError as error:
-            raise UsageError(f"{path} is damaged or incomplete: {error}.") from error
-    return found
+    found: dict[str, Tensor] = {}
+    for shard in sorted(set(shards)) or ["model.safetensors"]:
+        for key, tensor in _tensors.in_file(folder / shard).items():
+            if name := _names.in_text_model(key):
+                # A checkpoint of the bare network leaves the prefix out.
+                found[name if name.startswith((prefix, "lm_head.", "score.")) else prefix + name] = tensor
+    scheme = _widening.read_scheme(_files.read_json(folder / "config.json"))
+    return _widening.widened(found, scheme) if scheme else found
 
 
-def _check_tied(name: str, files: dict[str, tuple[pathlib.Path, str]], embedding: str) -> None:
+def _check_tied(name: str, files: dict[str, Tensor], embedding: str) -> None:
     """Some checkpoints store a tied head twice, or only under the head's name."""
     head = files.pop("lm_head.weight")
-    rows = []
-    for path, key in (head, files.setdefault(embedding, head)):
-        with safetensors.safe_open(path, "np") as file:
-            rows.append(file.get_slice(key)[:1])
-    require(np.array_equal(*rows), f"{name} sets tie_word_embeddings, but its lm_head.weight is not its embedding.")
+    same = np.array_equal(head[:1, :], files.setdefault(embedding, head)[:1, :])
+    require(same, f"{name} sets tie_word_embeddings, but its lm_head.weight is not its embedding.")
 
 
-def _read(files: dict[str, Any], source: _names.Source, shape: tuple[int, ...], index: tuple[slice, ...]) -> np.ndarray:
+def _read(files: dict[str, Tensor], source: _names.Source, like: jax.ShapeDtypeStruct, index: Index) -> np.ndarray:
+    """A slice of one weight. Each layer's is narrowed as it comes, so a stack never exists in a wider type."""
     lead = source.tensors.ndim
-    tensors, part, expected = np.asarray(source.tensors[index[:lead]]), list(index[lead:]), list(shape[lead:])
-    rows = max(len(part) - 2, 0)  # the axis along which parts lie
-    part[rows] = slice(*(i + source.part * expected[rows] for i in (part[rows].start, part[rows].stop)))
-    expected[rows] *= source.parts
-    if source.transposed:
-        part, expected = part[::-1], expected[::-1]
-    pieces = []
-    for tensor in tensors.flat:
-        path, key = files[tensor]
-        with safetensors.safe_open(path, "np") as file:
-            stored = file.get_slice(key)
-            require(
-                stored.get_shape() == expected, f"{key} has shape {stored.get_shape()}; the config needs {expected}."
-            )
-            pieces.append(stored[tuple(part)].T if source.transposed else stored[tuple(part)])
-    return np.stack(pieces).reshape(*tensors.shape, *pieces[0].shape) if lead else pieces[0]
+    expected = source.shape(like.shape[lead:])
+    found = np.empty([part.stop - part.start for part in index], like.dtype)
+    for place, name in np.ndenumerate(source.tensors[index[:lead]]):
+        tensor = files[name]
+        require(tensor.shape == expected, f"{name} has shape {list(tensor.shape)}; the config needs {list(expected)}.")
+        found[place] = source.turned(tensor[source.index(index[lead:])])
+    return found

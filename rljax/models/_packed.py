@@ -105,7 +105,7 @@ def _sizes_for_responses(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Si
     rows = most(lambda group: len(group.responses))
     tokens = bucket(most(lambda group: len(group.prompt) + sum(map(len, group.responses))), steps, least)
     responses = min(bucket(most(lambda group: sum(map(len, group.responses))), 2, least), tokens)
-    if _attention.has_kernel(model.dtype, a.head_dim):
+    if _attention.has_kernel(model.dtype, a.head_dim, a.sinks):
         length = context = bucket(context, 2, _attention.TILE)
         blocks = rows = bucket(rows, 2)
     elif a.small and context <= 32 and rows == most(lambda _: 1):  # no prompt is shared, so each row is one block
@@ -135,7 +135,7 @@ def _sizes_for_episodes(model: Decoder, lanes: Sequence[Sequence[Group]]) -> Siz
         return tokens * bucket(math.ceil(32 * most(count) / used), steps) // 32
 
     read, contexts = share(lambda g: sum(map(len, g.read)), 1), share(lambda g: sum(len(x) - 1 for x in g.cuts), 2)
-    if _attention.has_kernel(model.dtype, a.head_dim):
+    if _attention.has_kernel(model.dtype, a.head_dim, a.sinks):
         length = bucket(context, 2, _attention.TILE)
         return Sizes(tokens, read, rows, bucket(most(lambda g: sum(len(x) - 1 for x in g.cuts)), 2), length, length)
     if context <= 16:  # each context is then a block, prompt and all
@@ -254,14 +254,16 @@ def hidden_before(model: Decoder, packed: Packed) -> jax.Array:
 def stream(model: Decoder, packed: Packed, keep: str | None = None) -> jax.Array:
     """The last hidden state [D, N, W] of every token."""
 
-    def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, _: None) -> tuple[jax.Array, None]:
+    def attend(
+        q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, sinks: Any, _: None
+    ) -> tuple[jax.Array, None]:
         if not _whole_rows(packed):
             blocks = _blocked.Blocks(packed.queries, take(packed.positions, packed.queries), packed.contexts)
-            return _blocked.attend(q, k, v, blocks, window), None
+            return _blocked.attend(q, k, v, blocks, window, sinks), None
         queries = jax.lax.collapse(packed.queries, 1)
         q = _move(q, queries, packed.outputs).reshape(-1, packed.queries.shape[-1], *q.shape[2:])
         lengths = (packed.contexts < packed.tokens.shape[1]).sum(-1).reshape(-1)
-        out = _attention.causal(q, _gather(k, packed.contexts), _gather(v, packed.contexts), window, lengths)
+        out = _attention.causal(q, _gather(k, packed.contexts), _gather(v, packed.contexts), window, sinks, lengths)
         return _move(out.reshape(*queries.shape, *out.shape[2:]), packed.outputs, queries), None
 
     def recur(inputs: _delta.Inputs, _: None) -> tuple[jax.Array, None]:

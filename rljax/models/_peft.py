@@ -64,9 +64,11 @@ def read(folder: pathlib.Path, model: Decoder, weights: _weights.Weights) -> _we
         value, (source, names) = np.array(mesh.fetch(weights[name])), _places(model, name)
         for layer, key in zip(value, names, strict=True):
             if key in tensors:
-                stored = np.split(tensors[key], source.parts)[source.part] if name.endswith("b") else tensors[key]
-                require(stored.shape == layer.shape, f"{key} in {folder} does not fit the base model.")
-                layer[:] = stored
+                # The parts of a fused projection each get its A, and their own rows of its B.
+                is_b = name.endswith("b")
+                shape = (sum(source.sizes) or len(layer), layer.shape[1]) if is_b else layer.shape
+                require(tensors[key].shape == shape, f"{key} in {folder} does not fit the base model.")
+                layer[:] = tensors[key][source.outputs()] if is_b else tensors[key]
                 used.add(key)
         found[name] = _weights.place(weights[name], value.__getitem__)
     for key in sorted(set(tensors) - used):
@@ -81,18 +83,23 @@ def export_adapter(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str
     """
     check_exportable(model, folder := pathlib.Path(folder))
     wrapped = _files.read_json(_files.locate(base, ["config.json"]) / "config.json").get("model_type") in WRAPPERS
-    # GPT-2 has one adapter where we have three, for queries, keys and values. They fit in it side by side.
-    weights, wide = _weights.weights_of(model), 3 if model.architecture.gpt2 else 1
+    weights = _weights.weights_of(model)
+    places = {name: _places(model, name) for name in filter(_weights.is_adapter, weights)}
+    # A fused projection has one adapter where we have one for each part. They fit in it side by side.
+    wide = max(source.parts for source, _ in places.values())
+    rank = wide * model.lora_rank
     tensors: dict[str, np.ndarray] = {}
-    for name in filter(_weights.is_adapter, weights):
-        source, names = _places(model, name)
+    for name, (source, names) in places.items():
+        own = slice(source.part * model.lora_rank, (source.part + 1) * model.lora_rank)
         for layer, key in zip(mesh.fetch(weights[name]), names, strict=True):
-            down, rank = name.endswith("a"), np.eye(wide)[source.part]
-            spread = np.kron(rank[:, None] if down else np.outer(np.eye(source.parts)[source.part], rank), layer)
-            key = _STEM + (key.replace("model.", _files.WRAPPED, 1) if wrapped else key)
-            tensors[key] = np.ascontiguousarray(tensors.get(key, 0) + spread, np.float32)
+            key = _STEM + (key.replace("model.", _names.WRAPPED, 1) if wrapped else key)
+            if name.endswith("a"):
+                tensors.setdefault(key, np.zeros((rank, layer.shape[1]), np.float32))[own] = layer
+            else:
+                outputs = sum(source.sizes) or len(layer)
+                tensors.setdefault(key, np.zeros((outputs, rank), np.float32))[source.outputs(), own] = layer
     modules = {key.removeprefix(_STEM).partition(".lora_")[0] for key in tensors}
-    config = dict(peft_type="LORA", task_type="CAUSAL_LM", base_model_name_or_path=base, r=wide * model.lora_rank)
+    config = dict(peft_type="LORA", task_type="CAUSAL_LM", base_model_name_or_path=base, r=rank)
     alpha = round(model.lora_scale * wide * model.lora_rank, 9)
     config |= dict(lora_alpha=int(alpha) if alpha % 1 == 0 else alpha, fan_in_fan_out=model.architecture.gpt2)
     # A short name would also match the modules of an image encoder.
@@ -111,14 +118,15 @@ def check_exportable(model: Decoder, folder: pathlib.Path) -> None:
 
 def _places(model: Decoder, name: str) -> tuple[_names.Source, list[str]]:
     """The source of an adapter's weight, and the adapter's name in each layer."""
-    source = _names.source(model, f"{name.rpartition('/')[0]}/weight", fused=False)
+    source = _names.source(model, f"{name.rpartition('/')[0]}/weight")
     return source, [f"{tensor.removesuffix('weight')}lora_{name[-1].upper()}.weight" for tensor in source.tensors]
 
 
 def _tensors(folder: pathlib.Path) -> dict[str, np.ndarray]:
+    """Those of the text model. Text never passes through an adapter on an encoder of pictures."""
     require((folder / _FILE).exists(), f"{folder / _FILE} is missing. Only safetensors weights are read.")
     try:
         tensors = safetensors.numpy.load_file(folder / _FILE)
     except safetensors.SafetensorError as error:
         raise UsageError(f"{folder / _FILE} is damaged or incomplete: {error}.") from error
-    return {name.removeprefix(_STEM).replace(_files.WRAPPED, "model.", 1): x for name, x in tensors.items()}
+    return {name: x for key, x in tensors.items() if (name := _names.in_text_model(key.removeprefix(_STEM)))}

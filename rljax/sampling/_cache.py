@@ -58,7 +58,7 @@ def with_room_for_one_more(x: jax.Array) -> jax.Array:
 
 
 def attend(
-    q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None
+    q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None, sinks: Any = None
 ) -> tuple[jax.Array, Cache]:
     """The output for queries [slots, H, D], and `own` with their `new` keys and values [slots, KV, D] written in."""
     own = append(own, new, seating)
@@ -86,11 +86,13 @@ def attend(
 
     chunks = jnp.where(seating.live, seating.written, 0).max() // size + 1
     part = add_chunk(0, part) if size == length else jax.lax.fori_loop(0, chunks, add_chunk, part)
+    if sinks is not None:
+        part = _merge(part, _sink(sinks.reshape(kv_heads, -1, 1)))
     return (part.total / part.weight).astype(q.dtype).reshape(slots, heads, dim), own
 
 
 def attend_many(
-    q: jax.Array, new: Cache, cache: Cache, positions: jax.Array, window: int | None
+    q: jax.Array, new: Cache, cache: Cache, positions: jax.Array, window: int | None, sinks: Any = None
 ) -> tuple[jax.Array, Cache]:
     """As `attend`, for C tokens of each prompt: queries [prompts, C, H, D] at `positions` [prompts, C]."""
     (prompts, count, heads, dim), (_, kv_heads, length, _) = q.shape, cache.keys.shape
@@ -99,6 +101,8 @@ def attend_many(
     grouped = q.reshape(prompts, count, kv_heads, -1, dim).swapaxes(1, 2).reshape(prompts, kv_heads, -1, dim)
     seen = visible(jnp.repeat(positions, heads // kv_heads, axis=1)[:, None, :, None], jnp.arange(length), window)
     part = _part(grouped, cache, seen)
+    if sinks is not None:
+        part = _merge(part, _sink(jnp.tile(sinks.reshape(kv_heads, -1, 1), (1, count, 1))))
     out = (part.total / part.weight).astype(q.dtype).reshape(prompts, kv_heads, count, -1, dim)
     return out.swapaxes(1, 2).reshape(q.shape), cache
 
@@ -109,6 +113,11 @@ def _part(q: jax.Array, cache: Cache, seen: jax.Array) -> _Part:
     weights = jnp.exp(scores - peak)
     total = einsum("bkql,bkld->bkqd", weights.astype(q.dtype), cache.values, jnp.float32)
     return _Part(total, peak, weights.sum(-1, keepdims=True))
+
+
+def _sink(scores: jax.Array) -> _Part:
+    """Attention over one key with these scores, whose value is zero."""
+    return _Part(jnp.zeros_like(scores), scores, jnp.ones_like(scores))
 
 
 def _merge(a: _Part, b: _Part) -> _Part:

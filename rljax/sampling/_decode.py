@@ -77,8 +77,8 @@ def prefill(model: Decoder | Guided, tokens: jax.Array, counts: jax.Array, capac
         if prompts % n == 0 and (n == 1 or n * length <= _PREFILL_TOKENS[mesh.platform()])
     )
 
-    def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, _: None) -> tuple[jax.Array, Any]:
-        return _attention.causal(q, k, v, window), _cache.Cache(k.swapaxes(1, 2), v.swapaxes(1, 2))
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, sinks: Any, _: None) -> Any:
+        return _attention.causal(q, k, v, window, sinks), _cache.Cache(k.swapaxes(1, 2), v.swapaxes(1, 2))
 
     def read(chunk: tuple[jax.Array, jax.Array]) -> list[Any]:
         positions = jnp.broadcast_to(jnp.arange(length), chunk[0].shape)
@@ -133,9 +133,10 @@ def extend(
     """
     positions = cached[..., None] + jnp.arange(tokens.shape[-1])
 
-    def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, cache: Any) -> tuple[jax.Array, Any]:
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, sinks: Any, cache: Any) -> Any:
         rows, new = jax.tree.map(lambda x: x.reshape(*tokens.shape, *x.shape[2:]), (q, _cache.Cache(k, v)))
-        out, cache = jax.vmap(functools.partial(_cache.attend_many, window=window))(rows, new, cache, positions)
+        in_a_lane = functools.partial(_cache.attend_many, window=window, sinks=sinks)
+        out, cache = jax.vmap(in_a_lane)(rows, new, cache, positions)
         return out.reshape(q.shape), cache
 
     def recur(inputs: _delta.Inputs, state: _delta.State) -> tuple[jax.Array, Any]:
@@ -191,8 +192,8 @@ def decode(
         step, slots, written = carry
         slots, written, seating = jax.vmap(_seat)(prompts._replace(caches=[]), slots._replace(caches=[]), written)
 
-        def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, caches: Any) -> tuple[jax.Array, Any]:
-            return _attend(q, _cache.Cache(k, v), caches[0], caches[1], seating, window)
+        def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, sinks: Any, caches: Any) -> Any:
+            return _attend(q, _cache.Cache(k, v), caches[0], caches[1], seating, window, sinks)
 
         prompt = seating.row // seating.slot.shape[-1]
         positions = jnp.take_along_axis(prompts.cached, prompt, 1) + seating.written
@@ -208,8 +209,9 @@ def decode(
         def peek(guide: Decoder, tokens: jax.Array) -> jax.Array:
             """The guide's hidden states if `tokens` [D, R] came next. Its caches are the last, and stay as they are."""
 
-            def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, caches: Any) -> Any:
-                plain, (prompt, own) = jax.vmap(functools.partial(_cache.attend, window=window)), caches
+            def attend(q: jax.Array, k: jax.Array, v: jax.Array, window: int | None, sinks: Any, caches: Any) -> Any:
+                plain = jax.vmap(functools.partial(_cache.attend, window=window, sinks=sinks))
+                prompt, own = caches
                 return plain(q, _cache.Cache(k, v), prompt, own, seating._replace(written=seating.written + 1))[0], None
 
             roomy = _cache.over_keys(_cache.with_room_for_one_more, caches)
@@ -237,14 +239,19 @@ def _for_step(step: jax.Array, model: Any) -> Any:
     return model.unrolled(join=False) if stacked else model
 
 
-def _attend(q: jax.Array, new: Any, prompt: Any, own: Any, seating: Any, window: int | None) -> tuple[jax.Array, Any]:
+def _attend(
+    q: jax.Array, new: Any, prompt: Any, own: Any, seating: Any, window: int | None, sinks: jax.Array | None
+) -> tuple[jax.Array, Any]:
     if not (_attention.recent_gpu() and _gpu_attention.suits(q, own)):
-        return jax.vmap(functools.partial(_cache.attend, window=window))(q, new, prompt, own, seating)
+        return jax.vmap(functools.partial(_cache.attend, window=window, sinks=sinks))(q, new, prompt, own, seating)
+
+    def kernel(sinks: jax.Array | None, *arrays: Any) -> tuple[jax.Array, Any]:
+        return jax.vmap(functools.partial(_gpu_attention.attend, window=window, sinks=sinks))(*arrays)
+
     # A kernel is opaque to the compiler, so each device is handed its own lane and heads.
     heads = mesh.spec(jax.sharding.get_abstract_mesh(), own.keys.shape, (mesh.LANES, None, "tp"))
-    kernel = jax.vmap(functools.partial(_gpu_attention.attend, window=window))
-    specs = (heads, heads, heads, heads, jax.P(mesh.LANES))
-    return jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)(q, new, prompt, own, seating)
+    specs = (jax.P(heads[2]), heads, heads, heads, heads, jax.P(mesh.LANES))
+    return jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)(sinks, q, new, prompt, own, seating)
 
 
 def _seat(prompts: Prompts, slots: Slots, written: Written) -> tuple[Slots, Written, _cache.Seating]:

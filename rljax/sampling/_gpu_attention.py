@@ -20,7 +20,14 @@ def suits(q: jax.Array, own: Cache) -> bool:
 
 
 def attend(
-    q: jax.Array, new: Cache, prompt: Cache, own: Cache, seating: Seating, window: int | None, interpret: bool = False
+    q: jax.Array,
+    new: Cache,
+    prompt: Cache,
+    own: Cache,
+    seating: Seating,
+    window: int | None,
+    sinks: Any = None,
+    interpret: bool = False,
 ) -> tuple[jax.Array, Cache]:
     own = append(own, new, seating)
     slots, heads, dim = q.shape
@@ -41,6 +48,8 @@ def attend(
         name="decode_attention",
     )(rows, q, *prompt, *own)
     out = out[:, 0] if spans == 1 else (out * jax.nn.softmax(log_weight, axis=1)[..., None]).sum(1)
+    if sinks is not None:  # the keys keep only the share that the sink leaves them
+        out = out * jax.nn.sigmoid(jax.nn.logsumexp(log_weight, axis=1) - sinks)[..., None]
     return out.astype(q.dtype), own
 
 

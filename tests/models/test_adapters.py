@@ -17,6 +17,7 @@ from rljax.models import _peft, _quantized, _weights
 from rljax.sampling import Sampler, _sampler
 
 KINDS = [("llama", ()), ("gpt2", ()), ("qwen3_moe", ()), ("qwen3_5_moe", ()), ("gemma4", ("q_proj", "down_proj"))]
+KINDS += [("phi3", ()), ("gpt_oss", ())]
 
 
 def save_peft(base, folder, **settings):
@@ -43,6 +44,7 @@ def test_peft_serves_our_adapter(name, targets, tmp_path):
     [
         ("llama", dict(target_modules=["q_proj", "up_proj"], layers_to_transform=[1], use_rslora=True)),
         ("gpt2", dict(target_modules="all-linear")),
+        ("phi3", dict(target_modules="all-linear")),
         ("qwen3_moe", dict(target_modules=["q_proj", "o_proj"])),
         ("qwen3_5", dict(target_modules="all-linear")),
         ("gemma4", dict(target_modules=["q_proj", "v_proj", "gate_proj"])),

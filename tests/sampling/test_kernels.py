@@ -15,17 +15,18 @@ def random(seed, *shape, dtype=jnp.bfloat16):
     return jnp.asarray(np.random.default_rng(seed).standard_normal(shape), dtype)
 
 
-@pytest.mark.parametrize(("window", "span"), [(None, 1024), (None, 64), (100, 64)])
-def test_the_gpu_decode_kernel(window, span, monkeypatch):
+@pytest.mark.parametrize(("window", "span", "sinks"), [(None, 1024, False), (None, 64, False), (100, 64, True)])
+def test_the_gpu_decode_kernel(window, span, sinks, monkeypatch):
+    sinks = np.linspace(3, 9, 6, dtype=np.float32) if sinks else None
     monkeypatch.setattr(_gpu_attention, "_SPAN", span)
     q = 0.3 * random(0, 4, 6, 64)
     prompt = _cache.Cache(random(1, 2, 2, 128, 64), random(2, 2, 2, 128, 64))
     own = _cache.Cache(random(3, 4, 2, 192, 64), random(4, 4, 2, 192, 64))
     seating = _cache.Seating(*map(jnp.array, ([3, 0, 1, 2], [0, 191, 70, 0], [1, 1, 1, 0], [[1, 2], [0, 0]], [97, 0])))
-    kernel = functools.partial(_gpu_attention.attend, window=window, interpret=not _attention.recent_gpu())
+    kernel = functools.partial(_gpu_attention.attend, window=window, sinks=sinks, interpret=not _attention.recent_gpu())
     new = _cache.Cache(random(5, 4, 2, 64), random(6, 4, 2, 64))
     actual = jax.jit(kernel)(q, new, prompt, own, seating)
-    expected = jax.jit(_cache.attend, static_argnums=5)(q, new, prompt, own, seating, window)
+    expected = jax.jit(_cache.attend, static_argnums=5)(q, new, prompt, own, seating, window, sinks)
     for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(np.asarray(x, np.float32)[:3], np.asarray(y, np.float32)[:3], atol=0.03)
         assert jnp.isfinite(x).all()
@@ -49,6 +50,21 @@ def test_the_fused_causal_kernel_and_its_gradient(window):
     for x, y in zip(actual, expected, strict=True):
         x, y = np.asarray(x, np.float32), np.asarray(y, np.float32)
         assert np.linalg.norm(x - y) < 0.02 * np.linalg.norm(y)
+
+
+def test_no_fused_causal_kernel_is_chosen_for_sinks(monkeypatch):
+    monkeypatch.setattr(_attention, "recent_gpu", lambda: True)
+    assert _attention.has_kernel(jnp.bfloat16, 64, sinks=False)
+    assert not _attention.has_kernel(jnp.bfloat16, 64, sinks=True)
+
+
+def test_a_turn_that_is_read_into_a_cache_has_the_sinks_of_whole_rows():
+    q, k, v = (random(seed, 2, 5, heads, 8, dtype=jnp.float32) for seed, heads in enumerate((4, 2, 2)))
+    sinks = np.float32([-1, 0, 1, 2])
+    empty = _cache.Cache(*np.zeros((2, 2, 2, 8, 8), np.float32))
+    positions = np.tile(np.arange(5), (2, 1))
+    found, _ = jax.jit(_cache.attend_many, static_argnums=4)(q, _cache.Cache(k, v), empty, positions, 3, sinks)
+    np.testing.assert_allclose(found, jax.jit(_attention.causal, static_argnums=3)(q, k, v, 3, sinks), atol=1e-5)
 
 
 @pytest.mark.parametrize(("block", "chunk", "scores"), [(2, 2, 200), (4, 3, 1), (64, 128, 1 << 20)])

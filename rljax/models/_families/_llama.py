@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rljax._errors import require
-from rljax.models._architecture import Family, LayerKind
-from rljax.models._families._rope import frequencies
+from rljax.models._architecture import Family, LayerKind, Rope
+from rljax.models._families._rope import read_rope
 
 NAMES = {
     "embedding": "embed_tokens.weight",
@@ -24,23 +24,30 @@ NAMES = {
 }
 
 
-def layer(config: Any, kind: str) -> LayerKind:
+def head_dim(config: Any) -> int:
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
+def layer(config: Any, kind: str, rope: Rope | None = None) -> LayerKind:
+    """`rope` is for a family that reads the config's rotary embedding in a way of its own."""
     require(kind in ("full_attention", "sliding_attention"), f"The layer type {kind!r} is not implemented.")
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    own = config.rope_parameters.get(kind)
+    # transformers would truncate all the same.
+    require(not own or own.get("truncate", True), "The rope setting truncate is not implemented for a layer type.")
     return LayerKind(
-        head_dim=head_dim,
+        head_dim=head_dim(config),
         kv_heads=config.num_key_value_heads or config.num_attention_heads,
         mlp_width=config.intermediate_size,
         window=config.sliding_window if kind == "sliding_attention" else None,
-        frequencies=frequencies(config.rope_parameters.get(kind, config.rope_parameters), head_dim),
+        rope=rope or read_rope(own or config.rope_parameters, head_dim(config), config.max_position_embeddings),
     )
 
 
-def like_layers(config: Any, sliding: bool) -> list[LayerKind]:
+def like_layers(config: Any, sliding: bool, rope: Rope | None = None) -> list[LayerKind]:
     types = ["sliding_attention" if sliding else "full_attention"] * config.num_hidden_layers
     stated = getattr(config, "layer_types", None)
     require(stated in (None, types), f"Mixed layer_types are not implemented for {config.model_type}.")
-    return [layer(config, kind) for kind in types]
+    return [layer(config, kind, rope) for kind in types]
 
 
 def stack(config: Any, layers: Sequence[LayerKind], bias: bool, activation: str = "") -> dict[str, Any]:

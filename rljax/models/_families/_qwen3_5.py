@@ -6,7 +6,7 @@ from typing import Any
 from rljax._errors import require
 from rljax.models._architecture import Family, LayerKind, Mixture, Recurrence
 from rljax.models._families import _llama, _qwen
-from rljax.models._families._rope import frequencies
+from rljax.models._families._rope import read_partial_rope
 
 NAMES = _qwen.NAMES | {
     "delta/mixed": "linear_attn.in_proj_qkv",
@@ -29,9 +29,9 @@ _MOE_NAMES = NAMES | {
 
 def _describe(config: Any, mlp_width: int, mixture: Mixture | None) -> dict[str, Any]:
     # The sections of its rotary embedding matter only for pictures: text has the same position in each.
-    rope = {key: value for key, value in config.rope_parameters.items() if not key.startswith("mrope_")}
-    turned = int(config.head_dim * rope.pop("partial_rotary_factor", 1))
-    full = LayerKind(config.head_dim, config.num_key_value_heads, mlp_width, None, frequencies(rope, turned))
+    settings = {key: value for key, value in config.rope_parameters.items() if not key.startswith("mrope_")}
+    rope = read_partial_rope(settings, config.head_dim, config.max_position_embeddings)
+    full = LayerKind(config.head_dim, config.num_key_value_heads, mlp_width, None, rope)
     recurrence = Recurrence(
         key_heads=config.linear_num_key_heads,
         value_heads=config.linear_num_value_heads,
@@ -57,6 +57,6 @@ def _moe(config: Any) -> dict[str, Any]:
 
 
 FAMILIES = {
-    "qwen3_5_text": Family("Qwen3_5Text", NAMES, _dense),
-    "qwen3_5_moe_text": Family("Qwen3_5MoeText", _MOE_NAMES, _moe),
+    "qwen3_5_text": Family("Qwen3_5Text", NAMES, _dense, in_transformers_4=False),
+    "qwen3_5_moe_text": Family("Qwen3_5MoeText", _MOE_NAMES, _moe, in_transformers_4=False),
 }
