@@ -33,7 +33,7 @@ def sums(split: str, *, held_out: int = 256) -> list[dict[str, Any]]:
 
 def right_sum(completions: list[Any], answer: list[int | str], finished: list[bool], **_: Any) -> list[float]:
     """1 for a reply that stops by itself and whose last number is the sum."""
-    numbers = [_NUMBER.findall(rljax.rewards.reply_text(completion)) for completion in completions]
+    numbers = [_NUMBER.findall(rljax.rewards.answer_text(completion)) for completion in completions]
     return [
         float(stopped and bool(found) and float(found[-1].replace(",", "")) == float(total))
         for found, total, stopped in zip(numbers, answer, finished, strict=True)

@@ -53,7 +53,7 @@ def _shown(env: Any, row: dict[str, Any], calls: bool) -> dict[str, Any]:
 
 def right_answer(completions: list[Any], answer: list[Any], finished: list[bool], **_: Any) -> list[float]:
     """1 for an episode whose last reply ends on the answer. What a tool said does not count."""
-    replies = [re.sub(r"(?<=\d),(?=\d{3})", "", rljax.rewards.reply_text(x)).lower() for x in completions]
+    replies = [re.sub(r"(?<=\d),(?=\d{3})", "", rljax.rewards.answer_text(x)).lower() for x in completions]
     ends = [rf"(?<![\w.-]){re.escape(str(x).strip().lower())}\W*$" for x in answer]
     return [float(done and bool(re.search(end, x))) for x, end, done in zip(replies, ends, finished, strict=True)]
 

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 _SUBPACKAGES = (
-    "advantages", "config", "data", "envs", "learners", "losses", "marks", "mesh", "models", "planning",
+    "advantages", "chat", "config", "data", "envs", "learners", "losses", "marks", "mesh", "models", "planning",
     "recipes", "rewards", "runtime", "sampling", "types",
 )  # fmt: skip
 _HOMES = {

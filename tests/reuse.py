@@ -9,13 +9,11 @@ import collections
 import copy
 import dataclasses
 import functools
-import pickle
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rljax.data._prompts import Encoder
 from rljax.learners._gradient import Gradient
 from rljax.learners._network import Network
 from rljax.learners._objective import Objective, Stage, Term
@@ -86,7 +84,7 @@ def _replace(owner, name, shared):
 
 
 def install():
-    own_reader, own_encoding = Network._compiled, Encoder.__call__
+    own_reader = Network._compiled
 
     def reader(network):
         if not enabled:
@@ -94,13 +92,7 @@ def install():
         bare = _bare_network(network)
         return _once(value(bare), lambda: own_reader.func(bare))
 
-    def encoding(encoder, prompts):
-        if not enabled or len(prompts) < 1000:
-            return own_encoding(encoder, prompts)
-        key = pickle.dumps((encoder, prompts))
-        return list(map(list, _once(key, lambda: own_encoding(encoder, prompts))))
-
-    Network._compiled, Encoder.__call__ = property(reader), encoding
+    Network._compiled = property(reader)
     _replace(Gradient, "of_micro_batch", lambda own: vars(_gradient(own))["of_micro_batch"])
     _replace(Gradient, "_weigh", lambda own: vars(_gradient(own))["_weigh"])
     _replace(Updater, "_derive", _derive)

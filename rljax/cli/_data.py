@@ -8,7 +8,8 @@ import os
 import sys
 from typing import Any
 
-from rljax._errors import require
+from rljax._errors import UsageError, require
+from rljax.cli._sample import read_template_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chat", action="store_true", help="turn plain text into messages")
     parser.add_argument("--tokens", action="store_true", help="add each response's tokens, and which are trained on")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="whose tokens those are")
+    parser.add_argument("--chat_template", default="", help="Jinja text or a file, in place of the model's own")
+    parser.add_argument("--template_args", default="{}", help='for the template, such as {"enable_thinking": true}')
     parser.add_argument("--separator", default="\n\n", help="what follows each of the steps; \\n is a newline")
     parser.add_argument("--max_rows", type=int, help="the most rows to accept; 0 for any")
     parser.add_argument("--max_bytes", type=int, help="the most bytes, once unpacked; 0 for any")
@@ -34,15 +37,18 @@ def run(arguments: argparse.Namespace) -> None:
     require(not (a.tokens and a.kind == "episodes"), "--tokens does not show episodes.")
     shaper = Shaper(a.kind, a.columns, a.chat)
     if a.tokens:
+        from rljax.chat._jinja import set_chat_template
         from rljax.models import _files, _scratch
 
+        template_args = read_template_flag(a.template_args)
         scratch = a.model == "scratch"
         model = _scratch.describe_scratch("", {}) if scratch else _files.describe_with_tokenizer(a.model)
+        set_chat_template(model[1], a.chat_template)
         shaper.questions_as_chats = bool(model[1].chat_template)
     limits = Limits(**{key: x for key in ("max_rows", "max_bytes") if (x := getattr(a, key)) is not None})
     rows = _rows.shaped(_rows.located(a.file, a.encoding, shaper, limits), shaper)
     separator = a.separator.replace("\\n", "\n")
-    shown = _with_tokens(rows[: a.limit], a.kind, *model, separator) if a.tokens else rows[: a.limit]
+    shown = _with_tokens(rows[: a.limit], a.kind, *model, separator, template_args) if a.tokens else rows[: a.limit]
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -58,12 +64,15 @@ def run(arguments: argparse.Namespace) -> None:
         print("A model that has a chat template gets each question as a user's message.", file=sys.stderr)
 
 
-def _with_tokens(rows: list[dict[str, Any]], kind: str, architecture: Any, tokenizer: Any, separator: str) -> Any:
+def _with_tokens(
+    rows: list[dict[str, Any]], kind: str, architecture: Any, tokenizer: Any, separator: str, args: dict[str, Any]
+) -> Any:
+    from rljax.chat import Template
     from rljax.data._examples import Writer, as_group
-    from rljax.data._prompts import Encoder
     from rljax.data._steps import StepWriter, as_solution
+    from rljax.data._tasks import encode_prompts
 
-    writer = Writer(Encoder(tokenizer), architecture.stop_ids)
+    template = Template.of_model(tokenizer, args, architecture.stop_ids)
 
     def spans(ids: list[int], trained: list[bool]) -> list[dict[str, Any]]:
         runs = [
@@ -71,21 +80,23 @@ def _with_tokens(rows: list[dict[str, Any]], kind: str, architecture: Any, token
         ]
         return [{"trained": on, "text": tokenizer.decode(part), "ids": part} for on, part in runs]
 
-    for row in rows:
+    def tokens(row: dict[str, Any]) -> list[Any]:
         if kind == "prompts":
-            (ids,) = writer.encoder([row["prompt"]])
-            yield row | {"tokens": [spans(ids, [False] * len(ids))]}
-            continue
+            (ids,) = encode_prompts(template, [row])
+            return [spans(ids, [False] * len(ids))]
         if kind == "steps":  # a label is learned at its step's last token
-            (x,) = StepWriter(writer.encoder, separator)(as_solution(row, separator))
+            (x,) = StepWriter.of(template, separator)(as_solution(row, separator))
             read = len(x.tokens) + x.ends[0][[label is not None for label in x.row["labels"][0]]]
             ids = [*x.tokens.tolist(), *x.responses[0].tolist()]
-            yield row | {"tokens": [spans(ids, [i in read for i in range(len(ids))])]}
-            continue
-        yield row | {
-            "tokens": [
-                spans([*x.tokens.tolist(), *ids.tolist()], [False] * len(x.tokens) + mask.tolist())
-                for x in writer(as_group(row))
-                for ids, mask in zip(x.responses, x.masks, strict=True)
-            ]
-        }
+            return [spans(ids, [i in read for i in range(len(ids))])]
+        return [
+            spans([*x.tokens.tolist(), *ids.tolist()], [False] * len(x.tokens) + mask.tolist())
+            for x in Writer(template)(as_group(row))
+            for ids, mask in zip(x.responses, x.masks, strict=True)
+        ]
+
+    for number, row in enumerate(rows, 1):
+        try:
+            yield row | {"tokens": tokens(row)}
+        except UsageError as error:
+            raise UsageError(f"Row {number}: {error}") from error

@@ -30,18 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _search.add_arguments(parser)
 
 
+def read_template_flag(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"--template_args must be a JSON object, not {text!r}.") from error
+
+
 def run(arguments: argparse.Namespace) -> None:
     from rljax import sampling
-    from rljax.data._prompts import Encoder
     from rljax.learners import _searching
     from rljax.runtime import _replies
 
     a = arguments
     sampler = sampling.Sampler(a.max_new_tokens, a.temperature, a.top_k, a.top_p, a.min_p)
-    try:
-        template_args = dict(json.loads(a.template_args))
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"--template_args must be a JSON object, not {a.template_args!r}.") from error
+    template_args = read_template_flag(a.template_args)
     config, solver = _search.for_sampling(a)
     if solver:
         print(f"{a.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
@@ -55,14 +58,15 @@ def run(arguments: argparse.Namespace) -> None:
         stop=(*a.stop, *own.stop),
         stop_ids=own.stop_ids,
     )
-    prompt, sampler = manner.prompt(a.prompt, tokenizer), manner.sampler(sampler, tokenizer)
+    prompt = manner.prompt(a.prompt, tokenizer)
+    template = manner.template(model, tokenizer)
+    sampler = manner.sampler(sampler, template)
     if method := config.search.methods:
-        search = _search.of_prompt(a, config, sampler, model, prompt, manner.template_args)
+        search = _search.of_prompt(a, config, sampler, model, prompt, template)
         if method not in _searching.SAMPLED:
             found = search(method)
             print("\n---\n".join(search.texts([x.best for x in found])))
             print(f"The search sampled {sum(x.tokens for x in found)} tokens.", file=sys.stderr)
             return
         model = search.guided(method)
-    tokens = Encoder(tokenizer, manner.template_args)([prompt])
-    print("\n---\n".join(_replies.replies(sampler, model, tokens, a.seed, a.samples)))
+    print("\n---\n".join(_replies.replies(sampler, model, template, [prompt], a.seed, a.samples)))

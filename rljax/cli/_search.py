@@ -72,18 +72,18 @@ def for_sampling(a: argparse.Namespace) -> tuple[Any, str]:
     return config, solver
 
 
-def of_prompt(a: argparse.Namespace, config: Any, sampler: Any, model: Any, prompt: Any, template_args: Any) -> Any:
+def of_prompt(a: argparse.Namespace, config: Any, sampler: Any, model: Any, prompt: Any, template: Any) -> Any:
     """A `Search` with a task for each of the samples wanted."""
     import jax
 
     from rljax import runtime, sampling
-    from rljax.data._prompts import Encoder
     from rljax.learners import _searching
 
     rule, readers = sampling.Boundaries(**config.boundaries), {}
     for name in _searching.needed(config.search):
-        readers[name] = dataclasses.replace(runtime.load_reader(config.needs[name].path), template_args=template_args)
+        reader = runtime.load_reader(config.needs[name].path)
+        readers[name] = dataclasses.replace(reader, template_args=template.forms.jinja.args)
         _searching.compare_steps(readers[name], rule)
     prompts, key = [prompt] * a.samples, jax.random.key(a.seed)
-    tokens = Encoder(sampler.tokenizer, template_args)(prompts)
-    return _searching.Search(config.search, sampler, model, prompts, tokens, key, rule, readers)
+    tokens = [template.encode(prompt)] * a.samples
+    return _searching.Search(config.search, sampler, model, prompts, tokens, key, rule, readers, [template] * a.samples)

@@ -2,17 +2,19 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from rljax._errors import require
+from rljax.chat import Template
+from rljax.chat._contexts import written_turns
 from rljax.data._fields import comparisons
 from rljax.data._json import Row
-from rljax.data._prompts import Encoder
+from rljax.data._tasks import naming
 from rljax.data._tokenized import Tokenized
-from rljax.data._values import Text
+
+Masked = tuple[list[int], list[bool]]  # tokens, and which of them the assistant wrote
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,61 +50,64 @@ def as_group(row: Row) -> Row:
 class Writer:
     """Encodes responses as a model would have sampled them; or for a `scorer`, as transformers encodes a whole text."""
 
-    encoder: Encoder
-    stop_ids: tuple[int, ...]
+    template: Template
     scorer: bool = False
 
     def __call__(self, row: Row) -> list[Example]:
         """One example, or for a long chat whose template rewrites earlier turns, one for each context."""
-        prompt, tools = row["prompt"], {"tools": row["tools"]} if row.get("tools") else {}
-        if self.scorer:
-            texts = [self.encoder.render(prompt + x, whole=True, **tools) for x in row["responses"]]
-            rows = [self._ids(text, special=isinstance(prompt, str)) for text in texts]
-            shared = max(min(len(os.path.commonprefix(rows)), min(map(len, rows)) - 1), 0)  # type: ignore[type-var]
-            return [_example(row, shared, [(ids, [True] * len(ids)) for ids in rows])]
-        each = [
-            [self._plain(prompt, x)] if isinstance(x, str) else list(self._turns(prompt + x, len(prompt), tools))
-            for x in row["responses"]
-        ]
-        if len(each) == 1:
-            return [_example(row, mask.index(True), [(ids, mask)]) for ids, mask in each[0]]
-        require(all(len(x) == 1 for x in each), "This chat template cannot show several turns as one response.")
-        return [_example(row, min(mask.index(True) for ((_, mask),) in each), [x for (x,) in each])]
+        prompt = row["prompt"]
+        with naming(row):
+            template = self.template.for_row(row)
+            if self.scorer:
+                texts = [template.render(prompt + x, whole=True) for x in row["responses"]]
+                return of_whole_texts(row, [template.vocabulary.encode(x, isinstance(prompt, str)) for x in texts])
+            if isinstance(prompt, str):
+                return of_contexts(row, [[_plain(template, prompt, x)] for x in row["responses"]])
+            turns = [written_turns(template, prompt + x, len(prompt)) for x in row["responses"]]
+            return of_contexts(row, [list(in_contexts(own)) for own in turns])
 
-    def joined(self, before: str, text: str, special: bool = False) -> tuple[list[int], list[int]]:
-        """The tokens of `before` as sampling has them, and then of all of `text`, even where the two would merge."""
-        first, whole = self._ids(before, special), self._ids(before + text, special)
-        return first, whole[len(first) :] if whole[: len(first)] == first else self._ids(text)
 
-    def _ids(self, text: str, special: bool = False) -> list[int]:
-        return self.encoder.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"]
+def _plain(template: Template, prompt: str, text: str) -> Masked:
+    template.render(prompt + text)  # it refuses tools that are not shown
+    vocabulary = template.vocabulary
+    first = vocabulary.encode(prompt, special=True)
+    whole = vocabulary.encode(prompt + text, special=True)
+    # The prompt keeps the tokens that sampling has, even where the two texts would merge.
+    own = whole[len(first) :] if whole[: len(first)] == first else vocabulary.encode(text)
+    first = first or vocabulary.end_of_text  # a text without a prompt follows the end of another
+    own = own + vocabulary.end_of_text
+    return first + own, [False] * len(first) + [True] * len(own)
 
-    def _plain(self, prompt: str, text: str) -> tuple[list[int], list[bool]]:
-        first, own = self.joined(prompt, text, special=True)
-        end = self.encoder.ending(self.stop_ids)
-        first, own = first or end, own + end  # a text without a prompt follows the end of another
-        return first + own, [False] * len(first) + [True] * len(own)
 
-    def _turns(self, chat: Text, start: int, tools: Any) -> Iterator[tuple[list[int], list[bool]]]:
-        tokens: list[int] = []
-        mask: list[bool] = []
-        for i in range(max(start, 1), len(chat)):
-            if chat[i]["role"] != "assistant" or chat[i].get("weight") == 0:
-                continue
-            before = self.encoder.render(chat[:i], whole=True, add_generation_prompt=True, **tools)
-            after = self.encoder.render(chat[: i + 1], whole=True, **tools)
-            first, own = self.joined(before, after[len(before) :] if after.startswith(before) else chat[i]["content"])
-            stops = [place for place, token in enumerate(own) if token in self.stop_ids]
-            own = own[: stops[-1] + 1] if stops else own + self.encoder.ending(self.stop_ids)
-            if first[: len(tokens)] != tokens:  # the template now shows an earlier turn in another way
-                yield tokens, mask
-                tokens, mask = [], []
-            tokens, mask = first + own, mask + [False] * (len(first) - len(tokens)) + [True] * len(own)
-        if tokens:
+def in_contexts(turns: Iterable[tuple[list[int], list[int]]]) -> Iterator[Masked]:
+    """Joins each turn, a context and a reply, to the last one for as long as it goes on from that."""
+    tokens: list[int] = []
+    mask: list[bool] = []
+    for context, reply in turns:
+        if context[: len(tokens)] != tokens:  # the template now shows an earlier turn in another way
             yield tokens, mask
+            tokens = []
+            mask = []
+        mask = mask + [False] * (len(context) - len(tokens)) + [True] * len(reply)
+        tokens = context + reply
+    if tokens:
+        yield tokens, mask
 
 
-def _example(row: Row, shared: int, rows: list[tuple[list[int], list[bool]]]) -> Example:
+def of_contexts(row: Row, responses: list[list[Masked]]) -> list[Example]:
+    """From the contexts of each response."""
+    if len(responses) == 1:
+        return [_example(row, mask.index(True), [(ids, mask)]) for ids, mask in responses[0]]
+    require(all(len(x) == 1 for x in responses), "This chat template cannot show several turns as one response.")
+    return [_example(row, min(mask.index(True) for ((_, mask),) in responses), [x for (x,) in responses])]
+
+
+def of_whole_texts(row: Row, texts: list[list[int]]) -> list[Example]:
+    shared = max(min(len(os.path.commonprefix(texts)), min(map(len, texts)) - 1), 0)  # type: ignore[type-var]
+    return [_example(row, shared, [(ids, [True] * len(ids)) for ids in texts])]
+
+
+def _example(row: Row, shared: int, rows: list[Masked]) -> Example:
     responses, masks = (
         [np.array(ids[shared:], np.int32) for ids, _ in rows],
         [np.array(x[shared:], bool) for _, x in rows],

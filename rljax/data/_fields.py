@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 from rljax.data import _values
@@ -55,7 +56,8 @@ def columns_of(keys: tuple[str, ...]) -> dict[str, str]:
 class Fields:
     """One row. A field is taken out of `rest` as it is read, and what is left is kept."""
 
-    def __init__(self, row: Row, chat: bool):
+    def __init__(self, row: Row, chat: bool, solution: Callable[[Text], str]):
+        self.solution = solution  # the text of a reply that an online method gets as its `solution`
         self.rest = dict(row)
         self.found = columns_of(tuple(row))
         self.chat = chat or "system" in self.found or self.found.get("prompt") == "instruction"
@@ -113,13 +115,13 @@ class Fields:
     def prompts(self) -> list[Row]:
         if self.has("chosen") and self.has("rejected"):
             (row,) = self.rankings()
-            prompt, best = row.pop("prompt"), _values.last_text(row.pop("responses")[0])
+            prompt, best = row.pop("prompt"), self.solution(row.pop("responses")[0])
             return [{"prompt": text(prompt, "prompt"), "solution": best} | self.rest]
         if self.has("prompt") or not self.has("messages"):
             return [{"prompt": self.context(self.prompt())} | self.rest]
         chat = self.context(_values.messages(self.take("messages"), "messages"))
         answered = len(chat) > 1 and chat[-1]["role"] == "assistant"
-        return [({"prompt": chat[:-1], "solution": chat[-1]["content"]} if answered else {"prompt": chat}) | self.rest]
+        return [({"prompt": chat[:-1], "solution": self.solution(chat)} if answered else {"prompt": chat}) | self.rest]
 
     def chats(self) -> list[Row]:
         """Of pairs and rankings the best response, and of labelled rows those that are good."""

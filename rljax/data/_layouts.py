@@ -11,6 +11,7 @@ from collections.abc import Collection
 from typing import Any
 
 from rljax.data import _values
+from rljax.data._conversations import with_standard_calls
 from rljax.data._fields import QUESTIONS, columns_of
 from rljax.data._json import Row
 from rljax.data._tables import listed, plain_name
@@ -62,7 +63,7 @@ def standard(row: Row, purpose: Purpose) -> Row:
         row = _with_gold_answer(row)
     if purpose.kind != "prompts" or "chosen" in row:
         _refuse_unread_prompt(row, purpose)
-    return with_verdict(row, purpose)
+    return with_verdict(with_standard_calls(row, purpose.kind, purpose.for_environment), purpose)
 
 
 def _given(value: Any) -> bool:

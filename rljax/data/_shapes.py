@@ -8,13 +8,17 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
-from rljax.data import _fields, _layouts
+from rljax.data import _fields, _layouts, _values
 from rljax.data._fields import Fields, is_plain_pair
 from rljax.data._json import Row
 from rljax.data._tables import plain_name
 
 KINDS = ("prompts", "chats", "pairs", "labels", "rankings", "steps", "episodes")
 _NAMES = _fields.NAMES | _layouts.NAMES
+
+
+def _own_way(learner: Any, encode: Any) -> Any:
+    return encode
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Conventions:
     cleaned: Callable[[Row], Row] = _layouts.without_nan
     layout: Callable[[Row, _layouts.Purpose], Row] = _layouts.standard
     names: frozenset[str] = _NAMES  # of the columns whose case and spaces do not matter
+    solution: Callable[[_values.Text], str] = _values.last_reply
+    # Each takes a learner and its way of encoding prompts or examples, and gives the way to use.
+    prompt_encoder: Callable[[Any, Any], Any] = _own_way
+    example_encoder: Callable[[Any, Any], Any] = _own_way
     questions_as_chats: bool = True
     separates: bool = True  # training rows from held-out ones that equal them
     lazy: bool = True  # a large set is tokenised as it is needed
@@ -91,7 +99,7 @@ class Shaper:
             row["responses"] = [row.pop("chosen"), row.pop("rejected")]
             row["scores"] = [1.0, 0.0]
             return [row]
-        return getattr(Fields(row, chat), self.kind)()
+        return getattr(Fields(row, chat, self.conventions.solution), self.kind)()
 
     def _new_names(self, keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
         """Each column's new name, or nothing if all keep theirs; and the dotted paths that lead into columns."""

@@ -7,21 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from rljax.chat import Template
 from rljax.data._examples import Example
 from rljax.data._json import Row
-from rljax.data._prompts import Encoder
+from rljax.data._tasks import Encode, encode_prompts
 
 
 @dataclasses.dataclass(frozen=True)
 class StepWriter:
     """Each step is encoded by itself and followed by the separator, as in TRL, so later steps change no earlier one."""
 
-    encoder: Encoder
+    tokenizer: Any
+    encode_prompts: Encode
     separator: str
+
+    @classmethod
+    def of(cls, template: Template, separator: str) -> "StepWriter":
+        return cls(template.tokenizer, functools.partial(encode_prompts, template), separator)
 
     def __call__(self, row: Row) -> list[Example]:
         """`row` has a "prompt", "responses" that are each a list of steps, and perhaps as many lists of "labels"."""
-        ids, (prompt,) = functools.partial(_ids, self.encoder.tokenizer), self.encoder([row["prompt"]])
+        ids = functools.partial(_ids, self.tokenizer)
+        (prompt,) = self.encode_prompts([row])
         steps = [[ids(step) + ids(self.separator) for step in response] for response in row["responses"]]
         responses = [np.array(list(itertools.chain(*response)), np.int32) for response in steps]
         ends = [np.cumsum(list(map(len, response))) - 1 for response in steps]

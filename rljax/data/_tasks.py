@@ -1,22 +1,23 @@
 """Prompts as tasks, and the order in which a run meets them."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from rljax._errors import UsageError, require
+from rljax.chat import Template
 from rljax.data._json import Row
-from rljax.data._prompts import Prompt
 from rljax.data._tokenized import Tokenized
-from rljax.data._values import number
+from rljax.data._values import brief, number
 
 log = logging.getLogger("rljax")
-Encode = Callable[[Sequence[Prompt]], list[list[int]]]
+Encode = Callable[[Sequence[Row]], list[list[int]]]  # the tokens of each row's prompt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +29,38 @@ class Task:
     tokens: list[int]
 
 
+@contextlib.contextmanager
+def naming(row: Row) -> Iterator[None]:
+    """Says which row a chat template could not show."""
+    try:
+        yield
+    except UsageError as error:
+        chat = row["prompt"] or row["responses"][0]
+        if not isinstance(chat, str):
+            chat = next((message for message in chat if message["role"] == "user"), chat[0])["content"]
+        raise UsageError(f"The row that begins {brief(chat)} cannot be used. {error}") from error
+
+
+def encode_prompts(template: Template, rows: Sequence[Row]) -> list[list[int]]:
+    """Each with its row's tools and arguments for the template."""
+    texts = []
+    for row in rows:
+        with naming(row):
+            texts.append(template.for_row(row).render(row["prompt"]))
+    encoded: dict[int, list[int]] = {}
+    for plain in (True, False):  # in batches, which take half the time
+        places = [i for i, row in enumerate(rows) if isinstance(row["prompt"], str) == plain]
+        if places:
+            ids = template.tokenizer([texts[i] for i in places], add_special_tokens=plain, verbose=False)["input_ids"]
+            encoded.update(zip(places, ids, strict=True))
+    return [encoded[i] for i in range(len(rows))]
+
+
 def encode_tasks(rows: Sequence[Row], encoder: Encode, limit: int, split: str, lazy: bool) -> Tokenized[Task]:
     """Of the rows whose prompt has at most `limit` tokens."""
 
     def encode(rows: Sequence[Row]) -> list[Task]:
-        encoded = encoder([row["prompt"] for row in rows])
+        encoded = encoder(rows)
         require(all(encoded), f"A {split} prompt has no character that the tokenizer knows.")
         return [Task(0, row, tokens) for row, tokens in zip(rows, encoded, strict=True)]
 
@@ -52,7 +80,7 @@ def reworded(encoder: Encode, limit: int, task: Task, text: str) -> Task:
     else:
         last = max((i for i, message in enumerate(prompt) if message["role"] == "user"), default=0)
         prompt = [m | {"content": m["content"] + text} if i == last else m for i, m in enumerate(prompt)]
-    (tokens,) = encoder([prompt])
+    (tokens,) = encoder([task.row | {"prompt": prompt}])
     if len(tokens) > limit:
         log.warning(f"Task {task.id} goes without its hint, which leaves the model no room for a response.")
         return task

@@ -1,17 +1,23 @@
 """Reading one column's value: text, a chat, a number, a label or a list. A bad one raises ValueError."""
 
 import decimal
+import json
 import math
 import re
 import sys
 from typing import Any
 
+from rljax.chat._calls import TAGS
+from rljax.chat._messages import with_read_calls, with_tagged_calls
+from rljax.chat._reasoning import THINK
 from rljax.data._json import MOST_CHARACTERS, TOO_LONG
 from rljax.data._tables import NOT_A_LIST, listed
 
 Text = Any  # a string, or a list of messages
 
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "observation": "tool"}
+_ROLES |= dict.fromkeys(("function", "function_response", "function-response"), "tool")
+_CALLING_ROLES = ("function_call", "function-call")  # ShareGPT's, whose text is the JSON of a call or of several
 _KNOWN_ROLES = {"system", "developer", "user", "assistant", "tool", "ipython"}
 _LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 
@@ -41,18 +47,44 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
             continue
         if not isinstance(message, dict) or not {"role", "from"} & set(message):
             raise ValueError(f"the messages of {name!r} must each have a 'role' and a 'content', not {brief(message)}")
-        rest = {key: x for key, x in message.items() if x is not None}
-        role, content = str(rest.pop("role", None) or rest.pop("from", "")).lower(), rest.pop("content", None)
-        role, content = _ROLES.get(role, role), rest.pop("value", None) if content is None else content
-        if role not in _KNOWN_ROLES:
-            raise ValueError(f"{name!r} has the role {role!r}, which is none of {', '.join(sorted(_KNOWN_ROLES))}")
-        if isinstance(content, list) and all(map(_is_text_part, content)):
-            content = "".join(part["text"] for part in content)
-        content = "" if content is None and "tool_calls" in rest else content
-        if not isinstance(content, str | int | float):
-            raise ValueError(f"a message of {name!r} must have a text 'content', not {brief(content)}")
-        result.append({"role": role, "content": text(content, name, may_be_empty=True)} | rest)
+        result.append(_message(message, name))
     return result
+
+
+def _message(given: dict[str, Any], name: str) -> dict[str, Any]:
+    rest = {key: x for key, x in given.items() if x is not None}
+    role = str(rest.pop("role", None) or rest.pop("from", "")).lower()
+    role = _ROLES.get(role, role)
+    content = rest.pop("content") if "content" in rest else rest.pop("value", None)
+    if role in _CALLING_ROLES:
+        return _calling(content) | rest
+    if role not in _KNOWN_ROLES:
+        raise ValueError(f"{name!r} has the role {role!r}, which is none of {', '.join(sorted(_KNOWN_ROLES))}")
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        content = "\n".join(part["text"] for part in content)
+    elif role == "tool" and isinstance(content, dict | list | bool) and not _has_parts(content):
+        content = json.dumps(content, ensure_ascii=False, default=str)
+    elif content is None and ("tool_calls" in rest or "function_call" in rest):
+        content = ""
+    if not isinstance(content, str | int | float):
+        raise ValueError(f"a message of {name!r} must have a text 'content', not {brief(content)}")
+    return {"role": role, "content": text(content, name, may_be_empty=True)} | rest
+
+
+def _calling(value: Any) -> dict[str, Any]:
+    reasoning = None
+    if isinstance(value, str):
+        reasoning, value = THINK.split(value)
+        value = value.strip().removeprefix(TAGS[0]).removesuffix(TAGS[1])
+    message = with_read_calls({"role": "assistant", "content": "", "tool_calls": value})
+    if "tool_calls" not in message:
+        raise ValueError("a function_call makes no call")
+    return message | {"reasoning_content": reasoning} if reasoning else message
+
+
+def _has_parts(content: Any) -> bool:
+    """Such as pictures, which must not become text."""
+    return isinstance(content, list) and any(isinstance(x, dict) and "image" in str(x.get("type")) for x in content)
 
 
 def is_standard(message: Any) -> bool:
@@ -116,6 +148,11 @@ def as_chat(value: Text, role: str) -> list[dict[str, Any]]:
 
 def last_text(value: Text) -> str:
     return value if isinstance(value, str) else value[-1]["content"]
+
+
+def last_reply(value: Text) -> str:
+    """As `last_text`, with any calls."""
+    return value if isinstance(value, str) else with_tagged_calls(value[-1])
 
 
 def with_system(prompt: Text, system: str) -> Text:

@@ -58,10 +58,9 @@ class ExternalAgent:
 
     async def step(self, run: _Run, action: Action) -> Step:
         assert run.asked
-        message = _endpoint.as_message(action, run.asked.request, run.turns)
+        message, is_whole = _endpoint.as_message(action, run.asked.request, run.turns)
         run.chat.append(_key(_endpoint.plain(message)))
-        # An agent that set a stop has not been shown all of the reply.
-        if not any(stop in action for stop in run.asked.request["stop"]):
+        if is_whole:
             run.said[run.chat[-1]] = run.said[len(run.chat) - 1, run.chat[-1]] = run.turns
         run.turns += 1
         run.asked.answer.set_result((message, action))

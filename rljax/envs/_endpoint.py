@@ -11,10 +11,11 @@ from typing import Any
 
 from aiohttp import web
 
+from rljax.chat import _messages, read_text
+from rljax.chat._contexts import Request
+from rljax.chat._tools import read_template_args, read_tools
 from rljax.data._values import messages
-from rljax.data._views import Request
 from rljax.envs._step import Action
-from rljax.rewards._tool_calls import Call, as_call, calls_in, without_calls
 
 log = logging.getLogger("rljax")
 
@@ -71,6 +72,7 @@ class Endpoint:
     async def _serve(self, listener: socket.socket) -> web.AppRunner:
         app = web.Application(client_max_size=_MOST_BYTES)
         app.add_routes([web.post("/v1/chat/completions", self._complete), web.get("/v1/models", self._models)])
+        app.add_routes([web.route("*", "/{path:.*}", self._refuse)])
         await (runner := web.AppRunner(app, access_log=None)).setup()
         await web.SockSite(runner, listener, backlog=4096).start()
         return runner
@@ -83,6 +85,10 @@ class Endpoint:
     async def _models(self, http: web.Request) -> web.Response:
         self._inbox(http)
         return web.json_response({"object": "list", "data": [dict(id=MODEL, object="model", created=0, owned_by="")]})
+
+    async def _refuse(self, http: web.Request) -> web.Response:
+        why = f"rljax does not serve {http.method} {http.path}. Use POST /v1/chat/completions."
+        raise _error(web.HTTPBadRequest, "unsupported_endpoint", why)
 
     async def _complete(self, http: web.Request) -> web.Response:
         inbox = self._inbox(http)
@@ -106,40 +112,58 @@ def endpoint() -> Endpoint:
 
 
 def read_request(body: dict[str, Any]) -> Request:
-    chat = [x | {"role": "system"} if x.get("role") == "developer" else x for x in body["messages"]]
-    chat = [x | {"content": ""} if x.get("role") == "assistant" and not x.get("content") else x for x in chat]
-    tools = [] if body.get("tool_choice") == "none" else list(body.get("tools") or ())
+    if body.get("functions"):
+        raise ValueError("`functions` is not served. Give them as `tools`")
+    chat = [
+        x | {"content": ""} if x.get("role") == "assistant" and not x.get("content") else x for x in body["messages"]
+    ]
     stop = [body["stop"]] if isinstance(body.get("stop"), str) else list(body.get("stop") or ())
-    if not all(isinstance(x, str) and x for x in [*stop, *(tool["function"]["name"] for tool in tools)]):
-        raise ValueError("each stop, and each tool's name, must be text that is not empty")
+    if not all(isinstance(x, str) and x for x in stop):
+        raise ValueError("each stop must be text that is not empty")
     for name, neutral in _NOT_APPLIED.items():
         if body.get(name) not in (None, neutral, "none"):
             _warn(name)
-    most = _count(body, "max_completion_tokens") or _count(body, "max_tokens")
-    return Request(messages=list(map(plain, messages(chat, "messages"))), tools=tools, max_tokens=most, stop=stop)
+    effort = read_template_args({"reasoning_effort": body.get("reasoning_effort")})
+    return Request(
+        messages=list(map(plain, _messages.standard(messages(chat, "messages")))),
+        tools=[] if body.get("tool_choice") == "none" else read_tools(body.get("tools")),
+        max_tokens=_count(body, "max_completion_tokens") or _count(body, "max_tokens"),
+        stop=stop,
+        chat_template_kwargs=effort | read_template_args(body.get("chat_template_kwargs")),
+        parallel_tool_calls=body.get("parallel_tool_calls") is not False,
+    )
 
 
 def plain(message: dict[str, Any]) -> dict[str, Any]:
-    """As chat templates take it: without what clients add, and with a call's arguments as a dict."""
-    calls = [as_call(x) for x in message.get("tool_calls") or ()]
-    if wrong := [x for x in calls if isinstance(x, str)]:
-        raise ValueError(wrong[0])
-    kept = {key: message[key] for key in ("role", "name") if key in message} | {"content": message["content"] or ""}
-    made = [{"type": "function", "function": x._asdict()} for x in calls if isinstance(x, Call)]
-    return kept | ({"tool_calls": made} if made else {})
+    """Without ids and whatever else clients add, and with a call's arguments as a dict."""
+    kept = {key: message[key] for key in ("role", "name", "reasoning_content") if key in message}
+    calls = [call.entry() for call in _messages.calls_of(message)]
+    return kept | {"content": message["content"] or ""} | ({"tool_calls": calls} if calls else {})
 
 
-def as_message(reply: str, request: Request, turn: int) -> dict[str, Any]:
-    """As in vLLM, a reply with a malformed call is passed on as text."""
-    reply = reply[: min((reply.find(x) for x in request.get("stop", ()) if x in reply), default=None)]
-    found = calls_in(reply, request["tools"]) if request["tools"] else []
-    if not found or len(calls := [x for x in found if isinstance(x, Call)]) < len(found):
-        return {"role": "assistant", "content": reply}
-    made = [
-        dict(id=f"call_{turn}_{i}", type="function", function=dict(name=name, arguments=json.dumps(arguments)))
-        for i, (name, arguments) in enumerate(calls)
-    ]
-    return {"role": "assistant", "content": without_calls(reply) or None, "tool_calls": made}
+def as_message(action: Action, request: Request, turn: int) -> tuple[dict[str, Any], bool]:
+    """The message for the agent, and whether that has all of the reply.
+
+    As in vLLM, a malformed call is passed on as text, and only a thinking model's reasoning is taken from its content.
+    """
+    reply = read_text(action, request["tools"])
+    stops = [reply.text.find(stop) for stop in request.get("stop", ()) if stop in reply.text]
+    if stops:
+        reply = read_text(reply.text[: min(stops)], request["tools"])
+    made = reply.valid_calls if request["tools"] else []
+    calls = made if request.get("parallel_tool_calls", True) else made[:1]
+    message: dict[str, Any] = {"role": "assistant", "content": reply.content if calls else reply.answer}
+    if not action.thinks:
+        message["content"] = (reply.text.removesuffix(reply.answer) + reply.content).strip() if calls else reply.text
+    elif reply.reasoning:
+        message["reasoning_content"] = reply.reasoning
+    if calls:
+        message["content"] = message["content"] or None
+        message["tool_calls"] = [
+            dict(id=f"call_{turn}_{i}", type="function", function=dict(name=name, arguments=json.dumps(arguments)))
+            for i, (name, arguments) in enumerate(calls)
+        ]
+    return message, not stops and calls == made
 
 
 def _response(body: dict[str, Any], answers: list[tuple[dict[str, Any], Action]]) -> web.Response:

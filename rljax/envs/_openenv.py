@@ -9,11 +9,11 @@ from typing import Any
 import requests
 
 from rljax._errors import Unavailable, UsageError, require
+from rljax.chat import read_text
 from rljax.data._json import Row
 from rljax.envs._adapters import library
 from rljax.envs._step import Step, called
 from rljax.rewards._credentials import Credentials
-from rljax.rewards._tool_calls import calls_in
 
 _MCP_ACTIONS = ("Action", "CallToolAction", "ListToolsAction")
 _FENCE = re.compile(r"\A```\w*\n(.*)```\Z", re.DOTALL)
@@ -62,9 +62,9 @@ class OpenEnv:
 
     async def step(self, client: Any, action: str) -> Step:
         if not self.tools:
-            return await self._send(client, self._action(action.rpartition("</think>")[2].strip()))
+            return await self._send(client, self._action(read_text(action).answer.strip()))
         steps = []
-        for call in calls_in(action, self.tools):
+        for call in read_text(action, self.tools).calls:
             payload = call if isinstance(call, str) else dict(type="call_tool", tool_name=call[0], arguments=call[1])
             steps.append(await self._send(client, payload))
             if steps[-1].done:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rljax._errors import require
+from rljax.chat import read_text
 from rljax.data._json import Row
 from rljax.envs import _step
 
@@ -42,10 +43,11 @@ def record(
         steps = [_step.reset(env, task, rng.getrandbits(31))]
         try:
             while len(actions) < max_turns and not (steps[-1].done or steps[-1].truncated):
-                actions.append(_step.Action(policy(steps[-1].state, rng)))
-                steps.append(_step.step(env, steps[-1].state, actions[-1]))
+                actions.append(str(policy(steps[-1].state, rng)))
+                reply = read_text(actions[-1], getattr(env, "tools", ()))
+                steps.append(_step.step(env, steps[-1].state, _step.Action.of_reply(reply)))
         finally:
             _step.close(env, steps[-1].state)
         turns = {"observations": [x.observation for x in steps], "turn_rewards": [x.reward for x in steps[1:]]}
-        episodes.append(task | turns | {"actions": list(map(str, actions)), "finished": steps[-1].done})
+        episodes.append(task | turns | {"actions": actions, "finished": steps[-1].done})
     return episodes

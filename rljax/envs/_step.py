@@ -9,8 +9,10 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rljax.chat import Reply
+from rljax.chat._contexts import Request
+from rljax.chat._replies import ReplyText
 from rljax.data._values import Text, brief, messages
-from rljax.data._views import Request
 from rljax.rewards._scorer import event_loop
 
 # What the present thread has started on the event loop, so that another can cancel it.
@@ -32,11 +34,18 @@ class Step(NamedTuple):
     request: Request | None = None  # if any, the model is shown this whole chat, in place of the episode so far
 
 
-class Action(str):
-    """What `step` is given: a reply's text, which also knows how it was sampled."""
+class Action(ReplyText):
+    """What `step` is given: a reply's answer, without its reasoning. `reply` has all its parts."""
 
+    thinks: bool = False  # the model's chat template has a place for reasoning
     finished: bool = True  # it did not run into a limit on tokens
     tokens: tuple[int, int] = (0, 0)  # read and written
+
+    @classmethod
+    def of_reply(cls, reply: Reply) -> "Action":
+        action = cls(reply.answer)
+        action.reply = reply
+        return action
 
 
 def called(fn: Callable[..., Any], /, *arguments: Any) -> Any:

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import pydantic
 
 from rljax._errors import UsageError, require
+from rljax.chat import Call, read_text
 from rljax.envs._step import Step, called
 from rljax.rewards._failures import Failure
-from rljax.rewards._tool_calls import Call, calls_in
 
 _MOST_CALLS = 16  # in one reply
 
@@ -60,10 +60,11 @@ class Tools:
         return None, ""
 
     def step(self, state: None, action: str) -> Step:
-        if not (calls := calls_in(action, self.tools) if self.tools else []):
+        calls = read_text(action, self.tools).calls if self.tools else ()
+        if not calls:
             return Step(state, "", done=True)
         if len(calls) > _MOST_CALLS:
-            calls = [f"a reply may make at most {_MOST_CALLS} calls"]
+            calls = (f"a reply may make at most {_MOST_CALLS} calls",)
         results, worked = zip(*map(self._answer, calls), strict=True)
         seen = [{"role": "tool", "content": self._cut(text)} for text in results]
         return Step(state, seen, self.call_reward if all(worked) else self.error_reward, legal=all(worked))

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rljax._errors import require
+from rljax.chat import read_text
+from rljax.chat._contexts import Request
 from rljax.data._json import Row
 from rljax.data._values import as_chat
-from rljax.data._views import Request
 from rljax.envs._step import Step, called
 from rljax.envs._tools import Tools
 
@@ -78,7 +79,9 @@ class TRL:
 
     def step(self, played: _Played, action: str) -> Step:
         step = played.methods.step(None, action)
-        played.completion += [{"role": "assistant", "content": str(action)}, *(step.observation or ())]
+        reply = read_text(action, played.methods.tools)
+        results = [x | {"name": call.name} for x, call in zip(step.observation, reply.valid_calls, strict=False)]  # type: ignore[operator]
+        played.completion += [reply.completion_message(), *(results or step.observation or ())]
         reward = self.last_reward(played) if step.done else 0.0
         return step._replace(state=played, reward=reward, request=played.request())
 

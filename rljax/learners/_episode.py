@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rljax._errors import UsageError, require
+from rljax.chat import Reply
+from rljax.chat._contexts import Context, ContextRenderer
 from rljax.data._json import Row
 from rljax.data._tasks import Task
 from rljax.data._values import as_chat
-from rljax.data._views import Reply, Viewer
 from rljax.envs import Step
 from rljax.learners._assembly import prompt_arrays
 from rljax.models._packed import bucket, coarse
@@ -33,34 +34,36 @@ class Episode:
     """Call `see`, and then `context`, `say` and `see` for each turn."""
 
     task: Task
-    viewer: Viewer
+    renderer: ContextRenderer
     steps: list[Step] = dataclasses.field(default_factory=list)  # the reset's, and then each turn's
     replies: list[Reply] = dataclasses.field(default_factory=list)
     turns: list[_Turn] = dataclasses.field(default_factory=list)
     contexts: list[list[int]] = dataclasses.field(default_factory=list)  # each with the prompt
     cut_off: bool = False  # by a limit; the last context then ends where the next reply would begin
     failure: Failure | None = None  # which ends it
+    upcoming: Context | None = None  # what the next reply follows, unless the episode is over
 
     def see(self, step: Step | Failure) -> None:
         if isinstance(step, Failure):
             self.failure = step
             step = Step(None, "")
         self.steps.append(step)
+        self.upcoming = None if self.failure or step.done else self._render(step)
+
+    def _render(self, step: Step) -> Context | None:
+        if not step.request:
+            return self.renderer.context(self.task.row, [x.observation for x in self.steps], self.replies)
+        try:
+            return self.renderer.requested(self.task.row, step.request, self.replies)
+        except UsageError as error:
+            self.failure = Failure(str(error))
+            return None
 
     def context(self, max_turns: int, max_tokens: int, room: int) -> list[int] | None:
         """The tokens that the next reply follows, leaving it `room`; or None if the episode is over."""
-        if self.failure or self.steps[-1].done:
+        if not self.upcoming:
             return None
-        if request := self.steps[-1].request:
-            try:
-                tokens = self.viewer.requested(request, self.replies)
-            except UsageError as error:
-                self.failure = Failure(str(error))
-                return None
-        else:
-            first = 0 if self.viewer.history < 0 else max(len(self.replies) - self.viewer.history, 0)
-            seen = [step.observation for step in self.steps[first:]]
-            tokens = self.viewer.context(self.task.row["prompt"], seen, self.replies[first:])
+        tokens = self.upcoming.tokens
         too_long = len(tokens) + room > max_tokens
         if too_long and not self.replies:
             self.failure = Failure(f"its first context has {len(tokens)} tokens, which is too many for env.max_tokens")
@@ -112,7 +115,7 @@ class Episode:
 
     def transcript(self) -> list[dict[str, Any]]:
         """All that follows the prompt, as messages."""
-        said = [as_chat(reply.text, "assistant") for reply in self.replies]
+        said = [[reply.completion_message()] for reply in self.replies]
         seen = [as_chat(step.observation, "user") for step in self.steps]
         return [message for x, y in zip(seen, [*said, []], strict=True) for message in x + y]
 
@@ -133,7 +136,7 @@ def batch_of(groups: Sequence[Sequence[Episode]], max_turns: int, small: bool) -
         for g, episode in enumerate(group):
             anchors = [step.anchor for step in episode.steps]
             by_turn: dict[str, Any] = {"turn_rewards": episode.rewards, "legal": [x.legal for x in episode.steps[1:]]}
-            for name, keys in (("state_ids", anchors), ("action_ids", [x.text.strip() for x in episode.replies])):
+            for name, keys in (("state_ids", anchors), ("action_ids", [x.answer.strip() for x in episode.replies])):
                 by_turn[name] = [known.setdefault((name, key), len(known)) for key in keys]
             if (allowed := rows[p][g].pop("allowed", np.zeros(0))).size:
                 arrays["allowed"][p, g, : len(allowed), : allowed.shape[1]] = allowed

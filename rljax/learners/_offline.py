@@ -97,8 +97,8 @@ class Offline(_text.TextLearner):
         return _examples.as_group(row)
 
     def writer(self) -> Callable[[Row], list[Example]]:
-        stop_ids = self.sampler.choice(self.policy.model).stop_ids
-        return _examples.Writer(self.policy.encoder, stop_ids, self.config.recipe.scorer)
+        writer = _examples.Writer(self.template, self.config.recipe.scorer)
+        return Conventions.of(self.config.data).example_encoder(self, writer)
 
     def abstract_state(self) -> State:
         # A large set seldom comes up twice, and its lengths are not known in advance.

@@ -10,15 +10,16 @@ import jax
 import numpy as np
 
 from rljax._errors import require
+from rljax.chat import Reply
+from rljax.chat._contexts import Context
 from rljax.config import override
 from rljax.data._tasks import Task
-from rljax.data._views import Reply
 from rljax.envs._step import Action
 from rljax.envs._world import Games, World
 from rljax.learners import _episode
 from rljax.learners._assembly import graded_extras, with_rewards
 from rljax.learners._episode import Episode
-from rljax.learners._rollout import Rollout, mean, reply_texts
+from rljax.learners._rollout import Rollout, mean
 from rljax.models import Decoder
 from rljax.models._packed import bucket
 from rljax.rewards._grading import ENVIRONMENT
@@ -49,7 +50,7 @@ class Playing(Rollout):
         """As `Rollout`'s. A prefix begins the first reply."""
         key, sampler, size = self.next_key(), self.sampler_at(temperature), group_size or self.group_size
         model = self.model if model is None else model
-        episodes = [Episode(task, self.viewer) for task in tasks for _ in range(size)]
+        episodes = [Episode(task, self.contexts) for task in tasks for _ in range(size)]
         starts = [list(ids) for ids in prefix or [[]] * len(tasks) for _ in range(size)]
         count = max(Session.most_rows(sampler, model, self.max_tokens) // size, 1) * size
         count = min(count, getattr(self.world.env, "sessions", count))
@@ -93,7 +94,7 @@ class Playing(Rollout):
                     contexts[i] = context + given[i]
             if not (live := {i: live[i] for i in contexts}):
                 break
-            choices = self._choices([(tuple(x.steps[-1].choices), tuple(given[i])) for i, x in live.items()])
+            choices = self._choices(list(live.values()), [given[i] for i in live])
             with self.timed("time/sample"), self.turn(), jax.profiler.TraceAnnotation("sample"):
                 samples = session(contexts, np.asarray(row_keys(jax.random.fold_in(key, turn), 1, rows))[0], choices)
             actions = self._say(list(live.values()), [given[i] for i in live], samples, choices)
@@ -104,53 +105,60 @@ class Playing(Rollout):
                 episodes[i].settle(reward)
         self.counts["read_tokens"] += session.read
 
-    def _choices(self, rows: list[tuple[tuple[str, ...], tuple[int, ...]]]) -> np.ndarray | None:
-        """For `Session`, from each row's choices and the tokens that its reply has been given."""
-        if not (most := max(len(texts) for texts, _ in rows)):
+    def _choices(self, episodes: list[Episode], given: list[list[int]]) -> np.ndarray | None:
+        """For `Session`, from each episode's choices and the tokens that its reply has been given."""
+        most = max(len(x.steps[-1].choices) for x in episodes)
+        if not most:
             return None
-        room, laid = self.sampler.max_new_tokens, {}
-        for texts, given in set(rows):
-            laid[texts, given] = np.zeros((bucket(most), room), np.int32)
-            for text, place in zip(texts, laid[texts, given], strict=False):
-                ids = self.viewer.ids(text) + ([] if text.endswith(self.sampler.stop) else self.viewer.ending)
-                require(len(ids) <= room, f"The choice {text!r} takes {len(ids)} tokens. Raise rollout.max_new_tokens.")
-                if tuple(ids[: len(given)]) == given:
-                    place[: len(ids) - len(given)] = np.add(ids[len(given) :], 1)
-        return np.stack([laid[row] for row in rows])
+        laid: dict[Any, np.ndarray] = {}
+        rows = []
+        for episode, start in zip(episodes, given, strict=True):
+            assert episode.upcoming
+            texts = episode.steps[-1].choices
+            key = (texts, tuple(start), episode.upcoming.end)
+            if key not in laid:
+                laid[key] = self._laid_out(episode.upcoming, texts, start, bucket(most))
+            rows.append(laid[key])
+        return np.stack(rows)
+
+    def _laid_out(self, context: Context, texts: Sequence[str], given: list[int], count: int) -> np.ndarray:
+        room = self.sampler.max_new_tokens
+        choices = np.zeros((count, room), np.int32)
+        for text, place in zip(texts, choices, strict=False):
+            ids = context.spell(text, self.sampler.stop).tokens
+            require(len(ids) <= room, f"The choice {text!r} takes {len(ids)} tokens. Raise rollout.max_new_tokens.")
+            if ids[: len(given)] == given:
+                place[: len(ids) - len(given)] = np.add(ids[len(given) :], 1)
+        return choices
 
     def _say(self, episodes: list[Episode], given: list[list[int]], samples: Samples, choices: Any) -> list[Action]:
-        written = [row[:n] for row, n in zip(samples.tokens.tolist(), samples.lengths, strict=True)]
-        kept = [self._as_requested(*x) for x in zip(episodes, written, samples.finished, strict=True)]
-        ids, actions = [start + own for start, (own, _) in zip(given, kept, strict=True)], []
-        distinct = list(dict.fromkeys(map(tuple, ids)))
-        texts = dict(zip(distinct, reply_texts(self.sampler.tokenizer, distinct, self.viewer.stop_ids), strict=True))
         scores = np.stack([samples.logprobs, samples.unfiltered_logprobs, samples.entropy], 1)
-        for i, (episode, tokens, (own, finished)) in enumerate(zip(episodes, ids, kept, strict=True)):
-            held = None if choices is None else choices[i]
-            episode.say(Reply(texts[tuple(tokens)], tokens), scores[i, :, : len(own)], held)
-            actions.append(action := Action(episode.replies[-1].text))
-            action.finished, action.tokens = finished, (episode.turns[-1].start, len(tokens))
+        replies: dict[Any, Reply] = {}  # in a small game, most are the same
+        actions = []
+        for i, episode in enumerate(episodes):
+            context = episode.upcoming
+            assert context
+            sampled = samples.tokens[i, : samples.lengths[i]].tolist()
+            own, finished = _as_requested(episode, context, sampled, bool(samples.finished[i]))
+            tokens = given[i] + own
+            key = (tuple(tokens), context.end)
+            if key not in replies:
+                replies[key] = context.read(tokens)
+            episode.say(replies[key], scores[i, :, : len(own)], None if choices is None else choices[i])
+            action = Action.of_reply(replies[key])
+            action.thinks = not context.plain and context.template.forms.thinks
+            action.finished = finished
+            action.tokens = (episode.turns[-1].start, len(tokens))
+            actions.append(action)
         cut = sum(not x.finished for x in actions)
         self.counts.update({"sampled_tokens": int(samples.lengths.sum()), "env/cut_replies": cut})
         return actions
-
-    def _as_requested(self, episode: Episode, ids: list[int], finished: bool) -> tuple[list[int], bool]:
-        """A reply within its request's own limits, and whether it is finished. A sample's start is still a sample."""
-        if not (request := episode.steps[-1].request):
-            return ids, bool(finished)
-        allowed = ids[: request.get("max_tokens")]
-
-        def stopped(count: int) -> bool:
-            (text,) = reply_texts(self.sampler.tokenizer, [allowed[:count]], self.viewer.stop_ids)
-            return any(stop in text for stop in request.get("stop", ()))
-
-        end = bisect.bisect_left(range(len(allowed) + 1), True, key=stopped) if request.get("stop") else len(ids) + 1
-        return allowed[:end], end <= len(allowed) or (bool(finished) and allowed == ids)
 
     def _scored_episodes(self, groups: list[list[Episode]]) -> Rollouts:
         """Reward functions get as `completions` only what the model wrote. What they give goes to the last turn."""
         batch = _episode.batch_of(groups, self.world.settings.max_turns, self.model.architecture.small)
         episodes, shape = [x for group in groups for x in group], batch.valid.shape
+        self.rows |= {group[0].task.id: group[0].task.row for group in groups}
         self.whole_prompts &= batch.prompt_mask.sum(-1).tolist() == [len(group[0].task.tokens) for group in groups]
         self.whole_prompts &= not any(x.steps[0].request for x in episodes)
         self.observed |= any(x.steps[0].observation or x.steps[0].choices or x.steps[0].request for x in episodes)
@@ -194,7 +202,23 @@ class Playing(Rollout):
         return super().metrics(rollouts) | {"length/turns": mean(turns[turns > 0])}
 
 
+def _as_requested(episode: Episode, context: Context, ids: list[int], finished: bool) -> tuple[list[int], bool]:
+    """A reply within its request's own limits, and whether it is finished. A sample's start is still a sample."""
+    if not (request := episode.steps[-1].request):
+        return ids, finished
+    allowed = ids[: request.get("max_tokens")]
+
+    def stopped(count: int) -> bool:
+        text = context.read(allowed[:count]).spelling
+        return any(stop in text for stop in request.get("stop", ()))
+
+    end = bisect.bisect_left(range(len(allowed) + 1), True, key=stopped) if request.get("stop") else len(ids) + 1
+    return allowed[:end], end <= len(allowed) or (finished and allowed == ids)
+
+
 def _written(episode: Episode) -> Any:
-    if isinstance(episode.task.row["prompt"], str):
-        return "\n".join(reply.text for reply in episode.replies)
-    return [{"role": "assistant", "content": reply.text} for reply in episode.replies]
+    if not isinstance(episode.task.row["prompt"], str):
+        return [reply.completion_message() for reply in episode.replies]
+    if len(episode.replies) == 1:
+        return episode.replies[0].as_completion()
+    return "\n".join(reply.text for reply in episode.replies)

@@ -10,7 +10,8 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
-from rljax.data._prompts import Encoder, set_chat_template
+from rljax.chat import Template
+from rljax.chat._jinja import set_chat_template
 from rljax.models import _export, _files, _load, _scratch, _weights
 from rljax.models._architecture import Architecture, as_scorer, with_steps
 from rljax.models._decoder import Decoder
@@ -27,6 +28,7 @@ class Policy:
     config: ConfigDict
     model: Decoder
     tokenizer: Any
+    stated_stop_ids: tuple[int, ...] = ()  # by its files. The model also has its template's end of a turn.
 
     @classmethod
     def of(
@@ -43,10 +45,12 @@ class Policy:
             architecture, tokenizer = _files.describe_with_tokenizer(assets or config.name)
             require(tokenizer is not None, f"{config.name} has no tokenizer files.")
         set_chat_template(tokenizer, config.chat_template)
+        template = Template(tokenizer, config.template_args.to_dict(), architecture.stop_ids)
+        architecture = dataclasses.replace(architecture, stop_ids=template.with_ends_of_turn(template.stop_ids))
         if scorer:
-            architecture = as_scorer(architecture, _pad_id(Encoder(tokenizer)))
+            architecture = as_scorer(architecture, _pad_id(template))
         architecture = architecture if steps is None else with_steps(architecture, steps)
-        return cls(config, _decoder(_export.as_written(architecture), config), tokenizer)
+        return cls(config, _decoder(_export.as_written(architecture), config), tokenizer, template.stop_ids)
 
     @classmethod
     def without_tokenizer(cls, config: ConfigDict) -> "Policy":
@@ -60,10 +64,6 @@ class Policy:
         positions = self.model.architecture.max_positions
         require(max_new_tokens < positions, f"rollout.max_new_tokens must be below the model's {positions} positions.")
         return positions - max_new_tokens
-
-    @property
-    def encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.config.template_args.to_dict())
 
     def first_weights(self, mesh: Mesh, seed: int, start: Decoder | None) -> Weights:
         """The weights that a run begins with: those of `start`, or else of `config.name`."""
@@ -125,15 +125,12 @@ def _decoder(architecture: Architecture, config: ConfigDict) -> Decoder:
     return Decoder(architecture, config.dtype, config.lora_rank, config.lora_alpha, targets, config.frozen_dtype)
 
 
-def _pad_id(encoder: Encoder) -> int | None:
+def _pad_id(template: Template) -> int | None:
     """transformers reads a score at the last token that is not padding, so a chat must not end on that id."""
-    tokenizer, chat = encoder.tokenizer, [{"role": role, "content": "a"} for role in ("user", "assistant")]
-    ends_on_it = (
-        tokenizer.pad_token
-        and tokenizer.chat_template
-        and encoder.render(chat, whole=True).endswith(tokenizer.pad_token)
-    )
-    return None if ends_on_it else tokenizer.pad_token_id
+    tokenizer = template.tokenizer
+    if tokenizer.pad_token and tokenizer.chat_template and template.forms.last_ending.endswith(tokenizer.pad_token):
+        return None
+    return tokenizer.pad_token_id
 
 
 def _check(config: ConfigDict) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,13 +15,12 @@ from jax.sharding import Mesh
 
 from rljax import mesh as meshes
 from rljax._errors import require
+from rljax.chat import Template
 from rljax.data._examples import Example, Writer
-from rljax.data._prompts import Encoder
 from rljax.data._steps import StepWriter
 from rljax.data._values import Text, as_chat
 from rljax.learners import _assembly, _micro
 from rljax.learners._budget import token_budget
-from rljax.learners._rollout import reply_texts
 from rljax.models import Decoder
 from rljax.sampling import Sampler
 from rljax.types import Rollouts
@@ -57,7 +57,7 @@ class Reader:
         """A process reward model's probability that each solution is sound after each of its steps."""
         reading = self.model.architecture.steps
         require(reading, "A process reward model is needed here: one from prm, math_shepherd or implicit_prm.")
-        writer = StepWriter(Encoder(self.tokenizer, reading["template_args"]), reading["separator"])
+        writer = StepWriter.of(Template(self.tokenizer, reading["template_args"], stop_ids=()), reading["separator"])
         prompts = [as_chat(prompt, "user") for prompt in prompts] if reading["chat"] else prompts
         examples = [writer({"prompt": prompt, "responses": own})[0] for prompt, own in _by_prompt(prompts, steps)]
         scores = scipy.special.expit(self.token_scores(_assembly.written(examples)).astype(np.float64))
@@ -81,13 +81,12 @@ class Reader:
     ) -> np.ndarray:
         """[N, options]: the log-probability that each chat goes on with a message of `role` that begins so."""
         require(not self.model.architecture.labels, "This is a reward model, where a language model is needed.")
-        writer, examples = self._writer, []
+        vocabulary = self._template.vocabulary
+        examples = []
         for chat in chats:
-            before = writer.encoder.render(chat) if role == "assistant" else self._up_to_message(chat, role)
-            prompts, ends = zip(*(writer.joined(before, option) for option in options), strict=True)
-            examples.append(
-                Example(0, {}, np.array(prompts[0]), [*map(np.array, ends)], [np.ones(len(x), bool) for x in ends])
-            )
+            before = self._template.before_answer(chat) if role == "assistant" else self._up_to_message(chat, role)
+            ends = [np.array(vocabulary.after(before, option)) for option in options]
+            examples.append(Example(0, {}, np.array(vocabulary.encode(before)), ends, [x >= 0 for x in ends]))
         return np.reshape(
             [x.mean() if per_token else x.sum() for x in self._read(examples)], (len(chats), len(options))
         )
@@ -97,22 +96,24 @@ class Reader:
         return self.continuations(chats, (first, second)) @ [1.0, -1.0]
 
     def replies(self, chats: Sequence[Text], max_new_tokens: int, seed: int) -> list[str]:
-        """A sampled reply to each chat."""
-        sampler = Sampler(max_new_tokens, mesh=self.mesh)
+        """A sampled reply to each chat, without its reasoning."""
+        template = self._template
+        sampler = Sampler(max_new_tokens, stop_ids=template.stop_ids, mesh=self.mesh)
+        prompts = list(map(template.encode, chats))
         with self.turn():
-            samples = sampler(self.model, self._writer.encoder(chats), jax.random.key(seed))
-        return reply_texts(self.tokenizer, samples.rows(), self.model.architecture.stop_ids)
+            samples = sampler(self.model, prompts, jax.random.key(seed))
+        return [template.read_after(*each).answer for each in zip(samples.rows(), prompts, chats, strict=True)]
 
-    @property
-    def _writer(self) -> Writer:
-        a = self.model.architecture
-        return Writer(Encoder(self.tokenizer, self.template_args), a.stop_ids, a.labels > 0)
+    @functools.cached_property
+    def _template(self) -> Template:
+        return Template.of_model(self.tokenizer, self.template_args, self.model.architecture.stop_ids)
 
     def _up_to_message(self, chat: Text, role: str) -> str:
-        return self._writer.encoder.render([*chat, {"role": role, "content": _HERE}], whole=True).rpartition(_HERE)[0]
+        return self._template.render([*chat, {"role": role, "content": _HERE}], whole=True).rpartition(_HERE)[0]
 
     def _examples(self, prompts: Sequence[Text], completions: Sequence[Text]) -> list[Example]:
-        writer, examples = self._writer, []
+        writer = Writer(self._template, scorer=self.model.architecture.labels > 0)
+        examples = []
         for prompt, responses in _by_prompt(prompts, completions):
             chat = isinstance(prompt, list) or any(isinstance(x, list) for x in responses)
             row = {"prompt": as_chat(prompt, "user"), "responses": [as_chat(x, "assistant") for x in responses]}

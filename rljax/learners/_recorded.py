@@ -8,12 +8,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax._errors import require
+from rljax.chat import Reply
+from rljax.chat._contexts import Context
 from rljax.config import Stage, override
 from rljax.data import _rows
 from rljax.data._json import Row
 from rljax.data._splits import Splits
 from rljax.data._tasks import Task
-from rljax.data._views import Reply
 from rljax.envs import Step
 from rljax.envs._world import World
 from rljax.learners import _episode, _text
@@ -75,19 +76,21 @@ class Recorded(_text.TextLearner):
         return state | {"cursor": cursor}, Batch(batch, metrics, [])
 
     def _replayed(self, task: Task) -> Episode:
-        row, episode = task.row, Episode(task, self.viewer)
+        row = task.row
+        actions = row["actions"]
+        episode = Episode(task, self.contexts)
         limit = min(self.config.env.max_tokens, self.policy.model.architecture.max_positions)
-        replies = [Reply(text, self._tokens(text)) for text in row["actions"]]
         for i, (seen, reward) in enumerate(zip(row["observations"], [0.0, *row["turn_rewards"]], strict=True)):
-            episode.see(Step(None, seen, reward, row["finished"] and i == len(replies), anchor=str(seen)))
-            if not episode.context(len(replies), limit, len(replies[i].tokens) if i < len(replies) else 0):
+            episode.see(Step(None, seen, reward, row["finished"] and i == len(actions), anchor=str(seen)))
+            reply = self._reply(episode.upcoming, actions[i]) if episode.upcoming and i < len(actions) else None
+            if not episode.context(len(actions), limit, len(reply.tokens) if reply else 0) or not reply:
                 break
-            episode.say(replies[i])
+            episode.say(reply)
         return episode
 
-    def _tokens(self, action: str) -> list[int]:
+    def _reply(self, context: Context, action: str) -> Reply:
         """Ended as the sampler would end it."""
         stop: Sequence[str] = self.config.rollout.stop
-        if stop and isinstance(self.tasks.rows[0]["prompt"], str):
-            return self.viewer.ids(action if action.endswith(tuple(stop)) else action + stop[0])
-        return self.viewer.ids(action) + self.viewer.ending * (not action.endswith(tuple(stop)))
+        if stop and context.plain and not action.endswith(tuple(stop)):
+            action += stop[0]
+        return context.spell(action, stop)

@@ -11,9 +11,13 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rljax.chat import Reply
+from rljax.chat._contexts import Context, ContextRenderer
+from rljax.chat._replies import ReplyText
+from rljax.chat._template import FOLLOWS
 from rljax.config import Stage
+from rljax.data._json import Row
 from rljax.data._tasks import Task
-from rljax.data._views import Viewer
 from rljax.learners import _micro
 from rljax.learners._assembly import after, assemble, graded_extras, prompt_arrays
 from rljax.models._decoder import Decoder
@@ -53,12 +57,13 @@ class Rollout:
     turn: Callable[[], contextlib.AbstractContextManager[None]]  # held while the devices sample
     reworded: Callable[[Task, str], Task]  # the task with more text at the end of the user's message
     budget: int  # tokens in a lane, for `logprobs`
-    viewer: Viewer  # makes the contexts of later turns
+    contexts: ContextRenderer  # makes those of later turns
     boundaries: Boundaries  # where the steps of a solution end
     rounds: int = 0
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     logged: dict[str, list[float]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
     transcripts: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # of the tasks that it has scored, by their ids
 
     def __call__(
         self,
@@ -116,17 +121,23 @@ class Rollout:
         """The batch of some samples, of whose tokens the first `given` in each group were not sampled."""
         size = samples.lengths.shape[1]
         ids = samples.rows()
-        texts = reply_texts(self.sampler.tokenizer, ids, self.viewer.stop_ids)
-        columns = self.task_columns([task for task in tasks for _ in range(size)])
+        each = [task for task in tasks for _ in range(size)]
+        self.rows |= {task.id: task.row for task in tasks}
+        replies = [self.read(task.row, task.tokens, own) for task, own in zip(each, ids, strict=True)]
+        columns = self.task_columns(each)
         completions = [
-            text if isinstance(prompt, str) else [{"role": "assistant", "content": text}]
-            for prompt, text in zip(columns["prompts"], texts, strict=True)
+            reply.as_completion() if isinstance(prompt, str) else [reply.completion_message()]
+            for prompt, reply in zip(columns["prompts"], replies, strict=True)
         ]
         columns |= dict(completions=completions, completion_ids=ids, finished=samples.finished.ravel().tolist())
-        shown = [{"completion": text} for text in texts]
+        shown = [{"completion": reply.text} for reply in replies]
         grades = self.grade(columns, shown, size)
         batch = assemble(tasks, samples, {}, grades.total, grades.correct, grades.valid, given)
         return batch.adding(**graded_extras(grades, batch.valid.shape))
+
+    def read(self, row: Row, context: Sequence[int], tokens: Sequence[int]) -> Reply:
+        """A reply to a task's prompt, whose tokens are `context`."""
+        return self.contexts.template_for(row).read_after(tokens, context, row["prompt"])
 
     def task_columns(self, tasks: Sequence[Task]) -> dict[str, list[Any]]:
         columns = {name: [task.row.get(name) for task in tasks] for name in {x: 0 for task in tasks for x in task.row}}
@@ -165,7 +176,8 @@ class Rollout:
 
         One that is longer than a sampled response may be is cut there, and then has no stop token.
         """
-        rows, width = [self.encode(text) + self.viewer.ending for text in texts], self.sampler.max_new_tokens
+        rows = [self._context(task).spell(text).tokens for task, text in zip(tasks, texts, strict=True)]
+        width = self.sampler.max_new_tokens
         lengths = np.array([[min(len(row), width)] for row in rows])
         tokens = np.array([[[*row, *[0] * width][:width]] for row in rows], np.int32)
         finished, zeros = lengths == [[len(row)] for row in rows], np.zeros(tokens.shape, np.float32)
@@ -174,6 +186,13 @@ class Rollout:
         if scored:
             return self.scored(tasks, samples, lengths[:, 0].tolist())
         return assemble(tasks, samples, scores, zeros[:, 0, 0], ~yes, yes, lengths[:, 0].tolist())
+
+    def _context(self, task: Task) -> Context:
+        template = self.contexts.template_for(task.row)
+        end = template.vocabulary.decode(task.tokens[-FOLLOWS:])
+        prompt = task.row["prompt"]
+        # What continues the assistant's own words needs nothing before it.
+        return Context(end, task.tokens, template, plain=isinstance(prompt, str) or prompt[-1]["role"] == "assistant")
 
     def logprobs(self, batch: Rollouts, model: Decoder | None = None, tasks: Sequence[Task] = ()) -> np.ndarray:
         """[P, G, T]: how likely `model` finds a batch's responses, to its own prompts or else to those of `tasks`."""
@@ -189,13 +208,18 @@ class Rollout:
             )["logprobs"]
 
     def texts(self, batch: Rollouts) -> list[list[str]]:
-        """Each group's responses, without any observations."""
-        return [
-            reply_texts(
-                self.sampler.tokenizer, [x[own].tolist() for x, own in zip(*group, strict=True)], self.viewer.stop_ids
-            )
-            for group in zip(batch.tokens, batch.mask | batch.extras["given"], strict=True)
-        ]
+        """Each group's responses, without any observations. `chat.read_text` gives the parts of one."""
+        written = batch.mask | batch.extras["given"]
+        groups = []
+        for p, task_id in enumerate(batch.extras["task_ids"].tolist()):
+            row = self.rows.get(task_id, {"prompt": ""})
+            prompt = batch.prompt_tokens[p, batch.prompt_mask[p]].tolist()
+            replies = [
+                self.read(row, prompt + tokens[: own.argmax()].tolist(), tokens[own].tolist())
+                for tokens, own in zip(batch.tokens[p], written[p], strict=True)
+            ]
+            groups.append([ReplyText.of(reply.text, reply) for reply in replies])
+        return groups  # type: ignore[return-value]
 
     def metrics(self, rollouts: Rollouts) -> Metrics:
         """Describes the batch that `collect` made of this step's rollouts."""
@@ -213,12 +237,6 @@ class Rollout:
             **self.counts,
             **{f"logged/{name}": mean(np.array(values)) for name, values in sorted(self.logged.items())},
         }
-
-
-def reply_texts(tokenizer: Any, ids: Sequence[Sequence[int]], stop_ids: Sequence[int]) -> list[str]:
-    """Responses as text, without special tokens. A stop token goes too, whether or not it is a special one."""
-    bodies = [list(row[:-1] if row and row[-1] in stop_ids else row) for row in ids]
-    return [tokenizer.decode(body, skip_special_tokens=True, clean_up_tokenization_spaces=False) for body in bodies]
 
 
 def mean(values: np.ndarray) -> float:

@@ -14,11 +14,13 @@ from ml_collections import ConfigDict
 
 from rljax import rewards, sampling
 from rljax._errors import require, unknown
+from rljax.chat import Reply, Template
+from rljax.chat._replies import ReplyText
 from rljax.config import Stage, bind
 from rljax.data._values import Text
 from rljax.learners import _evaluation
 from rljax.learners._reader import SUMMARIES, Reader
-from rljax.learners._rollout import Rollout, reply_texts
+from rljax.learners._rollout import Rollout
 from rljax.learners._steps import as_samples
 from rljax.models import Decoder
 from rljax.sampling import Boundaries, Brancher, Found, Guided, Sampler, Solution
@@ -77,6 +79,7 @@ class Search:
     key: jax.Array
     boundaries: Boundaries
     models: Mapping[str, Reader]
+    templates: Sequence[Template]  # of each prompt
     samples: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def __call__(self, method: str) -> list[Found]:
@@ -115,21 +118,29 @@ class Search:
             return sampling.blended(self.model, other.model, strength=s.strength)
         return sampling.value_augmented(self.model, other.model, strength=s.strength, top_k=s.top_k)
 
+    def replies(self, solutions: Sequence[Solution]) -> list[Reply]:
+        return [
+            self.templates[x.task].read_after(x.tokens, self.tokens[x.task], self.prompts[x.task]) for x in solutions
+        ]
+
     def texts(self, solutions: Sequence[Solution]) -> list[str]:
-        stop_ids = self.sampler.choice(self.model).stop_ids
-        return reply_texts(self.sampler.tokenizer, [x.tokens for x in solutions], stop_ids)
+        return [ReplyText.of(reply.text, reply) for reply in self.replies(solutions)]
 
     def _score(self, brancher: Brancher, solutions: Sequence[Solution]) -> np.ndarray:
         verifier, prompts = self.models[VERIFIER], [self.prompts[x.task] for x in solutions]
         if verifier.model.architecture.steps:
             return verifier.solution_scores(prompts, list(map(brancher.texts, solutions)), self.settings.summary)
-        return scipy.special.expit(verifier.scores(prompts, self.texts(solutions)).astype(np.float64))
+        answers = [reply.answer for reply in self.replies(solutions)]
+        return scipy.special.expit(verifier.scores(prompts, answers).astype(np.float64))
 
 
 def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Any], models: Mapping[str, Reader]) -> Batch:
     """Each method's mean reward and tokens for a task. The last gives the score. No search sees a reward."""
     prompts, tokens = [task.row["prompt"] for task in tasks], [task.tokens for task in tasks]
-    search = Search(settings, rollout.sampler, rollout.model, prompts, tokens, rollout.key, rollout.boundaries, models)
+    templates = [rollout.contexts.template_for(task.row) for task in tasks]
+    search = Search(
+        settings, rollout.sampler, rollout.model, prompts, tokens, rollout.key, rollout.boundaries, models, templates
+    )
     metrics: Metrics = {}
     for method in methods(settings):
         found = search(method)

@@ -15,13 +15,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax._errors import require, unknown
+from rljax.chat import Template
+from rljax.chat._contexts import ContextRenderer
 from rljax.config import Stage, at_least
 from rljax.data import _tasks, _tokenized
 from rljax.data._json import Row
 from rljax.data._shapes import Conventions
 from rljax.data._tasks import Task
 from rljax.data._tokenized import Tokenized
-from rljax.data._views import Viewer
 from rljax.envs._world import World
 from rljax.learners import _assembly, _evaluation, _optimizer, _playing, _searching
 from rljax.learners._objective import Objective
@@ -142,7 +143,19 @@ class TextLearner:
         )
         self.updater = Updater(config, policy, objective, self.mesh)
         tools = getattr(world.env, "tools", ()) if world else ()
-        self.viewer = Viewer(policy.encoder, self.sampler.choice(policy.model).stop_ids, config.env.history, tools)
+        stop_ids = self.sampler.choice(policy.model).stop_ids
+        self.template = Template(policy.tokenizer, config.model.template_args.to_dict(), stop_ids, tools)
+        self.contexts = ContextRenderer(self.template, config.env.history)
+        self.encode_prompts = Conventions.of(config.data).prompt_encoder(self, self._encode_prompts)
+
+    def _encode_prompts(self, rows: Sequence[Row]) -> list[list[int]]:
+        if not self.world:
+            return _tasks.encode_prompts(self.template, rows)
+        encoded = []
+        for row in rows:
+            with _tasks.naming(row):
+                encoded.append(self.contexts.context(row).tokens)
+        return encoded
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -234,8 +247,7 @@ class TextLearner:
 
     def as_tasks(self, rows: Sequence[Row], split: str) -> Tokenized[Task]:
         limit = min(self.config.data.max_prompt_tokens, self.policy.room_for_prompts(self.sampler.max_new_tokens))
-        encoder = self.viewer if self.world else self.policy.encoder
-        return _tasks.encode_tasks(rows, encoder, limit, split, Conventions.of(self.config.data).lazy)
+        return _tasks.encode_tasks(rows, self.encode_prompts, limit, split, Conventions.of(self.config.data).lazy)
 
     def order_of(self, tasks: Tokenized[Any]) -> Callable[[int], int]:
         """The id of the task at each position of the run."""
@@ -306,9 +318,9 @@ class TextLearner:
             key,
             TrainerState(done, self.config.steps, state["cursor"] / len(self.tasks)),
             self.turns.sampling,
-            functools.partial(_tasks.reworded, self.viewer if self.world else self.policy.encoder, room),
+            functools.partial(_tasks.reworded, self.encode_prompts, room),
             self.updater.budget,
-            self.viewer,
+            self.contexts,
             Boundaries(**self.config.boundaries),
         )
 

@@ -43,7 +43,7 @@ class _Verifying(_text.TextLearner):
         separator = self.config.boundaries.separator
         known = self.policy.tokenizer(separator, add_special_tokens=False)["input_ids"]
         require(known, f"The tokenizer has no token for boundaries.separator, {separator!r}.")
-        return StepWriter(self.policy.encoder, separator)
+        return StepWriter(self.policy.tokenizer, self.encode_prompts, separator)
 
     def lend(self, name: str, source: Any) -> None:
         super().lend(name, source)

@@ -19,7 +19,7 @@ from rljax.data._examples import Writer
 from rljax.data._values import last_text
 from rljax.learners import Rollout, Task, _assembly, term
 from rljax.learners._paired import Paired, named
-from rljax.learners._rollout import mean, reply_texts
+from rljax.learners._rollout import mean
 from rljax.marks import adds
 from rljax.recipes._offline import offline, on_pairs, run_of
 from rljax.recipes._online import like_grpo, with_learner
@@ -121,16 +121,18 @@ class Cooper(Paired):
 
     def _shown(self, data: Rollouts) -> Rollouts:
         """The batch as the reward model reads it."""
-        stop, examples = self.sampler.choice(self.policy.model).stop_ids, []
-        writer = Writer(self.policy.encoder, stop, scorer=True)
+        examples = []
+        writer = Writer(self.template, scorer=True)
         for i, tokens, own in zip(data.extras["task_ids"], data.tokens, data.mask | data.extras["given"], strict=True):
-            row = self.tasks[i].row
+            task = self.tasks[i]
             prompt = self.config.recipe.reward_model.template.format(
-                prompt=last_text(row["prompt"]), answer=row["answer"]
+                prompt=last_text(task.row["prompt"]), answer=task.row["answer"]
             )
-            texts = reply_texts(
-                self.policy.tokenizer, [x[real].tolist() for x, real in zip(tokens, own, strict=True)], stop
-            )
+            template = self.contexts.template_for(task.row)
+            texts = [
+                template.read_after(x[real].tolist(), task.tokens, task.row["prompt"]).answer
+                for x, real in zip(tokens, own, strict=True)
+            ]
             examples += writer({"prompt": prompt, "responses": texts})
         shown, beats = _assembly.written(examples), data.extras["beats"]
         shown = dataclasses.replace(shown, correct=data.correct, valid=shown.valid & (data.valid | beats.any(1)))

@@ -16,6 +16,7 @@ from rljax.learners import Rollout, Task
 from rljax.marks import adds, compares_group, reads_correct
 from rljax.recipes._arrays import first_best, mean_where
 from rljax.recipes._online import like_grpo, online, policy_terms, ppo
+from rljax.rewards import answer_text
 from rljax.rewards._math_extract import final_answer
 from rljax.types import Rollouts
 
@@ -85,7 +86,7 @@ def copo() -> ConfigDict:
 def with_answer_entropy(rollout: Rollout, tasks: Sequence[Task]) -> Rollouts:
     batch, bits = rollout(tasks), []
     for texts, valid in zip(rollout.texts(batch), batch.valid, strict=True):
-        answers = [final_answer(text) or text.strip() for text in itertools.compress(texts, valid)]
+        answers = [final_answer(text) or answer_text(text).strip() for text in itertools.compress(texts, valid)]
         shares = np.unique(answers, return_counts=True)[1] / len(answers)
         bits.append(-shares @ np.log2(shares))
     return batch.adding(answer_entropy=np.array(bits, np.float32))

@@ -20,6 +20,7 @@ from rljax.recipes._arrays import mean_where
 from rljax.recipes._guidance import with_given
 from rljax.recipes._offline import dpo, on_pairs, run_of
 from rljax.recipes._online import like_grpo, online
+from rljax.rewards import answer_text
 from rljax.rewards._grading import Status
 from rljax.rewards._judges import both_orders, unreadable
 from rljax.types import Rollouts
@@ -203,7 +204,7 @@ def against_a_peer(rollout: Rollout, tasks: Sequence[Task], judge: Any, rng: np.
     valid = batch.valid.copy()
     failed = batch.extras["grade_status"] == Status.FAILED
     if judge is not None:
-        texts = rollout.texts(batch)
+        texts = [list(map(answer_text, row)) for row in rollout.texts(batch)]
         asked = [(tasks[p].row["prompt"], texts[p][g], texts[p][peers[p]]) for p, g in np.argwhere(others)]
         compared = both_orders(judge, asked)
         if compared and all(isinstance(x, Exception) for x in compared):

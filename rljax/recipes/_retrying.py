@@ -11,13 +11,13 @@ from ml_collections import ConfigDict
 
 from rljax import advantages, losses
 from rljax.config import bind, override
-from rljax.data._views import Reply
 from rljax.envs import Step
 from rljax.learners import Rollout, Task, _assembly, _episode, term
 from rljax.learners._episode import Episode
-from rljax.learners._rollout import mean, reply_texts
+from rljax.learners._rollout import mean
 from rljax.marks import adds, compares_group, reads_correct, single_turn
 from rljax.recipes._online import online, ppo
+from rljax.rewards import answer_text
 from rljax.rewards._failures import Failure
 from rljax.rewards._grading import Status
 from rljax.types import Rollouts
@@ -31,7 +31,7 @@ _BOX = re.compile(r"\\boxed\{\s*([^{}]*?)\s*[{}]")
 
 
 def _begun(rollout: Rollout, task: Task) -> Episode:
-    episode = Episode(task, rollout.viewer)
+    episode = Episode(task, rollout.contexts)
     episode.see(Step(None, ""))
     episode.context(1, rollout.model.architecture.max_positions, 0)
     return episode
@@ -41,7 +41,8 @@ def _went_on(rollout: Rollout, episode: Episode, batch: Rollouts, at: tuple[int,
     """Adds a row of the batch as an attempt. Gives the next one's task, if there is a `request` and room."""
     own, arrays = batch.mask[at], batch.named()
     tokens, scores = batch.tokens[at][own].tolist(), np.stack([arrays[name][at][own] for name in _episode.SCORES])
-    episode.say(Reply(reply_texts(rollout.sampler.tokenizer, [tokens], rollout.viewer.stop_ids)[0], tokens), scores)
+    assert episode.upcoming
+    episode.say(episode.upcoming.read(tokens), scores)
     if batch.valid[at]:
         episode.see(Step(None, request, float(batch.rewards[at]), not request))
     else:
@@ -183,7 +184,7 @@ def with_grading(
 ) -> Rollouts:
     """There is a further group of grades for a `share` of the number of tasks."""
     batch, count = rollout(tasks), max(round(share * len(tasks)), 1)
-    texts = rollout.texts(batch)
+    texts = [list(map(answer_text, row)) for row in rollout.texts(batch)]
     batch = batch.replace(rewards=_graded(batch.correct, [[_BOX.findall(text) for text in row] for row in texts]))
     chosen = rng.permutation(np.argwhere(batch.valid))[:count].tolist()
     asked = [(x, p, g) for p, g in chosen if (x := rollout.reworded(tasks[p], request + texts[p][g])) is not tasks[p]]
@@ -193,7 +194,7 @@ def with_grading(
     no, unscored = np.zeros(samples.lengths.shape, bool), np.full(samples.lengths.shape, np.nan, np.float32)
     scores = dict.fromkeys(rollout.scorer.stages, unscored)
     grades = _assembly.assemble([x for x, _, _ in asked], samples, scores, unscored, no, ~no, [0] * len(asked))
-    boxes = [[_BOX.findall(text) for text in row] for row in rollout.texts(grades)]
+    boxes = [[_BOX.findall(answer_text(text)) for text in row] for row in rollout.texts(grades)]
     names = [{1.0: ("1", "+1", "1.0"), -0.5: ("-0.5",), -1.0: ("-1", "-1.0")}[batch.rewards[p, g]] for _, p, g in asked]
     right = np.array([[bool(x) and x[-1] in name for x in row] for row, name in zip(boxes, names, strict=True)])
     rollout.counts.update({"grading/accuracy": mean(right)})

@@ -9,12 +9,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax._errors import UsageError
+from rljax.chat import Call, read_text
+from rljax.chat._calls import as_call
 from rljax.data._values import brief
 from rljax.learners import Rollout, Task
 from rljax.learners._playing import Playing
 from rljax.marks import reads
 from rljax.recipes._online import like_grpo
-from rljax.rewards._tool_calls import Call, as_call, call_match, calls_in
+from rljax.rewards._tool_calls import call_match
 from rljax.types import Rollouts
 
 
@@ -42,13 +44,14 @@ def with_call_rewards(
 def reward(reply: str, expected: Sequence[Call], think: bool) -> float:
     text = r"(?:(?!</?(?:think|tool_call)>).)++"
     form = rf"<think>{text}</think>\s*" * think + (rf"(<tool_call>{text}</tool_call>\s*)+" if expected else text)
-    return bool(re.fullmatch(form, reply.strip(), re.DOTALL)) + call_match(expected, calls_in(reply))
+    parts = read_text(reply)
+    return bool(re.fullmatch(form, parts.text.strip(), re.DOTALL)) + call_match(expected, parts.calls)
 
 
 def _expected(value: Any) -> list[Call]:
     try:
         calls = json.loads(value) if isinstance(value, str) else value
-        return [Call(*as_call(call)) for call in ([calls] if isinstance(calls, dict) else calls)]  # type: ignore[arg-type]
+        return list(map(as_call, [calls] if isinstance(calls, dict) else calls))
     except (ValueError, TypeError) as error:
         raise UsageError(
             f"'calls' must be a list of objects with 'name' and 'arguments', not {brief(value)}."

@@ -12,11 +12,11 @@ from rljax.rewards._math import math_answer, math_classes
 from rljax.rewards._models import embedding_similarity, follow_up_likelihood, implicit_reward, pretrained, reward_model
 from rljax.rewards._puzzles import puzzle_answer
 from rljax.rewards._scorer import weighted
-from rljax.rewards._text import episode_return, lower_case, reply_text
+from rljax.rewards._text import answer_text, episode_return, lower_case, reply_text
 
 __all__ = [
-    "Unavailable", "embedding_similarity", "episode_return", "follow_up_likelihood", "follows_instructions",
-    "implicit_reward", "judge", "lower_case", "math_answer", "math_classes", "pairwise_judge", "pretrained",
-    "principle_judge", "puzzle_answer", "regex_format", "reply_text", "reward_model", "tag_format", "unit_tests",
-    "weighted",
+    "Unavailable", "answer_text", "embedding_similarity", "episode_return", "follow_up_likelihood",
+    "follows_instructions", "implicit_reward", "judge", "lower_case", "math_answer", "math_classes", "pairwise_judge",
+    "pretrained", "principle_judge", "puzzle_answer", "regex_format", "reply_text", "reward_model", "tag_format",
+    "unit_tests", "weighted",
 ]  # fmt: skip

@@ -22,7 +22,7 @@ from rljax.rewards import _code_link, _code_runner, _code_values
 from rljax.rewards._code_tests import Tests, check_syntax, has_tests, tests_of, texts_of
 from rljax.rewards._sandbox import CORES, WORKERS, Sandbox
 from rljax.rewards._sandbox_supervisor import TOO_MANY_FILES
-from rljax.rewards._text import reply_text
+from rljax.rewards._text import answer_text
 
 # How many different tests set-up looks at closely. Reading one takes half a millisecond, and running one a tenth of a
 # second or more. The others get the same checks when a reply meets them.
@@ -103,7 +103,7 @@ def unit_tests(
     sandbox = Sandbox(seconds, megabytes, unsafe)
 
     def score(reply: Any, tests: Tests | None, cancelled: threading.Event) -> float | None:
-        return None if tests is None else float(not failure(reply_text(reply), tests, sandbox, cancelled))
+        return None if tests is None else float(not failure(answer_text(reply), tests, sandbox, cancelled))
 
     return _in_parallel(score, list(zip(completions, tests, strict=True)))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from rljax import _hosts
 from rljax._errors import Unavailable, require
+from rljax.chat import read_text
 from rljax.rewards import _requests
 from rljax.rewards._credentials import OPENAI_KEY, Credentials
 
@@ -197,8 +198,8 @@ def _only_answers(answers: list[Any]) -> list[Any]:
 
 def _text(choice: dict[str, Any]) -> str:
     text = choice["message"].get("content")
-    if text and isinstance(text, str):
-        return text
+    if isinstance(text, str) and (answer := read_text(text).answer):  # not every server takes the reasoning out
+        return answer
     if choice.get("finish_reason") == "length":
         raise ValueError("it ran out of tokens before it wrote any text. A judge that reasons needs more max_tokens")
     raise ValueError(choice["message"].get("refusal") or "its reply has no text")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rljax._errors import UsageError, require
+from rljax.chat import read_text
 from rljax.marks import checked_by
 from rljax.rewards._text import reply_text
 
@@ -29,10 +30,20 @@ def tag_format(completions: Sequence[Any], *, tags: Sequence[str] = ("think", "a
     _check_tags(tags)
     names = [re.escape(tag) for tag in tags]
     body = rf"\s*+(?:(?!</?(?:{'|'.join(names)})>).)++"
-    return regex_format(completions, pattern=r"\s*".join(f"<{name}>{body}</{name}>" for name in names))
+    pattern = r"\s*".join(f"<{name}>{body}</{name}>" for name in names)
+    replies = [read_text(reply_text(completion)) for completion in completions]
+    return [float(_matches(pattern, reply.text if "think" in tags else reply.completion)) for reply in replies]
 
 
 @checked_by(_check_pattern)
 def regex_format(completions: Sequence[Any], *, pattern: str, **_: Any) -> list[float]:
-    """1 for a reply that `pattern` matches whole, white space at its ends aside. A dot matches a newline too."""
-    return [float(bool(re.fullmatch(pattern, reply_text(reply).strip(), re.DOTALL))) for reply in completions]
+    """1 for a reply that `pattern` matches whole, white space at its ends aside. A dot matches a newline too.
+
+    Where the chat template wrote the first <think>, the pattern may begin with that or after it.
+    """
+    replies = [read_text(reply_text(completion)) for completion in completions]
+    return [float(any(_matches(pattern, x) for x in (y.text, y.completion, y.spelling))) for y in replies]
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return bool(re.fullmatch(pattern, text.strip(), re.DOTALL))

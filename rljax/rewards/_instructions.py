@@ -8,7 +8,7 @@ from typing import Any, get_args
 from rljax._errors import require, unknown
 from rljax.marks import checks_rows
 from rljax.rewards._instructions_kinds import CHECKERS, NEED_DETECTOR, Relation, detector
-from rljax.rewards._text import reply_text
+from rljax.rewards._text import answer_text
 
 
 def _check_rows(rows: Sequence[Mapping[str, Any]], **_: Any) -> None:
@@ -42,7 +42,7 @@ def follows_instructions(
         if not kinds:
             scores.append(None)
             continue
-        text = reply_text(completion).strip()
+        text = answer_text(completion).strip()
         says_something = any(map(str.isalnum, text))  # silence would keep every "do not"
         kept = [says_something and check(text) for check in read_constraints(kinds, arguments)]
         scores.append(sum(kept) / len(kept) if partial_credit else float(all(kept)))

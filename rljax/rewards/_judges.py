@@ -7,10 +7,11 @@ import numpy as np
 import scipy.special
 
 from rljax._errors import Unavailable, require
+from rljax.chat._messages import with_tagged_calls
 from rljax.rewards._credentials import Credentials
 from rljax.rewards._endpoint import Endpoint
 from rljax.rewards._models import named
-from rljax.rewards._text import reply_text
+from rljax.rewards._text import answer_text
 
 _WHICH = (
     "Here is a conversation, and two ways to go on with it.\n\n<conversation>\n{prompt}\n</conversation>\n\n"
@@ -56,7 +57,9 @@ def judge(
 
 
 def _asking(template: str, prompt: Any, **parts: Any) -> list[dict[str, str]]:
-    shown = prompt if isinstance(prompt, str) else "\n\n".join(f"{m['role']}: {m['content']}" for m in prompt)
+    shown = prompt
+    if not isinstance(prompt, str):
+        shown = "\n\n".join(f"{message['role']}: {with_tagged_calls(message)}" for message in prompt)
     return [{"role": "user", "content": template.format(prompt=shown, **parts)}]
 
 
@@ -109,10 +112,10 @@ def pairwise_judge(
     A comparison for which the judge is unavailable is left out. One with no readable verdict is lost by both sides,
     unless one of them is unreadable even beside a harmless text: that response fails, and its rival wins.
     """
-    texts, count = list(map(reply_text, completions)), len(completions)
+    texts, count = list(map(answer_text, completions)), len(completions)
     require(not against or against in columns, f"The data has no column {against!r} to compare against.")
     if against:
-        texts += map(reply_text, columns[against])
+        texts += map(answer_text, columns[against])
     rivals = [[count + i] if against else range(i + 1, (i // group_size + 1) * group_size) for i in range(count)]
     pairs = [(i, j) for i in range(count) for j in rivals[i] if j < count or texts[j]]
     reader = named(models, model)
@@ -173,7 +176,7 @@ def principle_judge(
     require(principle, "The principle judge needs the setting or the column 'principle'.")
     principles = [principle] * len(prompts) if isinstance(principle, str) else principle
     chats = [
-        _asking(template, prompt, response=reply_text(completion), principle=own)
+        _asking(template, prompt, response=answer_text(completion), principle=own)
         for prompt, completion, own in zip(prompts, completions, principles, strict=True)
         if own
     ]

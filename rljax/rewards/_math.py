@@ -11,7 +11,7 @@ from rljax import marks
 from rljax._errors import UsageError
 from rljax.data._values import last_text
 from rljax.rewards import _math_extract, _math_gold, _math_text, _math_units, _workers
-from rljax.rewards._text import reply_text
+from rljax.rewards._text import answer_text
 
 _WORKER = _workers.Worker("_math_worker.py", "math-verify")
 _WHOLE_NUMBER = re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)")
@@ -83,7 +83,7 @@ def math_answer(
     readable = {gold: _is_readable(gold, time_limit) for gold in dict.fromkeys(golds)}
     questions = [str(last_text(prompt or "")) for prompt in prompts or [""] * len(completions)]
     verdicts = [
-        _judge(gold, reply_text(completion), time_limit, ended, question) if readable[gold] else "unreadable_gold"
+        _judge(gold, answer_text(completion), time_limit, ended, question) if readable[gold] else "unreadable_gold"
         for gold, completion, ended, question in zip(golds, completions, finished, questions, strict=True)
     ]
     if log_metric is not None:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rljax._errors import UsageError, require, unknown
+from rljax.chat._messages import REASONING_FIELDS
 from rljax.data._values import as_chat
-from rljax.rewards._text import reply_text
+from rljax.rewards._text import answer_text
 
 # For understanding, helpfulness and following instructions: what a pleased user says next, and a displeased one.
 _PLEASED = (
@@ -34,6 +35,19 @@ def named(models: Mapping[str, Any], name: str) -> Any:
     return models[name]
 
 
+def _answers(completions: list[Any]) -> list[Any]:
+    """Without their reasoning."""
+
+    def answer(message: dict[str, Any]) -> dict[str, Any]:
+        if message["role"] != "assistant":
+            return message
+        return {key: x for key, x in message.items() if key not in REASONING_FIELDS} | {
+            "content": answer_text([message])
+        }
+
+    return [answer_text(x) if isinstance(x, str) else list(map(answer, x)) for x in completions]
+
+
 def _or_too_long(values: np.ndarray) -> list[Any]:
     too_long = ValueError("the text has more tokens than the model has positions")
     return [too_long if np.isnan(value) else value for value in values.tolist()]
@@ -52,7 +66,7 @@ def reward_model(
 
     Coste et al. 2024, arXiv:2310.02743. Members should be centred, or their offsets decide which is the worst.
     """
-    scores = np.stack([named(models, name).scores(prompts, completions) for name in names])
+    scores = np.stack([named(models, name).scores(prompts, _answers(completions)) for name in names])
     return _or_too_long((scores.min(0) if worst else scores.mean(0)) - caution * scores.var(0))
 
 
@@ -89,7 +103,8 @@ def follow_up_likelihood(
     """
     reader = named(models, model)
     require(hasattr(reader, "continuations"), "Follow-up likelihood needs a local model, not an endpoint.")
-    chats = [as_chat(prompt, "user") + as_chat(x, "assistant") for prompt, x in zip(prompts, completions, strict=True)]
+    answers = _answers(completions)
+    chats = [as_chat(prompt, "user") + as_chat(x, "assistant") for prompt, x in zip(prompts, answers, strict=True)]
     found = reader.continuations(chats, (*pleased, *displeased), role="user", per_token=True)
     return _or_too_long(found[:, : len(pleased)].mean(-1) - found[:, len(pleased) :].mean(-1))
 
@@ -106,7 +121,7 @@ def embedding_similarity(
 
     With `background` texts, only what exceeds the cosine to their mean counts (Pappone et al. 2025, arXiv:2509.13081).
     """
-    texts, golds = list(map(reply_text, completions)), list(map(reply_text, solution))
+    texts, golds = list(map(answer_text, completions)), list(map(answer_text, solution))
     places = {text: i for i, text in enumerate(dict.fromkeys([*texts, *golds, *background]))}
     table = np.asarray(embed(list(places)), np.float64)
     own, gold, others = (table[[places[text] for text in part]] for part in (texts, golds, background))

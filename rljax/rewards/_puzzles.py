@@ -12,7 +12,7 @@ from typing import Any
 
 from rljax._errors import UsageError, require
 from rljax.marks import checks_rows
-from rljax.rewards._text import reply_text
+from rljax.rewards._text import answer_text
 from rljax.rewards._workers import Died, Worker
 
 _VERSION = "0.1.25"  # the worker's guards cover its scorers, and no others
@@ -69,7 +69,7 @@ def puzzle_answer(
 
 
 def tagged_answer(completion: Any) -> str:
-    before, _, _ = reply_text(completion).rpartition("</answer>")
+    before, _, _ = answer_text(completion).rpartition("</answer>")
     _, opened, answer = before.rpartition("<answer>")
     return answer.strip() if opened else ""
 

@@ -3,13 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rljax.chat import read_text
+
 
 def reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
     """The text of a plain completion, or of the last assistant message of a chat completion."""
     if isinstance(completion, str):
         return completion
-    content = next((m.get("content") for m in reversed(completion or []) if m.get("role") == "assistant"), None) or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+    content = next((m.get("content") for m in reversed(completion or []) if m.get("role") == "assistant"), None)
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content or () if part.get("text"))
+
+
+def answer_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
+    """As `reply_text`, without the reasoning. It is empty for a reply that never left its reasoning."""
+    return read_text(reply_text(completion)).answer
 
 
 def episode_return(turn_rewards: Sequence[Sequence[float] | None], **_: Any) -> list[float | None]:

@@ -21,15 +21,16 @@ from ml_collections import ConfigDict
 
 import rljax
 from rljax import _secrets
-from rljax._errors import require
+from rljax._errors import UsageError, require
 from rljax.config import function_name, leaves, override
-from rljax.data import _fields, _layouts
+from rljax.data import _fields, _layouts, _values
 from rljax.data._files import Limits
 from rljax.data._json import Row
 from rljax.data._shapes import Conventions
 from rljax.learners._gym._control import UNDER_WAY
 from rljax.learners._offline import KEPT
 from rljax.learners._text import REWARD_HISTORY
+from rljax.runtime._format_1_tokens import Tokens
 from rljax.types import Memory, State
 
 log = logging.getLogger("rljax")
@@ -186,28 +187,58 @@ def read_through(folder: epath.Path) -> None:
 
 
 # The data of a run that began in format 1. Its weights, its place in the data and its held-out set all depend on the
-# prompts as they were read then, so it keeps those. Only which responses count as good is mended.
+# prompts as they were read then, so it keeps those. Only which responses count as good is mended, and
+# how written replies are shown.
 
 
 def with_conventions(config: ConfigDict, header: dict[str, Any]) -> ConfigDict:
     """The config from which to make the learner that goes on with a run."""
     if header["first_format"] > 1 or config.recipe.kind == "control":
         return config
-    return _reading(config, _with_mended_verdict)
+    return _reading(config, _with_mended_verdict, _kept_prompts, _mended_examples)
 
 
-def _reading(config: ConfigDict, layout: Callable[[Row, _layouts.Purpose], Row]) -> ConfigDict:
+def _reading(
+    config: ConfigDict, layout: Callable[[Row, _layouts.Purpose], Row], prompt_encoder: Any, example_encoder: Any
+) -> ConfigDict:
     config = override(config, {})
     config.data.conventions = Conventions(
         cleaned=dict,
         layout=layout,
         names=_fields.NAMES,
+        solution=_values.last_text,
+        prompt_encoder=prompt_encoder,
+        example_encoder=example_encoder,
         questions_as_chats=False,
         separates=False,
         lazy=False,
         checks_rows=False,  # they passed that release's checks, and the run cannot go on with other rows
     )
     return config
+
+
+def _format_1_prompts(learner: Any, encode: Any) -> Any:
+    return Tokens.of(learner).prompts
+
+
+def _format_1_examples(learner: Any, encode: Any) -> Any:
+    return Tokens.of(learner).examples
+
+
+def _kept_prompts(learner: Any, encode: Any) -> Any:
+    """An episode's prompt has to be the start of its contexts."""
+    return encode if learner.world else Tokens.of(learner).prompts
+
+
+def _mended_examples(learner: Any, encode: Any) -> Any:
+    def mended(row: Row) -> Any:
+        try:
+            return encode(row)
+        except UsageError as error:
+            _warn_once(str(error.__cause__ or error).split(". ")[0].rstrip("."))
+            return Tokens.of(learner).examples(row)
+
+    return mended
 
 
 def _with_mended_verdict(row: Row, purpose: _layouts.Purpose) -> Row:
@@ -230,9 +261,22 @@ def _with_format_1_texts(row: Row) -> Row:
         if isinstance(row[column], float) and math.isnan(row[column]) and column not in ("answer", "solution"):
             _warn_once(f"{column!r} is missing in some rows, and is read as the text 'nan'")
             row[column] = "nan"
+    for field in ("prompt", "messages", "completion", "chosen", "rejected", "responses", "observations"):
+        if field in found:
+            row[found[field]] = _with_glued_parts(row[found[field]])
     if found.get("prompt") == "instruction" and row.get("input"):
         row["instruction"] = f"{row['instruction']}\n\n{row['input']}"
     return row
+
+
+def _with_glued_parts(value: Any) -> Any:
+    """Format 1 put nothing between the parts of a message's text."""
+    if isinstance(value, list):
+        return list(map(_with_glued_parts, value))
+    parts = value.get("content") if isinstance(value, dict) else None
+    if isinstance(parts, list) and all(isinstance(x, dict) and isinstance(x.get("text"), str) for x in parts):
+        return value | {"content": "".join(part["text"] for part in parts)}
+    return value
 
 
 def _as_in_format_1(row: Row, purpose: _layouts.Purpose) -> Row:
@@ -257,7 +301,7 @@ def check_data(progress: dict[str, Any], learner: Any, make_learner: Callable[[C
         return DataCheck(progress["data"] == learner.fingerprint())
     if progress["data"] == format_1_fingerprint(learner):
         return DataCheck(True)
-    as_it_was = make_learner(_reading(learner.config, _as_in_format_1))
+    as_it_was = make_learner(_reading(learner.config, _as_in_format_1, _format_1_prompts, _format_1_examples))
     return DataCheck(progress["data"] == format_1_fingerprint(as_it_was), mended=True)
 
 
@@ -279,7 +323,8 @@ def format_1_fingerprint(learner: Any) -> str:
 def with_mended_data(state: State) -> State:
     """Without what was kept about each example by its place, since those have moved."""
     log.warning(
-        "This release reads the labels or scores of this data rightly where the run's first did not, so from here it "
-        "trains and evaluates on other rows. Its earlier steps are kept. To start afresh, choose a new workdir."
+        "This release reads the labels, scores or chats of this data rightly where the run's first did not, so from "
+        "here it trains and evaluates on other rows or tokens. Its earlier steps are kept. To start afresh, choose a "
+        "new workdir."
     )
     return state | {key: Memory({}) for key in (KEPT, "collector") if key in state}

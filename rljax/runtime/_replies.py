@@ -9,10 +9,10 @@ import jax
 from etils import epath
 
 from rljax._errors import require
-from rljax.data._prompts import Encoder, Prompt
+from rljax.chat import Template
+from rljax.chat._messages import Prompt
 from rljax.data._values import as_chat, with_system
 from rljax.learners._policy import SCRATCH
-from rljax.learners._rollout import reply_texts
 from rljax.models import Decoder, from_scratch
 from rljax.runtime import _compile_cache
 from rljax.runtime._trained import is_workdir, load_any
@@ -44,8 +44,13 @@ class Manner:
         own = not isinstance(prompt, str) and prompt[0]["role"] == "system"
         return with_system(prompt, self.system) if self.system and not own else prompt
 
-    def sampler(self, sampler: Sampler, tokenizer: Any) -> Sampler:
-        return dataclasses.replace(sampler, stop=self.stop, stop_ids=self.stop_ids, tokenizer=tokenizer)
+    def template(self, model: Decoder, tokenizer: Any) -> Template:
+        if self.stop_ids is None:
+            return Template.of_model(tokenizer, self.template_args, model.architecture.stop_ids)
+        return Template(tokenizer, self.template_args, Sampler(1, stop_ids=self.stop_ids).choice(model).stop_ids)
+
+    def sampler(self, sampler: Sampler, template: Template) -> Sampler:
+        return dataclasses.replace(sampler, stop=self.stop, stop_ids=template.stop_ids, tokenizer=template.tokenizer)
 
 
 def sample(
@@ -73,8 +78,9 @@ def sample(
     sampler = Sampler(max_new_tokens, temperature, top_k, top_p, min_p)
     model, tokenizer = load_writer(source)
     manner = Manner.of(source) if is_workdir(source) else Manner()
-    tokens = Encoder(tokenizer, manner.template_args)([manner.prompt(prompt, tokenizer) for prompt in prompts])
-    return replies(manner.sampler(sampler, tokenizer), model, tokens, seed)
+    template = manner.template(model, tokenizer)
+    prompts = [manner.prompt(prompt, tokenizer) for prompt in prompts]
+    return replies(manner.sampler(sampler, template), model, template, prompts, seed)
 
 
 def load_writer(source: epath.PathLike) -> tuple[Decoder, Any]:
@@ -89,6 +95,9 @@ def load_writer(source: epath.PathLike) -> tuple[Decoder, Any]:
     return model, tokenizer
 
 
-def replies(sampler: Sampler, model: Any, prompts: Sequence[Sequence[int]], seed: int, each: int = 1) -> list[str]:
-    samples = sampler(model, prompts, jax.random.key(seed), each)
-    return reply_texts(sampler.tokenizer, samples.rows(), sampler.choice(model).stop_ids)
+def replies(
+    sampler: Sampler, model: Any, template: Template, prompts: Sequence[Prompt], seed: int, each: int = 1
+) -> list[str]:
+    tokens = list(map(template.encode, prompts))
+    rows = sampler(model, tokens, jax.random.key(seed), each).rows()
+    return [template.read_after(row, tokens[i // each], prompts[i // each]).text for i, row in enumerate(rows)]

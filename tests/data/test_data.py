@@ -6,8 +6,9 @@ from helpers import smoke
 from rljax.experiments import gsm8k
 
 from rljax import UsageError, data, models
+from rljax.chat import Template
+from rljax.chat._jinja import set_chat_template
 from rljax.data import _rows, _tasks
-from rljax.data._prompts import Encoder, set_chat_template
 from rljax.learners import Online
 
 ROWS = [{"question": f"How much is {i}\u2028é?", "answer": f"#### {i}"} for i in range(20)]
@@ -63,15 +64,19 @@ def test_exactly_one_bos_for_plain_text_and_for_a_template_that_writes_it():
     prepend = tokenizers.processors.TemplateProcessing(single="^ $A", special_tokens=[("^", 1)])
     tokenizer.backend_tokenizer.post_processor = prepend
     set_chat_template(tokenizer, "^{{ messages[0].content }}")
-    assert Encoder(tokenizer)(["ab", CHAT, "b"]) == [[1, 2, 3], [1, 2, 3], [1, 3]]
+    assert _tasks.encode_prompts(Template(tokenizer), [{"prompt": x} for x in ("ab", CHAT, "b")]) == [
+        [1, 2, 3],
+        [1, 2, 3],
+        [1, 3],
+    ]
 
 
 def test_the_template_and_its_arguments_are_settings(tmp_path):
-    (tmp_path / "chat.jinja").write_text("{{ 'long' if enable_thinking else 'short' }}")
+    (tmp_path / "chat.jinja").write_text("{{ 'long' if enable_thinking else 'short' }}{{ messages[0].content }}")
     for flag, text in (("True", "long"), ("false", "short")):
         changes = {"model.chat_template": str(tmp_path / "chat.jinja"), "model.template_args.enable_thinking": flag}
         learner = Online(smoke(changes))
-        assert learner.policy.tokenizer.decode(learner.tasks[0].tokens) == text
+        assert learner.policy.tokenizer.decode(learner.tasks[0].tokens).startswith(f"{text}What is")
 
 
 def test_each_epoch_is_a_new_order_of_all_tasks():
@@ -103,5 +108,5 @@ def test_gsm8k_from_a_small_tfds_data_set_built_here(tmp_path, monkeypatch):
 
 def test_a_template_that_writes_the_date_gives_the_same_prompt_every_day():
     _, tokenizer = models.from_scratch()
-    set_chat_template(tokenizer, "{{ strftime_now('%d %b %Y') }}")
-    assert Encoder(tokenizer).render(CHAT) == "26 Jul 2024"
+    set_chat_template(tokenizer, "{{ strftime_now('%d %b %Y') }}{{ messages[0].content }}")
+    assert Template(tokenizer).render(CHAT).startswith("26 Jul 2024")

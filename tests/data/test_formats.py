@@ -14,9 +14,9 @@ import tokenizers
 import transformers
 
 from rljax import UsageError, data, models
+from rljax.chat import Template
 from rljax.cli import main
 from rljax.data._examples import Writer, as_group
-from rljax.data._prompts import Encoder
 
 ROWS = [
     {"prompt": 'Say "007", then; stop', "chosen": "007", "rejected": "None", "note": "1/2"},
@@ -197,19 +197,19 @@ def test_the_command_prints_rows_and_their_trained_tokens(tmp_path, capsys):
 def test_no_token_is_lost_where_the_prompt_and_an_answer_would_merge():
     merging = tokenizers.Tokenizer(tokenizers.models.BPE({x: i for i, x in enumerate([*"$: abQ", " a"])}, [(" ", "a")]))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=merging, eos_token="$")
-    tokenizer.chat_template = "Q: {% for m in messages[1:] %}{{ m.content }}${% endfor %}"
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content + (': ' if loop.first else '$') }}{% endfor %}"
     chats = {"prompt": [USER], "responses": [[REPLY | {"content": x}] for x in ("ab", "b")]}
     for row in ({"prompt": "Q: ", "responses": ["ab", "b"]}, chats):
-        (example,) = Writer(Encoder(tokenizer), (0,))(row)
+        (example,) = Writer(Template(tokenizer, stop_ids=(0,)))(row)
         assert [x.tolist() for x in (example.tokens, *example.responses)] == [[5, 1, 2], [3, 4, 0], [4, 0]]
 
 
 def test_a_template_that_rewrites_earlier_turns_gives_an_example_for_each_context():
     tokenizer = models.from_scratch()[1]
     tokenizer.chat_template = (
-        "{% for m in messages %}{{ m.content if loop.last else m.content[-1] }}<|end|>{% endfor %}"
+        "{% for m in messages %}{{ m.content if loop.last else m.content.removeprefix('hmm ') }}<|end|>{% endfor %}"
     )
     chat = [USER, REPLY | {"content": "hmm A"}, USER, OTHER]
-    examples = Writer(Encoder(tokenizer), (0,))(as_group({"messages": chat}))
+    examples = Writer(Template(tokenizer, stop_ids=(0,)))(as_group({"messages": chat}))
     found = [[tokenizer.decode(ids).replace("<|end|>", ".") for ids in (x.tokens, *x.responses)] for x in examples]
     assert found == [["Q.", "hmm A."], ["Q.A.Q.", "B."]]

@@ -3,8 +3,9 @@ from helpers import call
 
 import rljax
 from rljax import envs
+from rljax.chat import Call, read_text
 from rljax.recipes import _tool_use
-from rljax.rewards._tool_calls import Call, call_match, calls_in
+from rljax.rewards._tool_calls import call_match
 
 
 def weather(city: str, days: int = 1) -> dict:
@@ -92,9 +93,9 @@ def test_toolrls_reward():
     expected = [Call("f", {"a": 1, "b": 2}), Call("g", {})]
     assert call_match(expected, expected[::-1]) == 3
     # Names overlap by 1/3. The best f has 2/3 of the parameters' names and one value. The most is 1 + 3 + 1.
-    made = calls_in(call("f", z=0) + call("f", a=1, b=3, c=4))
+    made = read_text(call("f", z=0) + call("f", a=1, b=3, c=4)).calls
     assert call_match(expected, made) == pytest.approx(6 * (1 / 3 + 2 / 3 + 1) / 5 - 3)
-    assert [call_match(expected, []), call_match(expected, calls_in("<tool_call>{")), call_match([], made)] == [
+    assert [call_match(expected, []), call_match(expected, read_text("<tool_call>{").calls), call_match([], made)] == [
         -3,
         -3,
         0,

@@ -201,7 +201,7 @@ def test_the_first_reply_is_graded_by_toolrl_and_beliefs_are_those_of_the_plain_
 
     rows = [{"prompt": "Go. ", "answer": 42}] * 4
     learner, state, batch = collected(playing("igpo", changes | {"env.make.uneven": False}, source=lambda split: rows))
-    turns, lead = TurnIndex.of(batch.data), learner.viewer.ids("The answer is 42")
+    turns, lead = TurnIndex.of(batch.data), learner.template.vocabulary.ids("The answer is 42")
     tokens = np.array([[*turns.tokens(1)[0], *lead]])
     logprobs = jax.nn.log_softmax(learner.model(state)(tokens))[0, np.arange(-4, -1), lead[-3:]]
     assert batch.data.extras["beliefs"][0, 0, 1] == pytest.approx(float(logprobs.mean()), abs=1e-4)

@@ -37,7 +37,7 @@ def test_a_value_is_read_before_its_token_and_trains_only_the_critics_own_networ
     arrays = learner.updater.prepare(state, BATCH, 1, jax.random.key(0))
     row = jnp.concatenate([prompts_of(BATCH)[0], BATCH.tokens[0, 0]])[None]
     hidden, _ = learner.model(state).hidden(
-        row, jnp.arange(15)[None], lambda q, k, v, window, _: (_attention.causal(q, k, v, window), None)
+        row, jnp.arange(15)[None], lambda q, k, v, window, sinks, _: (_attention.causal(q, k, v, window, sinks), None)
     )
     np.testing.assert_allclose(
         arrays["values"][0, 0], hidden[0, 8:14] @ state["params"]["critic/value_head"][0], atol=1e-4

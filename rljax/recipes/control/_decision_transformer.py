@@ -143,5 +143,5 @@ class Sequence(nn.Module):
         return _weights.filled(decoder, weights)
 
 
-def _causal(q: Array, k: Array, v: Array, window: int | None, cache: None) -> tuple[Array, None]:
+def _causal(q: Array, k: Array, v: Array, window: int | None, sinks: None, cache: None) -> tuple[Array, None]:
     return jax.nn.dot_product_attention(q, k, v, scale=1.0, is_causal=True), None

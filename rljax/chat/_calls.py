@@ -1,0 +1,206 @@
+"""Tool calls, and the ways in which models write them."""
+
+import ast
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
+
+TAGS = ("<tool_call>", "</tool_call>")
+SHAPE = 'a call must be JSON like {"name": ..., "arguments": {...}}'
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+
+    def entry(self) -> dict[str, Any]:
+        """As an item of a message's `tool_calls`."""
+        return {"type": "function", "function": self._asdict()}
+
+    def tagged(self) -> str:
+        """In the form for templates that have none."""
+        return json.dumps(self._asdict(), ensure_ascii=False, default=str).join(TAGS)
+
+
+def as_call(value: Any) -> Call:
+    """From the objects of OpenAI, Qwen and Llama, or their JSON. Raises ValueError."""
+    if isinstance(value, str):
+        value = json.loads(value)
+    if isinstance(value, dict):
+        value = value.get("function") or value
+    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
+        raise ValueError(SHAPE)
+    given = [value[key] for key in ("arguments", "parameters", "args") if value.get(key) is not None]
+    arguments = given[0] if given else {}
+    if isinstance(arguments, str):
+        arguments = json.loads(arguments.strip() or "{}")
+    if not isinstance(arguments, dict):
+        raise ValueError(SHAPE)
+    return Call(value["name"], arguments)
+
+
+def properties_of(name: str, tools: Sequence[Tool]) -> dict[str, Any]:
+    """The schema of each of a tool's parameters."""
+    for tool in tools:
+        if tool["function"]["name"] == name:
+            return (tool["function"].get("parameters") or {}).get("properties") or {}
+    return {}
+
+
+def admits(schema: Any, type_name: str) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if type_name in (schema.get("type") or "") or (type_name == "null" and schema.get("nullable")):
+        return True
+    return any(admits(choice, type_name) for key in ("anyOf", "oneOf") for choice in schema.get(key) or ())
+
+
+@dataclasses.dataclass(frozen=True)
+class Syntax:
+    """One way of writing calls.
+
+    Attributes:
+      pattern: matches a call or a list of them, also if that is cut off.
+      read: gives the calls of a match, or raises ValueError.
+      noise: markup that may be left around the rest of the reply.
+      problem: what the model is told of a call that cannot be read.
+    """
+
+    pattern: str
+    read: Callable[[re.Match[str], Sequence[Tool]], Iterable[Call]]
+    noise: str = "(?!)"
+    problem: str = "a call could not be read"
+
+    def __call__(self, answer: str, tools: Sequence[Tool]) -> tuple[list[Call | str], str]:
+        """Each call or what is wrong with it, and the text that is left."""
+        calls: list[Call | str] = []
+        for found in re.finditer(self.pattern, answer, re.DOTALL):
+            try:
+                calls += list(self.read(found, tools)) or [self.problem]
+            except (ValueError, RecursionError):
+                calls.append(self.problem)
+        rest = re.sub(self.noise, "", re.sub(self.pattern, "", answer, flags=re.DOTALL))
+        return calls, rest.strip() if calls else rest
+
+
+def _json_calls(text: str) -> list[Call]:
+    """Objects one after another, or in a list."""
+    values = []
+    rest = text.strip()
+    while rest:
+        value, end = json.JSONDecoder().raw_decode(rest)
+        values += value if isinstance(value, list) else [value]
+        rest = rest[end:].lstrip()
+    return list(map(as_call, values))
+
+
+def _named_json(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    return [as_call({"name": found["name"], "arguments": found["arguments"]})]
+
+
+def _from_texts(name: str, arguments: Iterable[tuple[str, str]], tools: Sequence[Tool]) -> Call:
+    """Where values are written without quotes, it takes the schema to tell the text "7" from a number."""
+    schemas = properties_of(name, tools)
+    return Call(name, {key: x if admits(schemas.get(key), "string") else _value(x) for key, x in arguments})
+
+
+def _value(text: str) -> Any:
+    """Templates write values as JSON, or as Python prints them."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return json.loads(json.dumps(parse(text)))
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            continue
+    return text
+
+
+def _tagged(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    body = found[1].strip()
+    if qwen := re.fullmatch(r"<function=([^>]+)>(.*)</function>", body, re.DOTALL):
+        arguments = re.findall(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", qwen[2], re.DOTALL)
+        return [_from_texts(qwen[1], arguments, tools)]
+    return _json_calls(body)
+
+
+def _glm(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    arguments = re.findall(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", found[2], re.DOTALL)
+    return [_from_texts(found[1], arguments, tools)]
+
+
+def _invoked(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    arguments = re.findall(r'<[^<>]*parameter name="([^"]+)"[^>]*>(.*?)</[^<>]*parameter>', found[2], re.DOTALL)
+    return [_from_texts(found[1], arguments, tools)]
+
+
+def _mistral(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    named = re.fullmatch(r"\s*(?P<name>[\w.-]+)(\[CALL_ID\]\w*)?\[ARGS\](?P<arguments>.*)", found[1], re.DOTALL)
+    return _named_json(named, tools) if named else _json_calls(found[1])
+
+
+def _parsed(text: str, parser: str, **settings: Any) -> Any:
+    """By one of the parsers that transformers has for response templates."""
+    from transformers.utils.chat_parsing import parse_response
+
+    template = {"start_anchor": "\0", "fields": {"value": {"content": parser, "content_args": settings}}}
+    return parse_response(text, template, prefix="").get("value")
+
+
+def _gemma(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    quote = '<|"|>'
+    name, brace, rest = found[1].removeprefix("call:").partition("{")
+    if not brace:
+        raise ValueError("a call has no arguments")
+    pieces = (brace + rest).split(quote)
+    pieces[::2] = [re.sub(r"\bNone\b(?!:)", "null", piece) for piece in pieces[::2]]  # as its first templates write it
+    arguments = _parsed(quote.join(pieces), "json", string_delims=[[quote, quote]], unquoted_keys=True)
+    return [as_call({"name": name, "arguments": arguments})]
+
+
+def _python(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    text = found[1].strip()
+    if not text.startswith("["):  # a call on each line
+        text = "[" + text.replace(")\n", "),") + "]"
+    return list(map(as_call, _parsed(text, "python-call-list") or ()))
+
+
+TAGGED = Syntax(r"<tool_call>(.*?)(?:</tool_call>|\Z)", _tagged, problem=SHAPE)  # Qwen's, and our fallback
+BARE = Syntax(r'\A\s*\[?\s*\{\s*"(?:name|type)".*', lambda found, _: _json_calls(found[0]), problem=SHAPE)  # Llama's
+SYNTAXES = (
+    TAGGED,
+    BARE,
+    Syntax(r"\[TOOL_CALLS\](.*?)(?=\[TOOL_CALLS\]|\Z)", _mistral),
+    Syntax(r"<\|tool_call>(.*?)(?:<tool_call\|>|\Z)", _gemma),
+    Syntax(  # gpt-oss names the tool before or after the channel
+        r"(?:<\|channel\|>\w+)?\s*to=functions\.(?P<name>[\w.-]+).*?<\|message\|>(?P<arguments>.*)",
+        _named_json,
+        noise=r"<\|start\|>assistant|<\|channel\|>.{0,40}?<\|message\|>",
+    ),
+    Syntax(r"<function_calls>(.*?)(?:</function_calls>|\Z)", _python),  # OLMo 3
+    Syntax(r"<\|tool_call_start\|>(.*?)(?:<\|tool_call_end\|>|\Z)", _python),  # LFM2
+    Syntax(r"<tool_call>([\w.-]+)\s*(|<arg_key>.*?)</tool_call>", _glm),
+    Syntax(  # DeepSeek V4 and Muse
+        r'<[^<>/]*invoke name="([^"]+)">(.*?)</[^<>]*invoke>',
+        _invoked,
+        noise=r"</?[^<>]*calls>|<\|start\|>assistant| ?to=[\w.-]+<\|message\|>",
+    ),
+    Syntax(  # Inkling
+        r"[\w.-]*<\|content_invoke_tool_json\|>(.*?)(?:<\|end_message\|>|\Z)", lambda found, _: _json_calls(found[1])
+    ),
+)
+# The tokens on which a model waits for its results, where that is not the end of its turn.
+CALL_ENDS = ("<|call|>", "<|tool_response>", "<|observation|>")
+
+
+def learnt_syntax(written: str, call: Call) -> Syntax | None:
+    """From how a template wrote one call, if that is a mark, the name, and then the arguments as JSON."""
+    before, _, rest = written.partition(call.name)
+    between, arguments, after = rest.partition(json.dumps(call.arguments))
+    if not arguments or not before.strip():
+        return None
+    start = re.escape(before.lstrip())
+    body = rf"(?P<name>[\w.-]+){re.escape(between)}(?P<arguments>\{{.*?\}}){re.escape(after.rstrip())}"
+    return Syntax(rf"{start}{body}(?=[\s,;]*(?:{start}|\Z))", _named_json)

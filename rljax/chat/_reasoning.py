@@ -1,0 +1,75 @@
+"""Telling a reply's reasoning from its answer."""
+
+import dataclasses
+import re
+from typing import NamedTuple
+
+
+class Parts(NamedTuple):
+    reasoning: str | None  # None if there is no block of it, not even an empty one
+    answer: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Marks:
+    """What a model writes around its reasoning, with the white space that it usually has."""
+
+    opening: str
+    closing: str
+
+    @property
+    def opener(self) -> str:
+        return self.opening.strip()
+
+    @property
+    def closer(self) -> str:
+        return self.closing.strip()
+
+    @property
+    def are_tags(self) -> bool:
+        """Whether they are the <think> tags, which users see. Other marks are a template's own business."""
+        return self.opener == THINK.opener
+
+    def around(self, reasoning: str) -> str:
+        if not reasoning and not self.are_tags:
+            return self.opening + self.closing.lstrip()
+        return self.opening + reasoning + self.closing
+
+    def split(self, text: str) -> Parts:
+        """A block that is never closed runs to the end, and a lone </think> ends one that began with the text."""
+        thoughts = []
+        thought, closed, rest = text.partition(self.closer)
+        if closed and self.are_tags and self.opener not in thought:
+            thoughts.append(thought)
+            text = rest.lstrip()
+        answer = ""
+        while self.opener in text:
+            before, _, rest = text.partition(self.opener)
+            thought, _, text = rest.partition(self.closer)
+            thoughts.append(thought)
+            answer = (answer + before).lstrip()
+            if not answer:
+                text = text.lstrip()
+        if not thoughts:
+            return Parts(None, text)
+        return Parts("\n\n".join(thought.strip() for thought in thoughts), answer + text)
+
+    def begun(self, context: str) -> str:
+        """The marks at the very end of a context: an open block, an empty closed one, or nothing."""
+        opener = re.escape(self.opener)
+        closer = re.escape(self.closer)
+        lone_closer = rf"|{closer}\s*" if self.are_tags else ""  # other closers also begin every reply
+        found = re.search(rf"(?:{opener}\s*(?:{closer}\s*)?{lone_closer})\Z", context[-200:])
+        return found[0] if found else ""
+
+    def is_open(self, text: str) -> bool:
+        return text.rfind(self.opener) > text.rfind(self.closer)
+
+
+THINK = Marks("<think>\n", "\n</think>\n\n")
+# A template that names one of these closers is a thinking model's, even if it never shows reasoning.
+KNOWN_MARKS = (
+    THINK,
+    Marks("<|channel>thought\n", "\n<channel|>"),  # Gemma 4
+    Marks("[THINK]", "[/THINK]"),  # Mistral
+)

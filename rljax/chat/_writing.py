@@ -1,0 +1,84 @@
+"""The text that a model would have had to write for a reply, after what its template has already begun."""
+
+import re
+
+from rljax._errors import require
+from rljax.chat._fitting import Fitter, split_reasoning
+from rljax.chat._forms import Forms
+from rljax.chat._messages import Message
+from rljax.chat._reasoning import THINK
+
+
+def written(fitter: Fitter, message: Message, context: str) -> tuple[str, str]:
+    """A reply without the end of its turn; and the token on which it waits for results, if it has one."""
+    forms = fitter.forms
+    marks = forms.marks
+    begun = marks.begun(context) if forms.thinks else ""
+    parts = split_reasoning(message, forms.thinks)
+    reasoning = parts.get("reasoning_content", "").strip()
+    require(
+        not forms.thinks or not parts["content"].lstrip().startswith(THINK.opener),
+        "A reply opens <think> and never closes it.",
+    )
+    require(
+        not reasoning or not begun or marks.is_open(begun),
+        "A reply has reasoning, but the chat template has thinking switched off, so the model could never write it. "
+        "Set model.template_args.enable_thinking=True (or this template's own switch), or leave the reasoning out.",
+    )
+    text, call_ending = _rendered(fitter, message)
+    if not forms.thinks:
+        return text, call_ending
+    is_whole = (marks.split(text).reasoning or "") == reasoning and (marks.closer in text or not begun)
+    if not is_whole or not text.startswith(begun):  # the template's last turn is not what its own prompt leads to
+        text, call_ending = _rendered(fitter, {key: x for key, x in parts.items() if key != "reasoning_content"})
+        text = _thought(forms, message, reasoning, begun) + _without_thought(forms, text)
+    require(parts["content"].strip() in text, "The chat template leaves out a part of a reply.")
+    return text.removeprefix(begun), call_ending
+
+
+def before_answer(forms: Forms, context: str, skips_thinking: bool = False) -> str:
+    """The least that must come before an answer; or with `skips_thinking`, enough that the model expects one."""
+    marks = forms.marks
+    begun = marks.begun(context) if forms.thinks else ""
+    would_think = forms.thinks and (marks.are_tags or forms.jinja.args.get("enable_thinking"))
+    if marks.is_open(begun) or (skips_thinking and would_think and not begun):
+        return after_opener(forms, marks.around(""), begun) + forms.answer_opening
+    return forms.answer_opening
+
+
+def after_opener(forms: Forms, text: str, begun: str) -> str:
+    """A text that opens its reasoning, without what the template has written of that."""
+    if not begun:
+        return text
+    text = text.lstrip().removeprefix(forms.marks.opener)
+    return text.removeprefix(begun.removeprefix(forms.marks.opener))
+
+
+def _rendered(fitter: Fitter, message: Message) -> tuple[str, str]:
+    forms = fitter.forms
+    fitted = fitter.reply(message)
+    text = forms.reply(fitted, **fitter.settings) if forms.has_replies else ""
+    if not text:  # the template cannot end on it, as some cannot on an empty one
+        return forms.answer_opening + fitted["content"], ""
+    if "tool_calls" in fitted and forms.call_ending and not (forms.last_ending and text.endswith(forms.last_ending)):
+        return text.removesuffix(forms.call_ending), forms.call_ending
+    return text.removesuffix(forms.last_ending), ""
+
+
+def _thought(forms: Forms, message: Message, reasoning: str, begun: str) -> str:
+    marks = forms.marks
+    if not marks.is_open(begun) and not reasoning:
+        return begun
+    thought = marks.around(reasoning)
+    inline = re.match(rf".*?{THINK.closer}\s*", message["content"], re.DOTALL)
+    if inline and marks.are_tags and reasoning in inline[0]:  # it keeps the white space that it was written with
+        thought = inline[0]
+        if THINK.opener not in thought:
+            thought = (begun or marks.opening) + thought
+    return begun + after_opener(forms, thought, begun)
+
+
+def _without_thought(forms: Forms, text: str) -> str:
+    thought, closed, answer = text.partition(forms.marks.closer)
+    is_empty = closed and thought.strip() in ("", forms.marks.opener)
+    return answer.lstrip() if is_empty else text

@@ -1,0 +1,61 @@
+"""A row's tools, its arguments for the chat template, and the calls in its chats. A bad one raises ValueError."""
+
+from typing import Any
+
+from rljax.chat import _messages, _tools
+from rljax.chat._calls import Tool
+from rljax.data._fields import columns_of
+from rljax.data._json import Row
+
+_CHATS = ("prompt", "messages", "completion", "chosen", "rejected")
+_SETTINGS = frozenset({"tools", "functions", "chat_template_kwargs"})
+
+
+def with_standard_calls(row: Row, kind: str, for_environment: bool) -> Row:
+    """Reward functions and environments get their columns as they were given, so a task's are only checked."""
+    tools: list[Tool] = []
+    if not _SETTINGS.isdisjoint(row) and not for_environment:
+        row, tools = _with_settings(row, keeps_columns=kind == "prompts")
+    found = columns_of(tuple(row))
+    for field in _CHATS:
+        chat = row[found[field]] if field in found else None
+        if type(chat) is list and any(map(_may_call, chat)):
+            row = row | {found[field]: _with_read_calls(chat, tools)}
+    return row
+
+
+def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
+    args = _tools.read_template_args(row.get("chat_template_kwargs"))
+    try:
+        tools = _tools.read_tools(row.get("tools"))
+    except ValueError as error:
+        hint = "If the model does not need the column, set data.columns (--columns) to 'notes=tools'"
+        raise ValueError(f"{error}. {hint}") from error
+    row = dict(row)
+    if not tools and _are_schemas(row.get("functions")):  # OpenAI's older name
+        row["tools"] = tools = _tools.read_tools(row["functions"])
+    if not keeps_columns:
+        read = {"tools": tools, "chat_template_kwargs": args}
+        row |= {name: value for name, value in read.items() if name in row}
+    return row, tools
+
+
+def _are_schemas(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(x, dict) and "name" in x and "parameters" in x for x in value)
+
+
+def _may_call(message: Any) -> bool:
+    return type(message) is dict and ("tool_calls" in message or "function_call" in message)
+
+
+def _with_read_calls(chat: list[Any], tools: list[Tool]) -> list[Any]:
+    # In a table all messages have the same keys, so the user's have a null there.
+    from_table = any(_may_call(x) and x.get("role") != "assistant" and "tool_calls" in x for x in chat)
+    result = []
+    for message in chat:
+        if _may_call(message):
+            if from_table and isinstance(message.get("tool_calls"), list):
+                message = _messages.without_stray_arguments(message, tools)
+            message = _messages.with_read_calls(message)
+        result.append(message)
+    return result
