@@ -80,8 +80,10 @@ class TRL:
     def step(self, played: _Played, action: str) -> Step:
         step = played.methods.step(None, action)
         reply = read_text(action, played.methods.tools)
-        results = [x | {"name": call.name} for x, call in zip(step.observation, reply.valid_calls, strict=False)]  # type: ignore[operator]
-        played.completion += [reply.completion_message(), *(results or step.observation or ())]
+        results = [] if isinstance(step.observation, str) else step.observation
+        if len(results) == len(reply.valid_calls):
+            results = [result | {"name": call.name} for result, call in zip(results, reply.valid_calls, strict=True)]
+        played.completion += [reply.completion_message(), *results]
         reward = self.last_reward(played) if step.done else 0.0
         return step._replace(state=played, reward=reward, request=played.request())
 

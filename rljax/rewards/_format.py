@@ -42,7 +42,8 @@ def regex_format(completions: Sequence[Any], *, pattern: str, **_: Any) -> list[
     Where the chat template wrote the first <think>, the pattern may begin with that or after it.
     """
     replies = [read_text(reply_text(completion)) for completion in completions]
-    return [float(any(_matches(pattern, x) for x in (y.text, y.completion, y.spelling))) for y in replies]
+    forms = [(reply.text, reply.completion, reply.spelling) for reply in replies]
+    return [float(any(_matches(pattern, text) for text in texts)) for texts in forms]
 
 
 def _matches(pattern: str, text: str) -> bool:

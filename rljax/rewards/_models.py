@@ -41,9 +41,8 @@ def _answers(completions: list[Any]) -> list[Any]:
     def answer(message: dict[str, Any]) -> dict[str, Any]:
         if message["role"] != "assistant":
             return message
-        return {key: x for key, x in message.items() if key not in REASONING_FIELDS} | {
-            "content": answer_text([message])
-        }
+        rest = {key: x for key, x in message.items() if key not in REASONING_FIELDS}
+        return rest | {"content": answer_text([message])}
 
     return [answer_text(x) if isinstance(x, str) else list(map(answer, x)) for x in completions]
 
