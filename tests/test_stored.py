@@ -79,7 +79,7 @@ def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied
 def test_a_run_on_misread_labels_goes_on_with_the_right_ones_and_its_own_prompts(copied, messages):
     workdir = copied("format_1/labelled")
     resume(workdir)
-    assert any("reads the labels or scores of this data rightly" in line for line in messages)
+    assert any("labels, scores or chats of this data rightly" in line for line in messages)
     evaluated = [sample for sample in lines(workdir, "samples.jsonl") if sample["step"] == 3]
     assert evaluated and all(x["completion"] != "NO" and x["prompt"].endswith("?") for x in evaluated)
     resume(workdir, steps=4)

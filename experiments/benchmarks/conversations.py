@@ -79,8 +79,38 @@ def multiply(a: int, b: int) -> int:
 
 
 _CITIES = {
-    "train": ["Oslo", "Lima", "Cairo", "Delhi", "Paris", "Quito", "Perth", "Dakar", "Hanoi", "Turin", "Porto", "Kyoto", "Miami", "Accra", "Riga", "Bern"],
-    "test": ["Sofia", "Nairobi", "Leeds", "Osaka", "Denver", "Tunis", "Malmo", "Bogota", "Zurich", "Manila", "Glasgow", "Toronto"],
+    "train": [
+        "Oslo",
+        "Lima",
+        "Cairo",
+        "Delhi",
+        "Paris",
+        "Quito",
+        "Perth",
+        "Dakar",
+        "Hanoi",
+        "Turin",
+        "Porto",
+        "Kyoto",
+        "Miami",
+        "Accra",
+        "Riga",
+        "Bern",
+    ],
+    "test": [
+        "Sofia",
+        "Nairobi",
+        "Leeds",
+        "Osaka",
+        "Denver",
+        "Tunis",
+        "Malmo",
+        "Bogota",
+        "Zurich",
+        "Manila",
+        "Glasgow",
+        "Toronto",
+    ],
 }
 _ABOUT_WEATHER = ("What is the weather in {}?", "Is it raining in {}?", "How is it in {} today?")
 

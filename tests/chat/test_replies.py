@@ -21,7 +21,7 @@ from rljax.learners._episode import TurnIndex
 
 ASK = [{"role": "user", "content": "Go."}]
 R1 = "deepseek_r1_distill"
-OPENS = "{% for m in messages %}{{ m.content }}<|turn|>{% endfor %}{{ '<think>\\n' if add_generation_prompt }}"
+OPENS = "> {% for m in messages %}{{ m.content }}<|turn|>{% endfor %}{{ '<think>\\n' if add_generation_prompt }}"
 
 
 def sampled(name, text, prompt=ASK, tools=(), **args):
@@ -62,7 +62,7 @@ def test_reasoning_is_told_from_the_answer(text, reasoning, answer):
 def test_shipped_rewards_grade_the_answer_and_never_a_guess_in_the_reasoning(name, opening, closing):
     texts = [r"Perhaps \boxed{7}.", rf"\boxed{{7}}{closing}\boxed{{8}}", rf"\boxed{{8}}{closing}\boxed{{7}}"]
     completions = [completion(name, opening + text) for text in texts]
-    assert rewards.math_answer(completions=completions, answer=["7"] * 3) == [0, 0, 1]
+    assert rewards.math_answer(prompts=None, completions=completions, answer=["7"] * 3) == [0, 0, 1]
     assert [rewards.answer_text(x) for x in completions] == ["", r"\boxed{8}", r"\boxed{7}"]
     tagged = [
         completion(name, f"{opening}a{closing}<answer>b</answer>"),
@@ -78,7 +78,9 @@ def test_shipped_rewards_grade_the_answer_and_never_a_guess_in_the_reasoning(nam
 def test_reasoning_that_the_users_own_prompt_opens_counts_but_is_not_added(prompt):
     text = sampled("smollm2", r" \boxed{7}", prompt).as_completion()
     assert text == r" \boxed{7}"
-    assert rewards.math_answer(completions=[text, pickle.loads(pickle.dumps(text))], answer=["7"] * 2) == [0, 0]
+    assert rewards.math_answer(
+        prompts=None, completions=[text, pickle.loads(pickle.dumps(text))], answer=["7"] * 2
+    ) == [0, 0]
 
 
 def test_a_users_reward_gets_the_tags_and_trls_fields():
@@ -112,7 +114,7 @@ def test_a_local_judge_gives_its_verdict_after_the_thought():
         assert Template(templates.tokenizer_of(name)).before_answer(ASK).endswith(end)
     model, tokenizer = rljax.models.from_scratch()
     tokenizer.chat_template = OPENS
-    ids = tokenizer("Go.<|turn|><think>\n\n</think>\n\n")["input_ids"]
+    ids = tokenizer("> Go.<|turn|><think>\n\n</think>\n\n")["input_ids"]
     first, second = np.asarray(model(np.array([ids])))[0, -1, tokenizer("AB")["input_ids"]]
     assert Reader(model, tokenizer).choose([ASK], "A", "B") == pytest.approx([first - second], abs=1e-4)
 
@@ -145,7 +147,7 @@ def lake(method, changes):
 
 
 def test_a_game_gets_the_move_and_a_reward_the_whole_reply():
-    changes = {"model.alphabet": "\n", "rollout.max_new_tokens": 1, "rollout.group_size": 16, "env.max_turns": 1}
+    changes = {"model.alphabet": "\n>", "rollout.max_new_tokens": 1, "rollout.group_size": 16, "env.max_turns": 1}
     _, _, batch = collected(lake("grpo", changes))
     replies = [sample["actions"][0] for sample in batch.samples]
     assert {"<think>\nup?</think>down", "<think>\ndown"} <= set(replies)

@@ -169,9 +169,9 @@ def test_parts_of_a_text_are_not_glued(shown):
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
-        ({"messages": [ASK, CALL], "tools": "lamp, fan"}, "Line 1 .* not JSON.* 'notes=tools'"),
-        ({"messages": [ASK, CALL], "tools": [{"description": "x"}]}, "Line 1 .* each with a 'name'"),
-        ({"messages": [ASK, calling(("lamp", '{"room": '))]}, "Line 1 .* a tool call cannot be read"),
+        ({"messages": [ASK, CALL], "tools": "lamp, fan"}, "line 1:.* not JSON.* 'notes=tools'"),
+        ({"messages": [ASK, CALL], "tools": [{"description": "x"}]}, "line 1:.* each with a 'name'"),
+        ({"messages": [ASK, calling(("lamp", '{"room": '))]}, "line 1:.* a tool call cannot be read"),
         (
             {"messages": [ASK, CALL], "chat_template_kwargs": {"chat_template": "{{ 1 }}"}},
             "may not set 'chat_template'",
