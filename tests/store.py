@@ -38,6 +38,8 @@ RUNS = {
     "recorded_episodes": ("maze:filtered_bc", TINY),
     "questions": ("arithmetic:grpo", TINY | {"data.path": "questions.parquet", "data.eval_path": "held_out.parquet"}),
     "labelled": ("sft:sft", TINY | {"data.path": "labelled.csv"}),
+    "calls": ("sft:sft", TINY | {"data.path": "calls.jsonl"}),
+    "developer": ("arithmetic:grpo", TINY | {"data.path": "developer.jsonl"}),
     "numbered": ("preference:dpo", TINY | {"data.path": "numbered.csv"}),
     "sac": ("control:sac", {}),
     "residual": ("control:residual", {}),

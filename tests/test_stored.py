@@ -49,7 +49,7 @@ def edit(file, change):
     file.write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("run", [run for run in RUNS if run != "format_1/labelled"])
+@pytest.mark.parametrize("run", [run for run in RUNS if run not in ("format_1/labelled", "format_1/calls")])
 def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied, tmp_path, capsys):
     folder, name = run.split("/")
     workdir = copied(run)
@@ -84,6 +84,16 @@ def test_a_run_on_misread_labels_goes_on_with_the_right_ones_and_its_own_prompts
     assert evaluated and all(x["completion"] != "NO" and x["prompt"].endswith("?") for x in evaluated)
     resume(workdir, steps=4)
     assert lines(workdir)[-1]["step"] == 4
+
+
+def test_a_run_whose_calls_were_dropped_goes_on_with_them(copied, messages):
+    workdir = copied("format_1/calls")
+    before = untimed(workdir)
+    resume(workdir)
+    assert any("labels, scores or chats of this data rightly" in line for line in messages)
+    *earlier, last = untimed(workdir)
+    assert earlier == before
+    assert last["trained_tokens"] > 3 * EXPECTED["format_1"]["calls"]["step_3"]["trained_tokens"]
 
 
 def test_rows_that_a_reward_has_come_to_refuse_do_not_stop_a_stored_run(copied, tmp_path, monkeypatch):

@@ -36,7 +36,8 @@ class TensorBoard:
         from tensorboardX.proto.event_pb2 import Event
 
         for name, value in metrics.items():
-            self.events.write_event(Event(summary=summary.scalar(name, value), step=step, wall_time=time.time()))
+            tag = name.replace("@", "_")  # tensorboardX would do so itself, and log that at every step
+            self.events.write_event(Event(summary=summary.scalar(tag, value), step=step, wall_time=time.time()))
         self.events.flush()
 
     def close(self) -> None:
