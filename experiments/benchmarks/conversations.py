@@ -22,7 +22,6 @@ flags.DEFINE_string("workdir", None, "A folder for the runs.", required=True)
 flags.DEFINE_integer("seed", 0, "Of the runs.")
 
 _MOVES = ("left", "down", "right", "up")
-_THOUGHTS = ("Let me see.", "Mind the holes.")
 
 
 class ThinkingLake(envs.GymGame):
@@ -34,7 +33,9 @@ class ThinkingLake(envs.GymGame):
         self.prompt = [{"role": "system", "content": self.rules}]  # type: ignore[assignment]
 
     def demonstrate(self, state: Any, rng: random.Random) -> str:
-        return f"<think>\n{rng.choice(_THOUGHTS)}\n</think>\n\n{rng.choice(_MOVES)}"
+        """It says where it is, and picks a move at random."""
+        move = rng.choice(_MOVES)
+        return f"<think>\n{state.text}{move}\n</think>\n\n{move}"
 
 
 def thinking(workdir: pathlib.Path) -> dict[str, Any]:
@@ -42,24 +43,24 @@ def thinking(workdir: pathlib.Path) -> dict[str, Any]:
         raise app.UsageError("--measure=thinking needs --chat_template.")
     template = pathlib.Path(FLAGS.chat_template).read_text(encoding="utf-8")
     markup = sorted({"<think>", "</think>", *re.findall(r"<[|\uff5c][^\s<>]+>", template)})
-    cells = [f"Row {row}, column {column}." for row in range(4) for column in range(4)]
+    cells = [f"Row {row}, column {column}.\n" for row in range(4) for column in range(4)]
     settings = {
         "seed": FLAGS.seed,
-        "steps": 60,
+        "steps": 150,
         "env.max_turns": 20,
         "env.history": 0,
         "env.workers": 0,
         "model.name": "scratch",
         "model.chat_template": template,
-        "model.words": (*markup, *cells, *_MOVES, *_THOUGHTS, ThinkingLake().rules, "assistant", "user", "\n\n"),
+        "model.words": (*markup, *cells, *_MOVES, ThinkingLake().rules, "assistant", "user", "\n\n"),
         "rollout.prompts": 2,
         "rollout.group_size": 128,
         "rollout.max_new_tokens": 12,
-        "optimizer.learning_rate": 1e-3,
+        "optimizer.learning_rate": 3e-4,
         "checkpoint.every": 0,
         "log.samples": 64,
     }
-    clone = rljax.bind(rljax.recipes.cloned, steps=150, learning_rate=3e-3, prompts=16)
+    clone = rljax.bind(rljax.recipes.cloned, steps=400, learning_rate=3e-3, prompts=16)
     rljax.train(rljax.text_config(env=ThinkingLake, needs={"start": clone}, settings=settings), workdir)
     scores = [line["eval/score"] for line in _lines(workdir / "metrics.jsonl") if "eval/score" in line]
     played = [line for line in _lines(workdir / "samples.jsonl") if line["split"] == "eval"]
@@ -122,7 +123,9 @@ def _toolbox() -> envs.Tools:
 def _questions(split: str) -> list[dict[str, Any]]:
     """Held-out ones have other cities and other numbers."""
     rng = random.Random(split)
-    asked = [(form.format(city), "get_weather", {"city": city}) for city in _CITIES[split] for form in _ABOUT_WEATHER]
+    asked: list[tuple[str, str, dict[str, Any]]] = []
+    for city in _CITIES[split]:
+        asked += [(form.format(city), "get_weather", {"city": city}) for form in _ABOUT_WEATHER]
     for _ in range(len(asked)):
         a, b = (rng.randrange(10 + (split == "test"), 1000, 2) for _ in "ab")
         asked.append((f"What is {a} times {b}?", "multiply", {"a": a, "b": b}))
