@@ -3,6 +3,7 @@
 import functools
 import json
 import pathlib
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,7 +122,7 @@ def _read_tokenizer(folder: pathlib.Path) -> Any:
     try:
         tokenizer = reader.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
-        raise UsageError(f"The tokenizer in {folder} cannot be read: {' '.join(str(error).split())}") from error
+        raise UsageError(f"The tokenizer in {folder} cannot be read: {textwrap.shorten(str(error), 300)}") from error
     for role in ("bos_token", "eos_token"):  # GPT-2 leaves these to its tokenizer class
         stated = read_json(folder / "config.json").get(f"{role}_id")
         if getattr(tokenizer, role) is None and isinstance(stated, int):

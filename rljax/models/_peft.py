@@ -100,7 +100,7 @@ def export_adapter(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str
                 tensors.setdefault(key, np.zeros((outputs, rank), np.float32))[source.outputs(), own] = layer
     modules = {key.removeprefix(_STEM).partition(".lora_")[0] for key in tensors}
     config = dict(peft_type="LORA", task_type="CAUSAL_LM", base_model_name_or_path=base, r=rank)
-    alpha = round(model.lora_scale * wide * model.lora_rank, 9)
+    alpha = round(model.lora_scale * rank, 9)
     config |= dict(lora_alpha=int(alpha) if alpha % 1 == 0 else alpha, fan_in_fan_out=model.architecture.gpt2)
     # A short name would also match the modules of an image encoder.
     config["target_modules"] = sorted(modules if wrapped else {name.rpartition(".")[2] for name in modules})
