@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
 
 TAGS = ("<tool_call>", "</tool_call>")
+ARGUMENTS = ("arguments", "parameters", "args", "input")  # as OpenAI, Llama, LangChain and Anthropic name them
 SHAPE = 'a call must be JSON like {"name": ..., "arguments": {...}}'
 
 
@@ -27,14 +28,16 @@ class Call(NamedTuple):
 
 
 def as_call(value: Any) -> Call:
-    """From the objects of OpenAI, Qwen and Llama, or their JSON. Raises ValueError."""
+    """From an object with a name and arguments, or its JSON. Raises ValueError."""
     if isinstance(value, str):
         value = json.loads(value)
     if isinstance(value, dict):
         value = value.get("function") or value
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise ValueError(SHAPE)
-    given = [value[key] for key in ("arguments", "parameters", "args") if value.get(key) is not None]
+    given = [value[key] for key in ARGUMENTS if value.get(key) is not None]
+    if not given and any(x is not None and key not in ("name", "id", "type", "index") for key, x in value.items()):
+        raise ValueError(SHAPE)  # its arguments may be anywhere
     arguments = given[0] if given else {}
     if isinstance(arguments, str):
         arguments = json.loads(arguments.strip() or "{}")
@@ -161,21 +164,26 @@ def _gemma(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
 
 
 def _python(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
-    text = found[1].strip()
+    return python_calls(found[1])
+
+
+def python_calls(text: str) -> list[Call]:
+    """Raises ValueError."""
+    text = text.strip()
     if not text.startswith("["):  # a call on each line
         text = "[" + text.replace(")\n", "),") + "]"
     return list(map(as_call, _parsed(text, "python-call-list") or ()))
 
 
 TAGGED = Syntax(r"<tool_call>(.*?)(?:</tool_call>|\Z)", _tagged, problem=SHAPE)  # Qwen's, and our fallback
-BARE = Syntax(r'\A\s*\[?\s*\{\s*"(?:name|type)".*', lambda found, _: _json_calls(found[0]), problem=SHAPE)  # Llama's
+BARE = Syntax(r'\A\s*+\[?\s*+\{\s*+"(?:name|type)".*', lambda found, _: _json_calls(found[0]), problem=SHAPE)  # Llama's
 SYNTAXES = (
     TAGGED,
     BARE,
     Syntax(r"\[TOOL_CALLS\](.*?)(?=\[TOOL_CALLS\]|\Z)", _mistral),
     Syntax(r"<\|tool_call>(.*?)(?:<tool_call\|>|\Z)", _gemma),
     Syntax(  # gpt-oss names the tool before or after the channel
-        r"(?:<\|channel\|>\w+)?\s*to=functions\.(?P<name>[\w.-]+).*?<\|message\|>(?P<arguments>.*)",
+        r"(?:<\|channel\|>\w+)? ?to=functions\.(?P<name>[\w.-]+).*?<\|message\|>(?P<arguments>.*)",
         _named_json,
         noise=r"<\|start\|>assistant|<\|channel\|>.{0,40}?<\|message\|>",
     ),
@@ -188,7 +196,8 @@ SYNTAXES = (
         noise=r"</?[^<>]*calls>|<\|start\|>assistant| ?to=[\w.-]+<\|message\|>",
     ),
     Syntax(  # Inkling
-        r"[\w.-]*<\|content_invoke_tool_json\|>(.*?)(?:<\|end_message\|>|\Z)", lambda found, _: _json_calls(found[1])
+        r"(?<![\w.-])[\w.-]*+<\|content_invoke_tool_json\|>(.*?)(?:<\|end_message\|>|\Z)",
+        lambda found, _: _json_calls(found[1]),
     ),
 )
 # The tokens on which a model waits for its results, where that is not the end of its turn.

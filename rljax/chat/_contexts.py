@@ -24,7 +24,7 @@ class Request(TypedDict):
     max_tokens: NotRequired[int | None]  # of the reply
     stop: NotRequired[list[str]]  # the reply ends with the first of these
     chat_template_kwargs: NotRequired[dict[str, Any]]
-    parallel_tool_calls: NotRequired[bool]  # if false, the reply ends with its first call
+    parallel_tool_calls: NotRequired[bool]  # if false, the agent gets only a reply's first call
 
 
 class Context(NamedTuple):
@@ -40,6 +40,11 @@ class Context(NamedTuple):
 
     def read(self, tokens: Sequence[int]) -> Reply:
         return self.template.read(tokens, self.text, self.text if self.plain else None)
+
+    @property
+    def before_answer(self) -> str:
+        """What the model writes here if it answers at once."""
+        return "" if self.plain else _writing.before_answer(self.template.forms, self.text, skips_thinking=True)
 
     def spell(self, text: str, stop: Sequence[str] = ()) -> Reply:
         """As `Template.spell`."""

@@ -22,7 +22,9 @@ def split_reasoning(message: Message, thinks: bool) -> Message:
     """
     thought, closed, answer = message["content"].partition(THINK.closer)
     opened = thought.lstrip().startswith(THINK.opener)
-    unopened = thinks and THINK.opener not in thought and "reasoning_content" not in message
+    unopened = (
+        thinks and "reasoning_content" not in message and THINK.split(message["content"]).reasoning == thought.strip()
+    )
     if not closed or not (opened or unopened):
         return message
     reasoning = thought.lstrip().removeprefix(THINK.opener).strip()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rljax.chat._calls import TAGGED, Call, Tool, admits, as_call, properties_of
+from rljax.chat._reasoning import THINK
 
 Message = dict[str, Any]
 Prompt = str | list[Message]
@@ -38,13 +39,20 @@ def standard(chat: Sequence[Mapping[str, Any]]) -> list[Message]:
                 waiting.append((given_id, entry))
                 count += 1
         elif message["role"] == "tool" and waiting:
-            given_ids = [given_id for given_id, _ in waiting]
-            answered = message.get("tool_call_id")
-            _, entry = waiting.pop(given_ids.index(answered) if answered in given_ids else 0)
+            _, entry = waiting.pop(_answered(message, waiting))
             message |= {"tool_call_id": entry["id"], "name": entry["function"]["name"]}
             if all(x["role"] == "tool" for x in result[first_result:]):
                 result[first_result:] = sorted(result[first_result:], key=lambda x: x["tool_call_id"])
     return result
+
+
+def _answered(result: Message, waiting: Sequence[tuple[Any, Message]]) -> int:
+    """The place of a result's call: by its id, or else by the tool's name, or else the first."""
+    ids = [given_id for given_id, _ in waiting]
+    names = [entry["function"]["name"] for _, entry in waiting]
+    if "tool_call_id" in result and result["tool_call_id"] in ids:
+        return ids.index(result["tool_call_id"])
+    return names.index(result["name"]) if result.get("name") in names else 0
 
 
 def calls_of(message: Mapping[str, Any]) -> list[Call]:
@@ -91,8 +99,15 @@ def _without_stray_nulls(value: Any, schema: Any) -> Any:
 
 def _gather_reasoning(message: Message) -> None:
     given = [message.pop(field, "") for field in REASONING_FIELDS]
-    if reasoning := next((x for x in given if isinstance(x, str) and x.strip()), ""):
-        message["reasoning_content"] = reasoning
+    reasoning = next((x for x in given if isinstance(x, str) and x.strip()), "")
+    if not reasoning:
+        return
+    message["reasoning_content"] = reasoning
+    inline, answer = THINK.split(message["content"], may_be_begun=False)
+    if inline == "":
+        message["content"] = answer
+    elif inline and inline not in reasoning and reasoning.strip() not in inline:
+        raise ValueError("a reply has one reasoning in its content, and another beside it")
 
 
 def _take_calls(message: Message) -> Iterator[tuple[Any, Call]]:
@@ -101,7 +116,7 @@ def _take_calls(message: Message) -> Iterator[tuple[Any, Call]]:
     entries = message.pop("function_call", None) or listed or []  # the first is OpenAI's older form
     try:
         if isinstance(entries, str):
-            entries = json.loads(entries)
+            entries = json.loads(entries) or []
         entries = entries if isinstance(entries, list | tuple) else [entries]
         calls = list(map(as_call, entries))
     except (ValueError, RecursionError) as error:

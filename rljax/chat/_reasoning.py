@@ -4,6 +4,9 @@ import dataclasses
 import re
 from typing import NamedTuple
 
+# Not one that is quoted, or stands in the middle of a sentence.
+LONE_CLOSER = re.compile(r"""(?<![`'" ])</think>|(?<= )</think>(?! [a-z]|[.,])""")
+
 
 class Parts(NamedTuple):
     reasoning: str | None  # None if there is no block of it, not even an empty one
@@ -35,16 +38,21 @@ class Marks:
             return self.opening + self.closing.lstrip()
         return self.opening + reasoning + self.closing
 
-    def split(self, text: str) -> Parts:
-        """A block that is never closed runs to the end, and a lone </think> ends one that began with the text."""
+    def split(self, text: str, may_be_begun: bool = True) -> Parts:
+        """A block that is never closed runs to the end. After the answer has begun, a <think> tag is only text.
+
+        If the reasoning `may_be_begun` before the text, a lone </think> ends it.
+        """
         thoughts = []
-        thought, closed, rest = text.partition(self.closer)
-        if closed and self.are_tags and self.opener not in thought:
-            thoughts.append(thought)
-            text = rest.lstrip()
+        lone = LONE_CLOSER.search(text) if may_be_begun and self.are_tags else None
+        if lone and self.opener not in text[: lone.start()]:
+            thoughts.append(text[: lone.start()])
+            text = text[lone.end() :].lstrip()
         answer = ""
         while self.opener in text:
             before, _, rest = text.partition(self.opener)
+            if self.are_tags and before.strip():
+                break
             thought, _, text = rest.partition(self.closer)
             thoughts.append(thought)
             answer = (answer + before).lstrip()

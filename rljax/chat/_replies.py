@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from rljax.chat._calls import BARE, TAGGED, Call, Syntax, Tool
-from rljax.chat._messages import Message
+from rljax.chat._calls import ARGUMENTS, BARE, TAGGED, Call, Syntax, Tool
+from rljax.chat._messages import REASONING_FIELDS, Message, Prompt
 from rljax.chat._reasoning import THINK, Marks
 
 
@@ -40,6 +40,10 @@ class Reply:
         """None of them, if one is malformed."""
         calls = [call for call in self.calls if isinstance(call, Call)]
         return calls if len(calls) == len(self.calls) else []
+
+    @property
+    def is_still_thinking(self) -> bool:
+        return self.reasoning is not None and not self.answer and not self.completion.rstrip().endswith(THINK.closer)
 
     def message(self) -> Message:
         """With `reasoning_content` and `tool_calls` if it has any. A malformed call stays in the content."""
@@ -80,6 +84,7 @@ class Dialect:
       opening: before its answer.
       closing: between its answer and its stop token.
       hidden: matches its special tokens, which are no part of any text.
+      may_be_begun: whether a lone </think> ends reasoning. It does where the context is not known.
     """
 
     marks: Marks = THINK
@@ -87,6 +92,7 @@ class Dialect:
     opening: str = ""
     closing: str = ""
     hidden: str = "(?!)"
+    may_be_begun: bool = False
 
     def read(self, sampled: str, tools: Sequence[Tool], begun: str = "", own_start: bool = False) -> Reply:
         """`begun` is as `Marks.begun` gives it. With `own_start`, the user wrote that, and not the template."""
@@ -100,7 +106,7 @@ class Dialect:
         else:
             thought, text = self.marks.split(begun + text)
             text = text.removeprefix(self.opening if thought is None else self.opening.lstrip())
-        reasoning, written = THINK.split(text)
+        reasoning, written = THINK.split(text, self.may_be_begun)
         calls, content, answer = self._answer(written, tools)
         if text.endswith(written):
             text = self._visible(text.removesuffix(written)) + answer
@@ -124,16 +130,37 @@ class Dialect:
                 return calls, content, content + "".join(call.tagged() for call in calls if isinstance(call, Call))
             written = rest
         calls, rest = TAGGED(written, tools)
-        if not calls and tools:  # without any, JSON with a "name" is just an answer
+        if not calls and _may_be_bare_call(written, tools):
             calls, rest = BARE(written, tools)
+            if self.syntax is BARE and calls and all(isinstance(call, Call) for call in calls):
+                written = "".join(call.tagged() for call in calls if isinstance(call, Call))
         return calls, self._visible(rest), written if calls else self._visible(written)
 
     def _visible(self, text: str) -> str:
         return re.sub(self.hidden, "", text)
 
 
+def _may_be_bare_call(text: str, tools: Sequence[Tool]) -> bool:
+    """Other JSON with a "name" is just an answer."""
+    signs = [*ARGUMENTS, *(tool["function"]["name"] for tool in tools)]
+    return bool(tools) and any(f'"{sign}"' in text for sign in signs)
+
+
 def read_text(text: str, tools: Sequence[Tool] = ()) -> Reply:
     """The parts of a reply: a completion's or an action's, or any text with <think> and <tool_call> tags."""
     if isinstance(text, ReplyText) and text.reply:
         return text.reply
-    return Dialect().read(text, tools)
+    return Dialect(may_be_begun=True).read(text, tools)
+
+
+def without_reasoning(text: Prompt) -> Prompt:
+    """A completion, or the assistant's messages of a chat, as judges and reward models see them."""
+    if isinstance(text, str):
+        return read_text(text).answer
+    result = []
+    for message in text:
+        if message["role"] == "assistant":
+            message = {key: x for key, x in message.items() if key not in REASONING_FIELDS}
+            message["content"] = read_text(message.get("content") or "").answer
+        result.append(message)
+    return result

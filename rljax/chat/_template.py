@@ -9,12 +9,13 @@ from typing import Any
 
 from rljax._errors import UsageError, require
 from rljax.chat import _messages, _tools, _writing
+from rljax.chat._calls import TAGS
 from rljax.chat._fitting import Fitter
 from rljax.chat._forms import Forms
 from rljax.chat._jinja import Jinja
 from rljax.chat._messages import Message, Prompt
 from rljax.chat._reasoning import THINK
-from rljax.chat._replies import Dialect, Reply, read_text
+from rljax.chat._replies import Dialect, Reply, ReplyText, read_text
 from rljax.chat._vocabulary import VISIBLE, Vocabulary
 
 FOLLOWS = 64  # characters at the end of a context, which are all that reading and writing a reply depend on
@@ -68,7 +69,10 @@ class Template:
         args = row.get("chat_template_kwargs")
         if tools is None and args is None:
             return self
-        return self.with_settings(args, self.tools or tools)
+        result = self.with_settings(args, self.tools or tools)
+        if not self.tools and _tools.are_listed(row.get("prompt") or row.get("messages"), result.tools):
+            return self.with_settings(args, None)
+        return result
 
     def with_settings(self, args: Any, tools: Any) -> "Template":
         """With further arguments, and with these tools in place of its own."""
@@ -117,11 +121,18 @@ class Template:
 
     def standard(self, chat: Sequence[Message]) -> list[Message]:
         try:
-            chat = _messages.standard(chat)
+            chat = _messages.standard(list(map(self._with_calls_read, chat)))
         except ValueError as error:
             raise UsageError(f"In a chat, {error}.") from error
         harmless = self.vocabulary.harmless
         return [x | {"content": harmless(x["content"])} if x["role"] == "tool" else x for x in chat]
+
+    def _with_calls_read(self, message: Message) -> Message:
+        """Calls that are only text are written in the form that the template tells the model to use."""
+        if not self.tools or message["role"] != "assistant" or message.get("tool_calls"):
+            return message
+        parts = read_text(message["content"]) if TAGS[0] in (message.get("content") or "") else None
+        return message | parts.message() if parts and parts.valid_calls else message
 
     def encode(self, prompt: Prompt) -> list[int]:
         """Plain text gets the tokenizer's own special tokens; a chat gets only those that its template writes."""
@@ -142,10 +153,12 @@ class Template:
 
         It gets no stop token if it ends with one of the strings `stop`.
         """
-        parts = read_text(str(text), self.tools)
+        text = read_text(text).text if isinstance(text, ReplyText) else text
+        parts = read_text(text, self.tools)
         (message,) = self.standard([parts.message()])
         has_own_marks = parts.reasoning is not None and not self.forms.marks.are_tags
         begun = self.forms.marks.begun(context) if self.forms.thinks else ""
+        _writing.check_thinking(self.forms, parts.reasoning, begun)
         if has_own_marks or (parts.valid_calls and self.fitter.writes_calls(message)):
             reply = self.write(message, context, last=False)
             if not text.endswith(tuple(stop)):
@@ -196,7 +209,7 @@ class Template:
         """
         vocabulary = self.vocabulary
         plain = isinstance(prompt, str)
-        dialect = Dialect() if plain else self.dialect
+        dialect = Dialect(may_be_begun=THINK.is_open(prompt)) if isinstance(prompt, str) else self.dialect
         unused, _ = vocabulary.kept_by("".join(VISIBLE) if plain else self.forms.markup)
         sampled = vocabulary.decode([token for token in vocabulary.without_stop(tokens) if token not in unused])
         begun = dialect.marks.begun(context)
@@ -204,6 +217,8 @@ class Template:
         continued = last.get("role") == "assistant"
         if continued and dialect.marks.is_open(last["content"]):
             begun = dialect.marks.opening
+        if dialect.may_be_begun and str(prompt).rpartition(THINK.opener)[2].startswith("\n"):
+            begun = THINK.opening  # without the newline, a prompt may only be speaking of the tag
         reply = dialect.read(sampled, self.tools, begun, own_start=plain or continued)
         return dataclasses.replace(reply, tokens=list(tokens), follows=context[-FOLLOWS:])
 

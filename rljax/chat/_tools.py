@@ -42,6 +42,14 @@ def described(tools: Sequence[Tool]) -> str:
     return _INSTRUCTION + "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
 
 
+def are_listed(chat: Any, tools: Sequence[Tool]) -> bool:
+    """Whether the chat's own system message has their schemas, as in Hermes's rows."""
+    first = chat[0] if chat and isinstance(chat, list) else {}
+    if first.get("role") != "system" or "<tools>" not in first["content"]:
+        return False
+    return all(tool["function"]["name"] in first["content"] for tool in tools)
+
+
 def completed(tools: Sequence[Tool]) -> list[Tool]:
     """With the optional fields that some templates cannot do without."""
     empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
@@ -73,7 +81,15 @@ def _tool(value: Any) -> Tool:
         function["parameters"] = _from_json(function["parameters"], "parameters") or {}
         if not isinstance(function["parameters"], dict):
             raise ValueError(f"the parameters of the tool {function['name']!r} must be a JSON schema")
+        function["parameters"] = _as_schema(function["parameters"])
     return {"type": "function", "function": function}
+
+
+def _as_schema(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Some sets, such as xLAM, give only the properties."""
+    if not parameters or "properties" in parameters or not all(isinstance(x, dict) for x in parameters.values()):
+        return parameters
+    return {"type": "object", "properties": parameters}
 
 
 def _without_nulls(value: Any) -> Any:

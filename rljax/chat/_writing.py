@@ -20,11 +20,7 @@ def written(fitter: Fitter, message: Message, context: str) -> tuple[str, str]:
         not forms.thinks or not parts["content"].lstrip().startswith(THINK.opener),
         "A reply opens <think> and never closes it.",
     )
-    require(
-        not reasoning or not begun or marks.is_open(begun),
-        "A reply has reasoning, but the chat template has thinking switched off, so the model could never write it. "
-        "Set model.template_args.enable_thinking=True (or this template's own switch), or leave the reasoning out.",
-    )
+    check_thinking(forms, reasoning, begun)
     text, call_ending = _rendered(fitter, message)
     if not forms.thinks:
         return text, call_ending
@@ -34,6 +30,14 @@ def written(fitter: Fitter, message: Message, context: str) -> tuple[str, str]:
         text = _thought(forms, message, reasoning, begun) + _without_thought(forms, text)
     require(parts["content"].strip() in text, "The chat template leaves out a part of a reply.")
     return text.removeprefix(begun), call_ending
+
+
+def check_thinking(forms: Forms, reasoning: str | None, begun: str) -> None:
+    require(
+        not reasoning or not begun or forms.marks.is_open(begun),
+        "A reply has reasoning, but the chat template has thinking switched off, so the model could never write it. "
+        "Set model.template_args.enable_thinking=True (or this template's own switch), or leave the reasoning out.",
+    )
 
 
 def before_answer(forms: Forms, context: str, skips_thinking: bool = False) -> str:

@@ -4,8 +4,10 @@ from typing import Any
 
 from rljax.chat import _messages, _tools
 from rljax.chat._calls import Tool
+from rljax.data._dialects import may_need_translating, translated
 from rljax.data._fields import columns_of
 from rljax.data._json import Row
+from rljax.data._tables import listed
 
 _CHATS = ("prompt", "messages", "completion", "chosen", "rejected")
 _SETTINGS = frozenset({"tools", "functions", "chat_template_kwargs"})
@@ -14,14 +16,33 @@ _SETTINGS = frozenset({"tools", "functions", "chat_template_kwargs"})
 def with_standard_calls(row: Row, kind: str, for_environment: bool) -> Row:
     """Reward functions and environments get their columns as they were given, so a task's are only checked."""
     tools: list[Tool] = []
+    found = columns_of(tuple(row))
+    if "messages" in found and not for_environment:
+        row = _with_tools_of_message(_with_list(row, found["messages"]), found["messages"])
     if not _SETTINGS.isdisjoint(row) and not for_environment:
         row, tools = _with_settings(row, keeps_columns=kind == "prompts")
-    found = columns_of(tuple(row))
     for field in _CHATS:
         chat = row[found[field]] if field in found else None
+        if type(chat) is list and any(map(may_need_translating, chat)):
+            chat = [message for given in chat for message in translated(given)]
+            row = row | {found[field]: chat}
         if type(chat) is list and any(map(_may_call, chat)):
             row = row | {found[field]: _with_read_calls(chat, tools)}
     return row
+
+
+def _with_list(row: Row, column: str) -> Row:
+    """Some sets hold a chat as its JSON text."""
+    chat = listed(row[column]) if isinstance(row[column], str) and row[column].lstrip().startswith("[") else None
+    return row | {column: chat} if chat else row
+
+
+def _with_tools_of_message(row: Row, column: str) -> Row:
+    """OLMo's sets have them in the first message."""
+    chat = row[column]
+    if type(chat) is not list or not chat or type(chat[0]) is not dict or not chat[0].get("functions"):
+        return row
+    return row | {"tools": row.get("tools") or chat[0]["functions"], column: [chat[0] | {"functions": None}, *chat[1:]]}
 
 
 def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
@@ -32,16 +53,21 @@ def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
         hint = "If the model does not need the column, set data.columns (--columns) to 'notes=tools'"
         raise ValueError(f"{error}. {hint}") from error
     row = dict(row)
-    if not tools and _are_schemas(row.get("functions")):  # OpenAI's older name
-        row["tools"] = tools = _tools.read_tools(row["functions"])
+    if not tools and (functions := _schemas(row.get("functions"))):  # OpenAI's older name
+        row["tools"] = tools = functions
     if not keeps_columns:
         read = {"tools": tools, "chat_template_kwargs": args}
         row |= {name: value for name, value in read.items() if name in row}
     return row, tools
 
 
-def _are_schemas(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(x, dict) and "name" in x and "parameters" in x for x in value)
+def _schemas(value: Any) -> list[Tool]:
+    """None, if the column holds something else, such as code."""
+    try:
+        tools = _tools.read_tools(value)
+    except ValueError:
+        return []
+    return tools if any("parameters" in tool["function"] for tool in tools) else []
 
 
 def _may_call(message: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from rljax._errors import require
 from rljax.chat import Template
 from rljax.chat._contexts import written_turns
+from rljax.chat._replies import without_reasoning
 from rljax.data._fields import comparisons
 from rljax.data._json import Row
 from rljax.data._tasks import naming
@@ -48,7 +49,10 @@ def as_group(row: Row) -> Row:
 
 @dataclasses.dataclass(frozen=True)
 class Writer:
-    """Encodes responses as a model would have sampled them; or for a `scorer`, as transformers encodes a whole text."""
+    """Encodes responses as a model would have sampled them.
+
+    For a `scorer`, it encodes them without their reasoning, as transformers encodes a whole text.
+    """
 
     template: Template
     scorer: bool = False
@@ -59,7 +63,7 @@ class Writer:
         with naming(row):
             template = self.template.for_row(row)
             if self.scorer:
-                texts = [template.render(prompt + x, whole=True) for x in row["responses"]]
+                texts = [template.render(prompt + without_reasoning(x), whole=True) for x in row["responses"]]
                 return of_whole_texts(row, [template.vocabulary.encode(x, isinstance(prompt, str)) for x in texts])
             if isinstance(prompt, str):
                 return of_contexts(row, [[_plain(template, prompt, x)] for x in row["responses"]])

@@ -7,16 +7,17 @@ import re
 import sys
 from typing import Any
 
-from rljax.chat._calls import TAGS
-from rljax.chat._messages import with_read_calls, with_tagged_calls
+from rljax.chat._calls import TAGGED, TAGS
+from rljax.chat._messages import REASONING_FIELDS, with_read_calls, with_tagged_calls
 from rljax.chat._reasoning import THINK
+from rljax.chat._replies import ReplyText, read_text
 from rljax.data._json import MOST_CHARACTERS, TOO_LONG
 from rljax.data._tables import NOT_A_LIST, listed
 
 Text = Any  # a string, or a list of messages
 
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "observation": "tool"}
-_ROLES |= dict.fromkeys(("function", "function_response", "function-response"), "tool")
+_ROLES |= dict.fromkeys(("function", "function_response", "function-response", "environment"), "tool")
 _CALLING_ROLES = ("function_call", "function-call")  # ShareGPT's, whose text is the JSON of a call or of several
 _KNOWN_ROLES = {"system", "developer", "user", "assistant", "tool", "ipython"}
 _LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
@@ -75,7 +76,8 @@ def _calling(value: Any) -> dict[str, Any]:
     reasoning = None
     if isinstance(value, str):
         reasoning, value = THINK.split(value)
-        value = value.strip().removeprefix(TAGS[0]).removesuffix(TAGS[1])
+        if value.lstrip().startswith(TAGS[0]):
+            value = [call if isinstance(call, str) else call.entry() for call in TAGGED(value, ())[0]]
     message = with_read_calls({"role": "assistant", "content": "", "tool_calls": value})
     if "tool_calls" not in message:
         raise ValueError("a function_call makes no call")
@@ -151,8 +153,14 @@ def last_text(value: Text) -> str:
 
 
 def last_reply(value: Text) -> str:
-    """As `last_text`, with any calls."""
-    return value if isinstance(value, str) else with_tagged_calls(value[-1])
+    """As `last_text`, with any calls. `read_text` also finds any reasoning that was beside the text."""
+    if isinstance(value, str):
+        return value
+    reply = with_tagged_calls(value[-1])
+    reasoning = next(filter(None, map(value[-1].get, REASONING_FIELDS)), None)
+    if not isinstance(reasoning, str) or read_text(reply).reasoning:
+        return reply
+    return ReplyText.of(reply, read_text(THINK.around(reasoning.strip()) + read_text(reply).answer))
 
 
 def with_system(prompt: Text, system: str) -> Text:

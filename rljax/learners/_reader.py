@@ -17,6 +17,7 @@ from rljax import mesh as meshes
 from rljax._errors import require
 from rljax.chat import Template
 from rljax.data._examples import Example, Writer
+from rljax.data._json import Row
 from rljax.data._steps import StepWriter
 from rljax.data._values import Text, as_chat
 from rljax.learners import _assembly, _micro
@@ -34,6 +35,7 @@ class Reader:
     """What rewards and collectors get for a model of `config.needs`. Each result is NaN for a text that is too long.
 
     Prompts and completions are text or messages. Responses that follow the same prompt share its computation.
+    `rows` give each prompt its `tools` and `chat_template_kwargs`.
     """
 
     model: Decoder
@@ -43,29 +45,33 @@ class Reader:
     turn: Callable[[], Any] = contextlib.nullcontext  # held while it uses the devices
     reference: Decoder | None = None  # of an implicit process reward model
 
-    def scores(self, prompts: Sequence[Text], completions: Sequence[Text]) -> np.ndarray:
+    def scores(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:
         """[N]: a reward model's score at the last token of each whole text."""
         require(self.model.architecture.labels, "This is a language model, where a reward model is needed.")
-        return np.array([x[-1] for x in self._read(self._examples(prompts, completions))], np.float32)
+        return np.array([x[-1] for x in self._read(self._examples(prompts, completions, rows))], np.float32)
 
-    def logprobs(self, prompts: Sequence[Text], completions: Sequence[Text]) -> np.ndarray:
+    def logprobs(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:
         """[N]: the log-probability of each completion, with its stop token."""
         require(not self.model.architecture.labels, "This is a reward model, where a language model is needed.")
-        return np.array([x.sum() for x in self._read(self._examples(prompts, completions))], np.float32)
+        return np.array([x.sum() for x in self._read(self._examples(prompts, completions, rows))], np.float32)
 
-    def step_scores(self, prompts: Sequence[Text], steps: Sequence[Sequence[str]]) -> list[np.ndarray]:
+    def step_scores(
+        self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], rows: Sequence[Row] = ()
+    ) -> list[np.ndarray]:
         """A process reward model's probability that each solution is sound after each of its steps."""
         reading = self.model.architecture.steps
         require(reading, "A process reward model is needed here: one from prm, math_shepherd or implicit_prm.")
         writer = StepWriter.of(Template(self.tokenizer, reading["template_args"], stop_ids=()), reading["separator"])
         prompts = [as_chat(prompt, "user") for prompt in prompts] if reading["chat"] else prompts
-        examples = [writer({"prompt": prompt, "responses": own})[0] for prompt, own in _by_prompt(prompts, steps)]
+        examples = [writer(group)[0] for group in _groups(prompts, steps, rows)]
         scores = scipy.special.expit(self.token_scores(_assembly.written(examples)).astype(np.float64))
         return [scores[p, g, ends] for p, example in enumerate(examples) for g, ends in enumerate(example.ends)]
 
-    def solution_scores(self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], summary: str = "") -> np.ndarray:
+    def solution_scores(
+        self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], summary: str = "", rows: Sequence[Row] = ()
+    ) -> np.ndarray:
         """[N]: the "min", "product" or "last" of `step_scores`; by default, what suits the way it was trained."""
-        found = self.step_scores(prompts, steps)
+        found = self.step_scores(prompts, steps, rows)
         return np.array(list(map(SUMMARIES[summary or self.model.architecture.steps["summary"]], found)))
 
     def token_scores(self, batch: Rollouts) -> np.ndarray:
@@ -111,13 +117,14 @@ class Reader:
     def _up_to_message(self, chat: Text, role: str) -> str:
         return self._template.render([*chat, {"role": role, "content": _HERE}], whole=True).rpartition(_HERE)[0]
 
-    def _examples(self, prompts: Sequence[Text], completions: Sequence[Text]) -> list[Example]:
+    def _examples(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row]) -> list[Example]:
         writer = Writer(self._template, scorer=self.model.architecture.labels > 0)
         examples = []
-        for prompt, responses in _by_prompt(prompts, completions):
-            chat = isinstance(prompt, list) or any(isinstance(x, list) for x in responses)
-            row = {"prompt": as_chat(prompt, "user"), "responses": [as_chat(x, "assistant") for x in responses]}
-            (example,) = writer(row if chat else {"prompt": prompt, "responses": responses})
+        for group in _groups(prompts, completions, rows):
+            if any(isinstance(x, list) for x in (group["prompt"], *group["responses"])):
+                group["prompt"] = as_chat(group["prompt"], "user")
+                group["responses"] = [as_chat(x, "assistant") for x in group["responses"]]
+            (example,) = writer(group)
             examples.append(example)
         return examples
 
@@ -137,7 +144,12 @@ class Reader:
         return np.where(fits[..., None], outputs, np.float32("nan"))
 
 
-def _by_prompt(prompts: Sequence[Text], responses: Sequence[Any]) -> Iterator[tuple[Text, tuple[Any, ...]]]:
-    for _, run in itertools.groupby(zip(prompts, responses, strict=True), lambda row: json.dumps(row[0], default=str)):
-        (prompt, *_), own = zip(*run, strict=True)
-        yield prompt, own
+def _groups(prompts: Sequence[Text], responses: Sequence[Any], rows: Sequence[Row]) -> Iterator[Row]:
+    """A row for each run of responses that are shown after the same text."""
+    starts = [
+        {"prompt": prompt, "tools": row.get("tools"), "chat_template_kwargs": row.get("chat_template_kwargs")}
+        for prompt, row in zip(prompts, rows or [{}] * len(prompts), strict=True)
+    ]
+    for _, run in itertools.groupby(zip(starts, responses, strict=True), lambda x: json.dumps(x[0], default=str)):
+        (start, *_), own = zip(*run, strict=True)
+        yield start | {"responses": own}

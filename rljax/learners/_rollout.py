@@ -171,6 +171,15 @@ class Rollout:
         """The tokens of a part of a response."""
         return self.sampler.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
+    def spelt(self, task: Task, text: str) -> list[int]:
+        """The tokens of a whole response as the model would have had to sample it, less the stop token."""
+        context = self._context(task)
+        return context.template.vocabulary.without_stop(context.spell(text).tokens)
+
+    def before_answer(self, task: Task) -> str:
+        """What the model writes if it answers at once. For a thinking model, that is an empty thought."""
+        return self._context(task).before_answer
+
     def written(self, tasks: Sequence[Task], texts: Sequence[str], scored: bool = False) -> Rollouts:
         """A group of one for each task: a response that is `given` whole.
 

@@ -128,10 +128,10 @@ class Search:
 
     def _score(self, brancher: Brancher, solutions: Sequence[Solution]) -> np.ndarray:
         verifier, prompts = self.models[VERIFIER], [self.prompts[x.task] for x in solutions]
+        rows = [{"tools": self.templates[x.task].tools or None} for x in solutions]
         if verifier.model.architecture.steps:
-            return verifier.solution_scores(prompts, list(map(brancher.texts, solutions)), self.settings.summary)
-        answers = [reply.answer for reply in self.replies(solutions)]
-        return scipy.special.expit(verifier.scores(prompts, answers).astype(np.float64))
+            return verifier.solution_scores(prompts, list(map(brancher.texts, solutions)), self.settings.summary, rows)
+        return scipy.special.expit(verifier.scores(prompts, self.texts(solutions), rows).astype(np.float64))
 
 
 def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Any], models: Mapping[str, Reader]) -> Batch:

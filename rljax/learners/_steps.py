@@ -43,9 +43,9 @@ class Steps:
 
     def scores(self, verifier: Reader, solutions: Sequence[Solution]) -> list[np.ndarray]:
         """A process reward model's probability after each step."""
-        prompts = [self.tasks[solution.task].row["prompt"] for solution in solutions]
+        rows = [self.tasks[solution.task].row for solution in solutions]
         with self.rollout.timed("time/verify"):
-            return verifier.step_scores(prompts, list(map(self.texts, solutions)))
+            return verifier.step_scores([row["prompt"] for row in rows], list(map(self.texts, solutions)), rows)
 
     def batch(self, groups: Sequence[Sequence[Solution]]) -> Rollouts:
         """Whole solutions as a scored batch. The groups are of one size, and each is for one task."""

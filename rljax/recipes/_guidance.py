@@ -130,7 +130,7 @@ def given_mean(mask: Array, given: Array) -> Array:
 def at_half_accuracy(
     rollout: Rollout, tasks: Sequence[Task], memory: dict[int, float], *, rounds: int = 4, target: float = 0.5
 ) -> Rollouts:
-    solutions = [rollout.encode(task.row["solution"]) for task in tasks]
+    solutions = [rollout.spelt(task, task.row["solution"]) for task in tasks]
     lengths = np.maximum([len(solution) for solution in solutions], 1)
     rates = np.array([memory.get(task.id, 1.0) for task in tasks])
     parts, tried, accuracies = [], [], []
@@ -181,7 +181,7 @@ def with_prefixes(
 ) -> Rollouts:
     def prefix(task: Task) -> list[int]:
         shares = [0.0, *np.random.default_rng(task.id).uniform(low, high, cuts)]  # the same at every visit
-        solution = rollout.encode(task.row["solution"])
+        solution = rollout.spelt(task, task.row["solution"])
         return solution[: round(rng.choice(shares) * len(solution))]
 
     return rollout(tasks, prefix=[prefix(task) for task in tasks])

@@ -86,12 +86,11 @@ def madpo() -> ConfigDict:
 
 @adds(model_scores=2)
 def with_model_scores(batch_of: Callable[..., Rollouts], examples: Sequence[Example], margins: Reader) -> Rollouts:
-    batch, texts = (
-        batch_of(examples),
-        [(x.row["prompt"], response) for x in examples for response in x.row["responses"]],
-    )
+    batch = batch_of(examples)
+    rows = [x.row for x in examples for _ in x.row["responses"]]
+    responses = [response for x in examples for response in x.row["responses"]]
     scores = np.zeros_like(batch.rewards)
-    scores[batch.valid] = margins.scores(*zip(*texts, strict=True))
+    scores[batch.valid] = margins.scores([row["prompt"] for row in rows], responses, rows)
     return batch.replace(valid=batch.valid & ~np.isnan(scores)).adding(model_scores=np.nan_to_num(scores))
 
 

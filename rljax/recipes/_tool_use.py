@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from rljax._errors import UsageError
 from rljax.chat import Call, read_text
-from rljax.chat._calls import as_call
+from rljax.chat._calls import BARE, as_call
 from rljax.data._values import brief
 from rljax.learners import Rollout, Task
 from rljax.learners._playing import Playing
@@ -45,7 +45,8 @@ def reward(reply: str, expected: Sequence[Call], think: bool) -> float:
     text = r"(?:(?!</?(?:think|tool_call)>).)++"
     form = rf"<think>{text}</think>\s*" * think + (rf"(<tool_call>{text}</tool_call>\s*)+" if expected else text)
     parts = read_text(reply)
-    return bool(re.fullmatch(form, parts.text.strip(), re.DOTALL)) + call_match(expected, parts.calls)
+    calls = parts.calls or BARE(parts.answer, ())[0]  # the tools may be only in the prompt's own words
+    return bool(re.fullmatch(form, parts.text.strip(), re.DOTALL)) + call_match(expected, calls)
 
 
 def _expected(value: Any) -> list[Call]:

@@ -193,13 +193,14 @@ def with_beliefs(rollout: Rollout, tasks: Sequence[Task], *, template: str = "Th
     """`beliefs` [P, G, K] is the mean log-probability of the answer's tokens, were it to be given in that turn."""
     batch = rollout(tasks)
     beliefs = np.zeros((one_turn(batch.named()) | batch.named())["turn_rewards"].shape, np.float32)
-    turns, lead = TurnIndex.of(batch), np.array(rollout.encode(template), int)
+    turns = TurnIndex.of(batch)
+    leads = [np.array(rollout.encode(rollout.before_answer(task) + template), int) for task in tasks]
     answers = [np.array(rollout.encode(f" {task.row['answer']}")) for task in tasks]
     # An episode of one turn has no gain, and first turns are alike throughout a group.
     several = np.where(batch.mask, batch.turn_ids, 0).max(-1)[*turns.places.T[:2]] > 0
     asked = {i: (turns.places[i, 0], *turns.tokens(i)[0]) for i in np.flatnonzero(several).tolist()}
     if distinct := list(dict.fromkeys(asked.values())):
-        rows = [Example(0, {}, np.r_[context, lead], [answers[p]], [answers[p] >= 0]) for p, *context in distinct]
+        rows = [Example(0, {}, np.r_[context, leads[p]], [answers[p]], [answers[p] >= 0]) for p, *context in distinct]
         written = _assembly.written(rows)
         found = dict(zip(distinct, rollout.logprobs(written).mean(-1, where=written.mask)[:, 0], strict=True))
         beliefs[*turns.places[list(asked)].T] = [found[key] for key in asked.values()]

@@ -39,11 +39,15 @@ def tag_format(completions: Sequence[Any], *, tags: Sequence[str] = ("think", "a
 def regex_format(completions: Sequence[Any], *, pattern: str, **_: Any) -> list[float]:
     """1 for a reply that `pattern` matches whole, white space at its ends aside. A dot matches a newline too.
 
-    Where the chat template wrote the first <think>, the pattern may begin with that or after it.
+    Where the chat template wrote the first <think>, the pattern may begin with that or after it. A reply that never
+    leaves its reasoning gets 0.
     """
     replies = [read_text(reply_text(completion)) for completion in completions]
-    forms = [(reply.text, reply.completion, reply.spelling) for reply in replies]
-    return [float(any(_matches(pattern, text) for text in texts)) for texts in forms]
+    scores = []
+    for reply in replies:
+        matches = any(_matches(pattern, text) for text in (reply.text, reply.completion, reply.spelling))
+        scores.append(float(matches and not reply.is_still_thinking))
+    return scores
 
 
 def _matches(pattern: str, text: str) -> bool:

@@ -8,7 +8,6 @@ the others see at most MAX_LENGTH characters.
 import collections
 import re
 
-from rljax.chat import read_text
 from rljax.rewards._math_text import NUMBER_WORDS
 
 MAX_LENGTH = 1000
@@ -52,7 +51,8 @@ def gold_answer(text: str) -> str:
 
 def final_answer(text: str, label: bool = False, finished: bool = True) -> str:
     """Returns the reply's final answer, or "". With `label`, the answer sought is a word and not a value."""
-    text = re.sub(r"<\|\w{1,20}\|>|</s>|<eos>|<end_of_turn>", "", read_text(text).answer)
+    text = re.sub(r"<\|\w{1,20}\|>|</s>|<eos>|<end_of_turn>", "", text)
+    text = text.rpartition("</think>")[2].partition("<think>")[0]  # a guess counts in no block, wherever that is
     if "<answer>" in text:
         text, closed, _ = text.rpartition("<answer>")[2].partition("</answer>")
         finished = finished or bool(closed)

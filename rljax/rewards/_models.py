@@ -1,12 +1,12 @@
 """Rewards that a model computes. `models` are those of `config.needs`, each a `learners.Reader`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rljax._errors import UsageError, require, unknown
-from rljax.chat._messages import REASONING_FIELDS
+from rljax.chat._replies import without_reasoning
 from rljax.data._values import as_chat
 from rljax.rewards._text import answer_text
 
@@ -35,16 +35,10 @@ def named(models: Mapping[str, Any], name: str) -> Any:
     return models[name]
 
 
-def _answers(completions: list[Any]) -> list[Any]:
-    """Without their reasoning."""
-
-    def answer(message: dict[str, Any]) -> dict[str, Any]:
-        if message["role"] != "assistant":
-            return message
-        rest = {key: x for key, x in message.items() if key not in REASONING_FIELDS}
-        return rest | {"content": answer_text([message])}
-
-    return [answer_text(x) if isinstance(x, str) else list(map(answer, x)) for x in completions]
+def _rows(count: int, tools: Sequence[Any] | None, args: Sequence[Any] | None) -> list[dict[str, Any]]:
+    """What else of their rows a chat template is given."""
+    each = zip(tools or [None] * count, args or [None] * count, strict=True)
+    return [{"tools": own_tools, "chat_template_kwargs": own_args} for own_tools, own_args in each]
 
 
 def _or_too_long(values: np.ndarray) -> list[Any]:
@@ -56,6 +50,8 @@ def reward_model(
     prompts: list[Any],
     completions: list[Any],
     models: Mapping[str, Any],
+    tools: list[Any] | None = None,
+    chat_template_kwargs: list[Any] | None = None,
     *,
     names: tuple[str, ...] = ("reward_model",),
     worst: bool = False,
@@ -65,7 +61,8 @@ def reward_model(
 
     Coste et al. 2024, arXiv:2310.02743. Members should be centred, or their offsets decide which is the worst.
     """
-    scores = np.stack([named(models, name).scores(prompts, _answers(completions)) for name in names])
+    rows = _rows(len(prompts), tools, chat_template_kwargs)
+    scores = np.stack([named(models, name).scores(prompts, completions, rows) for name in names])
     return _or_too_long((scores.min(0) if worst else scores.mean(0)) - caution * scores.var(0))
 
 
@@ -73,6 +70,8 @@ def implicit_reward(
     prompts: list[Any],
     completions: list[Any],
     models: Mapping[str, Any],
+    tools: list[Any] | None = None,
+    chat_template_kwargs: list[Any] | None = None,
     *,
     model: str = "dpo",
     reference: str = "dpo_reference",
@@ -82,7 +81,8 @@ def implicit_reward(
 
     Rafailov et al. 2023, arXiv:2305.18290.
     """
-    trained, start = (named(models, name).logprobs(prompts, completions) for name in (model, reference))
+    rows = _rows(len(prompts), tools, chat_template_kwargs)
+    trained, start = (named(models, name).logprobs(prompts, completions, rows) for name in (model, reference))
     return _or_too_long(beta * (trained - start))
 
 
@@ -102,7 +102,7 @@ def follow_up_likelihood(
     """
     reader = named(models, model)
     require(hasattr(reader, "continuations"), "Follow-up likelihood needs a local model, not an endpoint.")
-    answers = _answers(completions)
+    answers = map(without_reasoning, completions)
     chats = [as_chat(prompt, "user") + as_chat(x, "assistant") for prompt, x in zip(prompts, answers, strict=True)]
     found = reader.continuations(chats, (*pleased, *displeased), role="user", per_token=True)
     return _or_too_long(found[:, : len(pleased)].mean(-1) - found[:, len(pleased) :].mean(-1))

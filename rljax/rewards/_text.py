@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rljax.chat import read_text
+from rljax.chat._messages import with_tagged_calls
+from rljax.chat._replies import ReplyText
 
 
 def reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
@@ -18,7 +20,13 @@ def reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
 
 def answer_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
     """As `reply_text`, without the reasoning. It is empty for a reply that never left its reasoning."""
-    return read_text(reply_text(completion)).answer
+    answer = read_text(reply_text(completion)).answer
+    if isinstance(completion, str) or not completion or completion[-1].get("role") != "assistant":
+        return answer
+    last = completion[-1]
+    if isinstance(last.get("content"), ReplyText):  # a sampled one has its calls in its text
+        return answer
+    return with_tagged_calls({**last, "content": answer})
 
 
 def episode_return(turn_rewards: Sequence[Sequence[float] | None], **_: Any) -> list[float | None]:

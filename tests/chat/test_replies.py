@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import time
 
 import numpy as np
 import openai
@@ -14,6 +15,8 @@ from templates import TOOLS, calling
 import rljax
 from rljax import envs, rewards
 from rljax.chat import Call, Template, read_text
+from rljax.chat._calls import SYNTAXES
+from rljax.data._examples import Writer
 from rljax.envs._step import Action
 from rljax.envs._world import Games, World
 from rljax.learners import Reader
@@ -41,7 +44,8 @@ def completion(*arguments, **settings):
         ("up?</think>down", "up?", "down"),
         ("<think>down", "down", ""),
         ("<think>a</think>Close it with </think>.", "a", "Close it with </think>."),
-        ("<think>a</think>b <think>c</think>d<think>e", "a\n\nc\n\ne", "b d"),
+        ("<think>a</think> <think>b</think>c <think>d", "a\n\nb", "c <think>d"),
+        ("s.split('</think>')", None, "s.split('</think>')"),
     ],
 )
 def test_reasoning_is_told_from_the_answer(text, reasoning, answer):
@@ -83,6 +87,53 @@ def test_reasoning_that_the_users_own_prompt_opens_counts_but_is_not_added(promp
     ) == [0, 0]
 
 
+@pytest.mark.parametrize("text", ["Loud, loud </think> Fine", "Fine <think> loud, loud"])
+def test_a_tag_in_the_middle_of_an_answer_hides_nothing(text):
+    assert sampled("smollm2", text).answer == sampled("smollm2", text, "Go.").answer == text
+
+
+def test_a_plain_prompt_may_begin_the_reasoning_or_only_speak_of_it():
+    assert sampled("smollm2", " it is 7", "Go. <think>\nWell,").answer == ""
+    assert sampled("smollm2", "It is 7", "Reason after <think> if you like.").answer == "It is 7"
+    assert sampled("smollm2", "Hm</think>7", "Reason after <think> if you like.").answer == "7"
+
+
+def test_json_is_a_call_only_if_it_looks_like_one():
+    assert sampled("qwen2_5", '{"name": "Ann", "age": 3}', tools=TOOLS).calls == ()
+    reply = sampled("llama3_1", '{"name": "get_weather", "parameters": {"city": "Oslo"}}', tools=TOOLS)
+    assert reply.answer == call("get_weather", city="Oslo")
+
+
+@pytest.mark.parametrize("filler", ["\n", "7", "<"])
+def test_a_collapsed_reply_is_read_in_linear_time(filler):
+    started = time.process_time()
+    for syntax in SYNTAXES:
+        assert syntax(filler * 100_000, TOOLS)[0] == []
+    assert time.process_time() - started < 5
+
+
+def test_a_reward_model_is_asked_about_the_text_that_it_is_trained_on():
+    model, tokenizer = rljax.models.from_scratch(num_labels=1, architectures=["LlamaForSequenceClassification"])
+    tokenizer.chat_template = OPENS
+    row = {"prompt": ASK, "responses": [[{"role": "assistant", "content": "Yes.", "reasoning_content": "Hm."}]]}
+    (example,) = Writer(Template(tokenizer), scorer=True)(row | {"tools": TOOLS})
+    ids = np.r_[example.tokens, example.responses[0]]
+    assert "get_weather" in tokenizer.decode(ids) and "Hm." not in tokenizer.decode(ids)
+    models = {"reward_model": Reader(model, tokenizer)}
+    found = rewards.reward_model([ASK], [completion(R1, "So.</think>Yes.")], models, tools=[TOOLS])
+    assert found == pytest.approx(np.asarray(model(ids[None]))[0, -1].ravel(), abs=1e-4)
+
+
+def test_a_solutions_prefix_follows_what_the_template_began():
+    settings = {"model.chat_template": OPENS, "model.alphabet": "", "rollout.max_new_tokens": 32}
+    settings |= {"recipe.collect.low": 0.9, "recipe.collect.high": 0.9, "recipe.collect.cuts": 99}
+    rows = [{"prompt": [{"role": "user", "content": f"{i}?"}], "solution": "It is seven."} for i in range(12)]
+    config = rljax.text_config("prefix_rl,smoke", source=lambda split: rows, rewards={"a": rewards.lower_case})
+    learner, _, batch = collected(rljax.config.override(config, settings))
+    given = batch.data.tokens[0, 0][batch.data.extras["given"][0, 0]]
+    assert learner.policy.tokenizer.decode(given).startswith("\n</think>\n\nIt is")
+
+
 def test_a_users_reward_gets_the_tags_and_trls_fields():
     (message,) = completion(R1, f"Hm.</think>So.{call('get_weather', city='Oslo')}")
     assert message == calling(("get_weather", {"city": "Oslo"})) | {
@@ -92,6 +143,7 @@ def test_a_users_reward_gets_the_tags_and_trls_fields():
     assert completion("smollm2", '{"name": "Bob"}') == [{"role": "assistant", "content": '{"name": "Bob"}'}]
     patterns = (r"<think>.*</think>b", r"a</think>b", r"b")
     assert [rewards.regex_format([completion(R1, "a</think>b")], pattern=x) for x in patterns] == [[1], [1], [0]]
+    assert rewards.regex_format([completion(R1, "b")], pattern="b") == [0]
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,11 @@ def test_every_form_of_a_row_gives_the_same_tokens(shown):
     ]
     old_call = {"role": "assistant", "function_call": function | {"arguments": '{"room": "hall"}'}}
     old_result = {"role": "function", "name": "lamp", "content": "lit"}
+    hermes_result = {"from": "tool", "value": "<tool_response>\nlit\n</tool_response>\n"}
+    used = {"type": "tool_use", "id": "a", "name": "lamp", "input": {"room": "hall"}}
+    returned = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "lit"}]}
+    olmo_call = said(None, function_calls="lamp(room='hall')")
+    olmo_result = {"role": "environment", "content": "lit"}
     forms = [
         clean | {"tools": json.dumps([LAMP])},
         clean | {"tools": [json.dumps(LAMP["function"])]},
@@ -87,8 +92,13 @@ def test_every_form_of_a_row_gives_the_same_tokens(shown):
         clean | {"messages": [ASK, said(TAGGED, tool_calls=[function]), result, said("Done.")]},
         {"conversations": [{"from": who, "value": text} for who, text in turns], "tools": json.dumps([LAMP])},
         {"messages": [ASK, old_call, old_result, said("Done.")], "functions": [LAMP["function"]]},
+        {"messages": [ASK, old_call, old_result, said("Done.", tool_calls="null")], "functions": json.dumps([LAMP])},
+        clean | {"messages": [ASK, said(TAGGED), hermes_result, said("Done.")]},
+        clean | {"messages": [ASK, said([used]), {"role": "user", "content": [returned]}, said("Done.")]},
+        {"messages": [ASK | {"functions": json.dumps([LAMP])}, olmo_call, olmo_result, said("Done.")]},
     ]
-    assert shown("qwen2_5", forms) == shown("qwen2_5", [clean]) * len(forms)
+    for name in ("qwen2_5", "gemma4"):
+        assert shown(name, forms) == shown(name, [clean]) * len(forms)
     plain = {"messages": [ASK, said("No.")]}
     assert shown("qwen2_5", [plain | {"tools": x} for x in ("[]", "", None)]) == shown("qwen2_5", [plain]) * 3
 
@@ -114,7 +124,23 @@ def test_results_follow_the_order_of_their_calls(shown):
     chat = [ASK, calling(("lamp", {"room": "a"}), ("fan", {"speed": 1}))]
     chat = templates.as_openai([*chat, *({"role": "tool", "content": x} for x in ("lit", "spun")), said("Done.")])
     swapped = [*chat[:2], chat[3], chat[2], chat[4]]
-    assert shown("qwen2_5", [{"messages": swapped}]) == shown("qwen2_5", [{"messages": chat}])
+    named = [{"role": "tool", "name": name, "content": x} for name, x in (("fan", "spun"), ("lamp", "lit"))]
+    rows = [{"messages": swapped}, {"messages": [*chat[:2], *named, chat[4]]}]
+    assert shown("qwen2_5", rows) == shown("qwen2_5", [{"messages": chat}]) * 2
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "gemma4"])
+def test_tools_that_the_system_message_lists_are_not_listed_again_and_keep_its_form_of_calls(shown, name):
+    system = {"role": "system", "content": f"<tools>{json.dumps(LAMP)}</tools>"}
+    row = {"messages": [system, ASK, said(TAGGED)], "tools": [LAMP]}
+    ((context, trained),) = shown(name, [row])
+    assert context.count("Does lamp.") == 1 and trained.startswith(TAGGED)
+    assert shown(name, [row], "prompts") == [context]
+
+
+def test_parameters_without_a_schema_around_them_are_shown(shown):
+    flat = {"name": "lamp", "description": "A", "parameters": {"storey": {"type": "int", "description": "B"}}}
+    assert "storey" in shown("gemma4", [{"prompt": [ASK], "tools": [flat]}], "prompts")[0]
 
 
 @pytest.mark.parametrize("name", ["qwen3", "deepseek_r1_distill", "gemma"])
@@ -142,6 +168,8 @@ def test_a_rows_template_arguments_come_before_the_runs(shown):
         said("Yes.", thinking="Hm."),
         said("<think>\nHm.\n</think>\n\nYes."),
         said("Hm.\n</think>\n\nYes."),
+        said("<think>\n\n</think>\n\nYes.", reasoning_content="Hm."),
+        said([{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yes."}]),
     ],
 )
 def test_reasoning_is_what_the_model_would_write_after_its_templates_tag(shown, reply):
@@ -151,6 +179,22 @@ def test_reasoning_is_what_the_model_would_write_after_its_templates_tag(shown, 
     assert trained["deepseek_r1_distill"].startswith("Hm.\n</think>\n\nYes.<")
     assert trained["qwen3"] == "<think>\nHm.\n</think>\n\nYes.<|im_end|>"
     assert trained["gemma4"] == "<|channel>thought\nHm.\n<channel|>Yes.<turn|>"
+
+
+def test_a_reply_that_only_speaks_of_the_tag_is_trained_on_whole(shown):
+    ((_, trained),) = shown("gemma4", [{"messages": [ASK, said("It ends on </think> and then answers.")]}])
+    assert trained == "It ends on </think> and then answers.<turn|>"
+
+
+def test_a_solution_keeps_its_reasoning_for_the_methods_that_write_it(tmp_path):
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"messages": [ASK, said("Yes.", reasoning_content="Hm.")]}))
+    (row,) = rljax.data.read(tmp_path / "rows.jsonl", "prompts")
+    template = Template(templates.tokenizer_of("deepseek_r1_distill"))
+    assert row["solution"] == "Yes."
+    assert template.spell(row["solution"], template.render([ASK])).spelling == "Hm.\n</think>\n\nYes."
+    off = Template(templates.tokenizer_of("qwen3"), {"enable_thinking": False})
+    with pytest.raises(rljax.UsageError, match="thinking switched off"):
+        off.spell(row["solution"], off.render([ASK]))
 
 
 def test_a_stop_tokens_name_in_a_reply_does_not_end_it():
@@ -176,6 +220,9 @@ def test_parts_of_a_text_are_not_glued(shown):
             {"messages": [ASK, CALL], "chat_template_kwargs": {"chat_template": "{{ 1 }}"}},
             "may not set 'chat_template'",
         ),
+        ({"messages": [ASK, said("", tool_calls=[{"name": "lamp", "room": "hall"}])]}, "call cannot be read"),
+        ({"messages": [ASK, said("", additional_kwargs=CALL)]}, "empty but for 'additional_kwargs'"),
+        ({"messages": [ASK, said("<think>a</think>b", reasoning_content="c")]}, "another beside it"),
         ({"prompt": "Go.", "completion": "No.", "tools": [LAMP]}, "begins 'Go.'.* Set data.chat"),
         ({"messages": [ASK, said("<think>Hm")]}, "begins 'Light the hall.'.* never closes"),
     ],

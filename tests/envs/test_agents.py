@@ -68,7 +68,7 @@ def test_tool_calls_go_out_and_their_results_come_back():
         envs.ExternalAgent(calculating.solve), [CALL, "It is 42."], {"prompt": HELLO, "answer": "42"}
     )
     assert first.request["tools"] == calculating.CALCULATOR
-    assert second.request["messages"][1:] == [{"turn": 0}, {"role": "tool", "content": "42"}]
+    assert second.request["messages"][1:] == [{"turn": 0}, {"role": "tool", "name": "calculator", "content": "42"}]
     assert last.done and last.reward == 1
 
 

@@ -167,7 +167,8 @@ def test_verifiers_tools_run_and_a_broken_sandbox_is_not_the_models_fault(monkey
     env = envs.verifiers(Doubling(dataset=rows, tools=[double], rubric=rubric))
     (task,) = env.tasks("train")
     _, result, last = played(env, [call("double", x=4), "8"], task)
-    assert result.observation == [{"role": "tool", "content": "8"}] and (last.reward, last.done) == (1, True)
+    assert result.observation == [{"role": "tool", "name": "double", "content": "8"}]
+    assert (last.reward, last.done) == (1, True)
     outage = played(env, [call("double", x=0)], task)[-1]
     assert "it is down" in outage.cause and not outage.of_reply
     played(env, [], task)
