@@ -153,6 +153,11 @@ def read_text(text: str, tools: Sequence[Tool] = ()) -> Reply:
     return Dialect(may_be_begun=True).read(text, tools)
 
 
+def whole_text(text: str) -> str:
+    """With any reasoning that a `ReplyText` only knows of."""
+    return text.reply.text if isinstance(text, ReplyText) and text.reply else text
+
+
 def without_reasoning(text: Prompt) -> Prompt:
     """A completion, or the assistant's messages of a chat, as judges and reward models see them."""
     if isinstance(text, str):

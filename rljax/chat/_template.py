@@ -15,7 +15,7 @@ from rljax.chat._forms import Forms
 from rljax.chat._jinja import Jinja
 from rljax.chat._messages import Message, Prompt
 from rljax.chat._reasoning import THINK
-from rljax.chat._replies import Dialect, Reply, ReplyText, read_text
+from rljax.chat._replies import Dialect, Reply, read_text, whole_text
 from rljax.chat._vocabulary import VISIBLE, Vocabulary
 
 FOLLOWS = 64  # characters at the end of a context, which are all that reading and writing a reply depend on
@@ -153,7 +153,7 @@ class Template:
 
         It gets no stop token if it ends with one of the strings `stop`.
         """
-        text = read_text(text).text if isinstance(text, ReplyText) else text
+        text = whole_text(text)
         parts = read_text(text, self.tools)
         (message,) = self.standard([parts.message()])
         has_own_marks = parts.reasoning is not None and not self.forms.marks.are_tags

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from rljax.chat._replies import whole_text
 from rljax.data import _values
 from rljax.data._json import Row
 from rljax.data._values import Text, as_chat, number, sequence, text
@@ -213,7 +214,7 @@ class Fields:
     def steps(self) -> list[Row]:
         """A label may be None. A row that has only an outcome has that as `final_answer_correct`."""
         if self.has("chosen") or (self.has("label") and not self.has("responses")):
-            return [_with_outcome(row) for row in self.labels()]
+            return [_with_outcome(row, self.solution) for row in self.labels()]
         if not self.has("responses"):
             raise KeyError("completions")
         steps = [text(x, "completions", may_be_empty=True) for x in sequence(self.take("responses"), "completions")]
@@ -261,11 +262,11 @@ class Fields:
         return [self.rest | {"prompt": self.context(self.prompt())} | turns | {"finished": finished}]
 
 
-def _with_outcome(row: Row) -> Row:
+def _with_outcome(row: Row, solution: Callable[[Text], str]) -> Row:
     row = dict(row)
     completion, outcome = row.pop("completion"), row.pop("label")
     prompt = row["prompt"] if isinstance(completion, str) else row["prompt"] + completion[:-1]
-    return row | {"prompt": prompt, "completions": [_values.last_text(completion)], "labels": [None], _OUTCOME: outcome}
+    return row | {"prompt": prompt, "completions": [whole_text(solution(completion))], "labels": [None], _OUTCOME: outcome}
 
 
 def comparisons(row: Row) -> list[list[int]]:

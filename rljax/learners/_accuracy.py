@@ -10,7 +10,7 @@ import scipy.stats
 from rljax.data._digests import digest
 from rljax.data._examples import Example
 from rljax.data._fields import comparisons
-from rljax.data._values import last_text
+from rljax.data._values import last_reply
 from rljax.types import Batch, Metrics
 
 
@@ -27,7 +27,7 @@ def summarise(examples: Sequence[Example], scores: np.ndarray, kind: str) -> Bat
     samples = [
         {
             "prompt": x.row["prompt"],
-            "completion": last_text(x.row["responses"][0]),
+            "completion": last_reply(x.row["responses"][0]),
             "reward": float(score[0]),
             "finished": True,
         }

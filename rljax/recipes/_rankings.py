@@ -200,7 +200,7 @@ def _objectives(rows: list[Row]) -> list[np.ndarray]:
         require(fits, "The column 'objectives' must have two numbers for each response.")
         return given
     values = [
-        (score, len(_values.last_text(x)))
+        (score, len(_values.last_reply(x)))
         for row in rows
         for score, x in zip(row["scores"], row["responses"], strict=True)
     ]

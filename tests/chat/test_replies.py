@@ -9,7 +9,7 @@ import numpy as np
 import openai
 import pytest
 import templates
-from helpers import call, collected, played, playing
+from helpers import call, collected, played, playing, shaken
 from templates import TOOLS, calling
 
 import rljax
@@ -21,6 +21,8 @@ from rljax.envs._step import Action
 from rljax.envs._world import Games, World
 from rljax.learners import Reader
 from rljax.learners._episode import TurnIndex
+from rljax.models import _scratch, _weights
+from rljax.models._architecture import as_scorer
 
 ASK = [{"role": "user", "content": "Go."}]
 R1 = "deepseek_r1_distill"
@@ -113,7 +115,9 @@ def test_a_collapsed_reply_is_read_in_linear_time(filler):
 
 
 def test_a_reward_model_is_asked_about_the_text_that_it_is_trained_on():
-    model, tokenizer = rljax.models.from_scratch(num_labels=1, architectures=["LlamaForSequenceClassification"])
+    language_model, tokenizer = rljax.models.from_scratch()
+    hollow = rljax.models.Decoder(as_scorer(language_model.architecture, None), "float32")
+    model = shaken(_weights.filled(hollow, _scratch.random_weights(hollow, None, 1)))
     tokenizer.chat_template = OPENS
     row = {"prompt": ASK, "responses": [[{"role": "assistant", "content": "Yes.", "reasoning_content": "Hm."}]]}
     (example,) = Writer(Template(tokenizer), scorer=True)(row | {"tools": TOOLS})
