@@ -1,5 +1,7 @@
 """The tools that a conversation offers, from the forms in which files and programs hold them."""
 
+import ast
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -62,6 +64,8 @@ def _from_json(value: Any, name: str) -> Any:
     try:
         return json.loads(value.strip() or "null")
     except ValueError as error:
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(value.strip())  # as pandas writes it into a CSV file
         raise ValueError(f"{name!r} is text, but not JSON: {error}") from error
 
 

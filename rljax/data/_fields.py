@@ -266,7 +266,8 @@ def _with_outcome(row: Row, solution: Callable[[Text], str]) -> Row:
     row = dict(row)
     completion, outcome = row.pop("completion"), row.pop("label")
     prompt = row["prompt"] if isinstance(completion, str) else row["prompt"] + completion[:-1]
-    return row | {"prompt": prompt, "completions": [whole_text(solution(completion))], "labels": [None], _OUTCOME: outcome}
+    reply = whole_text(solution(completion))
+    return row | {"prompt": prompt, "completions": [reply], "labels": [None], _OUTCOME: outcome}
 
 
 def comparisons(row: Row) -> list[list[int]]:

@@ -86,6 +86,7 @@ def test_every_form_of_a_row_gives_the_same_tokens(shown):
     olmo_result = {"role": "environment", "content": "lit"}
     forms = [
         clean | {"tools": json.dumps([LAMP])},
+        clean | {"tools": repr([LAMP])},
         clean | {"tools": [json.dumps(LAMP["function"])]},
         clean | {"tools": [{"type": "function"} | LAMP["function"]]},
         clean | {"messages": json.dumps(templates.as_openai(clean["messages"]))},
