@@ -40,6 +40,7 @@ architecture, checker, configs = map(examples, ("architecture.md", "math-checker
 control, environments, existing = map(examples, ("control.md", "environments.md", "existing.md"))
 from_trl, models, preferences = map(examples, ("from-trl.md", "models.md", "preferences.md"))
 rewards, search, tasks = map(examples, ("rewards.md", "search.md", "tasks.md"))
+chat = examples("chat.md")
 
 
 def test_every_page_with_python_is_run():
@@ -48,6 +49,10 @@ def test_every_page_with_python_is_run():
 
 def test_the_recipe_is_grpo(architecture):
     assert architecture["recipe"] == rljax.recipes.grpo()
+
+
+def test_the_reply_is_read_into_its_parts(chat):
+    assert (chat["reply"].reasoning, chat["reply"].calls) == ("Ask.", (("weather", {"city": "Oslo"}),))
 
 
 def test_the_checker_says_what_the_comment_does(checker):

@@ -15,6 +15,8 @@ SHAPE = 'a call must be JSON like {"name": ..., "arguments": {...}}'
 
 
 class Call(NamedTuple):
+    """A call of the tool `name`."""
+
     name: str
     arguments: dict[str, Any]
 
