@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
 
 TAGS = ("<tool_call>", "</tool_call>")
+RESULT_TAGS = ("<tool_response>", "</tool_response>")
 ARGUMENTS = ("arguments", "parameters", "args", "input")  # as OpenAI, Llama, LangChain and Anthropic name them
 SHAPE = 'a call must be JSON like {"name": ..., "arguments": {...}}'
 

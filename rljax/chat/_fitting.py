@@ -7,7 +7,7 @@ from typing import Any
 
 from rljax._errors import UsageError, require
 from rljax.chat import _messages, _tools
-from rljax.chat._calls import Call, Tool
+from rljax.chat._calls import RESULT_TAGS, Call, Tool
 from rljax.chat._forms import Forms, stand_in
 from rljax.chat._messages import Message
 from rljax.chat._reasoning import THINK
@@ -72,7 +72,7 @@ class Fitter:
                 message = self.reply(message)
                 after_calls = "tool_calls" in message
             elif role == "tool" and not after_calls and (self._own_tools is None or not self.forms.has_lone_results):
-                message = {"role": "user", "content": f"<tool_response>{message['content']}</tool_response>"}
+                message = {"role": "user", "content": message["content"].join(RESULT_TAGS)}
             elif role == "system" and not self._has_system_after(result):
                 message = {"role": "user", "content": message["content"]}
             if not message["content"] and "tool_calls" not in message and not self.forms.has_empty_messages:

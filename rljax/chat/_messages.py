@@ -97,9 +97,16 @@ def _without_stray_nulls(value: Any, schema: Any) -> Any:
     return {key: _without_stray_nulls(x, own.get(key)) for key, x in kept.items()}
 
 
+def reasoning_of(message: Mapping[str, Any]) -> str:
+    """That which is beside its content, under any of the usual names."""
+    given = map(message.get, REASONING_FIELDS)
+    return next((x for x in given if isinstance(x, str) and x.strip()), "")
+
+
 def _gather_reasoning(message: Message) -> None:
-    given = [message.pop(field, "") for field in REASONING_FIELDS]
-    reasoning = next((x for x in given if isinstance(x, str) and x.strip()), "")
+    reasoning = reasoning_of(message)
+    for field in REASONING_FIELDS:
+        message.pop(field, None)
     if not reasoning:
         return
     message["reasoning_content"] = reasoning

@@ -62,7 +62,7 @@ def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
 
 
 def _schemas(value: Any) -> list[Tool]:
-    """None, if the column holds something else, such as code."""
+    """Empty, if the column holds something else, such as code."""
     try:
         tools = _tools.read_tools(value)
     except ValueError:

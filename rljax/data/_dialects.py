@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from rljax.chat._calls import python_calls
+from rljax.chat._calls import RESULT_TAGS, python_calls
 from rljax.chat._messages import REASONING_FIELDS, Message
+from rljax.data._values import role_of
 
-_TAG = "<tool_response>"
 _BESIDE_TEXT = ("role", "from", "name", "id", "weight", *REASONING_FIELDS)
-_RESULT = re.compile(r"<tool_response>(.*?)</tool_response>", re.DOTALL)
+_RESULT = re.compile("(.*?)".join(RESULT_TAGS), re.DOTALL)
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 
 
@@ -16,21 +16,23 @@ def may_need_translating(message: Any) -> bool:
     if type(message) is not dict:
         return False
     content = message.get("content", message.get("value"))
-    return not content or type(content) is not str or "function_calls" in message or content.lstrip().startswith(_TAG)
+    if not content or type(content) is not str or "function_calls" in message:
+        return True
+    return content.lstrip().startswith(RESULT_TAGS[0])
 
 
 def translated(message: Any) -> list[Any]:
     """A message that holds several results becomes several."""
     if not may_need_translating(message):
         return [message]
-    role = message.get("role") or message.get("from")
+    role = role_of(message)
     key = "content" if "content" in message else "value"
     content = message.get(key)
-    if role in ("tool", "function", "observation"):
+    if role == "tool":
         return [message | {key: result} for result in _results(content)] if isinstance(content, str) else [message]
     if key == "content" and isinstance(content, list) and all(isinstance(part, dict) for part in content):
         return _from_blocks(message)
-    if role not in ("assistant", "gpt"):
+    if role != "assistant":
         return [message]
     if calls := message.get("function_calls"):
         entries = [call.entry() for call in python_calls(calls)] if isinstance(calls, str) else calls
@@ -51,7 +53,7 @@ def _refuse_unread(empty: Message) -> None:
 
 def _results(text: str) -> list[str]:
     """Without their tags, which the chat template writes."""
-    if not text.lstrip().startswith(_TAG) or _RESULT.sub("", text).strip():
+    if not text.lstrip().startswith(RESULT_TAGS[0]) or _RESULT.sub("", text).strip():
         return [text]
     return [result.strip() for result in _RESULT.findall(text)]
 

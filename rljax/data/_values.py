@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from rljax.chat._calls import TAGGED, TAGS
-from rljax.chat._messages import REASONING_FIELDS, with_read_calls, with_tagged_calls
+from rljax.chat._messages import reasoning_of, with_read_calls, with_tagged_calls
 from rljax.chat._reasoning import THINK
 from rljax.chat._replies import ReplyText, read_text
 from rljax.data._json import MOST_CHARACTERS, TOO_LONG
@@ -52,10 +52,16 @@ def messages(value: Any, name: str) -> list[dict[str, Any]]:
     return result
 
 
+def role_of(message: dict[str, Any]) -> str:
+    role = str(message.get("role") or message.get("from") or "").lower()
+    return _ROLES.get(role, role)
+
+
 def _message(given: dict[str, Any], name: str) -> dict[str, Any]:
     rest = {key: x for key, x in given.items() if x is not None}
-    role = str(rest.pop("role", None) or rest.pop("from", "")).lower()
-    role = _ROLES.get(role, role)
+    role = role_of(rest)
+    if not rest.pop("role", None):
+        rest.pop("from", None)
     content = rest.pop("content") if "content" in rest else rest.pop("value", None)
     if role in _CALLING_ROLES:
         return _calling(content) | rest
@@ -157,8 +163,8 @@ def last_reply(value: Text) -> str:
     if isinstance(value, str):
         return value
     reply = with_tagged_calls(value[-1])
-    reasoning = next(filter(None, map(value[-1].get, REASONING_FIELDS)), None)
-    if not isinstance(reasoning, str) or read_text(reply).reasoning:
+    reasoning = reasoning_of(value[-1])
+    if not reasoning or read_text(reply).reasoning:
         return reply
     return ReplyText.of(reply, read_text(THINK.around(reasoning.strip()) + read_text(reply).answer))
 

@@ -130,7 +130,7 @@ class Cooper(Paired):
             )
             template = self.contexts.template_for(task.row)
             texts = [
-                template.read_after(x[real].tolist(), task.tokens, task.row["prompt"]).answer
+                template.read_after(x[real].tolist(), task.tokens, task.row["prompt"]).as_completion()
                 for x, real in zip(tokens, own, strict=True)
             ]
             examples += writer({"prompt": prompt, "responses": texts})
