@@ -11,7 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import rljax
-from rljax.rewards._code_tests import is_stub, parts, tests_of
+from rljax.rewards.code_tests import is_stub, parts, tests_of
 
 
 def as_request(row: dict[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import rljax
-from rljax._errors import require, unknown
-from rljax.rewards._instructions import read_constraints
-from rljax.rewards._instructions_kinds import NEED_DETECTOR
+from rljax.errors import require, unknown
+from rljax.rewards.instructions import read_constraints
+from rljax.rewards.instructions_kinds import NEED_DETECTOR
 
 _REQUESTS = (
     "Write a short story about {}.", "Write a poem about {}.", "Explain {} to a child.", "Write a blog post about {}.",
@@ -154,7 +154,9 @@ def requests(
 
 def _draw(rng: random.Random, topic: str, kinds: list[str], max_constraints: int) -> dict[str, Any]:
     request = rng.choice(_REQUESTS).format(topic)
-    lines, chosen, kwargs = [request], [], []
+    lines = [request]
+    chosen = []
+    kwargs = []
     for _ in range(rng.randint(1, max_constraints)):
         if not kinds:
             break

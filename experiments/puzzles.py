@@ -14,8 +14,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import rljax
-from rljax._errors import require
-from rljax.rewards._puzzles import make_puzzles, tagged_answer
+from rljax.errors import require
+from rljax.rewards.puzzles import make_puzzles, tagged_answer
 
 log = logging.getLogger("rljax")
 

@@ -26,7 +26,9 @@ def moves(numbers: Numbers) -> dict[str, Numbers]:
     """Each legal step from some sorted numbers, with the numbers that it leaves."""
     found = {}
     for i, j in itertools.combinations(range(len(numbers)), 2):
-        small, large, rest = numbers[i], numbers[j], numbers[:i] + numbers[i + 1 : j] + numbers[j + 1 :]
+        small = numbers[i]
+        large = numbers[j]
+        rest = numbers[:i] + numbers[i + 1 : j] + numbers[j + 1 :]
         for sign, result in (("+", large + small), ("-", large - small), ("*", large * small)):
             if 0 < result <= MOST:
                 found[f"{large}{sign}{small}={result}"] = tuple(sorted((*rest, result)))
@@ -105,7 +107,8 @@ def puzzles(
     found = [(numbers, target) for numbers in starts for target in sorted(reachable(numbers))]
     random.Random(0).shuffle(found)
     test = found[fold * held_out :][:held_out]
-    chosen, rng = test if split == "test" else sorted({*found} - {*test}), random.Random(split + kind)
+    chosen = test if split == "test" else sorted({*found} - {*test})
+    rng = random.Random(split + kind)
     rows = []
     for numbers, target in chosen * (copies if split == "train" and kind != "prompts" else 1):
         row: dict[str, Any] = {

@@ -60,7 +60,8 @@ def parse(parser: argparse.ArgumentParser, tool: str) -> argparse.Namespace:
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     args, extra = parser.parse_known_args(words[:end])
-    args.extra, args.train = extra, words[end + 1 :]
+    args.extra = extra
+    args.train = words[end + 1 :]
     if any(word.startswith(("--config=", "--config.", "--workdir")) for word in extra):
         fail("Put rljax's own flags last, after `--`.")
     if not re.fullmatch(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?", args.name):

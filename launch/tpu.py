@@ -56,7 +56,8 @@ def requests(args: Namespace) -> dict[str, str]:
     for request in json.loads(
         gcloud(args, "queued-resources", "list", "--format=json", stdout=subprocess.PIPE) or "[]"
     ):
-        name, state = request["name"].split("/")[-1], request["state"]
+        name = request["name"].split("/")[-1]
+        state = request["state"]
         if re.fullmatch(rf"{args.name}-try\d+", name):
             by_user = state["state"] == "SUSPENDED" and state.get("stateInitiator") == "USER"
             states[name] = "DELETED" if by_user else state["state"]
@@ -95,7 +96,10 @@ def delete(args: Namespace) -> None:
 
 def supervise(args: Namespace, node: str | None, archive: str) -> None:
     """Starts the job, follows it, and starts it again after each interruption. Returns once it has finished."""
-    started, starts, errors, last_state = False, 0, 0, ""
+    started = False
+    starts = 0
+    errors = 0
+    last_state = ""
     while True:
         try:
             node = node or find_or_create(args)
@@ -110,7 +114,9 @@ def supervise(args: Namespace, node: str | None, archive: str) -> None:
                     gcloud(args, "queued-resources", "delete", node)
                 if starts > args.max_restarts:
                     fail(f"Stopped unfinished after {args.max_restarts} restarts.", 1)
-                node, started, errors = None, False, 0
+                node = None
+                started = False
+                errors = 0
             elif state != "ACTIVE":
                 errors = 0
                 time.sleep(args.poll)
@@ -120,12 +126,14 @@ def supervise(args: Namespace, node: str | None, archive: str) -> None:
                 if "running" in statuses:
                     if not started:
                         say("A job is running there already. Following it, with the settings that it began with.")
-                    started, errors = True, 0
+                    started = True
+                    errors = 0
                 elif not started or statuses & {"none", str(STOPPED)}:  # new, rebooted or signalled
                     if starts > args.max_restarts:
                         fail(f"Stopped unfinished after {args.max_restarts} restarts.", 1)
                     start(args, node, archive)
-                    started, starts = True, starts + 1
+                    started = True
+                    starts = starts + 1
                 elif statuses == {"0"}:
                     return
                 else:

@@ -8,7 +8,7 @@ _SUBPACKAGES = (
     "recipes", "rewards", "runtime", "sampling", "types",
 )  # fmt: skip
 _HOMES = {
-    "UsageError": "_errors",
+    "UsageError": "errors",
     "bind": "config",
     "use": "config",
     "term": "learners",

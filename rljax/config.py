@@ -13,8 +13,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rljax import _secrets
-from rljax._errors import UsageError, require, unknown
+from rljax import redaction
+from rljax.errors import UsageError, require, unknown
 
 __all__ = ["bind", "leaves", "node", "override", "use"]
 
@@ -110,15 +110,17 @@ class Stage:
 
 
 def function_name(fn: Any) -> str:
-    """`module:qualname`, the same however the file was run and wherever a public function privately lives."""
+    """`module:qualname`, however the file was run. For one of rljax's own, the module is its top package."""
     if isinstance(fn, functools.partial):
         return function_name(fn.func)
     named = fn if hasattr(fn, "__qualname__") else type(fn)
     module = named.__module__ or ""
     if module == "__main__":
         module = pathlib.Path(getattr(sys.modules[module], "__file__", module)).stem
-    if module.startswith("rljax."):
-        module = module.removeprefix("rljax.experiments.").split("._")[0]
+    if module.startswith("rljax.experiments."):
+        module = module.removeprefix("rljax.experiments.")
+    elif module.startswith("rljax."):
+        module = ".".join(module.split(".")[:2])
     return f"{module}:{named.__qualname__}"
 
 
@@ -133,7 +135,7 @@ def leaves(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Iterator
 
 def record(value: Any) -> Any:
     """The config as JSON values, with its secrets hidden."""
-    return _secrets.in_record(_as_json(value))
+    return redaction.in_record(_as_json(value))
 
 
 def _as_json(value: Any) -> Any:
@@ -154,7 +156,8 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     In a control experiment, the settings that are still at their defaults follow `env.name` to its own.
     """
     config = _copy(config)
-    current, changes = dict(leaves(config)), dict(leaves(changes))
+    current = dict(leaves(config))
+    changes = dict(leaves(changes))
     name = changes.get("env.name", current.get("env.name"))
     if callable(current.get("env.defaults")) and name != current["env.defaults_for"]:
         old, new = (dict(leaves(config.env.defaults(x))) for x in (current["env.defaults_for"], name))

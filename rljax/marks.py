@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rljax import _libtpu  # noqa: F401
+from rljax import libtpu  # noqa: F401
 
 __all__ = ["adds", "compares_group", "reads", "with_memory", "zero_without"]
 

@@ -14,8 +14,8 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from rljax import _libtpu  # noqa: F401
-from rljax._errors import require
+from rljax import libtpu  # noqa: F401
+from rljax.errors import require
 
 __all__ = ["make"]
 

@@ -1,14 +1,14 @@
 """The batches of text and of control, and the protocol that the loop runs."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from rljax import _libtpu  # noqa: F401
-from rljax._errors import require
+from rljax import libtpu  # noqa: F401
+from rljax.errors import require
 
 __all__ = ["Rollouts", "Transitions"]
 
@@ -86,6 +86,16 @@ def _pad(name: str, x: np.ndarray, shape: Any) -> np.ndarray:
     return np.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)], constant_values=value)
 
 
+def one_turn(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays that only a batch of episodes holds, for one of single responses. It works on NumPy and JAX arrays."""
+    never = arrays["mask"] & False
+    rewards = arrays["rewards"][..., None]
+    last = never[..., :1].astype(np.int32)
+    places = np.arange(never.shape[1], dtype=np.int32)[:, None]
+    by_turn = dict(turn_rewards=rewards, legal=last == 0, state_ids=last, action_ids=last + places + 1)
+    return by_turn | dict(context_ids=never.astype(np.int32), bootstrap=never)
+
+
 class Transitions(NamedTuple):
     """Steps of gym environments, as arrays [T, E, ...] over time and environments."""
 
@@ -104,7 +114,7 @@ class Transitions(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Earlier:
+class SavedRun:
     """A finished control run, for another to build on."""
 
     path: Any

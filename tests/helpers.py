@@ -15,10 +15,10 @@ from forks import forked
 from rljax.experiments import arithmetic, control
 
 import rljax
-from rljax.envs._step import Action
-from rljax.envs._world import Games, World
-from rljax.learners._episode import TurnIndex
-from rljax.models import _weights
+from rljax.collection.episode import TurnIndex
+from rljax.envs.pool import EnvConfig, Games
+from rljax.envs.protocol import Action
+from rljax.models.weights import filled, is_adapter, weights_of
 from rljax.types import Rollouts
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -85,15 +85,15 @@ def run_forked(argv, env=None, **options):
 def shaken(model, seed=0, scale=0.1):
     """The model with noise on every weight, so that no norm, bias or adapter is at its neutral value."""
     rng = np.random.default_rng(seed)
-    weights = _weights.weights_of(model)
+    weights = weights_of(model)
     noisy = {n: (np.asarray(w) + scale * rng.standard_normal(w.shape)).astype(w.dtype) for n, w in weights.items()}
-    return _weights.filled(model, {n: jax.device_put(w, weights[n].sharding) for n, w in noisy.items()})
+    return filled(model, {n: jax.device_put(w, weights[n].sharding) for n, w in noisy.items()})
 
 
 def trained(model):
     """Only its adapters have moved."""
-    moved = {n: w for n, w in _weights.weights_of(shaken(model)).items() if _weights.is_adapter(n)}
-    return _weights.filled(model, _weights.weights_of(model) | moved)
+    moved = {n: w for n, w in weights_of(shaken(model)).items() if is_adapter(n)}
+    return filled(model, weights_of(model) | moved)
 
 
 @functools.cache
@@ -156,7 +156,7 @@ def playing(method="grpo", changes=None, env=Counter, **more):
 
 def played(env, replies, task=None):
     """The steps of an episode in which the model says these."""
-    with Games.open(World.of(playing(env=env))) as games:
+    with Games.open(EnvConfig.of(playing(env=env))) as games:
         return [games.reset({0: (task or {}, 7)})[0], *(games.step({0: Action(x)})[0] for x in replies)]
 
 
@@ -168,7 +168,7 @@ def collected(config, step=1):
     """A learner with shaken weights, its state, and a step's batch."""
     learner = config.recipe.learner(config)
     state = learner.init()
-    state["params"] |= learner.policy.split(_weights.weights_of(shaken(learner.model(state), scale=0.05)))[0]
+    state["params"] |= learner.policy.split(weights_of(shaken(learner.model(state), scale=0.05)))[0]
     return learner, *learner.collect(state, step)
 
 

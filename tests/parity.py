@@ -13,8 +13,8 @@ import tempfile
 import numpy as np
 
 import rljax
-from rljax.learners._policy import Policy
-from rljax.models import _weights
+from rljax.models.weights import filled
+from rljax.policies.decoder import Policy
 
 RECORDED = pathlib.Path(__file__).with_name("parity.json")
 _RNG = np.random.default_rng(0)
@@ -77,7 +77,7 @@ def model(name):
     config = rljax.text_config("smoke", settings={"model.chat_template": TEMPLATE}).model
     policy = Policy.of(config, scorer=name == "scorer")
     weights = policy.first_weights(rljax.mesh.single(), int(name == "reference"), None)
-    return _weights.filled(policy.model, weights), policy.tokenizer
+    return filled(policy.model, weights), policy.tokenizer
 
 
 def _rounded(text):

@@ -14,12 +14,12 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rljax.learners._gradient import Gradient
-from rljax.learners._network import Network
-from rljax.learners._objective import Objective, Stage, Term
-from rljax.learners._policy import Policy
-from rljax.learners._update import Updater
 from rljax.models import Decoder
+from rljax.policies.decoder import Policy
+from rljax.policies.network import Network
+from rljax.training.gradient import Gradient
+from rljax.training.objective import Objective, Stage, Term
+from rljax.training.trainer import Updater
 
 enabled = True
 _MOST = 64  # results kept, the latest used

@@ -18,8 +18,8 @@ import numpy as np
 
 import rljax
 from rljax.cli import _experiment
-from rljax.recipes._control import CONTROL
-from rljax.runtime._checkpoints import Checkpoints
+from rljax.recipes.control_defaults import CONTROL
+from rljax.runtime.workdir.checkpoints import Checkpoints
 
 TINY = {
     "model.scratch.num_hidden_layers": "1",

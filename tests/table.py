@@ -9,7 +9,7 @@ import optax
 from rljax.experiments import toy
 
 import rljax
-from rljax.learners._objective import Objective
+from rljax.training.objective import Objective
 
 REWARD = np.array([[0.0, 0.2, 1.0], [0.1, 0.0, 0.0], [0.6, 0.0, 0.3]], np.float32)
 REFERENCE = np.random.default_rng(0).standard_normal((4, 3)).astype(np.float32) / 2  # after each token, and at first

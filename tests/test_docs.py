@@ -9,7 +9,7 @@ import pytest
 from helpers import call, collected, lines, played
 
 import rljax
-from rljax.cli import _experiment, _main, main
+from rljax.cli import _experiment, entry, main
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -122,8 +122,8 @@ def test_commands_parse_and_name_real_experiments_and_keys(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         program, *words = shlex.split(line, comments=True)
         if program in ("rljax", "scripts/rljax"):
-            _main._COMMANDS[words[0]].add_arguments(parser := argparse.ArgumentParser(allow_abbrev=False))
-            rest, overrides = _main._split_overrides(words[1:])
+            entry._COMMANDS[words[0]].add_arguments(parser := argparse.ArgumentParser(allow_abbrev=False))
+            rest, overrides = entry._split_overrides(words[1:])
             experiment, variant = _experiment.split(getattr(parser.parse_args(rest), "config", None) or "arithmetic")
             if not experiment.endswith(".py"):
                 rljax.config.override(_experiment.load(experiment)(variant), overrides)

@@ -13,9 +13,9 @@ from helpers import assert_same_metrics, lines, untimed
 import rljax
 from rljax.cli import _experiment, _saved_config, main
 from rljax.config import leaves, record
-from rljax.recipes._control import CONTROL
-from rljax.runtime import _formats, _trust
-from rljax.runtime._workdir import Workdir
+from rljax.recipes.control_defaults import CONTROL
+from rljax.runtime.workdir import formats, trust
+from rljax.runtime.workdir.folder import Workdir
 
 STORED = pathlib.Path(__file__).with_name("stored")
 EXPECTED = {file.parent.name: json.loads(file.read_text()) for file in STORED.glob("*/expected.json")}
@@ -71,7 +71,7 @@ def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied
     resume(workdir)
     assert untimed(workdir)[:-1] == before
     assert_same_metrics(untimed(workdir)[-1:], [expected["step_3"]])
-    assert json.loads((workdir / "checkpoints/3/progress.json").read_text())["format"] == _formats.FORMAT
+    assert json.loads((workdir / "checkpoints/3/progress.json").read_text())["format"] == formats.FORMAT
     resume(workdir)  # with today's header and checkpoint, beside the old frozen weights and assets
     assert len(lines(workdir)) == 4
 
@@ -149,7 +149,7 @@ def test_the_same_command_has_the_recorded_config_of_each_method(row, tmp_path):
     config = rljax.config.override(_experiment.load(header["experiment"])(header["variant"]), header["overrides"])
     Workdir(tmp_path).check(config)
     revived = dict(leaves(record(_saved_config.revived(str(tmp_path), trusted=False))))
-    assert revived == dict(leaves(record(_formats.with_kept_defaults(config, Workdir(tmp_path).header()))))
+    assert revived == dict(leaves(record(formats.with_kept_defaults(config, Workdir(tmp_path).header()))))
 
 
 def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkeypatch):
@@ -163,7 +163,7 @@ def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkey
     edit(workdir / "config.json", as_if_moved)
     with pytest.raises(rljax.UsageError, match=r"config: recipe.collect.fn was '\S+old_name' and [^;]*\. Choose"):
         Workdir(workdir).check(config)
-    monkeypatch.setitem(_formats.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
+    monkeypatch.setitem(formats.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
     Workdir(workdir).check(config)
     assert _saved_config.revived(str(workdir), trusted=False).recipe.losses.policy.fn is rljax.losses.ppo_clip
 
@@ -171,11 +171,11 @@ def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkey
 def test_a_default_that_has_changed_does_not_stop_the_same_command_but_another_value_does(copied, monkeypatch):
     workdir = copied("format_1/text")
     config = _saved_config.revived(str(workdir), trusted=False)
-    changed = _formats.Default("optimizer.b2", False, 2, then=0.999, now=0.95)
-    monkeypatch.setattr(_formats, "DEFAULTS", (*_formats.DEFAULTS, changed))
+    changed = formats.Default("optimizer.b2", False, 2, then=0.999, now=0.95)
+    monkeypatch.setattr(formats, "DEFAULTS", (*formats.DEFAULTS, changed))
     config.optimizer.b2 = 0.95
     Workdir(workdir).check(config)
-    assert _formats.with_kept_defaults(config, Workdir(workdir).header()).optimizer.b2 == 0.999
+    assert formats.with_kept_defaults(config, Workdir(workdir).header()).optimizer.b2 == 0.999
     config.optimizer.b2 = 0.9
     with pytest.raises(rljax.UsageError, match=r"optimizer.b2 was 0.999 and is now 0.9\."):
         Workdir(workdir).check(config)
@@ -185,7 +185,7 @@ def test_a_mark_of_trust_from_format_1_still_holds(copied):
     workdir = copied("format_1/gymnasium")
     with pytest.raises(rljax.UsageError, match="--trust"):
         _saved_config.revived(str(workdir), trusted=False)
-    mark = _trust._mark(Workdir(workdir).stored_header())
+    mark = trust._mark(Workdir(workdir).stored_header())
     assert mark.name == "b2c8731b98f41ed89e807eff78408c08c428d51ddb35d41323ec3a8e55e3f870"  # as it was then
     mark.parent.mkdir(parents=True)
     mark.touch()
@@ -194,6 +194,6 @@ def test_a_mark_of_trust_from_format_1_still_holds(copied):
 
 def test_a_later_format_is_refused(copied):
     workdir = copied("format_1/text")
-    edit(workdir / "checkpoints/2/progress.json", lambda progress: progress.update(format=_formats.FORMAT + 1))
+    edit(workdir / "checkpoints/2/progress.json", lambda progress: progress.update(format=formats.FORMAT + 1))
     with pytest.raises(SystemExit, match="Upgrade rljax"):
         resume(workdir)

@@ -14,9 +14,10 @@ import re
 import sys
 
 import rljax
-from rljax.cli import _experiment, _main
+from rljax.cli import _experiment
+from rljax.cli import entry as entry_lib
 from rljax.config import leaves
-from rljax.recipes._control import CONTROL
+from rljax.recipes.control_defaults import CONTROL
 
 ROOT = pathlib.Path(__file__).parents[1]
 PINNED = ROOT / "tests/surface.json"
@@ -69,7 +70,7 @@ def names():
 
 
 def flags():
-    for name, module in _main._COMMANDS.items():
+    for name, module in entry_lib._COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
         module.add_arguments(parser)
         yield f"rljax {name}", [flag for action in parser._actions for flag in action.option_strings]

@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 
 import rljax
 from rljax.config import Stage, override
-from rljax.runtime import _process, _steps
+from rljax.runtime import pipeline, process
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("experiment", "maze", "A shipped game.")
@@ -31,9 +31,10 @@ flags.DEFINE_string("results", None, "A JSON Lines file, with a line for each ru
 def trained(config: ConfigDict, start: Any = None, budget: float = math.inf) -> tuple[Any, dict[str, Any], int]:
     """The learner, its last state, and the environment steps that it used."""
     learner = config.recipe.learner(config)
-    state, used = learner.init(jax.tree.map(jnp.copy, start)), 0
+    state = learner.init(jax.tree.map(jnp.copy, start))
+    used = 0
     for step in range(1, config.steps + 1):
-        state, _, metrics = _steps.run_step(learner, state, step)
+        state, _, metrics = pipeline.run_step(learner, state, step)
         if (used := used + int(metrics.get("env/steps", 0))) >= budget:
             break
     return learner, state, used or sum(len(task.row["actions"]) for task in learner.tasks)
@@ -41,7 +42,8 @@ def trained(config: ConfigDict, start: Any = None, budget: float = math.inf) -> 
 
 def within_budget(config: ConfigDict) -> int:
     """The number of recorded episodes whose steps fit."""
-    env, total = Stage.of(config.env.make)({}), 0
+    env = Stage.of(config.env.make)({})
+    total = 0
     count = 4 * FLAGS.budget // config.env.max_turns
     for i, row in enumerate(rljax.envs.rows("train", "episodes", env, config.env.max_turns, episodes=count)):
         if (total := total + len(row["actions"])) > FLAGS.budget:
@@ -50,15 +52,20 @@ def within_budget(config: ConfigDict) -> int:
 
 
 def main(_: list[str]) -> None:
-    get_config, path = importlib.import_module(f"rljax.experiments.{FLAGS.experiment}").get_config, FLAGS.results
-    results, episodes = pathlib.Path(path), within_budget(get_config("sft"))
+    get_config = importlib.import_module(f"rljax.experiments.{FLAGS.experiment}").get_config
+    path = FLAGS.results
+    results = pathlib.Path(path)
+    episodes = within_budget(get_config("sft"))
     runs = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
-    _process.prepare_process(get_config(""))
+    process.prepare_process(get_config(""))
     for seed in range(FLAGS.seeds):
         clones: dict[str, tuple[Any, int]] = {}
         for method in (x for x in FLAGS.methods if not any((r["method"], r["seed"]) == (x, seed) for r in runs)):
             config = override(get_config(method), {"seed": seed, "data.source.episodes": episodes})
-            started, online, start, spent = time.monotonic(), config.recipe.kind == "prompts", None, 0
+            started = time.monotonic()
+            online = config.recipe.kind == "prompts"
+            start = None
+            spent = 0
             if node := config.needs.get("start") or config.recipe.models.get("start"):
                 if config.recipe.kind not in clones:
                     learner, state, spent = trained(Stage.of(node)({"config": config}))

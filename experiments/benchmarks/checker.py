@@ -9,7 +9,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from rljax.rewards._math import math_answer
+from rljax.rewards.math_checker import math_answer
 
 _GSM8K = flags.DEFINE_list("gsm8k", [], "GSM8K JSON Lines files, with the solution in `answer`.")
 _MATH500 = flags.DEFINE_list("math500", [], "MATH-500 JSON Lines files, with `solution` and `answer`.")
@@ -32,7 +32,9 @@ def report(name: str, solutions: list[str], answers: list[str]) -> None:
     start = time.perf_counter()
     right = math_answer(None, solutions, answers, log_metric=log_metric).count(1.0)
     scores = math_answer(None, solutions, others, log_metric=log_metric)
-    seconds, wrong, total = time.perf_counter() - start, scores.count(1.0), len(answers)
+    seconds = time.perf_counter() - start
+    wrong = scores.count(1.0)
+    total = len(answers)
     print(f"{name}: accepts {right}/{total} ({right / total:.2%}), false accepts {wrong}/{total} ({wrong / total:.2%})")
     print(f"  {1000 * seconds / (2 * total):.2f} ms a reply, {dict(counts)}")
     for own, other, score in zip(answers, others, scores, strict=True):

@@ -17,9 +17,9 @@ from matplotlib import figure, ticker
 from rljax.experiments import search as countdown
 
 import rljax
+from rljax.evaluation.first_error import first_error
 from rljax.learners import Reader
-from rljax.learners._first_error import first_error
-from rljax.recipes import _step_credit
+from rljax.recipes.process import step_credit
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("workdir", None, "Of `rljax train --config=search`.", required=True)
@@ -58,7 +58,8 @@ def plot(found: dict[str, list[tuple[float, float]]]) -> None:
 def own_samples(rows: list[dict[str, Any]], count: int = 8) -> tuple[list[dict[str, Any]], list[list[str]]]:
     model, tokenizer = rljax.runtime.load_model(pathlib.Path(FLAGS.workdir) / "start")
     sampler = rljax.sampling.Sampler(countdown.get_config().rollout.max_new_tokens, tokenizer=tokenizer)
-    prompts, rule = tokenizer([row["prompt"] for row in rows])["input_ids"], rljax.sampling.Boundaries("\n")
+    prompts = tokenizer([row["prompt"] for row in rows])["input_ids"]
+    rule = rljax.sampling.Boundaries("\n")
     generate = rljax.sampling.Brancher(sampler, model, prompts, jax.random.key(0), rule)
     groups = generate([rljax.sampling.Solution(i) for i in range(len(rows))], count, whole=True)
     return [row for row in rows for _ in range(count)], [generate.texts(x) for group in groups for x in group]
@@ -85,9 +86,9 @@ def padded(verifier: Reader, rows: list[dict[str, Any]], solutions: list[list[st
     longer = [[steps[0], *[countdown.IDLE] * idle, *steps[1:]] for steps in solutions]
     arrays: Any = [x[None] for x in table(verifier.step_scores([row["prompt"] for row in rows], longer))]
     scores, real = arrays
-    credits = {"sum": scores, "pure": _step_credit.min_form(scores, real)}
+    credits = {"sum": scores, "pure": step_credit.min_form(scores, real)}
     credits["lowest score"] = scores.min(-1, keepdims=True, where=real, initial=1)
-    credits["clip_delta"] = _step_credit.clipped_differences(scores, real, real, eta=0.5)
+    credits["clip_delta"] = step_credit.clipped_differences(scores, real, real, eta=0.5)
     return {name: float(x.sum(-1).mean()) for name, x in credits.items()}
 
 
@@ -98,7 +99,8 @@ def main(_: list[str]) -> None:
     verifiers = {path: rljax.runtime.load_reader(path) for path in (FLAGS.workdir, *FLAGS.verifiers)}
     training = own_samples(random.Random(0).sample(countdown.puzzles("train", fold=fold), len(rows) // 8))
     for path, verifier in verifiers.items():
-        tuning, held_out = agreement(verifier, *training), agreement(verifier, rows, solutions)
+        tuning = agreement(verifier, *training)
+        held_out = agreement(verifier, rows, solutions)
         for threshold in (0.5, max(tuning, key=lambda x: tuning[x]["f1"])):
             print(json.dumps({"verifier": path, "threshold": threshold} | held_out[threshold]))
     # An idle step is an easy one only while the puzzle can still be solved.

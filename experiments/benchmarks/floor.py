@@ -37,13 +37,15 @@ def measure(dtype: Any, small: bool) -> Peak:
 
 def work(model: Decoder, rollouts: Rollouts) -> dict[str, Any]:
     """What a step needs, with each prompt computed and read once, no padding, and nothing computed twice."""
-    a, size = model.architecture, model.dtype.itemsize
+    a = model.architecture
+    size = model.dtype.itemsize
     kind = a.layers[0]  # the benchmark's models have only one
     layers = len(a.layers) * a.width * (2 * (a.heads + kind.kv_heads) * a.head_dim + 3 * kind.mlp_width)
     head = a.vocab_size * a.width
     per_key = 4 * len(a.layers) * a.heads * a.head_dim
     key_bytes = 2 * len(a.layers) * kind.kv_heads * a.head_dim * size
-    prompts, live = rollouts.prompt_mask.sum(-1).astype(float), rollouts.mask
+    prompts = rollouts.prompt_mask.sum(-1).astype(float)
+    live = rollouts.mask
     place = np.arange(1, live.shape[-1] + 1)
 
     prefill = (2 * layers * prompts + per_key * prompts**2 / 2).sum()

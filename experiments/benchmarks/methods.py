@@ -14,8 +14,8 @@ from absl import app, flags
 from rljax.experiments import toy
 
 import rljax
-from rljax.recipes._control import CONTROL
-from rljax.runtime._runs import interquartile
+from rljax.recipes.control_defaults import CONTROL
+from rljax.runtime.logs.history import interquartile
 
 FLAGS = flags.FLAGS
 flags.DEFINE_enum("measure", "toy", ["smoke", "toy"], "What to run.")

@@ -16,8 +16,8 @@ from jax.experimental import topologies
 from rljax.experiments import arithmetic
 
 import rljax
-from rljax.models import _attention
-from rljax.planning import _plan
+from rljax.models import attention
+from rljax.planning import planner
 
 SHAPE = dict(model_type="qwen3", vocab_size=151936, hidden_size=2560, intermediate_size=9728, num_hidden_layers=36)
 SHAPE |= dict(num_attention_heads=32, num_key_value_heads=8, head_dim=128, tie_word_embeddings=True)
@@ -45,13 +45,13 @@ def main(_: list[str]) -> None:
     for frozen, card in (("bfloat16", 24), ("int4", 16)):
         with (
             tempfile.TemporaryDirectory() as folder,
-            mock.patch.object(_plan, "devices_of", return_value=devices),
+            mock.patch.object(planner, "devices_of", return_value=devices),
             mock.patch.object(rljax.mesh, "memory", return_value=(card - 2) << 30),  # the driver keeps some
-            mock.patch.object(_attention, "recent_gpu", return_value=True),
+            mock.patch.object(attention, "recent_gpu", return_value=True),
         ):
             pathlib.Path(folder, "config.json").write_text(json.dumps(SHAPE))
             changes = JOB | {"model.name": folder, "model.frozen_dtype": frozen}
-            memory = _plan.plan(rljax.config.override(arithmetic.get_config(), changes), "local")["memory"]
+            memory = planner.plan(rljax.config.override(arithmetic.get_config(), changes), "local")["memory"]
         sizes = [memory["update"]["weights"], *(sum(parts.values()) for parts in memory.values())]
         print(f"| `{frozen}` | {card} |", " | ".join(f"{x / 1e9:.1f}" for x in sizes), "|", flush=True)
 

@@ -33,7 +33,8 @@ def main(_: list[str]) -> None:
     print("|---" * 10 + "|")
     for shape, topology in (row.split("@") for row in ROWS.value):
         result = plan(shape, topology)
-        memory, least = result["memory"], "" if result["exact"] else "≥ "
+        memory = result["memory"]
+        least = "" if result["exact"] else "≥ "
         meshes = [" x ".join(map(str, result["mesh"][phase].values())) for phase in memory]
         state = sum(size for name, size in memory["update"].items() if not name.startswith("working"))
         peaks = [f"{least}{sum(parts.values()) / 2**30:.1f}" for parts in memory.values()]

@@ -36,7 +36,8 @@ def as_ranking(row: dict[str, Any]) -> dict[str, Any]:
 def main(_: list[str]) -> None:
     print("| Method | Pair accuracy | 95% interval | Longer wins | Pairs |\n|---|---|---|---|---|")
     for method in FLAGS.methods:
-        config, workdir = preference.get_config(method), pathlib.Path(FLAGS.workdir, method)
+        config = preference.get_config(method)
+        workdir = pathlib.Path(FLAGS.workdir, method)
         config.data.format = rljax.bind(as_ranking)
         settings = {"data.path": FLAGS.data, "data.holdout": 0.2, "eval.tasks": 0, "rollout.prompts": _PROMPTS}
         config = rljax.config.override(config, settings | json.loads(FLAGS.settings))

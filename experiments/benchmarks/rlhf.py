@@ -28,7 +28,8 @@ _JUDGE = pathlib.Path(__file__).resolve().parents[2] / "third_party/sentiment_ju
 
 def curve(method: str, reward_model: pathlib.Path) -> list[dict[str, Any]]:
     """Each evaluation's metrics, and under "positive" the share of its continuations that the judge finds so."""
-    config, workdir = sentiment.get_config(method), pathlib.Path(FLAGS.workdir, method)
+    config = sentiment.get_config(method)
+    workdir = pathlib.Path(FLAGS.workdir, method)
     settings = {"data.path": FLAGS.data, "needs.reward_model.path": str(reward_model), "log.samples": FLAGS.prompts}
     settings |= {"eval.every": config.steps // FLAGS.points, "eval.tasks": FLAGS.prompts}
     rljax.train(rljax.config.override(config, settings | {"eval.reward": "reward_model", "eval.kl": True}), workdir)

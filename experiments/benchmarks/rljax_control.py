@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from rljax_steps import compile_times
 
 import rljax
-from rljax.runtime import _process, _steps
+from rljax.runtime import pipeline, process
 
 
 def make_config(job: driver.ControlJob) -> ConfigDict:
@@ -32,15 +32,16 @@ def make_config(job: driver.ControlJob) -> ConfigDict:
 def main() -> None:
     job = driver.read_control_job({"config": {}})
     config = make_config(job)
-    _process.prepare_process(config)
+    process.prepare_process(config)
     learner = config.recipe.learner(config)
     state = jax.block_until_ready(learner.init())
     driver.report_ready(["rljax", "jax", "gymnax"])
-    timer, compiling = driver.StepTimer(), compile_times()
+    timer = driver.StepTimer()
+    compiling = compile_times()
     for step in range(1, job.steps + 1):
         timer.start_step()
         compiling.clear()
-        state, _, metrics = jax.block_until_ready(_steps.run_step(learner, state, step))
+        state, _, metrics = jax.block_until_ready(pipeline.run_step(learner, state, step))
         timer.end_step(env_steps=metrics["env/steps"], compile_seconds=sum(compiling))
     timer.start_step()
     driver.report(hardware={"device": jax.devices()[0].device_kind}, steps=[])

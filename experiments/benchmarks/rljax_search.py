@@ -10,16 +10,18 @@ import jax
 from rljax_steps import compile_times
 
 from rljax import models, sampling
-from rljax.runtime import _compile_cache
+from rljax.runtime import compile_cache
 
 
 def main() -> None:
     job = driver.read_job({})
-    _compile_cache.enable("auto")
+    compile_cache.enable("auto")
     model, tokenizer = jax.block_until_ready(models.load(job.model))
     sampler = sampling.Sampler(job.max_new_tokens, stop_ids=job.stop_ids, tokenizer=tokenizer)
     driver.report_ready(["rljax", "jax", "flax"])
-    timer, rng, compiling = driver.StepTimer(), random.Random(job.seed), compile_times()
+    timer = driver.StepTimer()
+    rng = random.Random(job.seed)
+    compiling = compile_times()
     for step, batch in enumerate(job.batches):
         timer.start_step()
         timer.start_sampling()

@@ -12,7 +12,7 @@ import jax
 from ml_collections import ConfigDict
 
 import rljax
-from rljax.runtime import _process, _steps
+from rljax.runtime import pipeline, process
 
 _COMPILING = ("jaxpr_to_mlir_module_duration", "backend_compile_duration")
 
@@ -54,21 +54,21 @@ def compile_times() -> list[float]:
 def main() -> None:
     job = driver.read_job({"config": {}})
     config = make_config(job)
-    _process.prepare_process(config)
+    process.prepare_process(config)
     learner = config.recipe.learner(config)
     learner.order = lambda position: position  # in the job's order, as the peers take them
     state = jax.block_until_ready(learner.init())
     driver.report_ready(["rljax", "jax", "flax"])
-    timer, steps, compiling = driver.StepTimer(), [], compile_times()
+    timer = driver.StepTimer()
+    steps = []
+    compiling = compile_times()
     for step in range(1, len(job.batches) + 1):
         timer.start_step()
         compiling.clear()
-        state, batch, metrics = _steps.run_step(learner, state, step)
+        state, batch, metrics = pipeline.run_step(learner, state, step)
         timer.add_sampling(metrics.get("time/sample", 0), batch.data.mask.sum(-1).ravel().tolist())
-        memory, more = (
-            jax.local_devices()[0].memory_stats() or {},
-            {} if job.written else {"logprob_gap": metrics["logprob_gap"]},
-        )
+        memory = jax.local_devices()[0].memory_stats() or {}
+        more = {} if job.written else {"logprob_gap": metrics["logprob_gap"]}
         timer.end_step(memory.get("peak_bytes_in_use"), compile_seconds=sum(compiling), **more)
         if not job.written:
             steps.append((floor.work(learner.policy.model, batch.data), metrics["time/sample"], metrics["time/update"]))

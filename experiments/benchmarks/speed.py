@@ -19,7 +19,7 @@ from typing import Any
 import workloads
 from absl import app, flags, logging
 
-from rljax.cli._main import HUGE_PAGES
+from rljax.cli.entry import HUGE_PAGES
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 THIRD_PARTY = ROOT / "third_party"
@@ -44,8 +44,10 @@ def interpreter(name: str) -> str:
     if name == "rljax" or (name == "transformers" and importlib.util.find_spec("torch")):
         return sys.executable
     name = "trl" if name == "transformers" else name  # TRL's environment has it
-    folder, wanted = pathlib.Path(FLAGS.environments).expanduser() / name, THIRD_PARTY / f"requirements-{name}.txt"
-    python, installed = folder / "bin/python", folder / "requirements.txt"
+    folder = pathlib.Path(FLAGS.environments).expanduser() / name
+    wanted = THIRD_PARTY / f"requirements-{name}.txt"
+    python = folder / "bin/python"
+    installed = folder / "requirements.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
         print(f"Installing {name} into {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -58,7 +60,9 @@ class Contestant:
     """A driver's process, and what it has reported."""
 
     def __init__(self, name: str, job: dict[str, Any], folder: pathlib.Path):
-        self.name, self.settings, self.log = name, job["settings"], folder / f"{name}.log"
+        self.name = name
+        self.settings = job["settings"]
+        self.log = folder / f"{name}.log"
         self.steps: list[dict[str, Any]] = []
         self.failure = ""
         (folder / f"{name}.json").write_text(json.dumps(job))
@@ -92,7 +96,8 @@ class Contestant:
         for line in self.process.stdout:
             if line.startswith("@@ "):
                 return json.loads(line[3:])
-        code, log = self.process.wait(), self.log.read_text().strip()
+        code = self.process.wait()
+        log = self.log.read_text().strip()
         print(log[-3000:], file=sys.stderr)
         self.failure = "killed, most likely for lack of memory" if code == -9 else log.split("\n")[-1][:300] or "exited"
         return {}
@@ -115,7 +120,8 @@ class Contestant:
 
 def race(jobs: dict[str, dict[str, Any]], folder: pathlib.Path) -> tuple[list[Contestant], dict[str, Any]]:
     """Runs contestants in turn, step by step. Also returns what rljax measured of the hardware."""
-    contestants, measured = [Contestant(name, job, folder) for name, job in jobs.items()], {}
+    contestants = [Contestant(name, job, folder) for name, job in jobs.items()]
+    measured = {}
     try:
         for _ in range(FLAGS.steps + 1):
             for contestant in contestants:
@@ -192,7 +198,8 @@ def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     job, peers, tiny = chosen_work()
-    settings, changes = {"rljax": dict[str, Any]()} | peers, json.loads(FLAGS.settings)
+    settings = {"rljax": dict[str, Any]()} | peers
+    changes = json.loads(FLAGS.settings)
     if unknown := {*(FLAGS.contestants or ()), *changes} - set(settings):
         raise app.UsageError(f"This workload has no contestant {', '.join(unknown)}. It has: {', '.join(settings)}.")
     jobs = {name: job | {"settings": settings[name] | changes.get(name, {})} for name in FLAGS.contestants or settings}
@@ -200,7 +207,8 @@ def main(_: list[str]) -> None:
     if not for_accelerator and ("model" in job or len(jobs) > 1):
         os.environ["JAX_PLATFORMS"] = "cpu"  # where the peers' drivers run
 
-    contestants, result = [], {"workload": FLAGS.workload, "tiny": tiny, "cores": os.cpu_count()}
+    contestants = []
+    result = {"workload": FLAGS.workload, "tiny": tiny, "cores": os.cpu_count()}
     with tempfile.TemporaryDirectory() as folder:
         together = {} if for_accelerator else {name: job for name, job in jobs.items() if name != "tunix"}
         for heat in [together, *({name: job} for name, job in jobs.items() if name not in together)]:

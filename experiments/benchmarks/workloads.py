@@ -94,15 +94,16 @@ def _random_letters(workload: Workload, count: int) -> list[dict[str, str]]:
 
 def _texts(workload: Workload, count: int, gsm8k: pathlib.Path) -> list[dict[str, str]]:
     from rljax import data
-    from rljax.models import _files
+    from rljax.models.hf import model_files
 
-    _, tokenizer = _files.describe_with_tokenizer(SMOLLM)
+    _, tokenizer = model_files.describe_with_tokenizer(SMOLLM)
     if not workload.prompt_tokens:
         rows = (data.read(gsm8k) if gsm8k.exists() else data.from_tfds("train", name="gsm8k"))[:count]
         chats = [[{"role": "user", "content": row["question"]}] for row in rows]
         prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
         return [{"prompt": prompt, "completion": row["answer"]} for prompt, row in zip(prompts, rows, strict=True)]
-    rng, words = random.Random(0), [" the", " cat", " sat", " on", " a", " red", " mat", " and", " then", " it", " ran"]
+    rng = random.Random(0)
+    words = [" the", " cat", " sat", " on", " a", " red", " mat", " and", " then", " it", " ran"]
     answers = dict.fromkeys(("chosen", "rejected") * (workload.method == "dpo"), workload.new_tokens - 1)  # and a stop
     lengths = {"prompt": workload.prompt_tokens} | answers
     rows = [{key: "".join(rng.choices(words, k=length)) for key, length in lengths.items()} for _ in range(count)]

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rljax._errors import require
+from rljax.errors import require
 from rljax.marks import compares_group
 
 
@@ -66,10 +66,12 @@ def pass_at_k(rewards: ArrayLike, valid: ArrayLike | None = None, *, k: int) -> 
     rewards, scored = _scored(rewards, valid)
     require(1 <= k <= rewards.shape[-1], f"pass@k needs k from 1 to the group size, {rewards.shape[-1]}, not {k}.")
     wrong = scored & (rewards < 0.5)
-    count, misses = scored.sum(-1, keepdims=True), wrong.sum(-1, keepdims=True)
+    count = scored.sum(-1, keepdims=True)
+    misses = wrong.sum(-1, keepdims=True)
     # The chance that each further draw is wrong too. Their product is C(misses, k) / C(count, k).
     draws = jnp.maximum(misses - jnp.arange(k), 0) / jnp.maximum(count - jnp.arange(k), 1)
-    fails, others_fail = draws.prod(-1, keepdims=True), draws[..., 1:].prod(-1, keepdims=True)
+    fails = draws.prod(-1, keepdims=True)
+    others_fail = draws[..., 1:].prod(-1, keepdims=True)
     advantages = (fails - wrong * others_fail) / (jnp.sqrt(fails * (1 - fails)) + 1e-6)
     return jnp.where(scored & (misses >= k) & (misses < count), advantages, 0.0)
 

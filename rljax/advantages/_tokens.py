@@ -56,11 +56,13 @@ def gae(
     chex.assert_equal_shape([rewards, values, mask])
 
     def back(later: tuple[jax.Array, jax.Array], now: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
-        (next_value, next_advantage), (reward, value, real, discount) = later, now
+        (next_value, next_advantage) = later
+        (reward, value, real, discount) = now
         advantage = reward + discount * (next_value + lam * next_advantage) - value
         return (jnp.where(real, value, next_value), jnp.where(real, advantage, next_advantage)), advantage
 
-    discounts, zeros = jnp.broadcast_to(jnp.asarray(gamma, jnp.float32), mask.shape), 0 * (rewards + values).sum(-1)
+    discounts = jnp.broadcast_to(jnp.asarray(gamma, jnp.float32), mask.shape)
+    zeros = 0 * (rewards + values).sum(-1)
     steps = tuple(jnp.moveaxis(x, -1, 0) for x in (rewards, values, mask, discounts))
     _, advantages = jax.lax.scan(back, (zeros + final, zeros), steps, reverse=True)  # type: ignore[arg-type]
     advantages = jnp.where(mask, jnp.moveaxis(advantages, 0, -1), 0.0)
@@ -95,7 +97,8 @@ def whiten(x: ArrayLike, mask: ArrayLike, *, eps: float = 1e-8) -> jax.Array:
 
     `x`, `mask` and the float32 result are [...]. The statistics run over every axis, and the rest is zero.
     """
-    mask, x = jnp.asarray(mask, bool), jnp.asarray(x, jnp.float32)
+    mask = jnp.asarray(mask, bool)
+    x = jnp.asarray(x, jnp.float32)
     chex.assert_equal_shape([x, mask])
     shifted = jnp.where(mask, x - x.max(where=mask, initial=-jnp.inf), 0.0)  # so that equal values give exact zeros
     centred = jnp.where(mask, shifted - shifted.sum() / jnp.maximum(mask.sum(), 1), 0.0)

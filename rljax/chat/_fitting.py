@@ -5,12 +5,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from rljax._errors import UsageError, require
-from rljax.chat import _messages, _tools
-from rljax.chat._calls import RESULT_TAGS, Call, Tool
+from rljax.chat import messages
 from rljax.chat._forms import Forms, stand_in
-from rljax.chat._messages import Message
-from rljax.chat._reasoning import THINK
+from rljax.chat.calls import RESULT_TAGS, Call, Tool
+from rljax.chat.messages import Message
+from rljax.chat.reasoning import THINK
+from rljax.chat.tools import completed, described
+from rljax.errors import UsageError, require
 
 _Shape = tuple[tuple[str, bool, int], ...]  # of each message: its role, whether it has content, and how many calls
 
@@ -33,7 +34,7 @@ def split_reasoning(message: Message, thinks: bool) -> Message:
 
 
 class Fitter:
-    """For one template, with one set of tools. It takes messages as `_messages.standard` gives them."""
+    """For one template, with one set of tools. It takes messages as `messages.standard` gives them."""
 
     def __init__(self, forms: Forms, tools: Sequence[Tool]):
         self.forms = forms
@@ -48,7 +49,7 @@ class Fitter:
             return None
         if not self.tools:
             return []
-        return next(filter(self.forms.lists, (self.tools, _tools.completed(self.tools))), None)
+        return next(filter(self.forms.lists, (self.tools, completed(self.tools))), None)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -94,7 +95,7 @@ class Fitter:
         count = next((i for i, message in enumerate(chat) if message["role"] != "system"), len(chat))
         texts = [message["content"] for message in chat[:count]]
         if self.tools and self._own_tools is None:
-            texts.append(_tools.described(self.tools))
+            texts.append(described(self.tools))
         elif count < 2 or self.forms.has_several_systems:
             return list(chat)
         return [{"role": "system", "content": joined(*texts)}, *chat[count:]]
@@ -115,7 +116,7 @@ class Fitter:
             else:
                 message["content"] = forms.marks.around(reasoning.strip()) + message["content"]
         if "tool_calls" in message and not self.writes_calls(message):
-            message["content"] = _messages.with_tagged_calls(message)
+            message["content"] = messages.with_tagged_calls(message)
             del message["tool_calls"]
         return message
 
@@ -131,7 +132,7 @@ class Fitter:
         message = json.loads(encoded)
         written = forms.reply(message, **self.settings).removesuffix(forms.last_ending).removesuffix(forms.call_ending)
         calls, rest = forms.syntax(forms.marks.split(written).answer, self.tools)
-        wanted = _messages.calls_of(message)
+        wanted = messages.calls_of(message)
         same = len(calls) == len(wanted) and all(map(_same_call, calls, wanted))
         reasoning, content = forms.marks.split(message["content"])
         # A thinking model's template may drop reasoning, which is then written before what it keeps.
@@ -150,7 +151,7 @@ class Fitter:
                 chat[-1].setdefault("tool_calls", []).append(Call(name, {}).entry())
                 wanted[name] = f"a tool call of message {i + 1}"
         try:
-            text = self.forms.render(_messages.standard(chat), add_generation_prompt=for_reply, **self.settings)
+            text = self.forms.render(messages.standard(chat), add_generation_prompt=for_reply, **self.settings)
         except UsageError:  # it looks at the texts themselves, and took the real ones
             return
         for mark, what in wanted.items():

@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from rljax._errors import UsageError
-from rljax.chat import _calls, _messages
-from rljax.chat._calls import Call, Syntax
-from rljax.chat._jinja import Jinja
-from rljax.chat._messages import Message
-from rljax.chat._reasoning import KNOWN_MARKS, THINK, Marks
+from rljax.chat import calls, messages
+from rljax.chat.calls import Call, Syntax
+from rljax.chat.jinja import Jinja
+from rljax.chat.messages import Message
+from rljax.chat.reasoning import KNOWN_MARKS, THINK, Marks
+from rljax.errors import UsageError
 
 
 def stand_in(number: int) -> str:
@@ -44,7 +44,7 @@ class Forms:
     def attempt(self, *chat: Message, **settings: Any) -> str:
         """Nothing, if the template raises."""
         try:
-            return self.render(_messages.standard(chat) if _RETURNED in chat or _CALLED in chat else chat, **settings)
+            return self.render(messages.standard(chat) if _RETURNED in chat or _CALLED in chat else chat, **settings)
         except UsageError:
             return ""
 
@@ -132,9 +132,9 @@ class Forms:
     @functools.cached_property
     def reasoning_field(self) -> str:
         """The key of a message from which it takes reasoning, if any. Some show that only beside a call."""
-        for field in _messages.REASONING_FIELDS:
+        for field in messages.REASONING_FIELDS:
             if field in self.jinja.source:
-                replies = (_ANSWERED, *_messages.standard([_CALLED]))
+                replies = (_ANSWERED, *messages.standard([_CALLED]))
                 if any(_THOUGHT in self.attempt(_ASKED, x | {field: _THOUGHT}, **_THINKING_ON) for x in replies):
                     return field
         return ""
@@ -159,21 +159,21 @@ class Forms:
     @functools.cached_property
     def _call_reply(self) -> str:
         """How it writes a call, without the end of the turn; or nothing."""
-        written = self.reply(_messages.standard([_CALLED])[0], tools=_TOOLS)
+        written = self.reply(messages.standard([_CALLED])[0], tools=_TOOLS)
         if _CALL.name not in written:
             return ""
         return self.marks.split(written.removesuffix(self.last_ending).removesuffix(self.call_ending)).answer
 
     @functools.cached_property
     def call_ending(self) -> str:
-        return next((end for end in _calls.CALL_ENDS if end in self.jinja.source), "")
+        return next((end for end in calls.CALL_ENDS if end in self.jinja.source), "")
 
     @functools.cached_property
     def syntax(self) -> Syntax | None:
         """That of its calls, if it has a whole form for tools: schemas, calls that can be read back, and results."""
         if not self._call_reply or not self._lists_tools or not self._shows(_ASKED, _CALLED, _RETURNED, tools=_TOOLS):
             return None
-        candidates = (*_calls.SYNTAXES, _calls.learnt_syntax(self._call_reply, _CALL))
+        candidates = (*calls.SYNTAXES, calls.learnt_syntax(self._call_reply, _CALL))
         return next((x for x in candidates if x and x(self._call_reply, _TOOLS)[0] == [_CALL]), None)
 
     @functools.cached_property
@@ -185,7 +185,7 @@ class Forms:
         """Not if it would teach the model a form of calls that no environment can read."""
         return self._lists_tools and bool(self.syntax or not self._call_reply)
 
-    def lists(self, tools: Sequence[_calls.Tool]) -> bool:
+    def lists(self, tools: Sequence[calls.Tool]) -> bool:
         text = self.attempt(_ASKED, add_generation_prompt=True, tools=list(tools))
         return all(tool["function"]["name"] in text for tool in tools)
 
@@ -197,7 +197,7 @@ class Forms:
     @functools.cached_property
     def markup(self) -> str:
         """A text with every token that gives a reply its structure."""
-        own = [self.marks.around(""), self.answer_opening, THINK.around(""), *_calls.TAGS]
+        own = [self.marks.around(""), self.answer_opening, THINK.around(""), *calls.TAGS]
         return "".join([*own, self._call_reply if self.syntax else ""])
 
 

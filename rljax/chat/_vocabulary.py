@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rljax.chat._calls import TAGS
 from rljax.chat._forms import Forms
-from rljax.chat._reasoning import THINK
+from rljax.chat.calls import TAGS
+from rljax.chat.reasoning import THINK
 
 VISIBLE = (THINK.opener, THINK.closer, *TAGS)  # text to users, even where they are special tokens
 _CONTEXT = 64  # characters, which is more than any token spans

@@ -2,11 +2,11 @@
 
 import re
 
-from rljax._errors import require
 from rljax.chat._fitting import Fitter, split_reasoning
 from rljax.chat._forms import Forms
-from rljax.chat._messages import Message
-from rljax.chat._reasoning import THINK
+from rljax.chat.messages import Message
+from rljax.chat.reasoning import THINK
+from rljax.errors import require
 
 
 def written(fitter: Fitter, message: Message, context: str) -> tuple[str, str]:

@@ -8,8 +8,8 @@ import os
 import sys
 from typing import Any
 
-from rljax._errors import UsageError, require
 from rljax.cli._sample import read_template_flag
+from rljax.errors import UsageError, require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,24 +29,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rljax.data import _rows
-    from rljax.data._files import Limits
-    from rljax.data._shapes import Shaper
+    from rljax.data import loading
+    from rljax.data.files import Limits
+    from rljax.data.shapes import Shaper
 
     a = arguments
     require(not (a.tokens and a.kind == "episodes"), "--tokens does not show episodes.")
     shaper = Shaper(a.kind, a.columns, a.chat)
     if a.tokens:
-        from rljax.chat._jinja import set_chat_template
-        from rljax.models import _files, _scratch
+        from rljax.chat.jinja import set_chat_template
+        from rljax.models.hf import model_files
+        from rljax.models.scratch import describe_scratch
 
         template_args = read_template_flag(a.template_args)
         scratch = a.model == "scratch"
-        model = _scratch.describe_scratch("", {}) if scratch else _files.describe_with_tokenizer(a.model)
+        model = describe_scratch("", {}) if scratch else model_files.describe_with_tokenizer(a.model)
         set_chat_template(model[1], a.chat_template)
         shaper.questions_as_chats = bool(model[1].chat_template)
     limits = Limits(**{key: x for key in ("max_rows", "max_bytes") if (x := getattr(a, key)) is not None})
-    rows = _rows.shaped(_rows.located(a.file, a.encoding, shaper, limits), shaper)
+    rows = loading.shaped(loading.located(a.file, a.encoding, shaper, limits), shaper)
     separator = a.separator.replace("\\n", "\n")
     shown = _with_tokens(rows[: a.limit], a.kind, *model, separator, template_args) if a.tokens else rows[: a.limit]
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -68,9 +69,9 @@ def _with_tokens(
     rows: list[dict[str, Any]], kind: str, architecture: Any, tokenizer: Any, separator: str, args: dict[str, Any]
 ) -> Any:
     from rljax.chat import Template
-    from rljax.data._examples import Writer, as_group
-    from rljax.data._steps import StepWriter, as_solution
-    from rljax.data._tasks import encode_prompts
+    from rljax.data.examples import Writer, as_group
+    from rljax.data.step_rows import StepWriter, as_solution
+    from rljax.data.tasks import encode_prompts
 
     template = Template.of_model(tokenizer, args, architecture.stop_ids)
 

@@ -20,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rljax import _hosts, runtime
     from rljax import config as configs
+    from rljax import hosts, runtime
     from rljax.cli import _saved_config
-    from rljax.runtime import _display
-    from rljax.runtime._records import json_line
+    from rljax.runtime.logs import display
+    from rljax.runtime.logs.records import json_line
 
     a = arguments
     config = _saved_config.under(a.config, a.workdir) if a.config else _saved_config.revived(a.workdir, a.trust)
@@ -32,6 +32,6 @@ def run(arguments: argparse.Namespace) -> None:
     _saved_config.check_no_secret_is_missing(config)
     swapped = [*a.overrides, *(f"needs.{name}.path" for name in ("verifier", "base") if getattr(a, name))]
     result = runtime.evaluate(config, a.workdir, gif=a.gif, record=a.record, overwrite=a.overwrite, swapped=swapped)
-    if _hosts.is_leader():
-        _display.show_evaluation(int(result["step"]), result)
+    if hosts.is_leader():
+        display.show_evaluation(int(result["step"]), result)
         print(json_line(result))

@@ -8,14 +8,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from rljax._errors import require, unknown
+from rljax.errors import require, unknown
 
 
 def split(config: str) -> tuple[str, str]:
     """`NAME_OR_FILE:VARIANT` as the two, with a file's path made absolute."""
     experiment, colon, variant = config.rpartition(":")
     if not colon or variant.endswith(".py"):
-        experiment, variant = config, ""
+        experiment = config
+        variant = ""
     return str(pathlib.Path(experiment).expanduser().resolve()) if experiment.endswith(".py") else experiment, variant
 
 

@@ -4,7 +4,7 @@ import argparse
 import pathlib
 import sys
 
-from rljax._errors import require
+from rljax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
     output = output_of(arguments)
 
     from rljax import models
-    from rljax.models import _output
-    from rljax.runtime import _trained
-    from rljax.runtime._checkpoints import Checkpoints
-    from rljax.runtime._workdir import Workdir
+    from rljax.models.hf import output_folder
+    from rljax.runtime import trained
+    from rljax.runtime.workdir.checkpoints import Checkpoints
+    from rljax.runtime.workdir.folder import Workdir
 
     workdir = Workdir(arguments.workdir)
     steps = workdir.header()["config"]["steps"]
@@ -49,13 +49,13 @@ def run(arguments: argparse.Namespace) -> None:
         source += " (the run has not finished)"
 
     if arguments.adapter:
-        with _output.replacing(output) as new:  # the adapter and its base arrive together
-            base = _trained.export_adapter(arguments.workdir, new, step)
-            if (new / _output.BASE).exists():
-                base = str(output.resolve() / _output.BASE)
+        with output_folder.replacing(output) as new:  # the adapter and its base arrive together
+            base = trained.export_adapter(arguments.workdir, new, step)
+            if (new / output_folder.BASE).exists():
+                base = str(output.resolve() / output_folder.BASE)
         print(f"Wrote {output} {source}: an adapter for {base}", file=sys.stderr)
     else:
-        model, tokenizer, *_ = _trained.load_run(arguments.workdir, None, step)
-        with _output.replacing(output) as new:
+        model, tokenizer, *_ = trained.load_run(arguments.workdir, None, step)
+        with output_folder.replacing(output) as new:
             models.export(model, tokenizer, new)
         print(f"Wrote {output} {source}", file=sys.stderr)

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from rljax.recipes import METHODS
-    from rljax.recipes._control import CONTROL
+    from rljax.recipes.control_defaults import CONTROL
 
     rows = [{"name": name, "experiment": method.experiment, "paper": method.paper} for name, method in METHODS.items()]
     rows += [{"name": name, "experiment": "control", "paper": method.paper} for name, method in CONTROL.items()]

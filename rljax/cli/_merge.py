@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from rljax._errors import require
 from rljax.cli import _export
+from rljax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,14 +19,14 @@ def run(arguments: argparse.Namespace) -> None:
     output = _export.output_of(arguments)
 
     from rljax import models, runtime
-    from rljax.models import _output
+    from rljax.models.hf import output_folder
 
-    _output.check_replaceable(output)
+    output_folder.check_replaceable(output)
     base, *trained = map(runtime.load_reader, (arguments.base, *arguments.trained))
     for path, reader in zip(arguments.trained, trained, strict=True):
         same = reader.tokenizer.get_vocab() == base.tokenizer.get_vocab()
         require(same, f"{path} does not have the tokenizer of {arguments.base}, so it was not trained from that.")
     merged = models.merge(base.model, [x.model for x in trained], method=arguments.method, rescale=arguments.rescale)
-    with _output.replacing(output) as new:
+    with output_folder.replacing(output) as new:
         models.export(merged, trained[0].tokenizer, new)
     print(f"Wrote {output}", file=sys.stderr)

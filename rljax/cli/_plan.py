@@ -23,9 +23,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.topology != "local":
         os.environ["JAX_PLATFORMS"] = "cpu"  # any real accelerator may be busy
     from rljax import config, planning
-    from rljax.runtime import _display
+    from rljax.runtime.logs import display
 
-    _display.show_messages()
+    display.show_messages()
     experiment, variant = _experiment.split(arguments.config)
     settings = config.override(_experiment.load(experiment)(variant), arguments.overrides)
     result = planning.plan(settings, arguments.topology, prompt_tokens=arguments.prompt_tokens)

@@ -8,7 +8,7 @@ import io
 import pathlib
 import sys
 
-from rljax._errors import require
+from rljax.errors import require
 
 _SIGNATURE = "Drawn by rljax plot"
 _SIGNED_AS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}  # fields that each format stores as plain text

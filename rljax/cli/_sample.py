@@ -5,8 +5,8 @@ import json
 import sys
 from typing import Any
 
-from rljax._errors import UsageError
 from rljax.cli import _search
+from rljax.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +39,8 @@ def read_template_flag(text: str) -> dict[str, Any]:
 
 def run(arguments: argparse.Namespace) -> None:
     from rljax import sampling
-    from rljax.learners import _searching
-    from rljax.runtime import _replies
+    from rljax.evaluation import searching
+    from rljax.runtime import asking
 
     a = arguments
     sampler = sampling.Sampler(a.max_new_tokens, a.temperature, a.top_k, a.top_p, a.min_p)
@@ -49,9 +49,9 @@ def run(arguments: argparse.Namespace) -> None:
     if solver:
         print(f"{a.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
     model: Any
-    model, tokenizer = _replies.load_writer(solver or a.workdir or a.model)
-    own = _replies.Manner.of(a.workdir) if a.workdir else _replies.Manner()
-    manner = _replies.Manner(
+    model, tokenizer = asking.load_writer(solver or a.workdir or a.model)
+    own = asking.Manner.of(a.workdir) if a.workdir else asking.Manner()
+    manner = asking.Manner(
         plain=a.plain or (own.plain and not a.system),
         system=a.system or own.system,
         template_args={**own.template_args, **template_args},
@@ -63,10 +63,10 @@ def run(arguments: argparse.Namespace) -> None:
     sampler = manner.sampler(sampler, template)
     if method := config.search.methods:
         search = _search.of_prompt(a, config, sampler, model, prompt, template)
-        if method not in _searching.SAMPLED:
+        if method not in searching.SAMPLED:
             found = search(method)
             print("\n---\n".join(search.texts([x.best for x in found])))
             print(f"The search sampled {sum(x.tokens for x in found)} tokens.", file=sys.stderr)
             return
         model = search.guided(method)
-    print("\n---\n".join(_replies.replies(sampler, model, template, [prompt], a.seed, a.samples)))
+    print("\n---\n".join(asking.replies(sampler, model, template, [prompt], a.seed, a.samples)))

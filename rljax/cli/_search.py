@@ -5,7 +5,7 @@ import dataclasses
 import os
 from typing import Any
 
-from rljax._errors import require
+from rljax.errors import require
 
 _SETTINGS = ("budget", "width", "summary", "strength")
 _MODELS = ("verifier", "base")
@@ -29,7 +29,7 @@ def with_flags(config: Any, a: argparse.Namespace) -> Any:
     """A run's config, with the settings and the models that the flags name."""
     from rljax import config as configs
     from rljax import rewards
-    from rljax.learners import _searching
+    from rljax.evaluation import searching
 
     changes = {f"search.{name}": getattr(a, name) for name in _SETTINGS} | {"search.methods": a.search}
     if a.separator is not None:
@@ -39,7 +39,7 @@ def with_flags(config: Any, a: argparse.Namespace) -> Any:
     require("search" in config or not (changes or a.verifier or a.base), "A control agent cannot search.")
     config = configs.override(config, changes)
     for name in (name for name in _MODELS if getattr(a, name)):
-        require(name in _searching.needed(config.search), f"Nothing would use --{name}. Name a search with --search.")
+        require(name in searching.needed(config.search), f"Nothing would use --{name}. Name a search with --search.")
         own = config.recipe.models if name in config.recipe.models else config.needs
         own[name] = configs.bind(rewards.pretrained, path=getattr(a, name))
     return config
@@ -49,14 +49,15 @@ def for_sampling(a: argparse.Namespace) -> tuple[Any, str]:
     """The parts of a config that a search reads. If the workdir holds a verifier, also where its solver is."""
     from rljax import config as configs
     from rljax import rewards
-    from rljax.learners import _searching
-    from rljax.runtime._workdir import Workdir
+    from rljax.evaluation import searching
+    from rljax.runtime.workdir.folder import Workdir
     from rljax.sampling import Boundaries
 
     header = Workdir(a.workdir).header() if a.workdir else {"config": {}}
-    saved, solver = dict(configs.leaves(header["config"])), ""
+    saved = dict(configs.leaves(header["config"]))
+    solver = ""
     boundaries = header["config"].get("boundaries", dataclasses.asdict(Boundaries()))
-    config = configs.node(search=_searching.DEFAULTS, boundaries=boundaries, needs={}, recipe={"models": {}})
+    config = configs.node(search=searching.DEFAULTS, boundaries=boundaries, needs={}, recipe={"models": {}})
     if "recipe.models.solver.path" in saved:
         named = saved["recipe.models.solver.path"] or saved["init_from"] or saved.get("needs.start.path")
         solver = named or (os.path.join(a.workdir, "start") if "needs.start.path" in saved else saved["model.name"])
@@ -66,9 +67,9 @@ def for_sampling(a: argparse.Namespace) -> tuple[Any, str]:
         config.needs.verifier = configs.bind(rewards.pretrained, path=a.workdir)
     config = with_flags(config, a)
     require(a.samples >= 1, f"The number of responses must be at least 1, not {a.samples}.")
-    require(len(_searching.methods(config.search)) <= 1, "`rljax sample` takes one search at a time.")
-    config.search.methods = "".join(_searching.methods(config.search))
-    _searching.check(config.search, set(config.needs))
+    require(len(searching.methods(config.search)) <= 1, "`rljax sample` takes one search at a time.")
+    config.search.methods = "".join(searching.methods(config.search))
+    searching.check(config.search, set(config.needs))
     return config, solver
 
 
@@ -77,13 +78,15 @@ def of_prompt(a: argparse.Namespace, config: Any, sampler: Any, model: Any, prom
     import jax
 
     from rljax import runtime, sampling
-    from rljax.learners import _searching
+    from rljax.evaluation import searching
 
-    rule, readers = sampling.Boundaries(**config.boundaries), {}
-    for name in _searching.needed(config.search):
+    rule = sampling.Boundaries(**config.boundaries)
+    readers = {}
+    for name in searching.needed(config.search):
         reader = runtime.load_reader(config.needs[name].path)
         readers[name] = dataclasses.replace(reader, template_args=template.forms.jinja.args)
-        _searching.compare_steps(readers[name], rule)
-    prompts, key = [prompt] * a.samples, jax.random.key(a.seed)
+        searching.compare_steps(readers[name], rule)
+    prompts = [prompt] * a.samples
+    key = jax.random.key(a.seed)
     tokens = [template.encode(prompt)] * a.samples
-    return _searching.Search(config.search, sampler, model, prompts, tokens, key, rule, readers, [template] * a.samples)
+    return searching.Search(config.search, sampler, model, prompts, tokens, key, rule, readers, [template] * a.samples)

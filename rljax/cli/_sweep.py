@@ -10,9 +10,9 @@ import os
 import sys
 import urllib.parse
 
-from rljax import _secrets
-from rljax._errors import UsageError, require
+from rljax import redaction
 from rljax.cli import _experiment
+from rljax.errors import UsageError, require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     from rljax import config as configs
     from rljax import runtime
-    from rljax.runtime import _runs
-    from rljax.runtime._workdir import Workdir
+    from rljax.runtime.logs import history
+    from rljax.runtime.workdir.folder import Workdir
 
     require(arguments.seeds >= 1, f"--seeds must be at least 1, not {arguments.seeds}.")
     require(all("=" in text for text in arguments.vary), "--vary takes KEY=VALUE,VALUE.")
@@ -40,8 +40,9 @@ def run(arguments: argparse.Namespace) -> None:
     require("seed" not in choices, "Use --seeds to vary the seed.")
     cells = []  # all are made first, so that a misspelt name stops the sweep before it starts
     for method, *values in itertools.product(arguments.methods.split(","), *choices.values()):
-        variant, changes = ",".join(filter(None, [method.strip(), words])), dict(zip(choices, values, strict=True))
-        names = [variant or "default", *(f"{key}={value}" for key, value in _secrets.in_record(changes).items())]
+        variant = ",".join(filter(None, [method.strip(), words]))
+        changes = dict(zip(choices, values, strict=True))
+        names = [variant or "default", *(f"{key}={value}" for key, value in redaction.in_record(changes).items())]
         cells.append((names, variant, arguments.overrides | changes))
         configs.override(get_config(variant), cells[-1][2])
 
@@ -50,10 +51,12 @@ def run(arguments: argparse.Namespace) -> None:
     failures = 0
     stopped = None
     for names, variant, overrides in cells:
-        config, scores = configs.override(get_config(variant), overrides), []
+        config = configs.override(get_config(variant), overrides)
+        scores = []
         for seed in range(config.seed, config.seed + arguments.seeds):
             parts = [urllib.parse.quote(name, safe="=,") for name in (*names, f"seed={seed}")]
-            workdir, own = os.path.join(arguments.workdir, *parts), {"seed": str(seed)}
+            workdir = os.path.join(arguments.workdir, *parts)
+            own = {"seed": str(seed)}
             origin = dict(experiment=experiment, variant=variant, overrides=overrides | own, directory=os.getcwd())
             if stopped:
                 break
@@ -68,11 +71,11 @@ def run(arguments: argparse.Namespace) -> None:
                 print(f"{workdir} failed: {error}", file=sys.stderr)
                 failures += 1
                 continue
-            curve = _runs.Run.read(Workdir(workdir)).curve(arguments.metric)
+            curve = history.Run.read(Workdir(workdir)).curve(arguments.metric)
             require(curve, f"{workdir} has no metric {arguments.metric!r}.")
             scores.append(curve[max(curve)])
             print(f"{workdir}: {scores[-1]:.3f}", file=sys.stderr)
-        figures = "{:.3f} | {:.3f} to {:.3f}".format(*_runs.interquartile(scores)) if scores else "none |"
+        figures = "{:.3f} | {:.3f} to {:.3f}".format(*history.interquartile(scores)) if scores else "none |"
         table.append(f"| {' '.join(names).replace('|', '/')} | {figures} | {len(scores)} of {arguments.seeds} |")
     print("\n".join(table))
     if stopped:

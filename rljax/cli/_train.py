@@ -32,7 +32,7 @@ def start(
     get_config: Callable[[str], Any], experiment: str, variant: str, overrides: dict[str, str], workdir: str
 ) -> None:
     from rljax import config, runtime
-    from rljax.runtime._trained import is_control
+    from rljax.runtime.trained import is_control
 
     origin = {"experiment": experiment, "variant": variant, "overrides": overrides, "directory": os.getcwd()}
     settings = config.override(get_config(variant), overrides)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from rljax.chat import _messages, _tools
-from rljax.chat._calls import Tool
+from rljax.chat import messages
+from rljax.chat.calls import Tool
+from rljax.chat.tools import read_template_args, read_tools
 from rljax.data._dialects import may_need_translating, translated
-from rljax.data._fields import columns_of
-from rljax.data._json import Row
 from rljax.data._tables import listed
+from rljax.data.fields import columns_of
+from rljax.data.json_rows import Row
 
 _CHATS = ("prompt", "messages", "completion", "chosen", "rejected")
 _SETTINGS = frozenset({"tools", "functions", "chat_template_kwargs"})
@@ -46,9 +47,9 @@ def _with_tools_of_message(row: Row, column: str) -> Row:
 
 
 def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
-    args = _tools.read_template_args(row.get("chat_template_kwargs"))
+    args = read_template_args(row.get("chat_template_kwargs"))
     try:
-        tools = _tools.read_tools(row.get("tools"))
+        tools = read_tools(row.get("tools"))
     except ValueError as error:
         hint = "If the model does not need the column, set data.columns (--columns) to 'notes=tools'"
         raise ValueError(f"{error}. {hint}") from error
@@ -64,7 +65,7 @@ def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
 def _schemas(value: Any) -> list[Tool]:
     """Empty, if the column holds something else, such as code."""
     try:
-        tools = _tools.read_tools(value)
+        tools = read_tools(value)
     except ValueError:
         return []
     return tools if any("parameters" in tool["function"] for tool in tools) else []
@@ -81,7 +82,7 @@ def _with_read_calls(chat: list[Any], tools: list[Tool]) -> list[Any]:
     for message in chat:
         if _may_call(message):
             if from_table and isinstance(message.get("tool_calls"), list):
-                message = _messages.without_stray_arguments(message, tools)
-            message = _messages.with_read_calls(message)
+                message = messages.without_stray_arguments(message, tools)
+            message = messages.with_read_calls(message)
         result.append(message)
     return result

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from rljax.chat._calls import RESULT_TAGS, python_calls
-from rljax.chat._messages import REASONING_FIELDS, Message
-from rljax.data._values import role_of
+from rljax.chat.calls import RESULT_TAGS, python_calls
+from rljax.chat.messages import REASONING_FIELDS, Message
+from rljax.data.values import role_of
 
 _BESIDE_TEXT = ("role", "from", "name", "id", "weight", *REASONING_FIELDS)
 _RESULT = re.compile("(.*?)".join(RESULT_TAGS), re.DOTALL)

@@ -4,9 +4,9 @@ import glob
 import os
 import pathlib
 
-from rljax._errors import UsageError, require
-from rljax.data._files import located_rows
-from rljax.data._json import Row
+from rljax.data.files import located_rows
+from rljax.data.json_rows import Row
+from rljax.errors import UsageError, require
 
 
 def from_hub(split: str, *, name: str, subset: str = "default") -> list[Row]:

@@ -11,8 +11,8 @@ import tokenize
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TextIO
 
-from rljax._errors import UsageError
-from rljax.data._json import MOST_CHARACTERS, TOO_LONG, Row
+from rljax.data.json_rows import MOST_CHARACTERS, TOO_LONG, Row
+from rljax.errors import UsageError
 
 Record = tuple[int, list[str]]  # the line on which it begins, and its cells
 

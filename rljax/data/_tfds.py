@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from rljax._errors import UsageError
+from rljax.errors import UsageError
 
 log = logging.getLogger("rljax")
 

@@ -7,9 +7,9 @@ import zipfile
 from collections.abc import Collection, Iterator
 from typing import IO, Any
 
-from rljax._errors import UsageError, require
 from rljax.data import _tables
-from rljax.data._json import Row
+from rljax.data.json_rows import Row
+from rljax.errors import UsageError, require
 
 
 def size(path: str, file: IO[bytes]) -> int:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import simpleeval
 
-from rljax._errors import UsageError, require
-from rljax.rewards._sandbox import WORKERS, Sandbox
+from rljax.errors import UsageError, require
+from rljax.rewards.sandbox import WORKERS, Sandbox
 
 _SUFFIXES = (".txt", ".md", ".rst")
 _FUNCTIONS = {"sqrt": math.sqrt, "log": math.log, "exp": math.exp, "abs": abs}
@@ -38,7 +38,8 @@ def searcher(folder: str, *, passages: int = 3) -> Callable[[str], str]:
     root = pathlib.Path(folder).expanduser()
     files = sorted(x for x in root.rglob("*") if x.suffix.lower() in _SUFFIXES and x.is_file() and x.name[0] != ".")
     require(folder and files, f"{folder!r} is not a folder with {', '.join(_SUFFIXES)} files to search.")
-    index, lock = sqlite3.connect(":memory:", check_same_thread=False), threading.Lock()
+    index = sqlite3.connect(":memory:", check_same_thread=False)
+    lock = threading.Lock()
     index.execute("create virtual table passages using fts5(file, text, tokenize='porter unicode61')")
     for file in files:
         try:

@@ -4,10 +4,10 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rljax._errors import require
 from rljax.chat import read_text
-from rljax.data._json import Row
-from rljax.envs import _step
+from rljax.data.json_rows import Row
+from rljax.envs import protocol
+from rljax.errors import require
 
 
 def rows(split: str, kind: str, env: Any, max_turns: int, *, episodes: int = 1000) -> list[Row]:
@@ -37,17 +37,19 @@ def record(
     seed: int = 0,
 ) -> list[Row]:
     """`count` episodes in which `policy(state, rng)` plays the tasks in turn, as rows of the kind "episodes"."""
-    rng, episodes = random.Random(seed), []
+    rng = random.Random(seed)
+    episodes = []
     for i in range(count):
-        task, actions = tasks[i % len(tasks)], list[str]()
-        steps = [_step.reset(env, task, rng.getrandbits(31))]
+        task = tasks[i % len(tasks)]
+        actions = list[str]()
+        steps = [protocol.reset(env, task, rng.getrandbits(31))]
         try:
             while len(actions) < max_turns and not (steps[-1].done or steps[-1].truncated):
                 actions.append(str(policy(steps[-1].state, rng)))
                 reply = read_text(actions[-1], getattr(env, "tools", ()))
-                steps.append(_step.step(env, steps[-1].state, _step.Action.of_reply(reply)))
+                steps.append(protocol.step(env, steps[-1].state, protocol.Action.of_reply(reply)))
         finally:
-            _step.close(env, steps[-1].state)
+            protocol.close(env, steps[-1].state)
         turns = {"observations": [x.observation for x in steps], "turn_rewards": [x.reward for x in steps[1:]]}
         episodes.append(task | turns | {"actions": actions, "finished": steps[-1].done})
     return episodes

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import pydantic
 
-from rljax._errors import UsageError, require
 from rljax.chat import Call, read_text
-from rljax.envs._step import Step, called
-from rljax.rewards._failures import Failure
+from rljax.envs.protocol import Step, called
+from rljax.errors import UsageError, require
+from rljax.rewards.failures import Failure
 
 _MOST_CALLS = 16  # in one reply
 
@@ -42,7 +42,8 @@ class Tools:
         require(all(map(str.isidentifier, names)), f"Each tool must be a function with a name. These have: {names}.")
         require(len(set(names)) == len(names), f"Two tools have the same name: {names}.")
         self.workers = min((getattr(fn, "workers", math.inf) for fn in self.functions), default=math.inf)
-        self.adapters, self.tools = {}, []
+        self.adapters = {}
+        self.tools = []
         for name, fn in zip(names, self.functions, strict=True):
             try:
                 self.adapters[name] = pydantic.TypeAdapter(fn)  # type: ignore[arg-type]

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rljax._errors import require
-from rljax.losses._ratio import log_ratio
+from rljax.errors import require
+from rljax.losses.ratio import log_ratio
 from rljax.marks import zero_without
 
 
@@ -69,5 +69,6 @@ def value_clip(values: ArrayLike, old_values: ArrayLike, returns: ArrayLike, *, 
     values, old, returns = (
         jnp.asarray(x, jnp.float32) for x in (values, *jax.lax.stop_gradient((old_values, returns)))
     )
-    error, held = values - returns, jnp.clip(values, old - clip, old + clip) - returns
+    error = values - returns
+    held = jnp.clip(values, old - clip, old + clip) - returns
     return 0.5 * jnp.where(jnp.abs(held) > jnp.abs(error), held, error) ** 2

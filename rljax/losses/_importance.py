@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rljax._errors import require
-from rljax.losses._ratio import log_ratio
+from rljax.errors import require
+from rljax.losses.ratio import log_ratio
 
 
 def importance_weights(
@@ -45,7 +45,8 @@ def effective_sample_size(logprobs: ArrayLike, sampler_logprobs: ArrayLike, mask
     """
     mask = jnp.asarray(mask, bool)
     difference = jnp.asarray(logprobs, jnp.float32) - jnp.asarray(sampler_logprobs, jnp.float32)
-    logs, real = jnp.where(mask, jax.lax.stop_gradient(difference), 0.0).sum(-1), mask.any(-1)
+    logs = jnp.where(mask, jax.lax.stop_gradient(difference), 0.0).sum(-1)
+    real = mask.any(-1)
     shares = jax.nn.softmax(logs, axis=None, where=real)
     return jnp.where(real.any(), 1 / jnp.maximum(real.sum() * jnp.square(shares).sum(), 1), 1.0)
 

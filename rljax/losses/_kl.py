@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rljax._errors import unknown
-from rljax.losses._ratio import log_ratio
+from rljax.errors import unknown
+from rljax.losses.ratio import log_ratio
 
 
 def kl(logprobs: ArrayLike, ref_logprobs: ArrayLike, *, estimator: str = "k3") -> jax.Array:
@@ -29,7 +29,8 @@ def kl(logprobs: ArrayLike, ref_logprobs: ArrayLike, *, estimator: str = "k3") -
       [..., T] float32.
     """
     d = log_ratio(logprobs, jax.lax.stop_gradient(ref_logprobs))
-    k2, k3 = d**2 / 2, jnp.expm1(-d) + d
+    k2 = d**2 / 2
+    k3 = jnp.expm1(-d) + d
     estimates = {"k1": d, "k2": k2, "k3": k3, "k3+": k2 + jax.lax.stop_gradient(k3 - k2)}
     if estimator not in estimates:
         raise unknown("KL estimator", estimator, estimates)

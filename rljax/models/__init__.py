@@ -1,10 +1,10 @@
 """One Flax NNX decoder for every supported family, with LoRA and Hugging Face import and export."""
 
-from rljax.models._decoder import Decoder
-from rljax.models._export import export
-from rljax.models._load import load
-from rljax.models._merge import merge
-from rljax.models._peft import export_adapter
-from rljax.models._scratch import from_scratch
+from rljax.models.decoder import Decoder
+from rljax.models.hf._merging import merge
+from rljax.models.hf.exporting import export
+from rljax.models.hf.loading_models import load
+from rljax.models.hf.peft import export_adapter
+from rljax.models.scratch import from_scratch
 
 __all__ = ["Decoder", "export", "export_adapter", "from_scratch", "load", "merge"]

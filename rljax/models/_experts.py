@@ -12,18 +12,20 @@ import jax.numpy as jnp
 from flax import nnx
 
 from rljax import mesh
-from rljax.models._architecture import Architecture, Mixture
-from rljax.models._blocked import take
 from rljax.models._layers import Linear, Shape, exact, normalised, param
-from rljax.models._product import einsum, project
+from rljax.models.architecture import Architecture, Mixture
+from rljax.models.blocked import take
+from rljax.models.product import einsum, project
 
 
 class Experts(nnx.Module):
     """Every expert is split over the mesh as a plain MLP is, so tokens stay on their lane."""
 
     def __init__(self, lead: Shape, architecture: Architecture, mixture: Mixture):
-        width, each = architecture.width, (*lead, mixture.count)
-        self.mixture, self.eps = mixture, architecture.norm_eps
+        width = architecture.width
+        each = (*lead, mixture.count)
+        self.mixture = mixture
+        self.eps = architecture.norm_eps
         self.router = param(lead, (mixture.count, width), (None, None), stored=jnp.float32)
         self.router_norm = exact(lead, width, 1.0) if mixture.scaled else nnx.data(None)
         self.expert_scale = exact(lead, mixture.count, 1.0) if mixture.scaled else nnx.data(None)
@@ -35,7 +37,8 @@ class Experts(nnx.Module):
 
     def route(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The shares and the numbers [..., chosen] of each token's experts. In float32, since rounding flips ties."""
-        m, x = self.mixture, x.astype(jnp.float32)
+        m = self.mixture
+        x = x.astype(jnp.float32)
         if m.scaled:
             x = normalised(x, self.eps) * self.router_norm[...] * x.shape[-1] ** -0.5
         logits = project(x, self.router[...])
@@ -73,10 +76,12 @@ def _clamped_swiglu(gate: jax.Array, up: jax.Array, limit: float, slope: float) 
 
 def _tiles(chosen: jax.Array, count: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """For experts [N, k]: each tile's expert, its tokens [tiles, size] (N for none), and where each choice lies."""
-    flat, size = chosen.reshape(-1), math.ceil(chosen.size / count)
+    flat = chosen.reshape(-1)
+    size = math.ceil(chosen.size / count)
     tiles = (chosen.size + min(count, chosen.size) * (size - 1)) // size
     loads = jnp.bincount(flat, length=count)
-    gaps, order = -loads % size, jnp.argsort(flat, stable=True)
+    gaps = -loads % size
+    order = jnp.argsort(flat, stable=True)
     sorted_places = jnp.arange(chosen.size) + (gaps.cumsum() - gaps)[flat[order]]
     places = jnp.zeros_like(flat).at[order].set(sorted_places, unique_indices=True)
     sources = jnp.full(tiles * size, len(chosen)).at[sorted_places].set(order // chosen.shape[1], unique_indices=True)

@@ -13,8 +13,8 @@ from flax import nnx
 
 from rljax import mesh
 from rljax.models import _quantized
-from rljax.models._architecture import Architecture
-from rljax.models._product import einsum, project
+from rljax.models.architecture import Architecture
+from rljax.models.product import einsum, project
 
 Shape = tuple[int, ...]
 
@@ -38,22 +38,28 @@ class Linear(nnx.Module):
     def __init__(self, lead: Shape, shape: Shape, axes: tuple[str, str], bias: bool):
         self.weight = param(lead, shape, axes)
         self.bias = param(lead, shape[:1], (None,), start=0.0) if bias else nnx.data(None)
-        self.lora_a, self.lora_b, self.steps = nnx.data(None), nnx.data(None), nnx.data(None)
+        self.lora_a = nnx.data(None)
+        self.lora_b = nnx.data(None)
+        self.steps = nnx.data(None)
         self.lora_scale = 1.0
 
     def adapt(self, rank: int, scale: float) -> None:
-        (count, outputs, inputs), axes = self.weight.shape, self.weight.axes
+        (count, outputs, inputs) = self.weight.shape
+        axes = self.weight.axes
         self.lora_a = param((count,), (rank, inputs), (None, axes[2]))
-        self.lora_b, self.lora_scale = param((count,), (outputs, rank), (axes[1], None), start=0.0), scale
+        self.lora_b = param((count,), (outputs, rank), (axes[1], None), start=0.0)
+        self.lora_scale = scale
 
     def narrow(self, dtype: str) -> None:
         """Stores the weight as `dtype`. After `adapt`, which reads its shape."""
-        shape, axes = self.weight.shape, self.weight.axes
+        shape = self.weight.shape
+        axes = self.weight.axes
         if dtype not in _quantized.STORED:
             self.weight = param((), shape, axes, jnp.dtype(dtype))
         elif shape[-1] % 2 == 0:
             values, steps = _quantized.shapes(shape, dtype)
-            self.weight, self.steps = param((), values, axes, _quantized.STORED[dtype]), param((), steps, axes)
+            self.weight = param((), values, axes, _quantized.STORED[dtype])
+            self.steps = param((), steps, axes)
 
     def matrix(self, index: Any = ...) -> jax.Array:
         weight = self.weight[...][index]
@@ -68,7 +74,8 @@ class Linear(nnx.Module):
             y += self.bias[...].astype(y.dtype)
         if self.lora_a is not None:
             # With a batch axis, the backward pass does not keep this product. It is as large as `y`, and cheap.
-            low, up = project(x, self.lora_a[...]), self.lora_b[...].astype(x.dtype)
+            low = project(x, self.lora_a[...])
+            up = self.lora_b[...].astype(x.dtype)
             y += self.lora_scale * einsum("b...r,bor->b...o", low[None], up[None])[0]
         return y
 
@@ -103,7 +110,8 @@ class Norm(nnx.Module):
     """RMSNorm, or GPT-2's LayerNorm, computed in float32."""
 
     def __init__(self, lead: Shape, width: int, architecture: Architecture):
-        self.offset, self.eps = architecture.norm_offset, architecture.norm_eps
+        self.offset = architecture.norm_offset
+        self.eps = architecture.norm_eps
         self.scale = exact(lead, width, 1 - self.offset)
         self.bias = exact(lead, width, 0.0) if architecture.gpt2 else nnx.data(None)
 

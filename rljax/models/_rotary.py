@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rljax.models._architecture import Rope
+from rljax.models.architecture import Rope
 
 
 class Turn(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from rljax._errors import UsageError, require
+from rljax.errors import UsageError, require
 
 LOCAL = "local"
 _TYPES = {"v4": ("v4", 3), "v5e": ("v5litepod", 2), "v5p": ("v5p", 3), "v6e": ("v6e", 2)}  # and their dimensions
@@ -83,7 +83,8 @@ class Phase:
             size = int(float(used[2]) * 1024 ** (2 + "MGT".index(used[3])))
             self.note({f"working memory of {name}": size - bytes_per_device(args) * (used[1] == "Used ")})
             raise Overflow from error
-        memory, text = compiled.memory_analysis(), compiled.as_text()
+        memory = compiled.memory_analysis()
+        text = compiled.as_text()
         fresh = memory.output_size_in_bytes - memory.alias_size_in_bytes
         working = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
         if gives:

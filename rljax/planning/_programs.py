@@ -8,16 +8,19 @@ from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
+from rljax import optimizers
+from rljax.collection import assembly
 from rljax.config import Stage
-from rljax.data._tasks import Task
-from rljax.learners import _assembly, _optimizer, _text
-from rljax.learners._network import DELAYED
-from rljax.learners._objective import GRAD_NORMS
-from rljax.learners._placement import Placement
-from rljax.learners._update import Updater
-from rljax.models import _weights
+from rljax.data.tasks import Task
+from rljax.learners import text
+from rljax.models import weights as weights_lib
 from rljax.planning._compiler import Phase, bytes_per_device
-from rljax.sampling import Samples, _decode, _sampler
+from rljax.policies.network import DELAYED
+from rljax.policies.placement import Placement
+from rljax.sampling import Samples, decode
+from rljax.sampling.sampler import for_decoding, in_place, unroll
+from rljax.training.objective import GRAD_NORMS
+from rljax.training.trainer import Updater
 from rljax.types import State
 
 
@@ -33,12 +36,15 @@ def held(state: State) -> dict[str, int]:
 
 
 def sample(phase: Phase, config: ConfigDict, updater: Updater, placement: Placement, prompt_tokens: int) -> None:
-    mesh, hollow, sampler = placement.sampling, updater.policy.model, _text.sampler_of(config)
-    weights = _weights.layout(hollow, mesh)
+    mesh = placement.sampling
+    hollow = updater.policy.model
+    sampler = text.sampler_of(config)
+    weights = weights_lib.layout(hollow, mesh)
     if mesh != placement.training or config.staleness:
         weights = placement.sampling_layout(hollow)
         phase.held["weights for reading prompts"] = bytes_per_device(weights)
-    model, lanes = _weights.filled(hollow, weights), meshes.lanes(mesh)
+    model = weights_lib.filled(hollow, weights)
+    lanes = meshes.lanes(mesh)
     # An evaluation is usually the larger batch.
     sizes = [(config.rollout.prompts, config.rollout.group_size), (config.eval.tasks or 1 << 20, config.eval.samples)]
     layout = max(
@@ -51,24 +57,25 @@ def sample(phase: Phase, config: ConfigDict, updater: Updater, placement: Placem
     tokens, *rest = _on_lanes((each[..., None].repeat(length, -1), each, each, keys, each[:, 0]), mesh)
     with jax.set_mesh(mesh):
         unrolled = model
-        if not _sampler.in_place(hollow, mesh):
-            unrolled = _sampler.for_decoding(phase.run("unroll", None, _sampler.unroll, model), mesh)
+        if not in_place(hollow, mesh):
+            unrolled = for_decoding(phase.run("unroll", None, unroll, model), mesh)
             phase.held["weights for decoding"] = bytes_per_device(unrolled)
-        prompts = _decode.Prompts(
-            phase.run("prefill", "cache", _decode.prefill, model, tokens, rest[0], capacity), *rest
-        )
-        slots, written = phase.run("start", "cache", _decode.start, prompts, layout.slots, sampler.max_new_tokens)
-        phase.run("decode", None, _decode.decode, unrolled, prompts, slots, written, 0, 1, sampler.choice(hollow))
+        prompts = decode.Prompts(phase.run("prefill", "cache", decode.prefill, model, tokens, rest[0], capacity), *rest)
+        slots, written = phase.run("start", "cache", decode.start, prompts, layout.slots, sampler.max_new_tokens)
+        phase.run("decode", None, decode.decode, unrolled, prompts, slots, written, 0, 1, sampler.choice(hollow))
     phase.programs["decode"]["slots"] = layout.slots
 
 
 def update(phase: Phase, config: ConfigDict, updater: Updater, prompt_tokens: int) -> None:
-    state, mesh = updater.abstract_state(), updater.mesh
+    state = updater.abstract_state()
+    mesh = updater.mesh
     shape = (config.rollout.prompts, config.rollout.group_size, config.rollout.max_new_tokens)
-    zeros, ones = np.zeros(shape, np.float32), np.ones(shape[:2], np.float32)
+    zeros = np.zeros(shape, np.float32)
+    ones = np.ones(shape[:2], np.float32)
     samples = Samples(zeros.astype(np.int32), np.full(shape[:2], shape[2]), ones > 0, zeros, zeros, zeros)
-    tasks, scores = [Task(0, {}, [0] * prompt_tokens)] * shape[0], dict.fromkeys(config.rewards, ones)
-    rollouts = _assembly.assemble(tasks, samples, scores, ones, ones > 0, ones > 0, [0] * shape[0])
+    tasks = [Task(0, {}, [0] * prompt_tokens)] * shape[0]
+    scores = dict.fromkeys(config.rewards, ones)
+    rollouts = assembly.assemble(tasks, samples, scores, ones, ones > 0, ones > 0, [0] * shape[0])
     added = getattr(Stage.of(config.recipe.collect).fn, "adds", {})
     rollouts = rollouts.adding(
         **{
@@ -76,7 +83,8 @@ def update(phase: Phase, config: ConfigDict, updater: Updater, prompt_tokens: in
             for name, rank in added.items()
         }
     )
-    objective, critic = updater.objective, config.recipe.critic
+    objective = updater.objective
+    critic = config.recipe.critic
     values = zeros[..., None].repeat(updater.network.heads, -1) if critic and critic.per_reward else zeros
     outputs = {p + n: values if n == "values" else zeros for p in ("", "old_", "ref_") for n in objective.outputs}
     outputs = {name: x for name, x in outputs.items() if not name.endswith("hidden")}
@@ -85,9 +93,10 @@ def update(phase: Phase, config: ConfigDict, updater: Updater, prompt_tokens: in
     (*inputs, shared), options = next(batches := updater.summed.micro_inputs(rollouts, arrays, skip_rows=False))
     if next(batches, None):
         phase.held["gradient"] = bytes_per_device(state["params"])  # the sum so far
-    settings, hollow = updater.optimizer.arguments(1), updater.policy.model
+    settings = updater.optimizer.arguments(1)
+    hollow = updater.policy.model
     # Models that readouts borrow are taken to be like the policy.
-    like = _weights.filled(hollow, _weights.layout(hollow, mesh))
+    like = weights_lib.filled(hollow, weights_lib.layout(hollow, mesh))
     updater.lent = dict.fromkeys(updater.network.others - {DELAYED}, like)
     if updater.lent:
         phase.held["other models"] = bytes_per_device(updater.lent)
@@ -97,7 +106,7 @@ def update(phase: Phase, config: ConfigDict, updater: Updater, prompt_tokens: in
             "gradient", "gradient", updater.summed.of_micro_batch, *weights, *_on_lanes(inputs, mesh), shared, **options
         )
         phase.held["gradient"] = bytes_per_device(gradient)
-        phase.run("optimiser", None, _optimizer.apply, state["params"], state["optimizer"], gradient, settings)
+        phase.run("optimiser", None, optimizers.apply, state["params"], state["optimizer"], gradient, settings)
     phase.programs["gradient"]["micro_batch_tokens"] = inputs[0].tokens.shape[1]
 
 

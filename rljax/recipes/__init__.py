@@ -2,14 +2,14 @@
 
 from rljax.recipes import control
 from rljax.recipes._catalog import METHODS
-from rljax.recipes._control import control_config
-from rljax.recipes._defaults import text_config
 from rljax.recipes._games import game_config
 from rljax.recipes._offline import dpo, offline, run_of, sft
 from rljax.recipes._online import critic, grpo, online, ppo
-from rljax.recipes._process_models import trained_verifier, verifying
-from rljax.recipes._recorded import cloned, recorded
-from rljax.recipes._reward_models import trained_reward_model
+from rljax.recipes.agents._recorded import cloned, recorded
+from rljax.recipes.control_defaults import control_config
+from rljax.recipes.process._process_models import trained_verifier, verifying
+from rljax.recipes.reward_models._scorers import trained_reward_model
+from rljax.recipes.text_defaults import text_config
 
 __all__ = [
     "METHODS", "cloned", "control", "control_config", "critic", "dpo", "game_config", "grpo", "offline", "online",

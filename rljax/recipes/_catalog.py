@@ -5,35 +5,24 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from rljax.recipes import (
-    _archer,
+from rljax.recipes import _offline, _online
+from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying, _tool_use, _turn_credit
+from rljax.recipes.policy_gradient import (
     _baselines,
     _contrastive,
-    _cooper,
     _distillation,
     _exploration,
     _guidance,
-    _learned_credit,
     _masking,
     _objectives,
-    _offline,
-    _online,
-    _own_pairs,
-    _preferences,
-    _process_models,
-    _rankings,
-    _recorded,
     _replay,
-    _retrying,
-    _reward_models,
-    _self_training,
     _several_rewards,
     _shaping,
     _stale,
-    _step_credit,
-    _tool_use,
-    _turn_credit,
 )
+from rljax.recipes.preference import _own_pairs, _preferences, _rankings
+from rljax.recipes.process import _process_models, _self_training, step_credit
+from rljax.recipes.reward_models import _cooper, _scorers
 
 
 class Method(NamedTuple):
@@ -115,9 +104,9 @@ METHODS = {
     "dno": Method(_own_pairs.dno, "Direct Nash Optimization, arXiv:2404.03715", "preference"),
     "align_distil": Method(_own_pairs.align_distil, "AlignDistil, arXiv:2503.02832", "preference"),
     "brpo": Method(_own_pairs.brpo, "Writing-Zero, arXiv:2506.00103", "preference"),
-    "bradley_terry": Method(_reward_models.bradley_terry, "InstructGPT, arXiv:2203.02155", "reward_model"),
-    "crm": Method(_reward_models.crm, "Two Minds Better Than One", "reward_model"),
-    "vpl": Method(_reward_models.vpl, "Variational Preference Learning, arXiv:2408.10075", "reward_model"),
+    "bradley_terry": Method(_scorers.bradley_terry, "InstructGPT, arXiv:2203.02155", "reward_model"),
+    "crm": Method(_scorers.crm, "Two Minds Better Than One", "reward_model"),
+    "vpl": Method(_scorers.vpl, "Variational Preference Learning, arXiv:2408.10075", "reward_model"),
     "cooper": Method(_cooper.cooper, "Cooper: Co-Optimizing Policy and Reward Models"),
     "turn_ppo": Method(_turn_credit.turn_ppo, "RAGEN, arXiv:2504.20073", "maze"),
     "gigpo": Method(_turn_credit.gigpo, "Group-in-Group Policy Optimization, arXiv:2505.10978", "maze"),
@@ -140,11 +129,11 @@ METHODS = {
     "math_shepherd": Method(_process_models.math_shepherd, "Math-Shepherd, arXiv:2312.08935", "search"),
     "implicit_prm": Method(_process_models.implicit_prm, "Free Process Rewards, arXiv:2412.01981", "process_reward"),
     "vas": Method(_process_models.vas, "Value Augmented Sampling, arXiv:2405.06639", "search"),
-    "pure": Method(_step_credit.pure, "Stop Summation, arXiv:2504.15275", "search"),
-    "clip_delta": Method(_step_credit.clip_delta, "On Designing Effective RL Reward, arXiv:2410.15115", "search"),
-    "pav": Method(_step_credit.pav, "Rewarding Progress, arXiv:2410.08146", "search"),
-    "prof": Method(_step_credit.prof, "Beyond Correctness, arXiv:2509.03403", "search"),
-    "spo": Method(_step_credit.spo, "Segment Policy Optimization, arXiv:2505.23564", "search"),
+    "pure": Method(step_credit.pure, "Stop Summation, arXiv:2504.15275", "search"),
+    "clip_delta": Method(step_credit.clip_delta, "On Designing Effective RL Reward, arXiv:2410.15115", "search"),
+    "pav": Method(step_credit.pav, "Rewarding Progress, arXiv:2410.08146", "search"),
+    "prof": Method(step_credit.prof, "Beyond Correctness, arXiv:2509.03403", "search"),
+    "spo": Method(step_credit.spo, "Segment Policy Optimization, arXiv:2505.23564", "search"),
     "step_apo": Method(_self_training.step_apo, "Critical Plan Step Learning, arXiv:2409.08642", "search"),
     "expert_iteration": Method(_self_training.expert_iteration, "RAFT, arXiv:2304.06767", "search"),
     "rest_mcts": Method(_self_training.rest_mcts, "ReST-MCTS*, arXiv:2406.03816", "search"),

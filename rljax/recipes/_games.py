@@ -5,8 +5,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rljax.config import bind
-from rljax.recipes._defaults import text_config
-from rljax.recipes._recorded import cloned
+from rljax.recipes.agents._recorded import cloned
+from rljax.recipes.text_defaults import text_config
 
 
 def game_config(

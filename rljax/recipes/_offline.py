@@ -9,8 +9,8 @@ from ml_collections import ConfigDict
 from rljax import losses
 from rljax.config import override
 from rljax.learners import term
-from rljax.learners._offline import Offline, as_written
-from rljax.losses._preference import log_ratios, total
+from rljax.learners.offline import Offline, as_written
+from rljax.losses.preference import log_ratios, total
 from rljax.recipes._online import bound, online, with_learner
 
 
@@ -59,7 +59,8 @@ def run_of(config: ConfigDict, recipe: ConfigDict, steps: int, learning_rate: fl
     }
     plain["search.methods"] = ""
     config = override(config, plain | {key: value for key, value in sizes.items() if value})
-    config.recipe, config.needs = recipe, {}
+    config.recipe = recipe
+    config.needs = {}
     return config
 
 

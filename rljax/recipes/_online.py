@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from rljax import advantages, losses
 from rljax.config import bind, node, use
 from rljax.learners import term
-from rljax.learners._online import Online, sample_groups
+from rljax.learners.online import Online, sample_groups
 from rljax.marks import with_memory
 
 
@@ -165,7 +165,9 @@ def kl_penalised(
     With a `target`, the coefficient adapts until a response's summed KL is that, as in Ziegler et al. 2019,
     arXiv:1909.08593. It can change by a fifth for every `horizon` responses.
     """
-    kl, rows, coef = jnp.where(mask, logprobs - ref_logprobs, 0.0), mask.any(-1).sum(), beta * memory
+    kl = jnp.where(mask, logprobs - ref_logprobs, 0.0)
+    rows = mask.any(-1).sum()
+    coef = beta * memory
     error = jnp.clip(kl.sum() / jnp.maximum(rows, 1) / target - 1, -0.2, 0.2) if target else 0.0
     placed = advantages.token_rewards(rewards, mask, turn_rewards, turn_ids)
     return (placed - coef * kl, coef), memory * (1 + error * rows / horizon)

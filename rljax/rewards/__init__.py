@@ -3,16 +3,16 @@
 Each argument is a list with an entry for each of N completions, and so is the result. docs/rewards.md has the rest.
 """
 
-from rljax._errors import Unavailable
-from rljax.rewards._code import unit_tests
+from rljax.errors import Unavailable
 from rljax.rewards._format import regex_format, tag_format
-from rljax.rewards._instructions import follows_instructions
-from rljax.rewards._judges import judge, pairwise_judge, principle_judge
-from rljax.rewards._math import math_answer, math_classes
 from rljax.rewards._models import embedding_similarity, follow_up_likelihood, implicit_reward, pretrained, reward_model
-from rljax.rewards._puzzles import puzzle_answer
-from rljax.rewards._scorer import weighted
 from rljax.rewards._text import answer_text, episode_return, lower_case, reply_text
+from rljax.rewards.code_execution import unit_tests
+from rljax.rewards.instructions import follows_instructions
+from rljax.rewards.judges import judge, pairwise_judge, principle_judge
+from rljax.rewards.math_checker import math_answer, math_classes
+from rljax.rewards.puzzles import puzzle_answer
+from rljax.rewards.scorer import weighted
 
 __all__ = [
     "Unavailable", "answer_text", "embedding_similarity", "episode_return", "follow_up_likelihood",

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rljax._errors import UsageError, require
 from rljax.chat import read_text
+from rljax.errors import UsageError, require
 from rljax.marks import checked_by
 from rljax.rewards._text import reply_text
 

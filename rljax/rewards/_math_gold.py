@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from rljax.rewards import _math_extract
+from rljax.rewards import math_extract
 
 _MISSING = ("none", "null", "nan", "not a number", "n/a", "na", "<na>")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -35,10 +35,10 @@ def is_list(cell: object) -> bool:
 def _answer(value: object) -> str:
     if isinstance(value, bool | bytes | Mapping | Set):
         return ""
-    if isinstance(value, int) and abs(value) >= 10**_math_extract.MAX_LENGTH:
+    if isinstance(value, int) and abs(value) >= 10**math_extract.MAX_LENGTH:
         return ""
     text = str(value).strip()
-    return "" if text.lower() in _MISSING else _math_extract.gold_answer(text)
+    return "" if text.lower() in _MISSING else math_extract.gold_answer(text)
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -75,7 +75,8 @@ def tidy(text: str) -> str:
 def number(text: str) -> Fraction | None:
     """Reads a decimal, repeating decimal, fraction, mixed number or scientific notation, ignoring a per cent sign."""
     text = re.sub(r" ?\\frac ?\{ ?(-?\d+) ?\} ?\{ ?(-?\d+) ?\}", r" \1/\2", text.removesuffix("%")).strip()
-    sign, text = -1 if text.startswith("-") else 1, re.sub(r"^[-+] ?", "", text)
+    sign = -1 if text.startswith("-") else 1
+    text = re.sub(r"^[-+] ?", "", text)
     if re.fullmatch(_DECIMAL, text):
         return sign * Fraction(text)
     if (parts := _POWER_OF_TEN.fullmatch(text)) is not None:
@@ -100,7 +101,8 @@ def same_value(gold: str, reply: str) -> bool | None:
         return False
     if not re.search(r"[,;<>!]|\\[lgn]e", reply):
         reply = re.sub(r"(?<=\d) ?= ?[a-zA-Z]$", "", reply).rpartition("=")[2].strip()
-    expected, given = number(gold), number(reply)
+    expected = number(gold)
+    given = number(reply)
     if expected is None or given is None:
         return None
     # "50%" answers both "what percentage" (50) and "what fraction" (0.5).

@@ -11,7 +11,7 @@ import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import grader
 
-from rljax import _serving
+from rljax import serving
 
 _NORMALIZATION = math_verify.LatexNormalizationConfig(malformed_operators=True, boxed="none")
 # The parser would add "2 3", and drop the base of "52_8" and the dots of "1, 2, \ldots". Prose would be a product.
@@ -90,7 +90,8 @@ def same(gold: Any, reply: Any) -> bool:
     if (_is_conditions(gold) or _is_conditions(reply)) and _same_solutions(gold, reply):
         return True
     if grader.is_equation(reply):
-        first, last = grader.take_first_relation(reply), grader.take_last_relation(reply)
+        first = grader.take_first_relation(reply)
+        last = grader.take_last_relation(reply)
         if not grader.is_equation(gold):
             return same(gold, last.rhs)
         if isinstance(gold, sympy.Eq) and gold.lhs == first.lhs and same(gold.rhs, last.rhs):
@@ -116,7 +117,8 @@ def same(gold: Any, reply: Any) -> bool:
     if _coordinates(gold) and _coordinates(reply):
         return _same_ordered(_coordinates(gold), _coordinates(reply))
     if any(isinstance(value, sympy.MatrixExpr) and not value.is_Atom for value in (gold, reply)):
-        gold, reply = gold.doit(), reply.doit()
+        gold = gold.doit()
+        reply = reply.doit()
         return all(isinstance(value, sympy.MatrixBase) for value in (gold, reply)) and same(gold, reply)
     if isinstance(gold, sympy.Expr) and isinstance(reply, sympy.Expr):
         gold, reply = (value.subs(sympy.Symbol("i"), sympy.I).doit() for value in (gold, reply))
@@ -204,7 +206,7 @@ def _prepare() -> None:
 
 
 def _verdict(gold: str, reply: str | None, time_limit: float) -> str:
-    _serving.limit(time_limit)
+    serving.limit(time_limit)
     try:
         return "yes" if _judge(gold, reply) else "no"
     except Exception:
@@ -212,4 +214,4 @@ def _verdict(gold: str, reply: str | None, time_limit: float) -> str:
 
 
 if __name__ == "__main__":
-    _serving.serve(_verdict, _prepare)
+    serving.serve(_verdict, _prepare)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rljax._errors import UsageError, require, unknown
-from rljax.chat._replies import without_reasoning
-from rljax.data._values import as_chat
+from rljax.chat.replies import without_reasoning
+from rljax.data.values import as_chat
+from rljax.errors import UsageError, require, unknown
 from rljax.rewards._text import answer_text
 
 # For understanding, helpfulness and following instructions: what a pleased user says next, and a displeased one.
@@ -120,7 +120,8 @@ def embedding_similarity(
 
     With `background` texts, only what exceeds the cosine to their mean counts (Pappone et al. 2025, arXiv:2509.13081).
     """
-    texts, golds = list(map(answer_text, completions)), list(map(answer_text, solution))
+    texts = list(map(answer_text, completions))
+    golds = list(map(answer_text, solution))
     places = {text: i for i, text in enumerate(dict.fromkeys([*texts, *golds, *background]))}
     table = np.asarray(embed(list(places)), np.float64)
     own, gold, others = (table[[places[text] for text in part]] for part in (texts, golds, background))

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from reasoning_gym.factory import CURRICULA, DATASETS
 
-from rljax import _serving
-from rljax._errors import UsageError, require, unknown
+from rljax import serving
+from rljax.errors import UsageError, require, unknown
 
 _REFUSED = {
     "codeio": "it makes its puzzles by running model-written programs",
@@ -67,9 +67,11 @@ def _scorer(task: str, level: int) -> Callable[[str, dict[str, Any]], float]:
 
 def _make(task: str, level: int, count: int, seed: int, time_limit: float) -> list[dict[str, Any]]:
     tries = 4 * count + 20
-    dataset, rows, failure = _dataset(task, level, tries, seed), [], ""
+    dataset = _dataset(task, level, tries, seed)
+    rows = []
+    failure = ""
     for index in range(tries):
-        _serving.limit(time_limit)
+        serving.limit(time_limit)
         random.seed(seed + index)  # one task draws from the global generator
         try:
             rows.append(_row(task, level, dataset[index], time_limit))
@@ -81,7 +83,8 @@ def _make(task: str, level: int, count: int, seed: int, time_limit: float) -> li
 
 
 def _row(task: str, level: int, item: dict[str, Any], time_limit: float) -> dict[str, Any]:
-    answer, metadata = _literal(item["answer"]), _literal(item["metadata"])
+    answer = _literal(item["answer"])
+    metadata = _literal(item["metadata"])
     answer = answer.strip() if isinstance(answer, str) else answer
     if task == "time_intervals":  # these hold today's date, and its scorer does not read them
         del metadata["start_time"], metadata["end_time"]
@@ -113,7 +116,7 @@ def _score(task: str, level: int, entry: str, answer: str, time_limit: float) ->
         puzzle = ast.literal_eval(entry)
     except (ValueError, SyntaxError) as error:
         raise UsageError(f"The entry of a {task} puzzle is not a Python literal: {str(entry)[:80]!r}.") from error
-    _serving.limit(time_limit)
+    serving.limit(time_limit)
     try:
         score = float(scorer(answer, puzzle)) if _admitted(task, answer, puzzle) else 0.0
     except Exception:  # Some scorers raise on an answer that they cannot read. Left unscored, it would cost nothing.
@@ -144,4 +147,4 @@ def _admitted(task: str, answer: str, puzzle: dict[str, Any]) -> bool:
 
 
 if __name__ == "__main__":
-    _serving.serve(_answer, _prepare)
+    serving.serve(_answer, _prepare)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rljax._errors import Unavailable
+from rljax.errors import Unavailable
 
 _FEWEST_FAILURES = 3  # in a row, before a server counts as down
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rljax.chat import read_text
-from rljax.chat._messages import with_tagged_calls
-from rljax.chat._replies import ReplyText
+from rljax.chat.messages import with_tagged_calls
+from rljax.chat.replies import ReplyText
 
 
 def reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:

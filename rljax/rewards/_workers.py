@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import Any
 
-from rljax._errors import Unavailable
+from rljax.errors import Unavailable
 
 _START_SECONDS = 300.0
 
@@ -25,7 +25,8 @@ class Worker:
     """Runs a script of this folder that calls `_serving.serve`. It starts on first use, and again if it has died."""
 
     def __init__(self, script: str, package: str):
-        self.script, self.package = pathlib.Path(__file__).with_name(script), package
+        self.script = pathlib.Path(__file__).with_name(script)
+        self.package = package
         self.lock = threading.Lock()
         self.process: subprocess.Popen[bytes] | None = None
         atexit.register(self._stop)
@@ -60,7 +61,8 @@ class Worker:
             # A fixed hash seed fixes the order of sets, and so of SymPy's tries. Its own session keeps Ctrl-C from it.
             path = os.pathsep.join(map(str, sys.path))
             env = os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
-            command, pipe = [sys.executable, "-P", "-W", "ignore", str(self.script)], subprocess.PIPE
+            command = [sys.executable, "-P", "-W", "ignore", str(self.script)]
+            pipe = subprocess.PIPE
             try:
                 self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, start_new_session=True)
             except OSError as error:
@@ -70,7 +72,8 @@ class Worker:
         return self.process
 
     def _stop(self) -> None:
-        process, self.process = self.process, None
+        process = self.process
+        self.process = None
         if process is not None:
             with contextlib.suppress(BrokenPipeError), process:  # Closes the pipes and reaps the process.
                 process.kill()

@@ -2,9 +2,9 @@
 
 from rljax.runtime._evaluate import evaluate
 from rljax.runtime._loop import train
-from rljax.runtime._plot import plot
-from rljax.runtime._replies import sample
-from rljax.runtime._runs import metrics
-from rljax.runtime._trained import load_model, load_reader
+from rljax.runtime.asking import sample
+from rljax.runtime.logs.history import metrics
+from rljax.runtime.logs.plots import plot
+from rljax.runtime.trained import load_model, load_reader
 
 __all__ = ["evaluate", "load_model", "load_reader", "metrics", "plot", "sample", "train"]

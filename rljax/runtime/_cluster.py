@@ -14,9 +14,9 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from rljax import _hosts
-from rljax._errors import LostProcess, UsageError, require
-from rljax._watchdog import terminated
+from rljax import hosts
+from rljax.errors import LostProcess, UsageError, require
+from rljax.watchdog import terminated
 
 STOPPED = 128 + signal.SIGTERM  # the status of a run that has saved after SIGTERM, and is not finished
 _HEARTBEAT_SECONDS = 45  # of silence, after which a process counts as dead and JAX ends the others
@@ -25,7 +25,9 @@ _LOST = re.compile(r"gloo|nccl|coordination|barrier|UNAVAILABLE|socket|connectio
 
 def arguments(settings: ConfigDict, environ: Mapping[str, str]) -> dict[str, Any] | None:
     """What to pass to `jax.distributed.initialize`, or None for a run that is alone and so must contact nothing."""
-    address, count, index = settings.coordinator, settings.num_processes, settings.process_id
+    address = settings.coordinator
+    count = settings.num_processes
+    index = settings.process_id
     require(count >= 0, f"distributed.num_processes must be 0 or more, not {count}.")
     if address:
         require(re.fullmatch(r".+:\d+", address), f"distributed.coordinator must be HOST:PORT, not {address!r}.")
@@ -85,7 +87,7 @@ def failing_together() -> Iterator[None]:
         if jax.process_count() == 1 or (isinstance(error, SystemExit) and terminated.is_set()):
             raise
         lost = was_lost(error)
-        atexit.register(_leave, LostProcess.STATUS if lost else 1, _hosts.is_leader())
+        atexit.register(_leave, LostProcess.STATUS if lost else 1, hosts.is_leader())
         if lost:
             raise LostProcess(
                 "Another process of this run has stopped; its own output says why. The same command resumes from "

@@ -8,21 +8,21 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from rljax import _hosts
-from rljax._errors import require
+from rljax import hosts
 from rljax.config import leaves, override
-from rljax.data._shapes import Conventions
-from rljax.learners._text import REWARD_HISTORY
-from rljax.learners._verifiers import Labelling
-from rljax.runtime import _formats
-from rljax.runtime._checkpoints import Checkpoints
+from rljax.data.shapes import Conventions
+from rljax.errors import require
+from rljax.learners.text import REWARD_HISTORY
+from rljax.learners.verifiers import Labelling
 from rljax.runtime._cluster import failing_together
 from rljax.runtime._memory import advising
 from rljax.runtime._needs import lend_all
-from rljax.runtime._process import prepare_process
-from rljax.runtime._records import json_line
-from rljax.runtime._trained import is_control, learner_from
-from rljax.runtime._workdir import Workdir
+from rljax.runtime.logs.records import json_line
+from rljax.runtime.process import prepare_process
+from rljax.runtime.trained import is_control, learner_from
+from rljax.runtime.workdir import formats
+from rljax.runtime.workdir.checkpoints import Checkpoints
+from rljax.runtime.workdir.folder import Workdir
 
 _EVALUATED = ("params", "reference", "delayed", "cursor", "agent", "scales", "env_steps", "frozen", REWARD_HISTORY)
 
@@ -66,17 +66,18 @@ def evaluate(
         require(not own, f"{file} belongs to a run. Name another file.")
         require(overwrite or not at.exists(), f"{file} exists. Name another file, or add --overwrite.")
     header = run.header()
-    config = _formats.with_conventions(_formats.with_kept_defaults(config, header), header)
+    config = formats.with_conventions(formats.with_kept_defaults(config, header), header)
     config = override(config, {"eval.record": True} if record and is_control(config) else {})
     if not is_control(config) and not _has_same_path(config, header, "data.eval_path"):
         # Nothing is trained here, so a file that is named for this evaluation is scored whole.
         config.data.conventions = dataclasses.replace(Conventions.of(config.data), separates=False)
     prepare_process(config)  # not with the workdir's compiled programs, which are code
     with failing_together(), advising(config):
-        learner, checkpoints = learner_from(run, config), Checkpoints(run.path)
+        learner = learner_from(run, config)
+        checkpoints = Checkpoints(run.path)
         step = checkpoints.latest()
         if not is_control(config) and _evaluates_with_others(learner):
-            noted = _hosts.on_leader(lambda: checkpoints.progress(step))["needs"]
+            noted = hosts.on_leader(lambda: checkpoints.progress(step))["needs"]
             same = {key: x for key, x in noted.items() if key not in swapped and _has_same_path(config, header, key)}
             lend_all(config, run.path, learner, same)
         state = checkpoints.restore(step, {k: x for k, x in learner.abstract_state().items() if k in _EVALUATED})
@@ -85,6 +86,6 @@ def evaluate(
         result = learner.evaluate(state, step)
     if not is_control(config) and not _has_same_path(config, header, "data.path"):
         result.metrics.pop("trained_on", None)  # these are not the rows that it was trained on
-    if record and _hosts.is_leader():
+    if record and hosts.is_leader():
         epath.Path(os.path.expanduser(record)).write_text("".join(json_line(row) + "\n" for row in result.samples))
     return result.metrics | {"step": step}

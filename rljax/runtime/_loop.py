@@ -10,21 +10,23 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from rljax import _hosts, _watchdog
+from rljax import hosts, watchdog
 from rljax import mesh as meshes
-from rljax._errors import UsageError, require
 from rljax.config import at_least, leaves, override, record
-from rljax.rewards._failures import Failure
-from rljax.runtime import _cluster, _formats, _memory, _writers
-from rljax.runtime._checkpoints import Checkpoints
+from rljax.errors import UsageError, require
+from rljax.rewards.failures import Failure
+from rljax.runtime import _cluster, _memory
 from rljax.runtime._needs import lend_all
-from rljax.runtime._process import prepare_process
-from rljax.runtime._records import Records, UploadedRecords
-from rljax.runtime._steps import QUEUE
-from rljax.runtime._storage import is_remote
-from rljax.runtime._trained import is_control, learner_from, load_run, source_at
 from rljax.runtime._training import Training
-from rljax.runtime._workdir import Workdir
+from rljax.runtime.logs.records import Records, UploadedRecords
+from rljax.runtime.logs.writers import WeightsAndBiases, check
+from rljax.runtime.pipeline import QUEUE
+from rljax.runtime.process import prepare_process
+from rljax.runtime.trained import is_control, learner_from, load_run, source_at
+from rljax.runtime.workdir import formats
+from rljax.runtime.workdir.checkpoints import Checkpoints
+from rljax.runtime.workdir.folder import Workdir
+from rljax.runtime.workdir.storage import is_remote
 from rljax.types import Learner, Memory, State
 
 log = logging.getLogger("rljax")
@@ -60,12 +62,12 @@ def train(config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, Any]
         not config.get("staleness") or config.distributed.num_processes <= 1,
         "Asynchronous RL (staleness) works only within one process.",
     )
-    _writers.check(config.log.wandb)
+    check(config.log.wandb)
     run = Workdir(workdir)
     prepare_process(config, run.path)
     with _cluster.catching_sigterm(), _cluster.failing_together(), run.held(), _memory.advising(config), _no_exit():
         training = _train(config, run, origin or {})
-    if _watchdog.terminated.is_set():
+    if watchdog.terminated.is_set():
         saved = "before its first step" if training.saved is None else f"with step {training.saved} saved"
         log.info(f"Stopped by SIGTERM, {saved}. The same command resumes.")
         raise SystemExit(_cluster.STOPPED)
@@ -75,21 +77,21 @@ def train(config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, Any]
 def _train(config: ConfigDict, run: Workdir, origin: dict[str, Any]) -> Training:
     _check_same("config", {k: v for k, v in leaves(record(config)) if not k.startswith(_PER_HOST)})
     _check_same("devices", {"their memory": meshes.memory(jax.local_devices()[0])})
-    _hosts.on_leader(lambda: run.check(config))
+    hosts.on_leader(lambda: run.check(config))
     checkpoints = Checkpoints(run.path)
-    resuming = bool(_hosts.on_leader(checkpoints.steps))
+    resuming = bool(hosts.on_leader(checkpoints.steps))
     if resuming:
-        config = _formats.with_kept_defaults(config, run.header())
+        config = formats.with_kept_defaults(config, run.header())
     start = _resume(config, run, checkpoints) if resuming else _begin(config, run)
     _check_same("data", {"its fingerprint": start.notes["data"]})
-    _hosts.on_leader(lambda: run.write_header(config, origin, resuming))
+    hosts.on_leader(lambda: run.write_header(config, origin, resuming))
     learner = start.learner
     if not resuming:
-        _hosts.on_leader(lambda: run.write_assets(learner.save_assets))
+        hosts.on_leader(lambda: run.write_assets(learner.save_assets))
     progress = start.progress or {"step": 0, "logs": {}, "unlogged": {"metrics": {}, "samples": []}}
     with contextlib.ExitStack() as stack:
         records = None
-        if _hosts.is_leader():
+        if hosts.is_leader():
             records = stack.enter_context(contextlib.closing(_records(config, run.path, progress["logs"], resuming)))
         training = Training(
             config,
@@ -129,13 +131,13 @@ def _no_exit() -> Iterator[None]:
 
 def _records(config: ConfigDict, workdir: epath.Path, sizes: dict[str, int], resuming: bool) -> Records:
     project = config.log.wandb
-    writers = [_writers.WeightsAndBiases(project, workdir, record(config), resuming)] if project else []
+    writers = [WeightsAndBiases(project, workdir, record(config), resuming)] if project else []
     return (UploadedRecords if is_remote(workdir) else Records)(workdir, sizes, writers)
 
 
 def _check_same(what: str, values: dict[str, Any]) -> None:
     """Processes that disagree would hang, or train on a mixture."""
-    first, *others = _hosts.gather(values)
+    first, *others = hosts.gather(values)
     for process, other in enumerate(others, 1):
         for key in (key for key in first | other if first.get(key) != other.get(key)):
             raise UsageError(
@@ -164,10 +166,10 @@ def _begin(config: ConfigDict, run: Workdir) -> _Start:
 def _resume(config: ConfigDict, run: Workdir, checkpoints: Checkpoints) -> _Start:
     step = checkpoints.latest()
     require(step <= config.steps, f"{run.path} is already at step {step}, beyond steps={config.steps}.")
-    progress = _hosts.on_leader(lambda: checkpoints.progress(step))
-    learner = learner_from(run, _formats.with_conventions(config, run.header()))
+    progress = hosts.on_leader(lambda: checkpoints.progress(step))
+    learner = learner_from(run, formats.with_conventions(config, run.header()))
     needs = lend_all(config, run.path, learner, progress["needs"])  # first, since one may hold the data
-    data = _formats.check_data(progress, learner, lambda config: learner_from(run, config))
+    data = formats.check_data(progress, learner, lambda config: learner_from(run, config))
     require(
         data.same,
         f"The data has changed since the run in {run.path} began. Put it back, or choose a new workdir; "
@@ -177,7 +179,7 @@ def _resume(config: ConfigDict, run: Workdir, checkpoints: Checkpoints) -> _Star
     waiting = {QUEUE: Memory({})} if config.get("staleness") and step else {}
     state = checkpoints.restore(step, learner.abstract_state() | waiting)
     if data.mended:
-        state = _formats.with_mended_data(state)
-    _hosts.on_leader(lambda: checkpoints.set_aside_after(step))
-    fingerprint = progress["data"] if progress["format"] == _formats.FORMAT else learner.fingerprint()
+        state = formats.with_mended_data(state)
+    hosts.on_leader(lambda: checkpoints.set_aside_after(step))
+    fingerprint = progress["data"] if progress["format"] == formats.FORMAT else learner.fingerprint()
     return _Start(learner, state, {"data": fingerprint, "needs": needs}, progress)

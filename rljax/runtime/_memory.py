@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import jax
 from ml_collections import ConfigDict
 
-from rljax._errors import UsageError
-from rljax.learners._policy import lighter_weights
+from rljax.errors import UsageError
+from rljax.policies.decoder import lighter_weights
 
 
 @contextlib.contextmanager

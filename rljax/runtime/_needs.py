@@ -8,14 +8,14 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from rljax import _hosts
-from rljax._errors import require
+from rljax import hosts
 from rljax.config import Stage, override
-from rljax.learners._text import START
-from rljax.models import _files
-from rljax.runtime._checkpoints import Checkpoints
-from rljax.runtime._trained import is_control, is_workdir, source_at
-from rljax.runtime._workdir import Workdir
+from rljax.errors import require
+from rljax.learners.text import START
+from rljax.models.hf import model_files
+from rljax.runtime.trained import is_control, is_workdir, source_at
+from rljax.runtime.workdir.checkpoints import Checkpoints
+from rljax.runtime.workdir.folder import Workdir
 from rljax.types import Learner
 
 log = logging.getLogger("rljax")
@@ -71,7 +71,7 @@ def _version(key: str, path: str, noted: Version | None) -> Version:
     if is_workdir(path):
         checkpoints = Checkpoints(Workdir(path).path)
         step = noted["step"] if noted else checkpoints.latest()
-        require(step in _hosts.on_leader(checkpoints.steps), f"{changed}: its step {step} is gone. {advice}")
+        require(step in hosts.on_leader(checkpoints.steps), f"{changed}: its step {step} is gone. {advice}")
         version = {"step": step, "digest": checkpoints.digest(step)}
     else:
         version = {"step": None, "digest": _digest_of_files(path)}
@@ -80,7 +80,7 @@ def _version(key: str, path: str, noted: Version | None) -> Version:
 
 
 def _digest_of_files(name: str) -> str:
-    folders = [_files.locate(name, _files.WEIGHT_FILES), _files.adapter_at(name)]
+    folders = [model_files.locate(name, model_files.WEIGHT_FILES), model_files.adapter_at(name)]
     total = hashlib.sha256()
     for path in (path for folder in folders if folder for path in sorted(folder.glob("*model*.safetensors"))):
         with open(path, "rb") as file:

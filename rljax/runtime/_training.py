@@ -12,13 +12,13 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from rljax import _hosts, _watchdog
-from rljax._errors import UsageError, require
-from rljax.runtime import _display
-from rljax.runtime._checkpoints import Checkpoints
+from rljax import hosts, watchdog
+from rljax.errors import UsageError, require
 from rljax.runtime._cluster import STOPPED
-from rljax.runtime._records import Records
-from rljax.runtime._steps import FailedAhead, run_step, run_step_ahead
+from rljax.runtime.logs import display
+from rljax.runtime.logs.records import Records
+from rljax.runtime.pipeline import FailedAhead, run_step, run_step_ahead
+from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.types import Batch, Learner, Metrics, State
 
 log = logging.getLogger("rljax")
@@ -51,21 +51,21 @@ class Training:
 
     def run(self) -> None:
         """Trains until the last step, or until SIGTERM reaches any process."""
-        _watchdog.last_resorts.append(self._abandon)
+        watchdog.last_resorts.append(self._abandon)
         try:
             self._run()
         except (Exception, SystemExit) as error:
-            together = jax.process_count() == 1 or isinstance(error, _hosts.SharedError)
+            together = jax.process_count() == 1 or isinstance(error, hosts.SharedError)
             if not together:
                 raise
             self._save_after_error()
-            interrupted = isinstance(error, _watchdog.Stuck | _hosts.SharedError)
-            if not (interrupted and any(_hosts.gather(_watchdog.terminated.is_set()))):
+            interrupted = isinstance(error, watchdog.Stuck | hosts.SharedError)
+            if not (interrupted and any(hosts.gather(watchdog.terminated.is_set()))):
                 raise
-            _watchdog.terminated.set()
+            watchdog.terminated.set()
             log.warning(str(error))
         finally:
-            _watchdog.last_resorts.pop()
+            watchdog.last_resorts.pop()
 
     def _run(self) -> None:
         config = self.config
@@ -75,14 +75,14 @@ class Training:
         streaks = collections.Counter[str]()
         skipped = 0
         traced = min(self.step + 2, config.steps)  # the first step is mostly compilation
-        with _display.progress_bar(self.step, config.steps) as bar:
+        with display.progress_bar(self.step, config.steps) as bar:
             while self.step < config.steps and not stop:
                 with contextlib.ExitStack() as stack:
                     if self.records and config.profile and self.step + 1 == traced:
                         stack.enter_context(jax.profiler.trace(self.records.folder / "tensorboard"))
                     metrics = self._take_step()
-                _display.advance(bar, metrics)
-                _display.warn_if_stuck(streaks, metrics)
+                display.advance(bar, metrics)
+                display.warn_if_stuck(streaks, metrics)
                 stop = self._finish()
                 skipped = skipped + 1 if metrics.get("skipped_updates") else 0
                 require(
@@ -124,20 +124,20 @@ class Training:
             metrics |= {f"eval/{name}": value for name, value in held_out.metrics.items()}
             metrics["time/eval"] = time.perf_counter() - started
             samples += _some(held_out, config.log.samples, "eval")
-            _display.show_evaluation(self.step, held_out.metrics)
+            display.show_evaluation(self.step, held_out.metrics)
         if "show_every" in config.log and (self.step == 0 or self._is_due(config.log.show_every)):
-            _display.show_samples(self.step, samples[-2:])
+            display.show_samples(self.step, samples[-2:])
         self._writing = True
         if self.records:
             self.records.write(self.step, metrics, samples)
         self.unlogged = None
         late = self.step > 0 and 0 < 60 * config.checkpoint.minutes <= time.monotonic() - self._saved_at
-        stop, late = map(any, zip(*_hosts.gather([_watchdog.terminated.is_set(), late]), strict=True))
+        stop, late = map(any, zip(*hosts.gather([watchdog.terminated.is_set(), late]), strict=True))
         if stop or late or self._is_due(config.checkpoint.every) or self.saved == self.step:
             self._save()
         self._writing = False
         if stop:
-            _watchdog.terminated.set()  # in every process
+            watchdog.terminated.set()  # in every process
         return stop
 
     def _save(self) -> None:
@@ -158,7 +158,7 @@ class Training:
                 self._save()
             except (UsageError, OSError) as error:
                 log.warning(str(error))
-        if not _watchdog.terminated.is_set():
+        if not watchdog.terminated.is_set():
             log.info(f"The run has stopped. The same command resumes from step {self.saved or 0}.")
 
     def _abandon(self, message: str) -> None:
@@ -167,7 +167,7 @@ class Training:
         if jax.process_count() == 1:
             self._save_after_error()
         sys.stderr.flush()
-        os._exit(STOPPED if _watchdog.terminated.is_set() else 1)
+        os._exit(STOPPED if watchdog.terminated.is_set() else 1)
 
 
 def _some(batch: Batch, count: int, split: str) -> list[dict[str, Any]]:

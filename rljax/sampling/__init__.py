@@ -1,12 +1,12 @@
 """Choosing tokens (pure functions), the compiled decode loop around them, and search."""
 
-from rljax.sampling._brancher import Brancher
 from rljax.sampling._choice import draw, filter_logits
-from rljax.sampling._guided import Guided, blended, value_augmented
-from rljax.sampling._mcts import mcts
-from rljax.sampling._sampler import Sampler, Samples
-from rljax.sampling._search import Found, beam_search, best_of_n, dvts, majority_vote, weighted_vote
-from rljax.sampling._steps import Boundaries, Solution
+from rljax.sampling.guided import Guided, blended, value_augmented
+from rljax.sampling.sampler import Sampler, Samples
+from rljax.sampling.search._brancher import Brancher
+from rljax.sampling.search._solutions import Boundaries, Solution
+from rljax.sampling.search._strategies import Found, beam_search, best_of_n, dvts, majority_vote, weighted_vote
+from rljax.sampling.search.tree import mcts
 
 __all__ = [
     "Boundaries", "Brancher", "Found", "Guided", "Sampler", "Samples", "Solution", "beam_search",

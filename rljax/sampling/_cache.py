@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rljax.models._blocked import HIDDEN, visible
-from rljax.models._product import einsum
+from rljax.models.blocked import HIDDEN, visible
+from rljax.models.product import einsum
 
 CHUNK = 64  # a slot's cache is read in chunks, and only as far as the longest live row reaches
 
@@ -63,7 +63,8 @@ def attend(
     """The output for queries [slots, H, D], and `own` with their `new` keys and values [slots, KV, D] written in."""
     own = append(own, new, seating)
     slots, heads, dim = q.shape
-    (prompts, group_size), (_, kv_heads, length, _) = seating.slot.shape, own.keys.shape
+    (prompts, group_size) = seating.slot.shape
+    (_, kv_heads, length, _) = own.keys.shape
     q = q.reshape(slots, kv_heads, -1, dim)
 
     # The queries go to their prompts, rather than the prompts' caches to each slot.
@@ -95,7 +96,8 @@ def attend_many(
     q: jax.Array, new: Cache, cache: Cache, positions: jax.Array, window: int | None, sinks: Any = None
 ) -> tuple[jax.Array, Cache]:
     """As `attend`, for C tokens of each prompt: queries [prompts, C, H, D] at `positions` [prompts, C]."""
-    (prompts, count, heads, dim), (_, kv_heads, length, _) = q.shape, cache.keys.shape
+    (prompts, count, heads, dim) = q.shape
+    (_, kv_heads, length, _) = cache.keys.shape
     at = (jnp.arange(prompts)[:, None], slice(None), positions)
     cache = jax.tree.map(lambda x, y: x.at[at].set(y, mode="drop", unique_indices=True), cache, new)
     grouped = q.reshape(prompts, count, kv_heads, -1, dim).swapaxes(1, 2).reshape(prompts, kv_heads, -1, dim)
@@ -122,5 +124,6 @@ def _sink(scores: jax.Array) -> _Part:
 
 def _merge(a: _Part, b: _Part) -> _Part:
     peak = jnp.maximum(a.peak, b.peak)
-    x, y = jnp.exp(a.peak - peak), jnp.exp(b.peak - peak)
+    x = jnp.exp(a.peak - peak)
+    y = jnp.exp(b.peak - peak)
     return _Part(x * a.total + y * b.total, peak, x * a.weight + y * b.weight)

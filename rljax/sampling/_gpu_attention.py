@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 
-from rljax.models._blocked import HIDDEN
+from rljax.models.blocked import HIDDEN
 from rljax.sampling._cache import CHUNK, Cache, Seating, append
 
 _SPAN = 1024  # keys for one program: a long row is shared among several, or the last few rows would idle the GPU
@@ -54,12 +54,15 @@ def attend(
 
 
 def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
-    prompt, own, (out, log_weight) = refs[:2], refs[2:4], refs[4:]
+    prompt = refs[:2]
+    own = refs[2:4]
+    (out, log_weight) = refs[4:]
     slot, head, span = (pl.program_id(axis) for axis in range(3))
     asked, cached, written = (rows[i, slot] for i in range(3))
     sharing = queries.shape[1] // own[0].shape[1]
     height = max(pl.next_power_of_2(sharing), 16)  # the least that the matrix unit takes
-    heads, real = pl.ds(head * sharing, height), jnp.arange(height) < sharing
+    heads = pl.ds(head * sharing, height)
+    real = jnp.arange(height) < sharing
     q = triton.load(queries.at[slot, heads, :], mask=real[:, None], other=0.0)
 
     def read(cache: Any, index: jax.Array, count: jax.Array, after: Any, carry: Any) -> Any:
@@ -74,7 +77,8 @@ def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
                 seen &= places >= count + after - window
             scores = jnp.where(seen[None], triton.dot(q, keys, trans_b=True), HIDDEN)
             new_peak = jnp.maximum(peak, scores.max(1))
-            weights, fade = jnp.exp(scores - new_peak[:, None]), jnp.exp(peak - new_peak)
+            weights = jnp.exp(scores - new_peak[:, None])
+            fade = jnp.exp(peak - new_peak)
             total = fade[:, None] * total + triton.dot(weights.astype(q.dtype), values)
             return total, new_peak, fade * weight + weights.sum(1)
 

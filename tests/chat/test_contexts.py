@@ -8,8 +8,8 @@ from helpers import smollm
 
 from rljax import envs
 from rljax.chat import Template
-from rljax.chat._contexts import ContextRenderer
-from rljax.models import _files
+from rljax.chat.contexts import ContextRenderer
+from rljax.models.hf import model_files
 
 PROMPT = [{"role": "system", "content": "Play."}, {"role": "user", "content": "Begin."}]
 # Like Qwen3's, it has a format for tools, and drops the reasoning of replies before the user's last message.
@@ -23,7 +23,7 @@ FORGETFUL = (
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return _files.describe_with_tokenizer(smollm())[1]
+    return model_files.describe_with_tokenizer(smollm())[1]
 
 
 class Episode:

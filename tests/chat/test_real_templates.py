@@ -10,7 +10,7 @@ from templates import TOOLS
 
 import rljax
 from rljax.chat import Template
-from rljax.chat._contexts import ContextRenderer, written_turns
+from rljax.chat.contexts import ContextRenderer, written_turns
 
 THINKING = {"enable_thinking": True}
 CONVERSATIONS = int(os.environ.get("RLJAX_CONVERSATIONS", "3"))

@@ -15,14 +15,14 @@ from templates import TOOLS, calling
 import rljax
 from rljax import envs, rewards
 from rljax.chat import Call, Template, read_text
-from rljax.chat._calls import SYNTAXES
-from rljax.data._examples import Writer
-from rljax.envs._step import Action
-from rljax.envs._world import Games, World
+from rljax.chat.calls import SYNTAXES
+from rljax.collection.episode import TurnIndex
+from rljax.data.examples import Writer
+from rljax.envs.pool import EnvConfig, Games
+from rljax.envs.protocol import Action
 from rljax.learners import Reader
-from rljax.learners._episode import TurnIndex
-from rljax.models import _scratch, _weights
-from rljax.models._architecture import as_scorer
+from rljax.models import scratch, weights
+from rljax.models.architecture import as_scorer
 
 ASK = [{"role": "user", "content": "Go."}]
 R1 = "deepseek_r1_distill"
@@ -117,7 +117,7 @@ def test_a_collapsed_reply_is_read_in_linear_time(filler):
 def test_a_reward_model_is_asked_about_the_text_that_it_is_trained_on():
     language_model, tokenizer = rljax.models.from_scratch()
     hollow = rljax.models.Decoder(as_scorer(language_model.architecture, None), "float32")
-    model = shaken(_weights.filled(hollow, _scratch.random_weights(hollow, None, 1)))
+    model = shaken(weights.filled(hollow, scratch.random_weights(hollow, None, 1)))
     tokenizer.chat_template = OPENS
     row = {"prompt": ASK, "responses": [[{"role": "assistant", "content": "Yes.", "reasoning_content": "Hm."}]]}
     (example,) = Writer(Template(tokenizer), scorer=True)(row | {"tools": TOOLS})
@@ -257,7 +257,7 @@ def test_the_endpoint_serves_or_refuses_by_name():
 
     action = Action.of_reply(sampled(R1, "Hm.</think>" + call("get_weather", city="Oslo") * 2, tools=TOOLS))
     action.thinks = True
-    with Games.open(World.of(playing(env=envs.ExternalAgent(agent)))) as games:
+    with Games.open(EnvConfig.of(playing(env=envs.ExternalAgent(agent)))) as games:
         steps = [games.reset({0: ({}, 7)})[0], *(games.step({0: copy.copy(action)})[0] for _ in range(2))]
     assert steps[0].request["messages"] == [{"role": "user", "content": "One\nTwo"}] and steps[-1].reward == 1
     assert [(x.reasoning_content, x.content, len(x.tool_calls)) for x in seen] == [("Hm.", None, 2), ("Hm.", None, 1)]

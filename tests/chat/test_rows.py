@@ -11,8 +11,8 @@ from templates import calling, tool
 import rljax
 from rljax.chat import Template
 from rljax.cli import main
-from rljax.data import _tasks
-from rljax.data._examples import Writer, as_group
+from rljax.data import tasks
+from rljax.data.examples import Writer, as_group
 
 ASK = {"role": "user", "content": "Light the hall."}
 LAMP = tool("lamp", room="string")
@@ -38,7 +38,7 @@ def shown(tmp_path):
         decode = template.vocabulary.decode
         rows = rljax.data.read(tmp_path / file, kind)
         if kind == "prompts":
-            return list(map(decode, _tasks.encode_prompts(template, rows)))
+            return list(map(decode, tasks.encode_prompts(template, rows)))
         examples = [example for row in rows for example in Writer(template)(as_group(row))]
         each = [(x, ids, mask) for x in examples for ids, mask in zip(x.responses, x.masks, strict=True)]
         return [(decode([*x.tokens, *ids[~mask]]), decode(ids[mask])) for x, ids, mask in each]

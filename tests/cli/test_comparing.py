@@ -4,14 +4,14 @@ from helpers import lines, smoke
 
 import rljax
 from rljax.cli import main
-from rljax.runtime import _runs
-from rljax.runtime._workdir import Workdir
+from rljax.runtime.logs import history
+from rljax.runtime.workdir.folder import Workdir
 
 
 def test_the_interquartile_mean_ignores_the_extremes():
-    middle, low, high = _runs.interquartile([0, 1, 2, 3, 100])
+    middle, low, high = history.interquartile([0, 1, 2, 3, 100])
     assert middle == 2 and low < 2 < high
-    np.testing.assert_array_equal(_runs.interquartile([0.5]), 0.5)
+    np.testing.assert_array_equal(history.interquartile([0.5]), 0.5)
 
 
 def test_a_sweep_resumes_and_is_plotted(tmp_path, capsys):
@@ -25,7 +25,7 @@ def test_a_sweep_resumes_and_is_plotted(tmp_path, capsys):
     mean = (before[-1]["entropy"] + lines(first.with_name("seed=1"))[-1]["entropy"]) / 2
     assert f"| grpo,smoke optimizer.learning_rate=0 | {mean:.3f} |" in capsys.readouterr().out
 
-    groups = _runs.grouped(_runs.find([str(tmp_path)]))
+    groups = history.grouped(history.find([str(tmp_path)]))
     assert {label: len(runs) for label, runs in groups.items()} == {
         f"grpo,smoke optimizer.learning_rate={rate}": 2 for rate in (0.0, 0.01)
     }

@@ -11,7 +11,7 @@ import pytest
 
 import rljax
 from rljax.cli import _saved_config, main
-from rljax.runtime import _host_data, _trust
+from rljax.runtime.workdir import _host_data, trust
 
 STORED = pathlib.Path(__file__).parents[1] / "stored/format_1/text"
 
@@ -68,7 +68,7 @@ def test_settings_that_choose_code_are_refused_unless_the_user_trained_with_them
     (workdir / "config.json").write_text(json.dumps(header))
     with pytest.raises(rljax.UsageError, match=re.escape(key)):
         _saved_config.revived(str(workdir), trusted=False)
-    _trust.remember(header)
+    trust.remember(header)
     _saved_config.revived(str(workdir), trusted=False)
 
 

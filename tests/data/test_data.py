@@ -7,8 +7,9 @@ from rljax.experiments import gsm8k
 
 from rljax import UsageError, data, models
 from rljax.chat import Template
-from rljax.chat._jinja import set_chat_template
-from rljax.data import _rows, _tasks
+from rljax.chat.jinja import set_chat_template
+from rljax.data import loading
+from rljax.data.tasks import encode_prompts, shuffled
 from rljax.learners import Online
 
 ROWS = [{"question": f"How much is {i}\u2028é?", "answer": f"#### {i}"} for i in range(20)]
@@ -64,7 +65,7 @@ def test_exactly_one_bos_for_plain_text_and_for_a_template_that_writes_it():
     prepend = tokenizers.processors.TemplateProcessing(single="^ $A", special_tokens=[("^", 1)])
     tokenizer.backend_tokenizer.post_processor = prepend
     set_chat_template(tokenizer, "^{{ messages[0].content }}")
-    assert _tasks.encode_prompts(Template(tokenizer), [{"prompt": x} for x in ("ab", CHAT, "b")]) == [
+    assert encode_prompts(Template(tokenizer), [{"prompt": x} for x in ("ab", CHAT, "b")]) == [
         [1, 2, 3],
         [1, 2, 3],
         [1, 3],
@@ -80,7 +81,7 @@ def test_the_template_and_its_arguments_are_settings(tmp_path):
 
 
 def test_each_epoch_is_a_new_order_of_all_tasks():
-    task_at = _tasks.shuffled(list(range(10)), seed=0)
+    task_at = shuffled(list(range(10)), seed=0)
     first, second = ([task_at(10 * epoch + i) for i in range(10)] for epoch in range(2))
     assert first != second and sorted(first) == sorted(second) == list(range(10))
 
@@ -99,7 +100,7 @@ def test_gsm8k_from_a_small_tfds_data_set_built_here(tmp_path, monkeypatch):
         monkeypatch.setattr(tfds.download.DownloadManager, method, local)
     config = gsm8k.get_config()
     config.data.source.data_dir = str(tmp_path / "tfds")
-    splits = _rows.load_rows(config.data)
+    splits = loading.load_rows(config.data)
     train = splits.train
     found = sorted((row["question"], row["answer"]) for row in train + splits.held_out)
     assert found == [tuple(row.values()) for row in rows]

@@ -16,7 +16,7 @@ import transformers
 from rljax import UsageError, data, models
 from rljax.chat import Template
 from rljax.cli import main
-from rljax.data._examples import Writer, as_group
+from rljax.data.examples import Writer, as_group
 
 ROWS = [
     {"prompt": 'Say "007", then; stop', "chosen": "007", "rejected": "None", "note": "1/2"},
@@ -78,7 +78,7 @@ def test_spaces_after_separators_go_only_if_the_header_has_them_too(read):
 @pytest.mark.parametrize("kind", ["pairs", "rankings"])
 def test_the_shortcut_for_plain_pairs_gives_the_rows_of_the_general_path(kind, read, monkeypatch):
     fast = read(LINES, kind)
-    monkeypatch.setattr("rljax.data._shapes.is_plain_pair", lambda _: False)
+    monkeypatch.setattr("rljax.data.shapes.is_plain_pair", lambda _: False)
     assert fast == read(LINES, kind)
 
 

@@ -8,7 +8,7 @@ from rljax.experiments import maze
 
 import rljax
 from rljax import UsageError
-from rljax.data import _digests, _tokenized
+from rljax.data import digests, tokenized
 
 
 def length(completions):
@@ -54,7 +54,7 @@ def test_a_game_with_one_task_says_that_it_is_evaluated_on_that(tmp_path, messag
 
 def many(split):
     """A large set, in which every third row is too long."""
-    count = _tokenized.LARGE + 1 if split == "train" else 4
+    count = tokenized.LARGE + 1 if split == "train" else 4
     return [{"prompt": f"{split} {n}" + "." * 40 * (n % 3 == 2), "completion": "yes"} for n in range(count)]
 
 
@@ -73,7 +73,7 @@ def test_a_large_set_is_tokenised_as_needed_and_resumes_exactly(method, tmp_path
 
 def test_every_row_of_a_large_set_has_its_shape_checked_at_the_start():
     config = config_of(lambda split: [*many(split), {"prompt": None}])
-    with pytest.raises(UsageError, match=f"Row {_tokenized.LARGE + 2} of the train split"):
+    with pytest.raises(UsageError, match=f"Row {tokenized.LARGE + 2} of the train split"):
         config.recipe.learner(config)
 
 
@@ -115,4 +115,4 @@ def test_a_file_that_is_named_for_an_evaluation_is_scored_whole(tmp_path):
     ],
 )
 def test_the_quick_digest_of_a_prompt_is_the_usual_one(prompt):
-    assert _digests.chat_digest(prompt) == _digests.digest(prompt)
+    assert digests.chat_digest(prompt) == digests.digest(prompt)

@@ -14,9 +14,9 @@ from rljax.experiments import agent as calculating
 
 import rljax
 from rljax import envs
-from rljax.envs._step import Action
-from rljax.envs._world import Games, World
-from rljax.learners._episode import TurnIndex
+from rljax.collection.episode import TurnIndex
+from rljax.envs.pool import EnvConfig, Games
+from rljax.envs.protocol import Action
 
 HELLO = [{"role": "user", "content": "Hello"}]
 CALL = call("calculator", expression="6*7")
@@ -146,7 +146,7 @@ def test_an_agent_is_cleaned_up_whatever_happens(trouble, message):
         finally:
             cleaned.set_result(True)
 
-    world = World.of(config_of(agent))
+    world = EnvConfig.of(config_of(agent))
     with pytest.raises(SystemExit), Games.open(world) as games:
         games.reset({0: ({}, 0)})
         if trouble == "signal":
@@ -162,6 +162,6 @@ def test_an_async_environment_that_exits_costs_only_its_episode():
         async def reset(self, task, seed):
             return (1, "") if seed else sys.exit("no key")
 
-    games = Games(World.of(playing(env=Exiting)))
+    games = Games(EnvConfig.of(playing(env=Exiting)))
     assert games.reset({0: ({}, 0)})[0].cause.startswith("SystemExit: no key")
     assert not games.reset({1: ({}, 1)})[1].done

@@ -12,7 +12,7 @@ import pytest
 
 import rljax
 from rljax import envs
-from rljax.envs import _wordle
+from rljax.envs.games import _wordle
 
 
 def mean_return(env, count, turns):

@@ -20,8 +20,8 @@ from openenv.core.env_server import mcp_types
 import rljax
 from rljax import envs
 from rljax.cli import main
-from rljax.envs._world import Games, World
-from rljax.rewards._failures import Failure
+from rljax.envs.pool import EnvConfig, Games
+from rljax.rewards.failures import Failure
 
 SMALL = ["--config.rollout.prompts=1", "--config.rollout.max_new_tokens=8", "--config.eval.tasks=1", "--config.steps=2"]
 
@@ -88,7 +88,7 @@ def test_openenv_actions_errors_and_sessions():
         assert steps[0].observation == '{"at": 7}' and [x.legal for x in steps[1:]] == [False, False, True]
         assert (steps[-1].reward, steps[-1].done) == (1, True)
         assert "it is stuck" in played(env, ['{"by": 0}'])[-1].cause
-        with Games.open(World.of(playing(env=env))) as games:
+        with Games.open(EnvConfig.of(playing(env=env))) as games:
             failures = [x for x in games.reset(dict.fromkeys(range(3), ({}, 0))).values() if isinstance(x, Failure)]
         assert len(failures) == 1 and "max_concurrent_envs" in failures[0].cause and not failures[0].of_reply
     assert not Line.opened

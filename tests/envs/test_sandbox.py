@@ -15,12 +15,12 @@ from rljax.experiments import coding
 
 import rljax
 from rljax import envs
-from rljax.rewards import Unavailable, _cores, _sandbox, unit_tests
+from rljax.rewards import Unavailable, _cores, sandbox, unit_tests
 
 STUB = 'import math\n\ndef double(x):\n    """Twice x."""\n'
 TEST = "def check(candidate):\n    assert candidate(2) == 4\n    assert double([1]) == [1, 1]\n"
 HUMAN_EVAL = pathlib.Path(__file__).parents[3] / "shared/data/humaneval/HumanEval.jsonl"
-sandboxed = pytest.mark.skipif(not _sandbox._bubblewrap(), reason="bubblewrap is not installed")
+sandboxed = pytest.mark.skipif(not sandbox._bubblewrap(), reason="bubblewrap is not installed")
 
 
 def graded(*replies, test=TEST, **settings):
@@ -86,11 +86,11 @@ def test_no_process_is_orphaned():
     # The script adopts every orphan and reaps none, as the first process of a container may.
     script = """
 import ctypes, os
-from rljax.rewards import _sandbox, unit_tests
+from rljax.rewards import sandbox, unit_tests
 ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
 for unsafe in (False, True):
     for program in ("", "import os, time; os.fork() or time.sleep(60)", "import os, time; os.fork(); time.sleep(60)"):
-        _sandbox.Sandbox(0.3, unsafe=unsafe).run(program)
+        sandbox.Sandbox(0.3, unsafe=unsafe).run(program)
     unit_tests(["def f(): return 1"], ["assert f() == 2"], unsafe=unsafe)
 try:
     print(os.waitpid(-1, os.WNOHANG))
@@ -127,7 +127,7 @@ def test_an_interrupt_stops_every_program_at_once(monkeypatch):
 
 def test_a_sandbox_that_cannot_start_is_not_the_replys_fault(monkeypatch):
     for command in ("false", "/no/such/bwrap"):
-        monkeypatch.setattr(_sandbox, "_bubblewrap", lambda command=command: command)
+        monkeypatch.setattr(sandbox, "_bubblewrap", lambda command=command: command)
         with pytest.raises(Unavailable, match="did not start"):
             graded("    return 2 * x")
 
@@ -151,7 +151,7 @@ def test_the_environment_lets_the_model_try_again():
 
 
 def test_without_a_sandbox_it_refuses_at_set_up_unless_told_otherwise(monkeypatch):
-    monkeypatch.setattr(_sandbox, "_bubblewrap", lambda: None)
+    monkeypatch.setattr(sandbox, "_bubblewrap", lambda: None)
     config = coding.get_config("smoke")
     with pytest.raises(rljax.UsageError, match="bwrap was not found"):
         rljax.learners.Online(config)

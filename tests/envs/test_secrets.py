@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from rljax import UsageError, envs
-from rljax.envs._step import called
+from rljax.envs.protocol import called
 
 TASKSET = """
 import verifiers.v1 as vf
@@ -51,7 +51,7 @@ def test_verifiers_sends_primes_key_to_no_other_server(tmp_path, monkeypatch):
     from verifiers.v1.configs.client import resolve_api_key
     from verifiers.v1.utils import loaders
 
-    from rljax.envs import _verifiers
+    from rljax.envs.adapters import _verifiers
 
     (tmp_path / "secret_words.py").write_text(TASKSET)
     monkeypatch.syspath_prepend(tmp_path)

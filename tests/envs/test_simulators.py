@@ -14,11 +14,11 @@ from PIL import Image, ImageSequence
 
 import rljax
 from rljax import UsageError
-from rljax.envs._simulators import simulator
+from rljax.control._actor import Actor
+from rljax.control._scales import Moments, Scales
+from rljax.control.replay import Experience, Replay
+from rljax.control.simulators.simulators import simulator
 from rljax.learners import Agent
-from rljax.learners._gym._arena import Arena
-from rljax.learners._gym._experience import Experience, Replay
-from rljax.learners._gym._scales import Moments, Scales
 from rljax.types import Transitions
 
 
@@ -116,7 +116,7 @@ class Steady(Agent):
 def played(changes, length=8):
     """[length] transitions of the second environment."""
     world, keys = simulator(gym("ppo", changes).env), jax.random.split(jax.random.key(0), 1)
-    arena = Arena(Steady(world.spec, None), world, 2, True)
+    arena = Actor(Steady(world.spec, None), world, 2, True)
     steps = arena.play({"agent": {}, "scales": Scales(None, None)}, arena.start(keys), keys, 0.0, length)[1]
     return jax.tree.map(lambda x: np.asarray(x)[0, :, 1], steps)
 

@@ -4,8 +4,8 @@ from helpers import call
 import rljax
 from rljax import envs
 from rljax.chat import Call, read_text
-from rljax.recipes import _tool_use
-from rljax.rewards._tool_calls import call_match
+from rljax.recipes.agents import _tool_use
+from rljax.rewards.tool_calls import call_match
 
 
 def weather(city: str, days: int = 1) -> dict:

@@ -6,9 +6,10 @@ import pytest
 from rljax.experiments import instructions
 
 import rljax
-from rljax.data._rows import load_rows
-from rljax.rewards import _instructions, follows_instructions
-from rljax.rewards._instructions_kinds import CHECKERS, NEED_DETECTOR, detector
+from rljax.data.loading import load_rows
+from rljax.rewards import follows_instructions
+from rljax.rewards import instructions as instructions_lib
+from rljax.rewards.instructions_kinds import CHECKERS, NEED_DETECTOR, detector
 
 HAS_DETECTOR = importlib.util.find_spec("py3langid") is not None
 ENGLISH = "the weather is fine today and we would like to go for a walk in the hills"
@@ -126,7 +127,7 @@ def test_a_bad_row_is_refused_at_set_up(tmp_path, kinds, kwargs, message):
 def test_without_a_detector_smoke_loads_and_the_default_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "py3langid", None)
     detector.cache_clear()
-    _instructions._languages.cache_clear()
+    instructions_lib._languages.cache_clear()
     assert load_rows(instructions.get_config("smoke").data).held_out
     with pytest.raises(rljax.UsageError, match=r"\[instructions\]"):
         load_rows(instructions.get_config().data)

@@ -11,9 +11,10 @@ import pytest
 from rljax.experiments import puzzles
 
 import rljax
-from rljax.data._rows import load_rows
-from rljax.rewards import _puzzles, puzzle_answer
-from rljax.rewards._scorer import Scorer, TrainerState
+from rljax.data.loading import load_rows
+from rljax.rewards import puzzle_answer
+from rljax.rewards import puzzles as puzzles_lib
+from rljax.rewards.scorer import Scorer, TrainerState
 
 needs_gym = pytest.mark.skipif(not importlib.util.find_spec("reasoning_gym"), reason="needs the puzzles extra")
 EVALUATING = [
@@ -23,7 +24,7 @@ EVALUATING = [
 
 
 def one(task):
-    return _puzzles.make_puzzles(task, 0, 1, 0)[0]
+    return puzzles_lib.make_puzzles(task, 0, 1, 0)[0]
 
 
 def score(row, answer, reply="So <answer>{}</answer>", **settings):
@@ -45,7 +46,7 @@ def test_without_reasoning_gym_smoke_works_and_the_default_says_what_to_install(
         raise importlib.metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(importlib.metadata, "version", missing)
-    monkeypatch.setattr(_puzzles, "_check_version", _puzzles._check_version.__wrapped__)
+    monkeypatch.setattr(puzzles_lib, "_check_version", puzzles_lib._check_version.__wrapped__)
     assert scores_of_solutions(puzzles.get_config("smoke")) == {1}
     with pytest.raises(rljax.UsageError, match=r"\[puzzles\]"):
         load_rows(puzzles.get_config().data)
@@ -65,7 +66,7 @@ def test_a_mixture_with_levels_can_be_set_as_text():
 @needs_gym
 def test_a_higher_level_is_harder():
     def length(level):
-        return sum(len(row["question"]) for row in _puzzles.make_puzzles("chain_sum", level, 30, 0))
+        return sum(len(row["question"]) for row in puzzles_lib.make_puzzles("chain_sum", level, 30, 0))
 
     assert length(0) < length(3)
 
@@ -132,7 +133,7 @@ def test_an_answer_is_never_run_as_code(task, tmp_path):
 @needs_gym
 def test_a_list_still_earns_its_partial_credit():
     row = one("string_insertion")
-    assert score(row, list(_puzzles.tagged_answer(row["solution"]))) == 0.1
+    assert score(row, list(puzzles_lib.tagged_answer(row["solution"]))) == 0.1
 
 
 @needs_gym

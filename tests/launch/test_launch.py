@@ -26,7 +26,7 @@ every = pytest.mark.parametrize("launcher", FLAGS)
 clouds = pytest.mark.parametrize("launcher", ["tpu", "gke"])
 
 
-class World:
+class EnvConfig:
     def __init__(self, path):
         self.path, self.user = path, path / "user's folder"
         for folder in ("bin", "hidden", "requests", "checkout/scripts", "checkout/rljax", "checkout/experiments"):
@@ -78,7 +78,7 @@ class World:
 
 @pytest.fixture
 def world(tmp_path):
-    yield World(tmp_path)
+    yield EnvConfig(tmp_path)
     (tmp_path / "release").touch()
 
 

@@ -20,8 +20,8 @@ from helpers import (
 
 import rljax
 from rljax import models, sampling
-from rljax.sampling._sampler import row_keys
-from rljax.sampling._session import Session
+from rljax.sampling.sampler import row_keys
+from rljax.sampling.session import Session
 
 
 def with_tokenizer(name, folder):

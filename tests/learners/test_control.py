@@ -15,8 +15,8 @@ import rljax
 from rljax import UsageError
 from rljax.cli import main
 from rljax.config import override
-from rljax.envs._simulators import simulator
-from rljax.learners._gym import _recordings
+from rljax.control import _recordings
+from rljax.control.simulators.simulators import simulator
 
 # Each one-step episode pays more, the nearer the action is to the observation's sign. The data are random.
 BANDIT = {"env.name": "Sign-v0", "model.widths": (32,), "rollout.rounds": 100, "optimizer.learning_rate": 3e-3}

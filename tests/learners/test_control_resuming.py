@@ -13,12 +13,12 @@ from gymnasium import spaces
 from helpers import gym, untimed
 
 import rljax
-from rljax.envs._simulators import simulator
+from rljax.control._actor import Actor
+from rljax.control._scales import Scales
+from rljax.control._under_way import UnderWay
+from rljax.control.simulators.simulators import simulator
 from rljax.learners import Agent, Replaying
-from rljax.learners._gym._arena import Arena
-from rljax.learners._gym._scales import Scales
-from rljax.learners._gym._under_way import UnderWay
-from rljax.runtime import _host_data
+from rljax.runtime.workdir import _host_data
 from rljax.types import Memory
 
 
@@ -88,7 +88,7 @@ KEYS = jax.random.split(jax.random.key(0), 2)
 
 def under_way(changes):
     world = simulator(gym("ppo", {"env.name": "Walk-v0"} | changes).env, resumable=True)
-    return UnderWay(Arena(Remembering(world.spec, None), world, 4, True), world)
+    return UnderWay(Actor(Remembering(world.spec, None), world, 4, True), world)
 
 
 def play(episodes, saved, step, length=7):

@@ -11,9 +11,9 @@ from helpers import gym, lines
 import rljax
 from rljax import UsageError
 from rljax.config import override
-from rljax.envs._pixels import Pixels
-from rljax.envs._simulators import flattened, simulator
-from rljax.learners._gym import _recordings
+from rljax.control import _recordings
+from rljax.control.simulators.pixels import Pixels
+from rljax.control.simulators.simulators import flattened, simulator
 
 
 def box(high, *shape, dtype=np.uint8):

@@ -21,11 +21,11 @@ from rljax.experiments import maze, tools
 
 import rljax
 from rljax import envs
-from rljax.envs._world import Games, World
-from rljax.learners._episode import TurnIndex
+from rljax.collection.episode import TurnIndex
+from rljax.envs.pool import EnvConfig, Games
 from rljax.sampling import Sampler
-from rljax.sampling._sampler import row_keys
-from rljax.sampling._session import Session
+from rljax.sampling.sampler import row_keys
+from rljax.sampling.session import Session
 
 TEN = {"env.make.turns": 10, "env.make.uneven": False, "env.max_turns": 10}
 
@@ -131,7 +131,7 @@ def test_slow_steps_run_side_by_side_up_to_a_bound():
         async def close(self, state):
             Slow.closed += 1
 
-    games = Games(World.of(playing(changes={"env.workers": 8}, env=Slow)))
+    games = Games(EnvConfig.of(playing(changes={"env.workers": 8}, env=Slow)))
     assert len(games.reset(dict.fromkeys(range(24), ({}, 0)))) == 24
     games.close()
     assert (Slow.most, Slow.closed) == (8, 24)

@@ -12,7 +12,7 @@ from helpers import call, collected, lines, played, playing
 
 import rljax
 from rljax import UsageError
-from rljax.learners._assembly import with_rewards
+from rljax.collection.assembly import with_rewards
 
 WORDS = ["".join(letters) for letters in itertools.product("abcd", repeat=3)]
 SETTINGS = {"model.name": "scratch", "model.alphabet": "abcd=", "rollout.max_new_tokens": 4}

@@ -9,8 +9,9 @@ import pytest
 from helpers import assert_same_gradient, fixed_rollouts, gradient, plain_logprobs, prompts_of, shaken, smoke
 
 from rljax import bind, losses, mesh, term, use
-from rljax.learners import Online, _micro
-from rljax.models import _blocked, _packed, _weights
+from rljax.learners import Online
+from rljax.models import blocked, packed, weights
+from rljax.policies import packing
 
 LENGTHS = [[20, 3, 9, 1], [5, 5, 17, 2], [8, 1, 1, 4]]
 REWARDS = [[1, 0, 0.5, 0], [0.2, 0.2, 0.2, 0.2], [1, np.nan, 0, 0]]
@@ -23,7 +24,7 @@ def started(config):
     """A learner, and a state whose policy has moved away from its reference."""
     learner = Online(config)
     state = learner.init()
-    moved = _weights.weights_of(shaken(learner.model(state), scale=0.05))
+    moved = weights.weights_of(shaken(learner.model(state), scale=0.05))
     return learner, state | {"params": learner.policy.split(moved)[0]}
 
 
@@ -71,13 +72,13 @@ def test_with_adapters_and_windows(changes):
 @pytest.mark.parametrize("shortcut", ["chunked logits", "chunked attention", "whole rows"])
 def test_with_the_layouts_of_large_models_and_of_fused_kernels(shortcut, monkeypatch):
     if shortcut == "chunked logits":
-        monkeypatch.setitem(_packed._CHUNK_BYTES, jax.default_backend(), 4 * 257 * 40)
+        monkeypatch.setitem(packed._CHUNK_BYTES, jax.default_backend(), 4 * 257 * 40)
     elif shortcut == "chunked attention":
-        monkeypatch.setattr(_blocked, "BLOCK", 8)
-        monkeypatch.setitem(_blocked._CHUNK, jax.default_backend(), 16)
-        monkeypatch.setitem(_blocked._SCORES, jax.default_backend(), 2000)
+        monkeypatch.setattr(blocked, "BLOCK", 8)
+        monkeypatch.setitem(blocked._CHUNK, jax.default_backend(), 16)
+        monkeypatch.setitem(blocked._SCORES, jax.default_backend(), 2000)
     else:
-        monkeypatch.setattr(_packed, "sizes_for", lambda *_: _packed.Sizes(128, 64, 8, 8, 64, 64))
+        monkeypatch.setattr(packed, "sizes_for", lambda *_: packed.Sizes(128, 64, 8, 8, 64, 64))
     assert_same_gradient(gradient(*started(smoke()), BATCH)[0], plain_grpo_gradient())
 
 
@@ -148,7 +149,7 @@ def test_micro_batches_hold_each_row_once_within_budget_and_in_few_shapes(monkey
     for _ in range(150):
         batch = fixed_rollouts(rng.integers(60, 120, 8), rng.integers(1, 200, (8, 8)))
         needed = rng.random((8, 8)) < 0.9
-        micros = list(_micro.micro_batches(model, batch, needed, mesh.single(), 2048, rowwise=True))
+        micros = list(packing.micro_batches(model, batch, needed, mesh.single(), 2048, rowwise=True))
         rows = np.concatenate([micro.rows for micro in micros])
         np.testing.assert_array_equal(np.sort(rows[rows >= 0]), np.flatnonzero(needed))
         real = sum((micro.packed.outputs < micro.packed.queries[0].size).sum() for micro in micros)

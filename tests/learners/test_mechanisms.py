@@ -9,10 +9,10 @@ from rljax.experiments import arithmetic, toy
 
 import rljax
 from rljax import UsageError
-from rljax.data import _tasks
+from rljax.data import tasks
 from rljax.learners import Online
-from rljax.models import _attention
-from rljax.runtime import _host_data
+from rljax.models import attention
+from rljax.runtime.workdir import _host_data
 from rljax.types import Memory, Rollouts
 
 BATCH = fixed_rollouts([9, 2], [[6, 3, 1], [5, 5, 2]], [[1, 0, 1], [0, 0, 1]])
@@ -37,7 +37,7 @@ def test_a_value_is_read_before_its_token_and_trains_only_the_critics_own_networ
     arrays = learner.updater.prepare(state, BATCH, 1, jax.random.key(0))
     row = jnp.concatenate([prompts_of(BATCH)[0], BATCH.tokens[0, 0]])[None]
     hidden, _ = learner.model(state).hidden(
-        row, jnp.arange(15)[None], lambda q, k, v, window, sinks, _: (_attention.causal(q, k, v, window, sinks), None)
+        row, jnp.arange(15)[None], lambda q, k, v, window, sinks, _: (attention.causal(q, k, v, window, sinks), None)
     )
     np.testing.assert_allclose(
         arrays["values"][0, 0], hidden[0, 8:14] @ state["params"]["critic/value_head"][0], atol=1e-4
@@ -199,7 +199,7 @@ def test_the_clipped_share_is_that_of_tokens_without_a_gradient():
 
 def test_a_curriculum_and_a_system_prompt():
     rows = [{"level": i % 3} for i in range(9)]
-    order = _tasks.ordered(rows, 0, "level", 12)
+    order = tasks.ordered(rows, 0, "level", 12)
     assert [rows[order(i)]["level"] for i in range(14)] == [0] * 4 + [1] * 4 + [2] * 6
     learner = Online(smoke("grpo", {"data.system_prompt": "Be brief."}))
     assert learner.policy.tokenizer.decode(learner.held_out[0].tokens).startswith("system: Be brief.<|end|>user: What")

@@ -13,8 +13,9 @@ from rljax.experiments import arithmetic, preference, sft
 import rljax
 from rljax import UsageError
 from rljax.cli import main
-from rljax.data._examples import Example
-from rljax.learners import Offline, Reader, _accuracy
+from rljax.data.examples import Example
+from rljax.evaluation import accuracy
+from rljax.learners import Offline, Reader
 
 
 def smoke(method, changes=None, experiment=preference):
@@ -154,13 +155,13 @@ def example(prompt, scores, lengths, **more):
 
 def test_pair_accuracy_its_interval_best_of_n_and_longer_wins():
     examples = [example("a", [1, 0, 0], [3, 1, 5]), example("b", [1, 0], [2, 2])]
-    found = _accuracy.summarise(examples, np.array([[2.0, 2, 1], [0, 1, 9]]), "rankings").metrics
+    found = accuracy.summarise(examples, np.array([[2.0, 2, 1], [0, 1, 9]]), "rankings").metrics
     assert [found[key] for key in ("score", "pairs", "longer_wins", "best_of_n")] == [0.5, 3, 0.5, 0.25]
     examples = [example(str(i), [1, 0], [1, 1]) for i in range(100)]
     scores = np.array([[i < 80, 0.5] for i in range(100)])
-    found = _accuracy.summarise(examples, scores, "rankings").metrics
+    found = accuracy.summarise(examples, scores, "rankings").metrics
     assert [found["accuracy_low"], found["accuracy_high"]] == pytest.approx([0.711, 0.867], abs=2e-3)  # Wilson's
-    twice = _accuracy.summarise(examples * 2, np.tile(scores, (2, 1)), "rankings").metrics
+    twice = accuracy.summarise(examples * 2, np.tile(scores, (2, 1)), "rankings").metrics
     assert twice["accuracy_low"] == pytest.approx(found["accuracy_low"])  # copies of a question say nothing new
 
 
@@ -169,5 +170,5 @@ def test_the_ties_subset_of_rewardbench():
         example("a", [1, 0], [1, 1], id="ref:0", subset="Ties"),
         example("b", [1, 1, 0], [1] * 3, id="tied:0", subset="Ties"),
     ]
-    found = _accuracy.ties_score(examples, np.array([[1.0, 0.5, 0], [4, 3, 1]]))
+    found = accuracy.ties_score(examples, np.array([[1.0, 0.5, 0], [4, 3, 1]]))
     assert found == pytest.approx({"Ties": 0.3 + 0.3 + 0.2 + 0 + 0.01 * np.tanh(0.5 - 1)})

@@ -7,8 +7,9 @@ from helpers import fixed_rollouts, gradient, smoke
 from rljax.experiments import arithmetic
 
 import rljax
-from rljax import UsageError, bind, losses, term, use
-from rljax.learners import Online, _evaluation, _optimizer
+from rljax import UsageError, bind, losses, optimizers, term, use
+from rljax.evaluation import scores
+from rljax.learners import Online
 
 
 def one_step(config):
@@ -76,7 +77,7 @@ def test_updates_are_those_of_optax_adamw_with_clipping():
 def test_schedules():
     def rates(schedule):
         changes = {"optimizer.schedule": schedule, "optimizer.warmup_steps": 2, "optimizer.learning_rate": 1.0}
-        return list(map(_optimizer.Optimizer(smoke(changes | {"steps": 6})).rate, range(1, 7)))
+        return list(map(optimizers.Optimizer(smoke(changes | {"steps": 6})).rate, range(1, 7)))
 
     assert rates("constant") == [0.5, 1, 1, 1, 1, 1]
     assert rates("linear") == [0.5, 1, 1, 0.75, 0.5, 0.25]
@@ -130,7 +131,7 @@ def test_a_misspelt_input_fails_at_set_up_and_lists_the_known_ones():
 
 
 def test_evaluation_by_hand():
-    metrics = _evaluation.summarise(np.array([[1, 0, 0, 0], [1, 1, 1, np.nan], [np.nan] * 4]))
+    metrics = scores.summarise(np.array([[1, 0, 0, 0], [1, 1, 1, np.nan], [np.nan] * 4]))
     assert (metrics["score"], metrics["pass@1"], metrics["stderr"]) == pytest.approx((0.625, 0.625, 0.375))
     assert (metrics["pass@2"], metrics["pass@4"], metrics["tasks"], metrics["unscored"]) == (0.75, 1, 2, 5)
 

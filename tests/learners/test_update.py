@@ -12,11 +12,11 @@ from helpers import fixed_rollouts, playing
 from rljax.experiments import toy
 
 import rljax
-from rljax import bind, term
-from rljax.learners import Online, _optimizer
-from rljax.learners._gradient import Gradient
-from rljax.learners._objective import Objective
-from rljax.recipes import _archer
+from rljax import bind, optimizers, term
+from rljax.learners import Online
+from rljax.recipes.agents import _archer
+from rljax.training.gradient import Gradient
+from rljax.training.objective import Objective
 
 BATCH = fixed_rollouts([2, 2], [[2, 1], [1, 2]], [[1, 0], [0, 1]])
 
@@ -109,9 +109,9 @@ def test_the_length_limit_of_an_episode_counts_all_its_turns():
 @pytest.mark.parametrize(("limit", "clipped"), [(10.0, [3, 4]), (1.0, [0.6, 0.8]), (0.0, [3, 4])])
 def test_only_a_longer_gradient_is_clipped_and_a_critic_has_its_own_rate(limit, clipped):
     changes = {"optimizer.clip_norm": limit, "optimizer.learning_rate": 0.1, "recipe.critic.rate_scale": 5.0}
-    settings = _optimizer.Optimizer(table.objective_of("ppo", changes)[0]).arguments(1)
+    settings = optimizers.Optimizer(table.objective_of("ppo", changes)[0]).arguments(1)
     params, gradient = (dict(zip(("a", "critic/a"), np.float32(x), strict=True)) for x in ([0, 0], [3, 4]))
-    params, moments, norm = _optimizer.apply(params, moments_of(params), gradient, settings)
+    params, moments, norm = optimizers.apply(params, moments_of(params), gradient, settings)
     assert norm == 5
     np.testing.assert_allclose(list(moments.mu.values()), (1 - settings["b1"]) * np.array(clipped), rtol=1e-5)
     np.testing.assert_allclose(list(params.values()), [-0.1, -0.5], rtol=1e-4)  # Adam's first step is the rate

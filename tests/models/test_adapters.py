@@ -13,8 +13,9 @@ from helpers import plain_logprobs, smoke, trained, untimed
 import rljax
 from rljax import UsageError, models
 from rljax.cli import main
-from rljax.models import _peft, _quantized, _weights
-from rljax.sampling import Sampler, _sampler
+from rljax.models import _quantized, weights
+from rljax.models.hf import peft as peft_lib
+from rljax.sampling import Sampler, sampler
 
 KINDS = [("llama", ()), ("gpt2", ()), ("qwen3_moe", ()), ("qwen3_5_moe", ()), ("gemma4", ("q_proj", "down_proj"))]
 KINDS += [("phi3", ()), ("gpt_oss", ())]
@@ -68,7 +69,7 @@ def test_adapters_that_do_more_are_refused(settings, named, tmp_path):
 @pytest.mark.filterwarnings("ignore:.*eva")
 def test_every_start_that_is_accepted_leaves_the_base_unchanged(tmp_path):
     base = save_random("llama", tmp_path / "base")
-    for start in _peft._PLAIN_STARTS:
+    for start in peft_lib._PLAIN_STARTS:
         expected = save_peft(base, tmp_path / start, init_lora_weights={"true": True, "false": False}.get(start, start))
         np.testing.assert_allclose(ours(models.load(tmp_path / start)[0], TOKENS), expected, atol=2e-4)
 
@@ -111,7 +112,7 @@ def test_a_quantised_model_samples_in_place_as_its_export_scores(name, dtype, tm
     model = trained(models.load(save_random(name, tmp_path / "in"), lora_rank=2, frozen_dtype=dtype)[0])
     models.export(model, None, tmp_path / "out")
     np.testing.assert_allclose(theirs(tmp_path / "out", TOKENS), ours(model, TOKENS), atol=5e-4)
-    monkeypatch.setattr(_sampler, "in_place", lambda *_: True)
+    monkeypatch.setattr(sampler, "in_place", lambda *_: True)
     prompts = [TOKENS[0, :19], TOKENS[1, :3]]
     samples = Sampler(6, stop_ids=())(model, prompts, jax.random.key(0), 2)
     np.testing.assert_allclose(samples.logprobs, plain_logprobs(model, prompts, samples.tokens), atol=1e-4)
@@ -121,7 +122,7 @@ def test_guided_decoding_in_place(monkeypatch):
     base = models.from_scratch("abc", lora_rank=2)[0]
     guided = rljax.sampling.blended(trained(base), base, strength=2.0)
     expected = Sampler(4, stop_ids=())(guided, [[1, 2]], jax.random.key(0), 2)
-    monkeypatch.setattr(_sampler, "in_place", lambda *_: True)
+    monkeypatch.setattr(sampler, "in_place", lambda *_: True)
     found = Sampler(4, stop_ids=())(guided, [[1, 2]], jax.random.key(0), 2)
     np.testing.assert_allclose(found.logprobs, expected.logprobs, atol=1e-5)
 
@@ -130,7 +131,7 @@ def test_a_run_on_quantised_weights_resumes_and_exports_its_adapter(tmp_path):
     changes = {"model.lora_rank": 2, "model.frozen_dtype": "int4", "recipe.losses.kl.coef": 0.1, "steps": 2}
     config = smoke(changes | {"optimizer.learning_rate": 0.05})
     state = rljax.train(config, tmp_path / "whole")
-    assert all(map(_weights.is_adapter, state["frozen"]["reference"]))  # it shares the rest
+    assert all(map(weights.is_adapter, state["frozen"]["reference"]))  # it shares the rest
     assert any(x.dtype == np.uint8 for x in state["frozen"]["weights"].values())
     rljax.train(rljax.config.override(config, {"steps": 1}), tmp_path / "parts")
     rljax.train(config, tmp_path / "parts")

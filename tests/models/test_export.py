@@ -12,7 +12,8 @@ from helpers import tiny
 
 from rljax import UsageError, models
 from rljax.cli import main
-from rljax.models import _export, _files, _scratch
+from rljax.models import scratch
+from rljax.models.hf import exporting, model_files
 
 STORED = pathlib.Path(__file__).parents[1] / "stored/format_1"
 OLD_MODEL = [
@@ -121,7 +122,7 @@ def test_a_failure_at_any_point_changes_nothing(used, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(_files, "write_tokenizer", fill_the_disk)
+        patch.setattr(model_files, "write_tokenizer", fill_the_disk)
         models.export(*tiny(), used)
     assert contents(used) == before
 
@@ -172,6 +173,6 @@ def test_a_stored_runs_tokenizer_is_exported_as_both_versions_read_it(run, tmp_p
     ],
 )
 def test_the_config_has_the_keys_that_transformers_4_reads(config, older):
-    written = _export.as_written(_scratch.describe_scratch("abc", config)[0])
+    written = exporting.as_written(scratch.describe_scratch("abc", config)[0])
     assert json.loads(written.config_json).items() >= older.items()
-    assert _export.as_written(written) == written
+    assert exporting.as_written(written) == written

@@ -27,7 +27,9 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 import rljax
 from rljax import UsageError, models
-from rljax.models import _export, _families, _packed
+from rljax.models import families
+from rljax.models.hf import exporting
+from rljax.models.packed import Group, pack, sizes_for, token_outputs
 
 # The gradients of the others are checked through a learner, in tests/learners.
 WITH_GRADIENT = ("gemma4_unified", "smollm3", "phi3", "olmo2", "olmo3", "ministral3", "gpt_oss")
@@ -74,19 +76,19 @@ def test_sampler_and_shared_prompt_give_what_transformers_does_for_whole_rows(fa
     rows = [
         [row[:n] for row, n in zip(*group, strict=True)] for group in zip(samples.tokens, samples.lengths, strict=True)
     ]
-    lanes = [list(map(_packed.Group, prompts, rows))]
-    packed = _packed.pack(lanes, _packed.sizes_for(model, lanes), 12)
+    lanes = [list(map(Group, prompts, rows))]
+    packed = pack(lanes, sizes_for(model, lanes), 12)
     advantages = np.random.default_rng(0).standard_normal(expected.shape, np.float32)
 
     def loss(model):
-        logprobs = _packed.token_outputs(model, packed, 1.0)["logprobs"][:6].reshape(expected.shape)
+        logprobs = token_outputs(model, packed, 1.0)["logprobs"][:6].reshape(expected.shape)
         return (advantages * logprobs).sum(), logprobs
 
     if family in WITH_GRADIENT:
         gradient, shared = jax.jit(jax.grad(loss, has_aux=True))(model)
         (torch.tensor(advantages) * expected).sum().backward()
         plain = {name: x.grad.numpy() for name, x in reference.named_parameters()}
-        found = {name: x for name, x in _export._tensors(gradient) if not name.endswith("layer_scalar")}
+        found = {name: x for name, x in exporting._tensors(gradient) if not name.endswith("layer_scalar")}
         assert_same_gradient(found, plain)
     else:
         _, shared = jax.jit(loss)(model)
@@ -110,7 +112,7 @@ def test_many_files_in_bfloat16_and_out_again(tmp_path, monkeypatch):
     source = save_random("llama3", tmp_path / "in", max_shard_size="8KB", dtype=torch.bfloat16)
     assert len(list(source.glob("*.safetensors"))) > 2
     model, _ = models.load(source)
-    monkeypatch.setattr(_export, "_SHARD_BYTES", 20_000)
+    monkeypatch.setattr(exporting, "_SHARD_BYTES", 20_000)
     models.export(model, None, tmp_path / "out")
     assert len(list((tmp_path / "out").glob("*.safetensors"))) > 2
     for folder in (source, tmp_path / "out"):
@@ -124,7 +126,7 @@ def test_export_holds_the_rope_settings_in_the_older_layout_too(name, tmp_path):
     config = json.loads((tmp_path / "out/config.json").read_text())
     del config["rope_parameters"]
     assert "rope_theta" in config
-    assert _families.read_architecture(config, {}).layers == model.architecture.layers
+    assert families.read_architecture(config, {}).layers == model.architecture.layers
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen3_5", "gemma3"])
@@ -133,10 +135,10 @@ def test_yarn_is_switched_on_as_a_model_card_says(name):
     family, _ = CONFIGS[name]
     raw = dict(model_type=family, max_position_embeddings=32768)
     raw["rope_scaling"] = dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=32768)
-    architecture = _families.read_architecture(raw, {})
+    architecture = families.read_architecture(raw, {})
     assert architecture.max_positions == 131072
     layer_type = "full_attention" if name == "gemma3" else None
-    frequencies, scale = ROPE_INIT_FUNCTIONS["yarn"](_families.parse_config(raw), layer_type=layer_type)
+    frequencies, scale = ROPE_INIT_FUNCTIONS["yarn"](families.parse_config(raw), layer_type=layer_type)
     (rope,) = {kind.rope for kind in architecture.layers if not kind.window}
     np.testing.assert_allclose(rope.frequencies, frequencies, rtol=1e-5)
     assert rope.scale == pytest.approx(scale)
@@ -156,7 +158,7 @@ def test_longrope_samples_only_where_its_frequencies_do_not_depend_on_the_length
 
 def test_phis_own_code_is_passed_over_and_not_exported():
     code = {"AutoConfig": "configuration_phi3.Phi3Config", "AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}
-    assert "auto_map" not in _families.read_architecture(dict(model_type="phi3", auto_map=code), {}).config_json
+    assert "auto_map" not in families.read_architecture(dict(model_type="phi3", auto_map=code), {}).config_json
 
 
 def test_stop_ids_come_from_every_file(tmp_path):

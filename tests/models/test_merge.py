@@ -4,16 +4,16 @@ from helpers import shaken, tiny
 
 import rljax
 from rljax.cli import main
-from rljax.models import _weights
+from rljax.models.weights import filled, weights_of
 
 
 def flat(model):
-    return np.concatenate([np.ravel(x) for x in _weights.weights_of(model).values()])
+    return np.concatenate([np.ravel(x) for x in weights_of(model).values()])
 
 
 def sparsely_changed(base, share, seed):
-    rng, old, new = np.random.default_rng(seed), *map(_weights.weights_of, (base, shaken(base, seed)))
-    return _weights.filled(base, {n: np.where(rng.random(x.shape) < share, new[n], x) for n, x in old.items()})
+    rng, old, new = np.random.default_rng(seed), *map(weights_of, (base, shaken(base, seed)))
+    return filled(base, {n: np.where(rng.random(x.shape) < share, new[n], x) for n, x in old.items()})
 
 
 def test_averaging_and_ram_against_a_loop():
@@ -38,8 +38,8 @@ def test_averaging_and_ram_against_a_loop():
 def test_an_adapter_counts_as_the_change_that_it_makes():
     base, tokens = rljax.models.from_scratch("abc")[0], np.array([[1, 2, 3]])
     adapted = rljax.models.from_scratch("abc", lora_rank=2)[0]
-    weights = _weights.weights_of(shaken(adapted)) | _weights.weights_of(base)
-    adapted = _weights.filled(adapted, weights)
+    weights = weights_of(shaken(adapted)) | weights_of(base)
+    adapted = filled(adapted, weights)
     np.testing.assert_allclose(rljax.models.merge(base, [adapted])(tokens), adapted(tokens), atol=1e-4)
 
 

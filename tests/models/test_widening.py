@@ -11,7 +11,8 @@ import transformers
 from families import TOKENS, VISION, edit_config, ours, save_random, save_wrapped, theirs, torch_logprobs, torch_model
 
 from rljax import UsageError, models
-from rljax.models import _export, _load, _names, _weights
+from rljax.models.hf import _names, exporting, loading_models
+from rljax.models.weights import weights_of
 
 PER_TENSOR = dict(quant_method="fp8", activation_scheme="static", weight_block_size=None)
 PER_BLOCK = dict(quant_method="fp8", activation_scheme="dynamic", fmt="e4m3", weight_block_size=[8, 16])
@@ -86,18 +87,18 @@ def test_a_quantised_checkpoint_is_widened_and_exported_as_a_plain_one(published
     models.export(model, None, tmp_path)
     assert "quantization_config" not in json.loads((tmp_path / "config.json").read_text())
     np.testing.assert_allclose(theirs(tmp_path, TOKENS), expected, atol=1e-5)
-    again = _weights.weights_of(models.load(tmp_path)[0])
-    jax.tree.map(np.testing.assert_array_equal, again, _weights.weights_of(model))
+    again = weights_of(models.load(tmp_path)[0])
+    jax.tree.map(np.testing.assert_array_equal, again, weights_of(model))
 
 
 def test_a_device_reads_its_own_share_even_where_that_cuts_through_blocks(published):
     folder, _ = published
     model, _ = models.load(folder)
-    files = _load._index(folder, "model.")
-    for name, whole in _weights.weights_of(model).items():
+    files = loading_models._index(folder, "model.")
+    for name, whole in weights_of(model).items():
         share = tuple(slice(size // 2 + (size > 8), size - (size > 8)) for size in whole.shape)
         source = _names.source(model, name, _names.expert_layout(model, files))
-        np.testing.assert_array_equal(_load._read(files, source, whole, share), np.asarray(whole)[share])
+        np.testing.assert_array_equal(loading_models._read(files, source, whole, share), np.asarray(whole)[share])
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_device_reads_its_own_share_even_where_that_cuts_through_blocks(publis
 )
 def test_each_value_is_multiplied_by_the_scale_of_its_block(settings, block, suffix, tmp_path):
     expected = to_fp8(save_random("phi3", tmp_path), settings, block, suffix)
-    found = dict(_export._tensors(models.load(tmp_path)[0]))
+    found = dict(exporting._tensors(models.load(tmp_path)[0]))
     assert len(expected) == 8
     for name, matrix in expected.items():
         np.testing.assert_array_equal(found[name], matrix)

@@ -11,9 +11,9 @@ from helpers import command, run, smoke
 
 from rljax import UsageError, mesh, planning, train
 from rljax.learners import Online
-from rljax.learners._placement import Placement
-from rljax.learners._policy import Policy
 from rljax.planning import _compiler
+from rljax.policies.decoder import Policy
+from rljax.policies.placement import Placement
 
 LLAMA = {"model_type": "llama", "vocab_size": 128256, "num_key_value_heads": 8, "max_position_embeddings": 8192}
 SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")

@@ -10,7 +10,7 @@ from rljax.experiments import arithmetic
 
 import rljax
 from rljax import advantages
-from rljax.recipes import _archer, _learned_credit, _recorded, _retrying, _turn_credit
+from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying, _turn_credit
 
 A = np.array
 RNG = np.random.default_rng(0)

@@ -10,10 +10,10 @@ import pytest
 from ml_collections import ConfigDict
 
 from rljax import advantages
-from rljax.envs._simulators import Spec
-from rljax.learners._gym._agent import Seen
-from rljax.models._distributions import Gaussian
-from rljax.models._small import patches
+from rljax.control.agent import Seen
+from rljax.control.networks.distributions import Gaussian
+from rljax.control.networks.small import patches
+from rljax.control.simulators.simulators import Spec
 from rljax.recipes import control
 from rljax.recipes.control import _dsac_t
 from rljax.types import Transitions

@@ -10,11 +10,11 @@ import numpy as np
 import optax
 import pytest
 
-from rljax.envs._simulators import Spec
-from rljax.learners._gym._agent import Net
-from rljax.learners._gym._experience import Replay
-from rljax.learners._gym._scales import Moments, Scales
-from rljax.models._distributions import Categorical, Gaussian
+from rljax.control._scales import Moments, Scales
+from rljax.control.agent import Net
+from rljax.control.networks.distributions import Categorical, Gaussian
+from rljax.control.replay import Replay
+from rljax.control.simulators.simulators import Spec
 from rljax.recipes import control
 from rljax.types import Transitions
 

@@ -10,22 +10,22 @@ import numpy as np
 import pytest
 
 from rljax import advantages, losses, sampling
-from rljax.recipes import (
+from rljax.recipes import _online
+from rljax.recipes.agents import _turn_credit
+from rljax.recipes.policy_gradient import (
     _baselines,
     _contrastive,
     _distillation,
     _exploration,
     _guidance,
     _objectives,
-    _online,
-    _rankings,
     _replay,
-    _reward_models,
     _several_rewards,
     _shaping,
     _stale,
-    _turn_credit,
 )
+from rljax.recipes.preference import _rankings
+from rljax.recipes.reward_models import _scorers
 
 A = jnp.array
 YES = jnp.ones((1, 4), bool)
@@ -190,12 +190,12 @@ def test_tpos_similarities_get_no_gradient():
 
 def test_vpls_bound(monkeypatch):
     mean, logvar, noise = np.float32([[0.5, -0.5], [1, -1], [0.3, 0.8]])
-    monkeypatch.setattr(_reward_models, "_posterior", lambda *_: (mean[None], logvar[None]))
-    monkeypatch.setattr(_reward_models, "_rewards", lambda embeddings, z, head: z)
+    monkeypatch.setattr(_scorers, "_posterior", lambda *_: (mean[None], logvar[None]))
+    monkeypatch.setattr(_scorers, "_rewards", lambda embeddings, z, head: z)
     monkeypatch.setattr(jax.random, "normal", lambda *_: noise)
     z, variance = mean + np.sqrt(np.exp(logvar)) * noise, np.exp(logvar)
     lead, divergence = (z[0] - z[1]) * 2**0.5 / np.linalg.norm(z), (mean**2 + variance - 1 - logvar).sum() / 2
-    bound = jax.jit(lambda *x: _reward_models.variational(*x, kl=2.0, cycle=4))
+    bound = jax.jit(lambda *x: _scorers.variational(*x, kl=2.0, cycle=4))
     found = bound(OLD[..., None], MASK, {}, jax.random.key(0), np.zeros((1, 4), int), 3)
     same(found, np.logaddexp(0, -lead) + 2 * 0.55 * divergence)  # halfway from 0.1 to 1
 

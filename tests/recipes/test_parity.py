@@ -14,8 +14,8 @@ from rljax.experiments import toy
 import rljax
 from rljax import advantages, losses
 from rljax.learners import Offline
-from rljax.learners._objective import Objective
-from rljax.models import _weights
+from rljax.models import weights
+from rljax.training.objective import Objective
 
 TRL, RLAX = json.loads(parity.RECORDED.read_text()).values()
 
@@ -84,7 +84,7 @@ def test_from_text_to_the_gradient_of_the_weights_it_is_trls(case):
         config.recipe.arrange = rljax.bind(rotated)
     learner = Offline(config)
     state = learner.init(parity.model(models[0])[0])
-    state["frozen"]["reference"] = _weights.weights_of(parity.model(models[-1])[0])
+    state["frozen"]["reference"] = weights.weights_of(parity.model(models[-1])[0])
     found, sums = gradient(learner, state, learner.collect(state, 1)[1].data)
     assert_as_recorded(sums["loss"], found["norm/scale"][:8], TRL[case], 1e-4)
     if (

@@ -11,7 +11,9 @@ import pytest
 import table
 
 from rljax import losses
-from rljax.recipes import METHODS, _own_pairs, _preferences, _rankings, _reward_models
+from rljax.recipes import METHODS
+from rljax.recipes.preference import _own_pairs, _preferences, _rankings
+from rljax.recipes.reward_models import _scorers
 
 RNG = np.random.default_rng(0)
 LOGPROBS, REFERENCE = -0.2 - RNG.random((2, 2, 4, 5), np.float32)
@@ -183,5 +185,5 @@ def test_brpo_leaves_out_one_sided_groups():
 
 def test_each_of_crms_models_trains_on_what_the_other_finds_easiest():
     first, second = (jnp.stack([jnp.array(x), jnp.zeros(4)], 1)[..., None] for x in ([1, -2, 3, 0], [-1, 2, 3, 0]))
-    chosen = _reward_models.chosen_by_the_other(first, second, np.ones((4, 2, 1), bool), noise=0.5)
+    chosen = _scorers.chosen_by_the_other(first, second, np.ones((4, 2, 1), bool), noise=0.5)
     assert [np.flatnonzero(x).tolist() for x in chosen] == [[1, 2], [0, 2]]

@@ -9,7 +9,7 @@ from rljax.experiments import arithmetic
 
 import rljax
 from rljax.learners import Online
-from rljax.recipes import _masking
+from rljax.recipes.policy_gradient import _masking
 
 
 def smoke(method, changes=None):

@@ -14,10 +14,10 @@ from rljax.experiments import process_reward, search, toy
 import rljax
 from rljax import UsageError
 from rljax.cli import main
-from rljax.learners._first_error import first_error
-from rljax.recipes import _process_models, _self_training, _step_credit
+from rljax.evaluation.first_error import first_error
+from rljax.recipes.process import _process_models, _self_training, step_credit
 from rljax.sampling import Solution
-from rljax.sampling._mcts import Node
+from rljax.sampling.search.tree import Node
 
 SCORES = [[0.9, 0.2, 0.7, 0.6], [0.4], [0.3, 0.8], [0.95, 0.9, 0.1]]
 
@@ -38,7 +38,7 @@ def test_pure():
         paid = r * scipy.special.softmax(-r / 0.1)
         returns[g, : 2 * len(row)] = [paid[t // 2 :].sum() + outcomes[0, g] for t in range(2 * len(row))]
     raw = np.stack([returns[g] - (returns.sum() - returns[g].sum()) / (3 * 20) for g in range(4)])[mask[0]]
-    found = _step_credit.against_mean_return(_step_credit.min_form(scores, ends), outcomes, mask, 20)
+    found = step_credit.against_mean_return(step_credit.min_form(scores, ends), outcomes, mask, 20)
     np.testing.assert_allclose(found[mask], (raw - raw.mean()) / raw.std(ddof=1), atol=1e-5)
 
 
@@ -48,7 +48,7 @@ def test_clip_and_delta(eta):
     for row in SCORES:
         u, count = np.minimum(np.array(row) - (eta or np.concatenate(SCORES).mean()), 0), len(row)
         expected += [u[k] - u[k + 1] if k < count - 2 else u[k] * (k == count - 2) for k in range(count)]
-    found = _step_credit.clipped_differences(scores, ends, mask, eta=eta)
+    found = step_credit.clipped_differences(scores, ends, mask, eta=eta)
     np.testing.assert_allclose(found[ends], expected, atol=1e-6)
     assert not found[~ends].any()
 
@@ -56,13 +56,13 @@ def test_clip_and_delta(eta):
 def test_easy_steps_raise_the_sum_but_not_the_credit_of_pure_or_clip_delta():
     scores, ends, mask = on_tokens([[0.3, *[0.99] * easy, 0.2, 0.6] for easy in range(7)])
     assert (np.diff(scores.sum(-1)) > 0.9).all()
-    for credit in (_step_credit.min_form(scores, ends), _step_credit.clipped_differences(scores, ends, mask, eta=0.5)):
+    for credit in (step_credit.min_form(scores, ends), step_credit.clipped_differences(scores, ends, mask, eta=0.5)):
         assert credit.sum(-1)[0, 0] < -0.19 and np.ptp(credit.sum(-1)) < 1e-4
 
 
 def test_pav():
     (scores, ends, mask), outcomes = on_tokens(SCORES), np.array([[0.0, 1, 0, 0]])
-    found = _step_credit.with_progress(outcomes, scores, ends, mask, mask.any(-1), alpha=2.0)
+    found = step_credit.with_progress(outcomes, scores, ends, mask, mask.any(-1), alpha=2.0)
     for g, row in enumerate(SCORES):
         progress = np.diff([np.mean([x[0] for x in SCORES]), *row])
         np.testing.assert_allclose(found[0, g, mask[0, g]], (outcomes[0, g] - 0.25 + 2 * progress).repeat(2), atol=1e-5)
@@ -74,7 +74,7 @@ def test_pav():
 )
 def test_prof_keeps_the_best_right_and_the_worst_wrong_responses(right, kept):
     scores, ends, mask = on_tokens([[0.1 * g] * 2 for g in range(1, 8)] + [[0.99]])
-    found = _step_credit.most_consistent(scores, ends, np.isin(np.arange(8), right)[None], mask.any(-1))
+    found = step_credit.most_consistent(scores, ends, np.isin(np.arange(8), right)[None], mask.any(-1))
     assert tuple(np.flatnonzero(found)) == kept
 
 

@@ -7,9 +7,9 @@ from rljax.experiments import coding
 
 import rljax
 from rljax import UsageError, envs
-from rljax.rewards import _code, _sandbox, unit_tests
+from rljax.rewards import code_execution, sandbox, unit_tests
 
-pytestmark = pytest.mark.skipif(not _sandbox._bubblewrap(), reason="bubblewrap is not installed")
+pytestmark = pytest.mark.skipif(not sandbox._bubblewrap(), reason="bubblewrap is not installed")
 
 RIGHT = "def double(x):\n    return 2 * x"
 WRONG = "def double(x):\n    return 2"  # for every argument but 1
@@ -90,7 +90,7 @@ def test_a_fault_that_set_up_did_not_reach_pays_nothing():
 
 
 def test_syntax_is_checked_in_every_row_however_many(monkeypatch):
-    monkeypatch.setattr(_code, "_READ_AT_SET_UP", 2)
+    monkeypatch.setattr(code_execution, "_READ_AT_SET_UP", 2)
     rows = [{"task_id": n, "test": f"assert double({n}) == {2 * n}"} for n in range(100)]
     with pytest.raises(UsageError, match="row of 100: There is a syntax error"):
         set_up(*rows, {"task_id": 100, "test": "assert double("})
@@ -120,7 +120,7 @@ def test_the_experiment_takes_mbpp_rows_and_shows_one_test(tmp_path):
     rows = [{"text": f"Add {n}.", "test_list": [f"assert add({x}) == {x + n}" for x in (10, 20)]} for n in range(3)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     config = rljax.config.override(coding.get_config(), {"data.path": str(tmp_path / "rows.jsonl")})
-    task = rljax.data._rows.load_rows(config.data).train[0]
+    task = rljax.data.loading.load_rows(config.data).train[0]
     request = task["prompt"][-1]["content"]
     assert "assert add(10)" in request and "add(20)" not in request
     env = envs.Coding()

@@ -2,7 +2,7 @@ import pytest
 
 from rljax import UsageError
 from rljax.rewards import regex_format, tag_format, weighted
-from rljax.rewards._scorer import Scorer, TrainerState
+from rljax.rewards.scorer import Scorer, TrainerState
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import requests
 
 from rljax import rewards
-from rljax.rewards._grading import Grader, History, Status
-from rljax.rewards._scorer import Scorer, TrainerState
+from rljax.rewards.grading import Grader, History, Status
+from rljax.rewards.scorer import Scorer, TrainerState
 
 NAN = math.nan
 

@@ -23,8 +23,9 @@ from helpers import fixed_rollouts, lines, smoke
 
 import rljax
 from rljax import UsageError, rewards
-from rljax.recipes import _cooper, _own_pairs
-from rljax.rewards import Unavailable, _endpoint
+from rljax.recipes.preference import _own_pairs
+from rljax.recipes.reward_models import _cooper
+from rljax.rewards import Unavailable, endpoint
 
 QUICKLY = {"retry-after-ms": "1"}  # the client's own retries then do not sleep
 
@@ -217,7 +218,7 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(server, monkeypatch):
 
     server.answer = limited
     assert ask(server, ["x"], retries=1) == 10 and len(server.requests) == 3
-    monkeypatch.setattr(_endpoint, "_RATE_LIMIT_SECONDS", 5)
+    monkeypatch.setattr(endpoint, "_RATE_LIMIT_SECONDS", 5)
     for hopeless in (refusal(429, code="insufficient_quota"), refusal(429, headers={"Retry-After": "86400"})):
         server.requests.clear()
         server.answer = lambda _, answer=hopeless: answer

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from rljax import UsageError
-from rljax.rewards import Unavailable, _math, _workers, math_classes
-from rljax.rewards._math import math_answer
+from rljax.rewards import Unavailable, _workers, math_checker, math_classes
+from rljax.rewards.math_checker import math_answer
 
 SLOW = r"\boxed{9^{9^{9^{9}}}}"
 ROOT = r"2\sqrt{2}"  # a gold answer that only the worker can compare with sqrt(8)
@@ -26,7 +26,7 @@ def score(reply, gold, **settings):
 
 def run_script(tmp_path, source):
     script = tmp_path / "script.py"
-    script.write_text(f"import os, sys\nfrom rljax.rewards._math import math_answer\n{source}")
+    script.write_text(f"import os, sys\nfrom rljax.rewards.math_checker import math_answer\n{source}")
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     # This returns only when the worker, which shares the script's stderr, has gone too.
     return subprocess.run([sys.executable, script], env=env, capture_output=True, text=True, timeout=60)
@@ -280,7 +280,9 @@ def test_a_list_of_one_answer_is_that_answer(gold):
 @pytest.mark.parametrize("gold", [[1, 2], ["1", "2"], "['1', '2']", "['1' '2']"])
 def test_a_list_of_different_answers_is_refused(gold):
     with pytest.raises(UsageError, match="all of them or any one"):
-        _math.math_answer.check_rows([{"answer": "7"}, {"prompt": "of another task"}, {"answer": gold}], time_limit=5.0)
+        math_checker.math_answer.check_rows(
+            [{"answer": "7"}, {"prompt": "of another task"}, {"answer": gold}], time_limit=5.0
+        )
     assert math_answer(None, ["1", "12", "[1, 2]"], [gold] * 3) == [None] * 3
 
 
@@ -355,13 +357,13 @@ def test_a_time_out_in_a_thread_scores_zero_is_counted_and_spares_the_rest():
 
 def test_a_killed_worker_is_replaced():
     assert score("sqrt(8)", ROOT) == 1.0
-    _math._WORKER.process.send_signal(signal.SIGKILL)
-    _math._WORKER.process.wait()
+    math_checker._WORKER.process.send_signal(signal.SIGKILL)
+    math_checker._WORKER.process.wait()
     assert score("sqrt(8)", ROOT) == 1.0
 
 
 def test_a_worker_that_cannot_start_is_not_the_replys_fault(monkeypatch):
-    monkeypatch.setattr(_math, "_WORKER", _workers.Worker("no_such_script.py", "math-verify"))
+    monkeypatch.setattr(math_checker, "_WORKER", _workers.Worker("no_such_script.py", "math-verify"))
     with pytest.raises(Unavailable, match="did not start"):
         score("sqrt(8)", ROOT)
 
@@ -447,6 +449,6 @@ def test_repeating_the_questions_expression_is_no_answer(question, reply, gold, 
 def test_what_may_be_a_decimal_comma_is_refused_unless_it_stands_among_formulas(gold):
     rows = [{"answer": answer} for answer in ("4", "1,205", gold)]
     with pytest.raises(UsageError, match=f"{gold} could be a decimal or a list"):
-        _math.math_answer.check_rows(rows)
-    _math.math_answer.check_rows([*rows, {"answer": r"\frac{1}{2}"}])
-    _math.math_answer.check_rows(rows[:2])
+        math_checker.math_answer.check_rows(rows)
+    math_checker.math_answer.check_rows([*rows, {"answer": r"\frac{1}{2}"}])
+    math_checker.math_answer.check_rows(rows[:2])

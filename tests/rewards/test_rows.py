@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 from rljax import UsageError
-from rljax.rewards import _puzzles, _workers, follows_instructions, puzzle_answer
+from rljax.rewards import _workers, follows_instructions, puzzle_answer, puzzles
 
 
 def test_an_unknown_instruction_is_refused():
@@ -25,5 +25,5 @@ def test_an_answer_that_crashes_its_scorer_earns_nothing(monkeypatch):
     def crash(*request):
         raise _workers.Died
 
-    monkeypatch.setattr(_puzzles, "_ask", crash)
+    monkeypatch.setattr(puzzles, "_ask", crash)
     assert puzzle_answer(["<answer>1</answer>"], ["countdown"], [0], ["{}"]) == [0.0]

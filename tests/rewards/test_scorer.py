@@ -14,8 +14,8 @@ from helpers import run_forked
 
 from rljax import UsageError
 from rljax.rewards import weighted
-from rljax.rewards._grading import Grader, History
-from rljax.rewards._scorer import Scorer, TrainerState
+from rljax.rewards.grading import Grader, History
+from rljax.rewards.scorer import Scorer, TrainerState
 
 COLUMNS = {
     "prompts": ["a", "b", "c"],
@@ -159,7 +159,7 @@ def in_a_process(fn, timeout):
     code = f"""
 import asyncio, contextlib, re, signal, time
 from rljax import UsageError
-from rljax.rewards._scorer import Scorer, TrainerState
+from rljax.rewards.scorer import Scorer, TrainerState
 {textwrap.dedent(inspect.getsource(fn))}
 try:
     scores = Scorer(dict(reward={fn.__name__}), set(), {timeout})(

@@ -16,7 +16,7 @@ from rljax.experiments import preference
 import rljax
 from rljax import UsageError
 from rljax.cli import main
-from rljax.runtime._records import UploadedRecords
+from rljax.runtime.logs.records import UploadedRecords
 
 SETTINGS = {"steps": 4, "checkpoint.every": 2}
 TROUBLE = {}  # what the reward raises, by the steps that have been made

@@ -14,7 +14,8 @@ from rljax.experiments import gsm8k
 
 import rljax
 from rljax import UsageError
-from rljax.runtime import _checkpoints, _workdir
+from rljax.runtime.workdir import checkpoints
+from rljax.runtime.workdir.folder import Workdir
 
 # 16 tasks at 4 a step, so steps 4 and 8 end an epoch.
 SETTINGS = {"steps": 9, "checkpoint.every": 2, "eval.every": 3, "recipe.losses.kl.coef": 0.1}
@@ -62,8 +63,11 @@ def test_a_workdir_holds_what_the_docs_say(unbroken):
 
 def test_killed_again_and_again_a_run_finishes_as_an_unbroken_one(unbroken, tmp_path):
     moments = [
-        ("rljax.runtime._checkpoints.write_whole", 2),  # in the first checkpoint, with its arrays written
-        ("rljax.runtime._records.Records._draw", 6),  # after logging a step beyond the checkpoint that ends an epoch
+        ("rljax.runtime.workdir.checkpoints.write_whole", 2),  # in the first checkpoint, with its arrays written
+        (
+            "rljax.runtime.logs.records.Records._draw",
+            6,
+        ),  # after logging a step beyond the checkpoint that ends an epoch
         ("orbax.checkpoint.PyTreeCheckpointHandler.finalize", 1),  # inside Orbax
         ("shutil.rmtree", 2),  # while pruning
     ]
@@ -96,7 +100,7 @@ def test_a_checkpoint_that_cannot_be_written_is_reported_and_leaves_the_last_one
     full = subprocess.run(forked(argv), capture_output=True, text=True, check=False)
     assert full.returncode == 1 and "Traceback" not in full.stderr, full.stderr
     assert "step 4 could not be written" in full.stderr and "step 3 is whole" in full.stderr
-    assert _checkpoints.Checkpoints(_workdir.Workdir(tmp_path).path).steps() == [2, 3]
+    assert checkpoints.Checkpoints(Workdir(tmp_path).path).steps() == [2, 3]
     train(tmp_path)
     assert untimed(tmp_path) == untimed(unbroken)
 
@@ -119,7 +123,7 @@ def test_changed_data_is_refused(tmp_path):
 
 
 def test_a_workdir_in_use_or_holding_other_files_is_refused(tmp_path):
-    with _workdir.Workdir(tmp_path).held(), pytest.raises(UsageError, match="in use by another run"):
+    with Workdir(tmp_path).held(), pytest.raises(UsageError, match="in use by another run"):
         train(tmp_path)
     (tmp_path / "metrics.jsonl").write_text("mine")
     with pytest.raises(UsageError, match=r"holds metrics\.jsonl"):
@@ -141,7 +145,7 @@ def test_a_run_from_a_trained_adapter_takes_that_policy_as_its_reference(tmp_pat
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a second process would share the accelerator")
 def test_a_torn_compile_cache_entry_is_replaced(tmp_path):
-    code = "import jax, rljax.runtime._compile_cache as c; c.enable(''); [jax.jit(lambda x: x + 1)(1) for _ in '12']"
+    code = "import jax, rljax.runtime.compile_cache as c; c.enable(''); [jax.jit(lambda x: x + 1)(1) for _ in '12']"
     env = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     run_forked([sys.executable, "-c", code], env)
     (entry,) = pathlib.Path(tmp_path).iterdir()

@@ -5,7 +5,7 @@ import pytest
 from helpers import lines, smoke
 
 import rljax
-from rljax.runtime import _writers
+from rljax.runtime.logs import writers
 
 
 def sent(folder):
@@ -51,7 +51,7 @@ def test_weights_and_biases_gets_every_step_under_one_id_however_late_it_is_swit
 
 def test_without_the_package_it_is_refused_before_any_work(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    _writers.check("")
+    writers.check("")
     with pytest.raises(rljax.UsageError, match="extra `wandb`"):
         rljax.train(smoke({"log.wandb": "trials"}), tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rljax.models import _attention, _blocked
+from rljax.models import attention, blocked
 from rljax.sampling import _cache, _gpu_attention
 
 
@@ -23,7 +23,7 @@ def test_the_gpu_decode_kernel(window, span, sinks, monkeypatch):
     prompt = _cache.Cache(random(1, 2, 2, 128, 64), random(2, 2, 2, 128, 64))
     own = _cache.Cache(random(3, 4, 2, 192, 64), random(4, 4, 2, 192, 64))
     seating = _cache.Seating(*map(jnp.array, ([3, 0, 1, 2], [0, 191, 70, 0], [1, 1, 1, 0], [[1, 2], [0, 0]], [97, 0])))
-    kernel = functools.partial(_gpu_attention.attend, window=window, sinks=sinks, interpret=not _attention.recent_gpu())
+    kernel = functools.partial(_gpu_attention.attend, window=window, sinks=sinks, interpret=not attention.recent_gpu())
     new = _cache.Cache(random(5, 4, 2, 64), random(6, 4, 2, 64))
     actual = jax.jit(kernel)(q, new, prompt, own, seating)
     expected = jax.jit(_cache.attend, static_argnums=5)(q, new, prompt, own, seating, window, sinks)
@@ -37,8 +37,8 @@ def test_the_fused_causal_kernel_and_its_gradient(window):
     inputs = 0.2 * random(0, 2, 256, 4, 128), random(1, 2, 256, 2, 128), random(2, 2, 256, 2, 128)
     lengths = jnp.array([256, 77])
     probe = random(3, 2, 256, 4, 128) * (jnp.arange(256) < lengths[:, None])[..., None, None]
-    splash = functools.partial(_attention._splash, interpret=jax.default_backend() != "tpu")
-    kernel = _attention._cudnn if _attention.recent_gpu() else splash
+    splash = functools.partial(attention._splash, interpret=jax.default_backend() != "tpu")
+    kernel = attention._cudnn if attention.recent_gpu() else splash
 
     @functools.partial(jax.jit, static_argnums=0)
     def both_ways(attend, inputs, probe):
@@ -46,16 +46,16 @@ def test_the_fused_causal_kernel_and_its_gradient(window):
         return out * probe, *backward(probe)
 
     actual = both_ways(lambda *qkv: kernel(*qkv, lengths, window), inputs, probe)
-    expected = both_ways(lambda *qkv: _blocked.attend(*qkv, _blocked.whole_rows(2, 256), window), inputs, probe)
+    expected = both_ways(lambda *qkv: blocked.attend(*qkv, blocked.whole_rows(2, 256), window), inputs, probe)
     for x, y in zip(actual, expected, strict=True):
         x, y = np.asarray(x, np.float32), np.asarray(y, np.float32)
         assert np.linalg.norm(x - y) < 0.02 * np.linalg.norm(y)
 
 
 def test_no_fused_causal_kernel_is_chosen_for_sinks(monkeypatch):
-    monkeypatch.setattr(_attention, "recent_gpu", lambda: True)
-    assert _attention.has_kernel(jnp.bfloat16, 64, sinks=False)
-    assert not _attention.has_kernel(jnp.bfloat16, 64, sinks=True)
+    monkeypatch.setattr(attention, "recent_gpu", lambda: True)
+    assert attention.has_kernel(jnp.bfloat16, 64, sinks=False)
+    assert not attention.has_kernel(jnp.bfloat16, 64, sinks=True)
 
 
 def test_a_turn_that_is_read_into_a_cache_has_the_sinks_of_whole_rows():
@@ -64,14 +64,14 @@ def test_a_turn_that_is_read_into_a_cache_has_the_sinks_of_whole_rows():
     empty = _cache.Cache(*np.zeros((2, 2, 2, 8, 8), np.float32))
     positions = np.tile(np.arange(5), (2, 1))
     found, _ = jax.jit(_cache.attend_many, static_argnums=4)(q, _cache.Cache(k, v), empty, positions, 3, sinks)
-    np.testing.assert_allclose(found, jax.jit(_attention.causal, static_argnums=3)(q, k, v, 3, sinks), atol=1e-5)
+    np.testing.assert_allclose(found, jax.jit(attention.causal, static_argnums=3)(q, k, v, 3, sinks), atol=1e-5)
 
 
 @pytest.mark.parametrize(("block", "chunk", "scores"), [(2, 2, 200), (4, 3, 1), (64, 128, 1 << 20)])
 def test_the_plain_form_has_the_value_and_gradient_of_jaxs_attention(block, chunk, scores, monkeypatch):
-    monkeypatch.setattr(_blocked, "BLOCK", block)
-    monkeypatch.setitem(_blocked._CHUNK, jax.default_backend(), chunk)
-    monkeypatch.setitem(_blocked._SCORES, jax.default_backend(), scores)
+    monkeypatch.setattr(blocked, "BLOCK", block)
+    monkeypatch.setitem(blocked._CHUNK, jax.default_backend(), chunk)
+    monkeypatch.setitem(blocked._SCORES, jax.default_backend(), scores)
     inputs = [random(seed, 6, 9, heads, 8, dtype=jnp.float32) for seed, heads in enumerate((4, 2, 2, 4))]
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -81,5 +81,5 @@ def test_the_plain_form_has_the_value_and_gradient_of_jaxs_attention(block, chun
 
     with jax.default_matmul_precision("highest"):
         expected = both_ways(lambda *x: jax.nn.dot_product_attention(*x, scale=1, local_window_size=(3, 0)))
-    for x, y in zip(both_ways(lambda *qkv: _blocked.attend(*qkv, _blocked.whole_rows(6, 9), 4)), expected, strict=True):
+    for x, y in zip(both_ways(lambda *qkv: blocked.attend(*qkv, blocked.whole_rows(6, 9), 4)), expected, strict=True):
         np.testing.assert_allclose(x, y, atol=1e-4)

@@ -7,8 +7,8 @@ from helpers import plain_logprobs, tiny
 
 import rljax
 from rljax import UsageError
-from rljax.models._architecture import Architecture
-from rljax.sampling import Sampler, _decode
+from rljax.models.architecture import Architecture
+from rljax.sampling import Sampler, decode
 
 PROMPTS = [[1, 2, 3, 4, 5], [0, 6], [3]]  # 0 is both the pad and the stop token
 KEY = jax.random.key(0)
@@ -74,10 +74,10 @@ def test_dropping_finished_rows_from_long_responses_changes_nothing(monkeypatch)
     model, _ = tiny("")
     sampler = Sampler(150, stop_ids=(0, 1, 2))
     whole = sampler(model, PROMPTS[:2], KEY, 6)
-    sizes, shrink = [], _decode.shrink
+    sizes, shrink = [], decode.shrink
     monkeypatch.setattr(Architecture, "small", False)
-    monkeypatch.setattr("rljax.sampling._sampler._FEWEST_SLOTS", {jax.default_backend(): 2})
-    monkeypatch.setattr(_decode, "shrink", lambda slots, size: sizes.append(size) or shrink(slots, size))
+    monkeypatch.setattr("rljax.sampling.sampler._FEWEST_SLOTS", {jax.default_backend(): 2})
+    monkeypatch.setattr(decode, "shrink", lambda slots, size: sizes.append(size) or shrink(slots, size))
     narrowed = dataclasses.replace(sampler, slots=8)(model, PROMPTS[:2], KEY, 6)
     assert sizes and whole.lengths.max() > 128
     np.testing.assert_array_equal(narrowed.tokens, whole.tokens)
@@ -100,10 +100,10 @@ def test_a_stop_string_ends_a_row_with_the_token_that_completes_it():
 def test_other_prompt_lengths_do_not_compile_again():
     model, _ = tiny()
     Sampler(10)(model, PROMPTS, KEY, 4)
-    before = _decode.decode._cache_size(), _decode.prefill._cache_size()
+    before = decode.decode._cache_size(), decode.prefill._cache_size()
     for length in range(2, 18, 3):
         Sampler(10)(model, [[1] * length, [2], [3]], KEY, 4)
-    assert (_decode.decode._cache_size(), _decode.prefill._cache_size()) == before
+    assert (decode.decode._cache_size(), decode.prefill._cache_size()) == before
 
 
 def test_running_past_the_last_position_is_refused():

@@ -11,8 +11,8 @@ from helpers import plain_logprobs, shaken, tiny
 
 import rljax
 from rljax import UsageError, sampling
-from rljax.models import Decoder, _scratch, _weights
-from rljax.models._architecture import as_scorer
+from rljax.models import Decoder, scratch, weights
+from rljax.models.architecture import as_scorer
 from rljax.sampling import Boundaries, Brancher, Sampler, Solution
 
 KEY, STARTS = jax.random.key(0), [Solution(task) for task in range(20)]
@@ -112,7 +112,7 @@ def test_an_unscored_or_cut_off_solution_loses():
 
 
 def test_steps_are_found_among_tokens_that_encoding_would_not_give():
-    _, tokenizer = _scratch.describe_scratch("", {}, ["\n\n", ".\n\nA"])
+    _, tokenizer = scratch.describe_scratch("", {}, ["\n\n", ".\n\nA"])
     pieces = ["\n\n", "é", "\n", "\n", "b", ".\n\nA", "c", "\n\n", "\n\n", "d"]  # the two newlines would be one token
     tokens = [token for piece in pieces for token in tokenizer(piece)["input_ids"]]
     assert Boundaries()(tokenizer, tokens, None) == [5, 7, 9]
@@ -193,7 +193,7 @@ def test_a_blend_samples_its_formula():
 def test_value_augmented_sampling_samples_its_formula():
     model = tiny("ab")[0]
     hollow = Decoder(as_scorer(model.architecture, None), "float32")
-    values = shaken(_weights.filled(hollow, _scratch.random_weights(hollow, None, 1)))
+    values = shaken(weights.filled(hollow, scratch.random_weights(hollow, None, 1)))
     logits, found = after_each_prefix(model)[:, :3].copy(), after_each_prefix(values)[:, 1:, 0]
     for (row, sequence), t in itertools.product(enumerate(SEQUENCES), range(3)):
         top = np.argsort(logits[row, t])[-2:]

@@ -5,9 +5,9 @@ from typing import Any
 
 from jax import Array
 
-from rljax.learners._gym._agent import Agent, Net, Report, Seen, within
-from rljax.learners._gym._experience import Experience
-from rljax.models._small import Policy
+from rljax.control.agent import Agent, Net, Report, Seen, within
+from rljax.control.networks.small import Policy
+from rljax.control.replay import Experience
 from rljax.types import State, Transitions
 
 
@@ -17,7 +17,8 @@ class BC(Agent):
 
     batch: int = within(256, 1)
 
-    online, needs_data = False, True
+    online = False
+    needs_data = True
 
     def init(self, key: Array, returns: Array) -> State:
         policy = Policy(self.mlp(self.spec.actions, gain=0.01), self.spec.discrete, bounded=True)

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax._errors import require
-from rljax.learners._gym._agent import Agent, Net, Report, Seen, within
-from rljax.learners._gym._experience import Experience
-from rljax.models import Decoder, _weights
-from rljax.models._distributions import Categorical, Gaussian
-from rljax.models._families import read_architecture
-from rljax.models._small import MLP, dense
+from rljax.control.agent import Agent, Net, Report, Seen, within
+from rljax.control.networks.distributions import Categorical, Gaussian
+from rljax.control.networks.small import MLP, dense
+from rljax.control.replay import Experience
+from rljax.errors import require
+from rljax.models import Decoder
+from rljax.models.families import read_architecture
+from rljax.models.weights import filled, layout
 from rljax.recipes._arrays import mean_where
 from rljax.types import State
 
@@ -46,7 +47,8 @@ class DecisionTransformer(Agent):
     return_coef: float = within(0.1, 0)
     target: float = within(math.inf)  # any number, but not NaN
 
-    online, needs_data = False, True
+    online = False
+    needs_data = True
     not_inherited = ("best",)  # it aims at the new data's
 
     def check(self, rollout: ConfigDict) -> None:
@@ -84,11 +86,13 @@ class DecisionTransformer(Agent):
 
     def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
         batch = experience.windows(experience.data, key, self.batch, self.context)
-        to_go, valid = batch.extras["to_go"] / state["scale"], batch.valid
+        to_go = batch.extras["to_go"] / state["scale"]
+        valid = batch.valid
         steps = {"to_go": to_go, "obs": batch.obs, "action": self._encoded(batch.action), "time": batch.extras["time"]}
 
         def loss(net: Net) -> tuple[Array, Report]:
-            heads, flat = net(steps), batch.obs.reshape(*valid.shape, -1)
+            heads = net(steps)
+            flat = batch.obs.reshape(*valid.shape, -1)
             later = valid[:, 1:]
             of_returns = heads["to_go"].logprob(jnp.roll(to_go, -1, 1)[..., None])[:, :-1]
             terms = {
@@ -118,12 +122,15 @@ class Sequence(nn.Module):
 
     @nn.compact
     def __call__(self, steps: dict[str, Array]) -> dict[str, Categorical | Gaussian]:
-        width, (count, length) = self.encoder.outputs, steps["time"].shape
+        width = self.encoder.outputs
+        (count, length) = steps["time"].shape
         time = nn.Embed(self.horizon, width)(jnp.minimum(steps["time"].astype(int), self.horizon - 1))
         parts = nn.Dense(width)(steps["to_go"][..., None]), self.encoder(steps["obs"]), nn.Dense(width)(steps["action"])
         x = nn.LayerNorm()(jnp.stack(parts, 2) + time[:, :, None]).reshape(count, 3 * length, width)
         x = self._decoder(width).hidden(x, jnp.broadcast_to(jnp.arange(3 * length), x.shape[:2]), _causal)[0]
-        of_obs, of_action, of_return = x[:, 0::3], x[:, 1::3], x[:, 2::3]
+        of_obs = x[:, 0::3]
+        of_action = x[:, 1::3]
+        of_return = x[:, 2::3]
         outputs = dense(self.actions * (1 if self.discrete else 2), 0.01)(of_action)
         return {
             "obs": Gaussian.of(dense(2 * math.prod(self.encoder.shape), 0.01)(of_obs)),
@@ -135,12 +142,13 @@ class Sequence(nn.Module):
         sizes = dict(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=self.layers, vocab_size=1)
         sizes |= dict(num_attention_heads=self.heads, num_key_value_heads=self.heads)
         config = {"model_type": "llama", "tie_word_embeddings": True, "bos_token_id": None, "eos_token_id": 0} | sizes
-        decoder, drawn = Decoder(read_architecture(config, {}), jnp.float32), nn.initializers.normal(0.02)
+        decoder = Decoder(read_architecture(config, {}), jnp.float32)
+        drawn = nn.initializers.normal(0.02)
         weights = {
             name: self.param(name.replace("/", "."), nn.initializers.ones if "norm" in name else drawn, like.shape)
-            for name, like in _weights.layout(decoder, None).items()
+            for name, like in layout(decoder, None).items()
         }
-        return _weights.filled(decoder, weights)
+        return filled(decoder, weights)
 
 
 def _causal(q: Array, k: Array, v: Array, window: int | None, sinks: None, cache: None) -> tuple[Array, None]:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rljax.learners._gym._agent import Net, Replaying, Report, Seen, within
-from rljax.learners._gym._experience import Experience
+from rljax.control.agent import Net, Replaying, Report, Seen, within
+from rljax.control.replay import Experience
 from rljax.types import State, Transitions
 
 
@@ -39,7 +39,8 @@ class DQN(Replaying):
         return {"q": Net.of(self.mlp(self.spec.actions), key, self.obs, target=True)}
 
     def act(self, state: State, memory: Any, seen: Seen, key: Array, explore: bool) -> tuple[Array, Any, Report]:
-        best, keys = state["q"](seen.obs).argmax(-1), jax.random.split(key)
+        best = state["q"](seen.obs).argmax(-1)
+        keys = jax.random.split(key)
         epsilon = jnp.maximum(1 - (1 - self.epsilon) * seen.env_steps / self.exploring, self.epsilon) * explore
         random = jax.random.randint(keys[0], best.shape, 0, self.spec.actions)
         return jnp.where(jax.random.uniform(keys[1], best.shape) < epsilon, random, best), memory, {}

@@ -10,10 +10,10 @@ from jax import Array
 from jax.lax import stop_gradient
 from ml_collections import ConfigDict
 
-from rljax._errors import require
-from rljax.learners._gym._agent import Net, Report, together, within
-from rljax.learners._gym._experience import Experience
-from rljax.models._distributions import Gaussian
+from rljax.control.agent import Net, Report, together, within
+from rljax.control.networks.distributions import Gaussian
+from rljax.control.replay import Experience
+from rljax.errors import require
 from rljax.recipes.control._sac import SAC
 from rljax.types import State, Transitions
 
@@ -50,7 +50,8 @@ class DSACT(SAC):
 
             def loss(critic: Net) -> tuple[Array, Report]:
                 q, deviation = _split(critic(batch.obs, batch.action))
-                mean, old = stop_gradient(deviation.mean(1)), state["spread"]
+                mean = stop_gradient(deviation.mean(1))
+                old = state["spread"]
                 spread = jnp.where(old > 0, old + self.polyak * (mean - old), mean)
                 return critic_loss(q, deviation, *targets, spread[:, None]), {"q": q.mean(), "spread": spread}
 
@@ -76,7 +77,8 @@ class DSACT(SAC):
 
 def critic_loss(q: Any, deviation: Any, expected: Array, drawn: Array, spread: Array) -> Array:
     """For [critics, N]. `spread` is each critic's running mean of `deviation`."""
-    fixed, miss = stop_gradient(deviation), stop_gradient(jnp.clip(drawn - q, -3 * spread, 3 * spread))
+    fixed = stop_gradient(deviation)
+    miss = stop_gradient(jnp.clip(drawn - q, -3 * spread, 3 * spread))
     weights = jnp.clip(spread**2 / (fixed**2 + 0.1), 0.1, 10)
     slope = (fixed**2 - optax.huber_loss(miss, delta=50)) / (fixed + 0.1)
     return (weights * (optax.huber_loss(q - expected, delta=50) + deviation * slope)).mean(1).sum()

@@ -9,8 +9,8 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax._errors import require, unknown
-from rljax.learners._gym._agent import within
+from rljax.control.agent import within
+from rljax.errors import require, unknown
 from rljax.recipes.control._iql import IQL
 from rljax.types import Transitions
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax._errors import require
-from rljax.learners._gym._agent import within
+from rljax.control.agent import within
+from rljax.errors import require
 from rljax.recipes.control._ppo import PPO
 
 
@@ -45,10 +45,13 @@ class Layers(nn.Module):
     @nn.compact
     def __call__(self, memory: dict[str, Array], x: Array, first: Array) -> tuple[dict[str, Array], Array]:
         """For `x` [T, E, W]. The memory has each layer's last inputs, and how many of them are of this episode."""
-        x, (_, layers, window, width), time = x.swapaxes(0, 1), memory["inputs"].shape, np.arange(len(first))
+        x = x.swapaxes(0, 1)
+        (_, layers, window, width) = memory["inputs"].shape
+        time = np.arange(len(first))
         age = time - jax.lax.cummax(jnp.where(first.T, time, -memory["age"][:, None]), 1)
         distance = time[:, None] + window - np.arange(window + len(time))
-        visible, kept = (distance >= 0) & (distance <= jnp.minimum(age, window)[..., None]), []
+        visible = (distance >= 0) & (distance <= jnp.minimum(age, window)[..., None])
+        kept = []
         for layer in range(layers):
             kept.append(jnp.concatenate([jax.lax.stop_gradient(memory["inputs"][:, layer]), x], 1))
             attended = RelativeAttention(self.heads)(nn.LayerNorm()(kept[-1]), distance.clip(0, window), visible)
@@ -65,7 +68,8 @@ class RelativeAttention(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, distance: np.ndarray, visible: Array) -> Array:
-        width, shape = x.shape[-1], (self.heads, x.shape[-1] // self.heads)
+        width = x.shape[-1]
+        shape = (self.heads, x.shape[-1] // self.heads)
         angles = np.arange(distance.max() + 1)[:, None] * 1e4 ** -np.linspace(0, 1, width // 2, endpoint=False)
         waves = np.concatenate([np.sin(angles), np.cos(angles)], -1).astype(np.float32)
         q, k, v, r = (nn.DenseGeneral(shape, use_bias=False)(y) for y in (x[:, -len(distance) :], x, x, waves))

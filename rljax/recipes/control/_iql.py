@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rljax.learners._gym._agent import Net, Report, together, within
-from rljax.learners._gym._experience import Experience
-from rljax.models._small import Ensemble
+from rljax.control.agent import Net, Report, together, within
+from rljax.control.networks.small import Ensemble
+from rljax.control.replay import Experience
 from rljax.recipes.control._bc import BC
 from rljax.types import State, Transitions
 
@@ -31,12 +31,14 @@ class IQL(BC):
     layer_norm: bool = False
 
     def init(self, key: Array, returns: Array) -> State:
-        keys, body = jax.random.split(key, 3), self.mlp(1, layer_norm=self.layer_norm)
+        keys = jax.random.split(key, 3)
+        body = self.mlp(1, layer_norm=self.layer_norm)
         critic = Net.of(Ensemble(body, 2), keys[0], self.obs, self.action, target=True)
         return super().init(keys[2], returns) | {"critic": critic, "value": Net.of(body, keys[1], self.obs)}
 
     def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
-        batch, optimizer = self.sample(experience, key), experience.optimizer
+        batch = self.sample(experience, key)
+        optimizer = experience.optimizer
         inputs = batch.obs, jax.nn.one_hot(batch.action, self.spec.actions) if self.spec.discrete else batch.action
         q = state["critic"].target(*inputs)[..., 0].min(0)
 

@@ -11,10 +11,10 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax._errors import require
-from rljax.learners._gym._agent import Agent, Net, Report, Seen, within
-from rljax.learners._gym._experience import Experience
-from rljax.models._small import ActorCritic, Policy
+from rljax.control.agent import Agent, Net, Report, Seen, within
+from rljax.control.networks.small import ActorCritic, Policy
+from rljax.control.replay import Experience
+from rljax.errors import require
 from rljax.types import State, Transitions
 
 
@@ -54,7 +54,9 @@ class PPO(Agent):
         return action[0], memory, {"logprobs": policy.logprob(action)[0]}
 
     def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
-        net, steps, memory = state["net"], experience.fresh, experience.memory
+        net = state["net"]
+        steps = experience.fresh
+        memory = experience.memory
         _, policy, values = net(memory, steps.obs, steps.extras["first"])
         gap = jnp.abs(policy.logprob(steps.action) - steps.extras["logprobs"])
         credit, returns = self.credit(steps, values, self.next_values(net, memory, steps))
@@ -96,7 +98,8 @@ class PPO(Agent):
 
     def loss(self, net: Net, memory: Any, batch: dict[str, Array]) -> tuple[Array, Report]:
         _, policy, values = net(memory, batch["obs"], batch["first"])
-        logprobs, credit = policy.logprob(batch["action"]), advantages.whiten(batch["credit"], batch["valid"])
+        logprobs = policy.logprob(batch["action"])
+        credit = advantages.whiten(batch["credit"], batch["valid"])
         terms = {
             "losses/policy": losses.ppo_clip(logprobs, batch["logprobs"], credit, low=self.clip, high=self.clip),
             "losses/value": losses.value_clip(values, batch["values"], batch["returns"], clip=self.value_clip),

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax._errors import require
-from rljax.learners._gym._agent import within
-from rljax.learners._gym._experience import Experience
+from rljax.control.agent import within
+from rljax.control.replay import Experience
+from rljax.errors import require
 from rljax.recipes.control._f_dvl import gumbel_loss
 from rljax.recipes.control._iql import IQL
 from rljax.types import Transitions

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rljax.learners._gym._agent import Net, Report, Seen, within
-from rljax.learners._gym._experience import Experience
+from rljax.control.agent import Net, Report, Seen, within
+from rljax.control.replay import Experience
 from rljax.recipes.control._bc import BC
 from rljax.recipes.control._sac import SAC
 from rljax.types import State, Transitions
@@ -41,7 +41,8 @@ class Residual(SAC):
     needs_data = True
 
     def init(self, key: Array, returns: Array) -> State:
-        keys, base = jax.random.split(key), BC(self.spec, self.model).init(key, returns)["actor"]
+        keys = jax.random.split(key)
+        base = BC(self.spec, self.model).init(key, returns)["actor"]
         actor = Net.of(self.mlp(self.spec.actions, gain=0), keys[0], self.obs, self.action, target=True)
         return {"base": Net(base.module, base.params), "actor": actor, "critic": self.critic(keys[1])}
 

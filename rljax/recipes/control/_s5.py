@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rljax.learners._gym._agent import within
+from rljax.control.agent import within
 from rljax.recipes.control._ppo import PPO
 
 
@@ -47,7 +47,8 @@ class StateSpace(nn.Module):
     @nn.compact
     def __call__(self, state: Array, u: Array, first: Array) -> tuple[Array, Array]:
         """`x = A x + B u` and `y = 2 Re(C x) + D u` for `u` [T, E, W], where `first` [T, E] drops the past."""
-        size, width = state.shape[-1], u.shape[-1]
+        size = state.shape[-1]
+        width = u.shape[-1]
 
         def drawn(name: str, *shape: int) -> Array:
             return jax.lax.complex(*self.param(name, nn.initializers.normal((2 * shape[0]) ** -0.5), (2, *shape)))
@@ -56,7 +57,8 @@ class StateSpace(nn.Module):
         poles = jax.lax.complex(jnp.minimum(real, -1e-4), self.param("imaginary", lambda _: _frequencies(size)))
         log_step = self.param("log_step", jax.random.uniform, (size,), float, math.log(0.001), math.log(0.1))
         decay = jnp.exp(poles * jnp.exp(log_step))
-        a, b = jnp.where(first[..., None], 0, decay), (decay - 1) / poles * (u @ drawn("b", width, size))
+        a = jnp.where(first[..., None], 0, decay)
+        b = (decay - 1) / poles * (u @ drawn("b", width, size))
         _, x = jax.lax.associative_scan(lambda p, q: (q[0] * p[0], q[0] * p[1] + q[1]), (a, b.at[0].add(a[0] * state)))
         return x[-1], 2 * (x @ drawn("c", size, width)).real + self.param(
             "d", nn.initializers.normal(1.0), (width,)

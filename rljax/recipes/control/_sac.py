@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax._errors import require
-from rljax.learners._gym._agent import Net, Replaying, Report, Seen, together, within
-from rljax.learners._gym._experience import Experience
-from rljax.models._distributions import Gaussian
-from rljax.models._small import Ensemble, Scalar
+from rljax.control.agent import Net, Replaying, Report, Seen, together, within
+from rljax.control.networks.distributions import Gaussian
+from rljax.control.networks.small import Ensemble, Scalar
+from rljax.control.replay import Experience
+from rljax.errors import require
 from rljax.types import State, Transitions
 
 

@@ -1,0 +1,1 @@
+"""Making batches: sampling, playing episodes, and asking frozen models."""

@@ -1,0 +1,1 @@
+"""Control: small networks that learn gym environments. docs/control.md describes it."""

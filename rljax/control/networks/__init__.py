@@ -1,0 +1,1 @@
+"""The networks of control agents, and their distributions over actions."""

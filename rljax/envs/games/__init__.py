@@ -1,0 +1,1 @@
+"""The text games that ship with rljax."""

@@ -1,0 +1,1 @@
+"""Held-out scores, pair accuracy, first errors and search."""

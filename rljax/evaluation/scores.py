@@ -1,0 +1,77 @@
+"""Summing up scored groups of samples."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from rljax.collection.rollout import mean
+from rljax.errors import require
+from rljax.rewards.grading import Status
+from rljax.types import Metrics, Rollouts
+
+
+def of_batch(rollouts: Rollouts) -> Metrics:
+    """`summarise` of the task's scores, with how many of them are failures and why any are left out."""
+    require("task_scores" in rollouts.extras, "recipe.evaluate must return a batch that `rollout` has scored.")
+    status = rollouts.extras["grade_status"]
+    counts = {kind: int((status == kind).sum()) for kind in Status}
+    require(
+        counts[Status.UNAVAILABLE] < status.size,
+        "A reward or the environment was unavailable for every held-out task. The warning above has the first error.",
+    )
+    require(
+        counts[Status.SCORED] or counts[Status.FAILED],
+        "The task's reward scored none of the held-out tasks. Check that the answers are readable, or choose another "
+        "reward with eval.reward.",
+    )
+    return summarise(rollouts.extras["task_scores"]) | {
+        "replies": status.size,
+        "failures": counts[Status.FAILED] + counts[Status.UNSCORED],
+        "unavailable": counts[Status.UNAVAILABLE],
+        "unreadable_gold": counts[Status.UNREADABLE_GOLD],
+        "other_task": counts[Status.OTHER_TASK],
+    }
+
+
+def summarise(scores: np.ndarray) -> Metrics:
+    """For scores [tasks, samples], NaN where left out: their mean, its standard error over tasks, and pass@k.
+
+    A score of 1 or more is a pass, so for scores of 0 or 1 the mean is pass@1.
+    """
+    scored = ~np.isnan(scores)
+    counts = scored.sum(1)
+    passes = (scores >= 1).sum(1)
+    by_task = np.nansum(scores[counts > 0], 1, dtype=np.float64) / counts[counts > 0]
+    error = by_task.std(ddof=1) / math.sqrt(len(by_task)) if len(by_task) > 1 else math.nan
+    metrics = {"score": mean(by_task), "stderr": float(error), "tasks": len(by_task), "unscored": int((~scored).sum())}
+    samples = scores.shape[1]
+    for k in sorted({*(2**i for i in range(samples.bit_length())), samples}):
+        estimates = [pass_at_k(n, c, k) for n, c in zip(counts.tolist(), passes.tolist(), strict=True) if n >= k]
+        metrics[f"pass@{k}"] = mean(np.array(estimates))
+    return metrics
+
+
+def of_episodes(rollouts: Rollouts, score: Callable[[float], float]) -> Metrics:
+    """`of_batch`, with the environment's `score` of the mean return, and with the solved episodes as the passes."""
+    plain = of_batch(rollouts)
+    solved = summarise(np.where(np.isnan(rollouts.extras["task_scores"]), np.nan, rollouts.correct))
+    error = (score(plain["score"] + plain["stderr"]) - score(plain["score"] - plain["stderr"])) / 2
+    return plain | solved | {"score": score(plain["score"]), "stderr": error, "return": plain["score"]}
+
+
+def group_metrics(rollouts: Rollouts) -> Metrics:
+    """For a training batch: the share of its groups with one reward throughout, and of those with a right response."""
+    rows = rollouts.valid & rollouts.mask.any(-1)
+    spread = rollouts.rewards.max(1, where=rows, initial=-np.inf) - rollouts.rewards.min(1, where=rows, initial=np.inf)
+    groups = rows.any(1)
+    return {
+        "groups/no_signal": mean(spread[groups] == 0) if rows.shape[1] > 1 else float(np.ptp(rollouts.rewards) == 0),
+        "pass@1": mean(rollouts.correct[rows]),
+        f"pass@{rows.shape[1]}": mean((rollouts.correct & rows).any(1)[groups]),
+    }
+
+
+def pass_at_k(samples: int, passes: int, k: int) -> float:
+    """The unbiased estimate of Chen et al. 2021, arXiv:2107.03374: the chance that k of the samples hold a pass."""
+    return 1 - math.comb(samples - passes, k) / math.comb(samples, k)

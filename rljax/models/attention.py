@@ -1,0 +1,89 @@
+"""Causal attention over whole rows, by an accelerator's fused kernel where there is one.
+
+Queries are [B, Q, H, D] and already scaled; keys and values are [B, L, KV, D], and key `j` is at position `j`.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rljax import mesh
+from rljax.models import blocked
+
+TILE = 128  # the fused kernels take lengths that are a multiple of this
+
+
+def recent_gpu() -> bool:
+    """Whether the program is for an NVIDIA GPU that the fused kernels run on: Ampere or later."""
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
+    return mesh.platform() == "gpu" and capability[0].isdigit() and float(capability) >= 8
+
+
+def has_kernel(dtype: Any, head_dim: int, sinks: bool) -> bool:
+    """Whether the device has a fused kernel for such heads."""
+    if sinks:
+        return False
+    if recent_gpu():
+        return dtype == jnp.bfloat16 and head_dim % 8 == 0 and head_dim <= 128
+    return mesh.platform() == "tpu" and head_dim % 64 == 0
+
+
+def causal(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    window: int | None,
+    sinks: jax.Array | None = None,
+    lengths: jax.Array | None = None,
+) -> jax.Array:
+    """Attention over whole rows. Outputs beyond `lengths` [B] mean nothing, so a kernel may skip them."""
+    batch, length = q.shape[:2]
+    if not has_kernel(q.dtype, q.shape[-1], sinks is not None):
+        return blocked.attend(q, k, v, blocked.whole_rows(batch, length), window, sinks)
+    kernel = functools.partial(
+        _cudnn if mesh.platform() == "gpu" else _splash, window=window if window and window < length else None
+    )
+    q, k, v = (jnp.pad(x, ((0, 0), (0, -length % TILE), (0, 0), (0, 0))) for x in (q, k, v))
+    lengths = jnp.full(batch, length) if lengths is None else lengths
+    devices = jax.sharding.get_abstract_mesh()
+    if not devices.empty and devices.size > 1:
+        # A kernel is opaque to the compiler, so each device is handed its own rows and heads.
+        heads = mesh.spec(devices, k.shape, (mesh.LANES, None, "tp"))
+        specs = (heads, heads, heads, jax.P(heads[0]))
+        kernel = jax.shard_map(kernel, in_specs=specs, out_specs=heads, check_vma=False)  # type: ignore[assignment]
+    return kernel(q, k, v, lengths)[:, :length]
+
+
+def _cudnn(q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window: int | None) -> jax.Array:
+    lengths = jnp.maximum(lengths, 1).astype(jnp.int32)
+    # The kernel leaves what it skips unwritten, in both directions. Masking on each side keeps that out.
+    real = (jnp.arange(q.shape[1]) < lengths[:, None])[..., None, None]
+    out = jax.nn.dot_product_attention(
+        *(jnp.where(real, x, 0) for x in (q, k, v)),
+        scale=1.0,
+        is_causal=True,
+        query_seq_lengths=lengths,
+        key_value_seq_lengths=lengths,
+        local_window_size=(window - 1, 0) if window else None,
+        implementation="cudnn",
+    )
+    return jnp.where(real, out, 0)
+
+
+def _splash(
+    q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window: int | None, interpret: bool = False
+) -> jax.Array:
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    shape = (q.shape[1],) * 2
+    mask = splash.LocalMask(shape, (window - 1, 0), offset=0) if window else splash.CausalMask(shape)
+    size = next(size for size in (512, 256, TILE) if shape[0] % size == 0)
+    sizes = dict.fromkeys(("block_q", "block_kv", "block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq"), size)
+    kernel = splash.make_splash_mha_single_device(
+        splash.MultiHeadMask([mask] * q.shape[2]),
+        block_sizes=splash.BlockSizes(**sizes),  # type: ignore[arg-type]
+        interpret=interpret,
+    )
+    return jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (q, k, v))).swapaxes(1, 2)

@@ -1,0 +1,1 @@
+"""Hugging Face's format: loading, exporting, PEFT adapters and merging."""

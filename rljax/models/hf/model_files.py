@@ -1,0 +1,131 @@
+"""Finding a model's files, and reading the small ones: its config and its tokenizer."""
+
+import functools
+import json
+import pathlib
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from rljax.errors import UsageError, require
+from rljax.models.architecture import Architecture
+from rljax.models.families import read_architecture
+
+ADAPTER = "adapter_config.json"
+_SMALL_FILES = ["config.json", "generation_config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json",
+                "vocab.json", "merges.txt", "chat_template.*"]  # fmt: skip
+WEIGHT_FILES = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
+
+
+def locate(name: str, patterns: Sequence[str] = _SMALL_FILES) -> pathlib.Path:
+    """The local folder of a model given as a folder or a hub name; for an adapter, that of its base."""
+    folder = _fetch(name, [*patterns, ADAPTER])
+    if _holds_adapter(folder):
+        base = read_json(folder / ADAPTER).get("base_model_name_or_path")
+        require(base, f"{folder / ADAPTER} has no base_model_name_or_path. Write the base model's name there.")
+        folder = _fetch(str(base), patterns)
+    require((folder / "config.json").is_file(), f"{name} has no config.json, so it is not a Hugging Face model.")
+    return folder
+
+
+def adapter_at(name: str) -> pathlib.Path | None:
+    """The local folder of an adapter, if that is what `name` holds."""
+    if _holds_adapter(_fetch(name, ["config.json", ADAPTER])):
+        return _fetch(name, [*_SMALL_FILES, ADAPTER, "adapter_model.safetensors"])
+    return None
+
+
+def _holds_adapter(folder: pathlib.Path) -> bool:
+    return (folder / ADAPTER).is_file() and not (folder / "config.json").is_file()
+
+
+def _fetch(name: str, patterns: Sequence[str]) -> pathlib.Path:
+    folder = pathlib.Path(name).expanduser()
+    return folder if name and folder.is_dir() else _download(name, tuple(patterns))
+
+
+@functools.cache  # one load looks a model up several times
+def _download(name: str, patterns: tuple[str, ...]) -> pathlib.Path:
+    """Only files that match."""
+    import huggingface_hub.utils
+
+    class Silent(huggingface_hub.utils.tqdm):
+        def __init__(self, *arguments: Any, **settings: Any):
+            super().__init__(*arguments, **settings | {"disable": True})
+
+    try:
+        here = isinstance(huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str)
+        bars = Silent if here or "model*.safetensors" not in patterns else None  # only a long wait needs them
+        return pathlib.Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns), tqdm_class=bars))
+    except Exception as error:
+        reason = str(error).strip().split("\n")[0]
+        raise UsageError(
+            f"Unknown model {name!r}: it is not a folder, and the Hugging Face Hub did not supply it. Check the "
+            f"spelling and the connection; a gated model needs HF_TOKEN. ({type(error).__name__}: {reason})"
+        ) from error
+
+
+def read_json(path: pathlib.Path) -> dict[str, Any]:
+    """The object in a JSON file, or an empty one where there is no such file."""
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.") from error
+
+
+def describe(folder: pathlib.Path, eos_id: int | None = None) -> Architecture:
+    return read_architecture(read_json(folder / "config.json"), read_json(folder / "generation_config.json"), eos_id)
+
+
+def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, Any]:
+    """An adapter's own tokenizer comes before its base's, since it may have another chat template."""
+    folder = locate(str(name))
+    adapter = adapter_at(str(name))
+    describe(folder)  # an unsupported model is refused before its tokenizer can fail in some other way
+    tokenizer = (adapter and _read_tokenizer(adapter)) or _read_tokenizer(folder)
+    return describe(folder, getattr(tokenizer, "eos_token_id", None)), tokenizer
+
+
+def write_tokenizer(tokenizer: Any, folder: pathlib.Path) -> None:
+    """In a form that transformers 4 and 5 read alike."""
+    if tokenizer is None:
+        return
+    tokenizer.save_pretrained(folder)
+    settings = read_json(folder / "tokenizer_config.json")
+    if (folder / "tokenizer.json").exists():  # both versions know this class, and it follows that file exactly
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        settings["padding_side"] = tokenizer.padding_side
+        settings.pop("auto_map", None)
+    # In version 4 the extra tokens are those with names, such as `image_token`, and the list is called "additional".
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    settings.pop("model_specific_special_tokens", None)
+    standard = type(tokenizer).SPECIAL_TOKENS_ATTRIBUTES
+    if named := {name: token for name, token in tokenizer.special_tokens_map.items() if name not in standard}:
+        settings["extra_special_tokens"] = named
+    settings["model_input_names"] = ["input_ids", "attention_mask"]  # version 4 adds one that `generate` refuses
+    write_json(folder / "tokenizer_config.json", settings)
+
+
+def write_json(path: pathlib.Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def _read_tokenizer(folder: pathlib.Path) -> Any:
+    """The folder's tokenizer, or None if it has none."""
+    import transformers
+
+    if not any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")):
+        return None
+    # AutoTokenizer rebuilds the pipeline from its class and can drop steps of tokenizer.json, as it does for SmolLM2.
+    exact = (folder / "tokenizer.json").exists()
+    reader = transformers.PreTrainedTokenizerFast if exact else transformers.AutoTokenizer
+    try:
+        tokenizer = reader.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:
+        raise UsageError(f"The tokenizer in {folder} cannot be read: {textwrap.shorten(str(error), 300)}") from error
+    for role in ("bos_token", "eos_token"):  # GPT-2 leaves these to its tokenizer class
+        stated = read_json(folder / "config.json").get(f"{role}_id")
+        if getattr(tokenizer, role) is None and isinstance(stated, int):
+            setattr(tokenizer, role, tokenizer.convert_ids_to_tokens(stated))
+    return tokenizer

@@ -1,0 +1,130 @@
+"""Replacing the model in a folder: all of its files, no others, and only once the new ones are whole."""
+
+import contextlib
+import os
+import pathlib
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from rljax.errors import require
+from rljax.models.hf import model_files
+
+BASE = "base"  # the folder in which an adapter may have its base
+_TEMPLATES = "additional_chat_templates"
+_INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
+_CONFIGS = ("config.json", model_files.ADAPTER)  # without one, nothing loads a folder
+# The names that transformers and PEFT read.
+_MODEL_FILES = {
+    *_CONFIGS, *_INDEXES, "generation_config.json", "adapter_model.safetensors", "adapter_model.bin", "tf_model.h5",
+    "flax_model.msgpack", "tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
+    "processor_config.json", "video_preprocessor_config.json",
+}  # fmt: skip
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors|pytorch_model(-\d+-of-\d+)?\.bin")
+# In a folder without a model, files of such general names are the user's own.
+_VOCABULARIES = {"vocab.json", "vocab.txt", "merges.txt", "spiece.model", "sentencepiece.bpe.model", "tekken.json"}
+
+
+def check_replaceable(folder: pathlib.Path) -> None:
+    require(not folder.is_file(), f"{folder} is a file, where a folder is needed.")
+    config = folder / "config.json"
+    require(
+        not config.exists() or "model_type" in model_files.read_json(config),
+        f"{config} is not a model's config, and an export would replace it. Name another folder.",
+    )
+
+
+@contextlib.contextmanager
+def replacing(folder: pathlib.Path) -> Iterator[pathlib.Path]:
+    """An empty folder to write a model into. If the block ends well, that model takes the place of `folder`'s."""
+    check_replaceable(folder)
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    new = pathlib.Path(tempfile.mkdtemp(prefix="unfinished-export-", dir=folder))  # on the same disk, to be renamed
+    try:
+        yield new
+        _install(new, folder)
+    finally:
+        shutil.rmtree(new)
+        if not existed:
+            _remove_if_empty(folder)
+
+
+def base_of(folder: pathlib.Path) -> pathlib.Path | None:
+    """Where the base of a folder's adapter would be, if it is local."""
+    name = model_files.read_json(folder / model_files.ADAPTER).get("base_model_name_or_path")
+    return pathlib.Path(name).expanduser().resolve() if name else None
+
+
+def _install(new: pathlib.Path, folder: pathlib.Path) -> None:
+    home = folder.resolve()
+    require(base_of(new) != home, f"{folder} holds this adapter's base. The adapter needs its own folder.")
+    outgoing = _model_files(folder)
+    if _has_its_base(folder) and base_of(new) != home / BASE:
+        outgoing += _model_files(folder / BASE)
+    if _has_its_base(new):
+        config = model_files.read_json(new / model_files.ADAPTER)
+        model_files.write_json(new / model_files.ADAPTER, config | {"base_model_name_or_path": str(home / BASE)})
+
+    incoming = {path: folder / path.relative_to(new) for path in new.rglob("*") if path.is_file()}
+    for path, target in incoming.items():
+        free = target in outgoing or not os.path.lexists(target)
+        require(free, f"{target} is in the way, and is no part of the model in {folder}. Name another folder.")
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+    # The old files are deleted last, so even a process that is killed loses none of them.
+    old = pathlib.Path(tempfile.mkdtemp(prefix="replaced-model-", dir=folder))
+    # The configs leave first and arrive last, so that a mix of two models never loads.
+    moves = [(path, old / path.relative_to(folder)) for path in sorted(outgoing, key=_is_config, reverse=True)]
+    moves += [(path, incoming[path]) for path in sorted(incoming, key=_is_config)]
+    try:
+        _move_all_or_none(moves)
+    except BaseException:
+        if not any(path.is_symlink() or path.is_file() for path in old.rglob("*")):
+            shutil.rmtree(old)
+        raise
+    shutil.rmtree(old)
+    for emptied in sorted({path.parent for path in outgoing} - {folder}, reverse=True):
+        _remove_if_empty(emptied)
+
+
+def _move_all_or_none(moves: list[tuple[pathlib.Path, pathlib.Path]]) -> None:
+    begun = []
+    try:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            begun.append((source, target))
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if os.path.lexists(target):
+                target.rename(source)
+        raise
+
+
+def _model_files(folder: pathlib.Path) -> list[pathlib.Path]:
+    names = set(_MODEL_FILES)
+    if any((folder / name).exists() for name in (*_CONFIGS, "tokenizer_config.json")):
+        names |= _VOCABULARIES
+    for index in _INDEXES:  # shards can have any names
+        with contextlib.suppress(ValueError):  # a damaged index is replaced all the same
+            shards = model_files.read_json(folder / index).get("weight_map", {}).values()
+            names |= {shard for shard in shards if shard.endswith((".safetensors", ".bin"))}
+    found = [path for path in folder.iterdir() if path.name in names or _WEIGHTS.fullmatch(path.name)]
+    return [path for path in (*found, *folder.glob(f"{_TEMPLATES}/*.jinja")) if not path.is_dir()]
+
+
+def _has_its_base(folder: pathlib.Path) -> bool:
+    return (folder / BASE).is_dir() and base_of(folder) == folder.resolve() / BASE
+
+
+def _is_config(path: pathlib.Path) -> bool:
+    return path.name in _CONFIGS
+
+
+def _remove_if_empty(folder: pathlib.Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

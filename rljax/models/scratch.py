@@ -1,0 +1,75 @@
+"""Models and tokenizers made from nothing, for toy tasks, smoke runs and benchmarks. They need no download."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from rljax.errors import unknown
+from rljax.models import weights
+from rljax.models.architecture import Architecture
+from rljax.models.decoder import Decoder
+from rljax.models.families import FAMILIES, read_architecture
+
+_END = "<|end|>"
+_CHAT_TEMPLATE = (
+    "{% for m in messages %}{{ m['role'] + ': ' + m['content'] + eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ 'assistant: ' }}{% endif %}"
+)
+TINY = {
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32768,
+}
+
+
+def from_scratch(
+    alphabet: str = "",
+    *,
+    dtype: DTypeLike = jnp.float32,
+    lora_rank: int = 0,
+    mesh: Mesh | None = None,
+    seed: int = 0,
+    **config: Any,
+) -> tuple[Decoder, Any]:
+    """A random model, and a tokenizer with a token for each character of `alphabet`, or else for each byte.
+
+    `config` takes the keys of a Hugging Face config.json; the default is a tiny Llama. The rest is as in `load`.
+    """
+    architecture, tokenizer = describe_scratch(alphabet, config)
+    model = Decoder(architecture, dtype, lora_rank)
+    return weights.filled(model, random_weights(model, mesh, seed)), tokenizer
+
+
+def random_weights(model: Decoder, mesh: Mesh | None, seed: int) -> weights.Weights:
+    return weights.build(model, mesh, lambda name, like: weights.initial(model, name, like, seed))
+
+
+def describe_scratch(alphabet: str, config: Mapping[str, Any], words: Sequence[str] = ()) -> tuple[Architecture, Any]:
+    import tokenizers
+    import transformers
+
+    symbols = list(dict.fromkeys(alphabet)) or sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({s: i for i, s in enumerate([_END, *symbols])}, merges=[]))
+    if alphabet:
+        backend.decoder = tokenizers.decoders.Fuse()
+    else:
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        backend.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token=_END, pad_token=_END, chat_template=_CHAT_TEMPLATE
+    )
+    tokenizer.add_tokens(list(words))
+    raw = TINY | {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None, **config}
+    if raw["model_type"] in FAMILIES:
+        known = {*transformers.CONFIG_MAPPING[raw["model_type"]]().to_dict(), *TINY, "head_dim", "rope_theta"}
+        known |= set(getattr(transformers.CONFIG_MAPPING[raw["model_type"]], "attribute_map", ()))
+        for key in sorted(set(config) - known):
+            raise unknown("key of model.scratch", key, known)
+    return read_architecture(raw, {}), tokenizer

@@ -1,0 +1,1 @@
+"""What training and collection know of a model."""

@@ -1,0 +1,1 @@
+"""Online methods that learn from rewards."""

@@ -1,0 +1,1 @@
+"""Methods that score, or learn from, the steps of a solution."""

@@ -1,0 +1,202 @@
+"""The config that an experiment starts from. docs/configs.md describes each key."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rljax import envs, optimizers
+from rljax.config import bind, function_name, leaves, node, override
+from rljax.data.files import Limits
+from rljax.errors import require, unknown
+from rljax.evaluation import searching
+from rljax.learners.text import START
+from rljax.policies.decoder import SCRATCH
+from rljax.recipes._catalog import METHODS
+from rljax.recipes._online import bound
+from rljax.recipes.agents._recorded import cloning
+from rljax.rewards import episode_return, lower_case, weighted
+from rljax.rewards.grading import ENVIRONMENT
+from rljax.sampling import Boundaries
+
+DEVICES: dict[str, Any] = dict(
+    mesh=dict(fsdp=0, tp=0, sampling_fsdp=0, sampling_tp=0, sampling_devices=0),
+    distributed=dict(coordinator="", num_processes=0, process_id=0),
+)
+
+
+def text_config(
+    variant: str = "",
+    *,
+    method: str = "grpo",
+    rewards: dict[str, Any] | Sequence[Callable[..., Any]] | Callable[..., Any] = (),
+    env: Any = None,
+    needs: dict[str, Any] | None = None,
+    source: Callable[..., Any] | ConfigDict | None = None,
+    format: Callable[..., Any] | ConfigDict | None = None,
+    smoke_source: Callable[..., Any] | ConfigDict | None = None,
+    settings: dict[str, Any] | None = None,
+    method_settings: dict[str, dict[str, Any]] | None = None,
+) -> ConfigDict:
+    """The config of an experiment in which a language model learns from rewards or from written responses.
+
+    Args:
+      variant: comma-separated words: a method, and `smoke` for a run of seconds on a tiny model.
+      method: the one to use if the variant names none.
+      rewards: reward functions, as a list or by name, where `rewards.weighted` may wrap them. The first that applies
+        to a task says whether it is solved.
+      env: an environment, or what makes one, which may ask for `name`. Its return is the last reward, named "env".
+      needs: other models, by name. Each is a function with the setting `path`; while that is empty, it is called with
+        the `config`, and returns that of a run which trains the model. The run begins with the one named "start".
+      source: `source(split)` gives the rows of "train" or "test", unless `data.path` names a file. It may also ask for
+        the `kind` of rows wanted, and for `data`, the config's node, in which case it reads any files itself. With an
+        environment, it can ask for `env` and `max_turns`, and is `envs.rows` by default.
+      format: `format(row)` turns a row of either into one of the shapes of docs/data.md. It may also ask for
+        `as_task`, which reads a row in any usual layout as one with a `prompt`.
+      smoke_source: stands in for a `source` that downloads, under `smoke`.
+      settings: the experiment's own defaults, by dotted key.
+      method_settings: further ones for some methods, by name. Those under "online", "offline" (for language models)
+        and "scorers" (for reward models) come first.
+    """
+    method, smoke = read_variant(variant, METHODS, method)
+    if not isinstance(rewards, dict):
+        functions = [rewards] if callable(rewards) else rewards
+        rewards = {function_name(fn).split(":")[1].split(".")[-1]: fn for fn in functions}
+        require(len(rewards) == len(functions), "Two reward functions have the same name. Give them as a dict.")
+    recipe = METHODS[method].recipe()
+    needs = dict(needs or {})
+    if env is not None:
+        rewards = rewards | {ENVIRONMENT: rewards.get(ENVIRONMENT, episode_return)}
+        source = source or envs.rows
+        env = env if isinstance(env, ConfigDict) or callable(env) else _given(env)
+        recipe = cloning() if method == "sft" else recipe
+    if START in needs and START in recipe.models:
+        recipe.models[START] = bound(needs.pop(START))
+    elif recipe.kind not in ("prompts", "steps"):  # it is for the online methods, and those that judge their steps
+        needs.pop(START, None)
+    if smoke:
+        rewards = rewards | {"lower_case": lower_case}
+        source = smoke_source or source
+
+    config = node(
+        seed=0,
+        steps=100,
+        staleness=0,
+        init_from="",
+        profile=False,
+        compile_cache="auto",
+        model=dict(
+            name="HuggingFaceTB/SmolLM2-135M-Instruct",
+            dtype="float32",
+            lora_rank=0,
+            lora_alpha=0.0,
+            lora_targets="",
+            frozen_dtype="",
+            chat_template="",
+            template_args={},
+            scratch={},
+            alphabet="",
+            words=(),
+        ),
+        data=dict(
+            path="",
+            eval_path="",
+            source=bind(source) if callable(source) else source,
+            format=bind(format) if callable(format) else format,
+            encoding="utf-8",
+            columns="",
+            chat=False,
+            system_prompt="",
+            curriculum="",
+            holdout=0.1,
+            max_prompt_tokens=1024,
+            max_tokens=2048,
+            **dataclasses.asdict(Limits()),
+        ),
+        env=dict(
+            name="",
+            make=env and bound(env),
+            max_turns=10,
+            history=-1,
+            max_tokens=4096,
+            timeout=60.0,
+            workers=64,
+        ),
+        rewards={name: weighted(fn) if callable(fn) else fn for name, fn in rewards.items()},
+        needs={name: bound(fn) for name, fn in needs.items()},
+        recipe=recipe,
+        rollout=dict(
+            prompts=8,
+            group_size=8,
+            max_new_tokens=256,
+            temperature=1.0,
+            top_k=0,
+            top_p=1.0,
+            min_p=0.0,
+            stop=(),
+            stop_ids=None,
+            slots=0,
+        ),
+        optimizer=optimizers.DEFAULTS,
+        boundaries=dataclasses.asdict(Boundaries()),
+        search=searching.DEFAULTS,
+        compute=dict(micro_batch_tokens=0, skip_rows=True),
+        **DEVICES,
+        eval=dict(every=0, tasks=256, samples=1, temperature=1.0, reward="", kl=False),
+        correct=dict(reward="", at=1.0),
+        scoring=dict(timeout=1800.0),
+        checkpoint=dict(every=50, minutes=10.0, keep=2),
+        log=dict(samples=4, show_every=10, wandb=""),
+    )
+    family = "scorers" if recipe.scorer else "online" if recipe.kind == "prompts" else "offline"
+    own = method_settings or {}
+    config = override(config, (settings or {}) | own.get(family, {}) | own.get(method, {}))
+    if not smoke:
+        return config
+    # Of the runs that it needs, which 0 makes as small as its own.
+    sizes = (".steps", ".learning_rate", ".prompts", ".episodes")
+    earlier = [key for key, _ in leaves(config) if key.startswith(("needs.", "recipe.models.")) and key.endswith(sizes)]
+    fewer = {key: min(x, _SMOKE_MOST[key]) for key, x in leaves(config) if key in _SMOKE_MOST}
+    earnable = {key: 1.0 for key, _ in leaves(config) if key == "recipe.collect.task_weight"}  # for toolrl
+    return override(config, _SMOKE | dict.fromkeys(earlier, "0") | fewer | earnable)
+
+
+def read_variant(variant: str, known: Collection[str], default: str) -> tuple[str, bool]:
+    """The method that it names, and whether it has the word `smoke`."""
+    words = [word.strip() for word in variant.split(",") if word.strip()]
+    for word in words:
+        if word not in (*known, "smoke"):
+            raise unknown("variant", word, (*known, "smoke"))
+    methods = [word for word in words if word in known] or [default]
+    require(len(methods) == 1, f"A variant names one method, not {' and '.join(methods)}.")
+    return methods[0], "smoke" in words
+
+
+def _given(env: Any) -> Callable[[], Any]:
+    def given() -> Any:
+        return env
+
+    return given
+
+
+_SMOKE_MOST = {"env.max_turns": 3, "data.source.episodes": 16, "recipe.critic_model.batch": 8}
+_SMOKE_MOST |= {"recipe.critic_model.steps": 2, "recipe.critic_model.warmup": 1, "recipe.estimator.steps": 1}
+_SMOKE = {
+    "steps": 3,
+    "model.name": SCRATCH,
+    "model.dtype": "float32",
+    "rollout.prompts": 4,
+    "rollout.group_size": 4,
+    "rollout.max_new_tokens": 8,
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.schedule": "constant",
+    "optimizer.warmup_steps": 0,
+    "boundaries.length": 3,  # a random model seldom writes a separator
+    "search.budget": 4,
+    "search.width": 2,
+    "eval.tasks": 4,
+    "eval.samples": 4,
+    "correct.reward": "lower_case",
+    "correct.at": 0.1,
+}

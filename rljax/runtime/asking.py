@@ -1,0 +1,104 @@
+"""Asking a model for replies, in the way that its run did."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+from etils import epath
+
+from rljax.chat import Template
+from rljax.chat.messages import Prompt
+from rljax.data.values import as_chat, with_system
+from rljax.errors import require
+from rljax.models import Decoder, from_scratch
+from rljax.policies.decoder import SCRATCH
+from rljax.runtime import compile_cache
+from rljax.runtime.trained import is_workdir, load_any
+from rljax.runtime.workdir.folder import Workdir
+from rljax.sampling import Sampler
+
+
+@dataclasses.dataclass(frozen=True)
+class Manner:
+    """How a model is prompted, and where it stops."""
+
+    plain: bool = False
+    system: str = ""
+    template_args: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    stop: tuple[str, ...] = ()
+    stop_ids: Any = None
+
+    @classmethod
+    def of(cls, workdir: epath.PathLike) -> "Manner":
+        run = Workdir(workdir)
+        saved = run.header()["config"]
+        plain = json.loads((run.assets / "prompts.json").read_bytes())["plain"]
+        stops = tuple(saved["rollout"]["stop"]), saved["rollout"]["stop_ids"]
+        return cls(plain, saved["data"]["system_prompt"], saved["model"]["template_args"], *stops)
+
+    def prompt(self, prompt: Prompt, tokenizer: Any) -> Prompt:
+        """Text becomes a user's message if the model takes chats. A chat keeps a system message of its own."""
+        if isinstance(prompt, str) and prompt and tokenizer.chat_template and not self.plain:
+            prompt = as_chat(prompt, "user")
+        own = not isinstance(prompt, str) and prompt[0]["role"] == "system"
+        return with_system(prompt, self.system) if self.system and not own else prompt
+
+    def template(self, model: Decoder, tokenizer: Any) -> Template:
+        if self.stop_ids is None:
+            return Template.of_model(tokenizer, self.template_args, model.architecture.stop_ids)
+        return Template(tokenizer, self.template_args, Sampler(1, stop_ids=self.stop_ids).choice(model).stop_ids)
+
+    def sampler(self, sampler: Sampler, template: Template) -> Sampler:
+        return dataclasses.replace(sampler, stop=self.stop, stop_ids=template.stop_ids, tokenizer=template.tokenizer)
+
+
+def sample(
+    source: epath.PathLike,
+    prompts: Sequence[Prompt],
+    *,
+    max_new_tokens: int = 256,
+    temperature: float = 1.0,
+    top_k: int = 0,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+    seed: int = 0,
+) -> list[str]:
+    """A reply to each prompt.
+
+    Args:
+      source: a workdir, whose system prompt, template and stop strings are used, or a Hugging Face name or folder.
+      prompts: each is text or a list of messages. Text is the user's message, unless the model takes plain text.
+      max_new_tokens: of each reply.
+      temperature: 0 is greedy.
+      top_k: with `top_p` and `min_p`, as for `sampling.filter_logits`.
+    """
+    listed = isinstance(prompts, list | tuple) and all(isinstance(x, str | list) and x for x in prompts)
+    require(listed and prompts, "`prompts` must be a list of texts, or of lists of messages.")
+    sampler = Sampler(max_new_tokens, temperature, top_k, top_p, min_p)
+    model, tokenizer = load_writer(source)
+    manner = Manner.of(source) if is_workdir(source) else Manner()
+    template = manner.template(model, tokenizer)
+    prompts = [manner.prompt(prompt, tokenizer) for prompt in prompts]
+    return replies(manner.sampler(sampler, template), model, template, prompts, seed)
+
+
+def load_writer(source: epath.PathLike) -> tuple[Decoder, Any]:
+    """A language model and its tokenizer."""
+    compile_cache.enable("auto")
+    model, tokenizer, *_ = from_scratch() if source == SCRATCH else load_any(source, "float32", None)
+    require(
+        not model.architecture.labels,
+        f"{source} is a reward model, which cannot write text. To search with it, give it as --verifier.",
+    )
+    require(tokenizer is not None, f"{source} has no tokenizer files.")
+    return model, tokenizer
+
+
+def replies(
+    sampler: Sampler, model: Any, template: Template, prompts: Sequence[Prompt], seed: int, each: int = 1
+) -> list[str]:
+    tokens = list(map(template.encode, prompts))
+    rows = sampler(model, tokens, jax.random.key(seed), each).rows()
+    return [template.read_after(row, tokens[i // each], prompts[i // each]).text for i, row in enumerate(rows)]

@@ -1,0 +1,112 @@
+"""What a run writes as it goes: metrics.jsonl and samples.jsonl, which the dashboards follow."""
+
+import json
+import math
+import os
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from rljax.errors import require
+from rljax.hosts import jsonable
+from rljax.runtime.logs.writers import TensorBoard, Writer
+from rljax.runtime.workdir import storage
+from rljax.types import Metrics
+
+_FILES = ("metrics.jsonl", "samples.jsonl")
+
+
+def json_line(value: dict[str, Any]) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+    finite = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in value.items()}
+    return json.dumps(finite, default=jsonable)
+
+
+class Records:
+    """Opening cuts the logs back to the sizes noted with the checkpoint, so that no line is doubled or torn."""
+
+    def __init__(self, folder: epath.Path, sizes: dict[str, int], writers: Sequence[Writer] = ()):
+        self.folder = folder
+        self.writers = [TensorBoard(folder / "tensorboard"), *writers]
+        self.files = {name: open(folder / name, "ab", buffering=0) for name in _FILES}  # noqa: SIM115
+        for name, file in self.files.items():
+            file.truncate(min(sizes.get(name, 0), os.fstat(file.fileno()).st_size))
+        for line in (folder / "metrics.jsonl").read_text().splitlines():
+            self._draw(json.loads(line))
+
+    def write(self, step: int, metrics: Metrics, samples: list[dict[str, Any]]) -> None:
+        line = {"step": step} | metrics
+        self._append("metrics.jsonl", [line])
+        self._append("samples.jsonl", [{"step": step} | sample for sample in samples])
+        self._draw(line)
+
+    def sizes(self) -> dict[str, int]:
+        """Puts the logs on disk, and says how long they are."""
+        for file in self.files.values():
+            os.fsync(file.fileno())
+        return {name: os.fstat(file.fileno()).st_size for name, file in self.files.items()}
+
+    def close(self) -> None:
+        for file in self.files.values():
+            file.close()
+        for writer in self.writers:
+            writer.close()
+
+    def _append(self, name: str, lines: list[dict[str, Any]]) -> None:
+        content = "".join(json_line(line) + "\n" for line in lines).encode()
+        written = self.files[name].write(content)
+        require(written == len(content), f"The disk is full: {self.files[name].name} could not be written.")
+
+    def _draw(self, line: dict[str, Any]) -> None:
+        finite = {name: x for name, x in line.items() if name != "step" and x is not None and math.isfinite(x)}
+        for writer in self.writers:
+            writer.write(line["step"], finite)
+
+
+class UploadedRecords(Records):
+    """A bucket cannot append, so the logs grow on the local disk, and are uploaded whole now and then.
+
+    Nor has it locks, and a preempted run leaves no word. So the run that began last owns the workdir, and any other
+    stops at its next upload, which comes before each checkpoint.
+    """
+
+    def __init__(self, remote: epath.Path, sizes: dict[str, int], writers: Sequence[Writer] = ()):
+        self.remote = remote
+        self.next_upload = 0.0
+        folder = epath.Path(tempfile.mkdtemp(prefix="rljax-"))
+        self.owner = uuid.uuid4().hex.encode()
+        storage.write_whole(remote / "owner", self.owner)
+        for name in (name for name in _FILES if sizes.get(name)):
+            (folder / name).write_bytes((remote / name).read_bytes())
+        earlier = list(remote.glob("tensorboard/events.*"))
+        super().__init__(folder, sizes, writers)
+        self._upload()
+        for events in (path for path in earlier if not (folder / "tensorboard" / path.name).exists()):
+            events.unlink()
+
+    def write(self, step: int, metrics: Metrics, samples: list[dict[str, Any]]) -> None:
+        super().write(step, metrics, samples)
+        if time.monotonic() >= self.next_upload:
+            self._upload()
+
+    def sizes(self) -> dict[str, int]:
+        self._upload()
+        return super().sizes()
+
+    def close(self) -> None:
+        super().close()
+        shutil.rmtree(self.folder)
+
+    def _upload(self) -> None:
+        started = time.monotonic()
+        require(
+            (self.remote / "owner").read_bytes() == self.owner,
+            f"Another run has begun in {self.remote}, so this one stops without saving. Give each its own workdir.",
+        )
+        storage.copy_files(self.folder, self.remote)
+        self.next_upload = time.monotonic() + max(30, 50 * (time.monotonic() - started))

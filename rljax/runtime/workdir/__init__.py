@@ -1,0 +1,1 @@
+"""What a run stores: its config, its checkpoints, and the formats of earlier releases."""

@@ -1,0 +1,224 @@
+"""Checkpoints. Orbax writes the arrays; `progress.json`, written after them, is what makes a checkpoint count."""
+
+import contextlib
+import errno
+import functools
+import hashlib
+import json
+import logging
+import os
+import sys
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from etils import epath
+
+from rljax import hosts
+from rljax.errors import UsageError, require
+from rljax.runtime._cluster import was_lost
+from rljax.runtime.workdir import _damage, _host_data, formats
+from rljax.runtime.workdir.storage import is_remote, write_whole
+from rljax.types import Memory, State
+
+log = logging.getLogger("rljax")
+
+_MARK = "progress.json"
+_FROZEN = "frozen"  # the part of the state that never changes is written once, into a folder of this name
+
+
+class Checkpoints:
+    def __init__(self, workdir: epath.Path):
+        self.folder = workdir / "checkpoints"
+        self._note = workdir / "saved_step"  # outside that folder, so that its loss can be told from a fresh start
+
+    def steps(self) -> list[int]:
+        return sorted(int(name) for mark in self.folder.glob(f"*/{_MARK}") if (name := mark.parent.name).isdigit())
+
+    def latest(self) -> int:
+        """The step of the last one that is whole."""
+        return hosts.on_leader(self._latest)
+
+    def _latest(self) -> int:
+        steps = self.steps()
+        require(steps, f"{self.folder.parent} has no checkpoint yet.")
+        if fault := _fault(self.folder / _FROZEN):
+            raise UsageError(f"{self.folder / _FROZEN}, which every checkpoint needs, is damaged: {fault}.")
+        faults: list[str] = []
+        for step in reversed(steps):
+            fault = _fault(self.folder / str(step))
+            if not fault:
+                if faults:
+                    _warn_once(f"In {self.folder}, {'; '.join(faults)}. That of step {step} is used in its place.")
+                return step
+            faults.append(f"the checkpoint of step {step} is damaged ({fault})")
+        raise UsageError(f"In {self.folder}, {'; '.join(faults)}. There is no earlier one.")
+
+    def progress(self, step: int) -> dict[str, Any]:
+        """What was noted with a checkpoint."""
+        return _progress(self.folder / str(step))
+
+    def digest(self, step: int) -> str:
+        """It is the same for a copy of this checkpoint, and for no other: Orbax names its files at random."""
+
+        def of_manifests() -> str:
+            fault = _fault(self.folder / str(step))
+            require(not fault, f"The checkpoint {self.folder / str(step)} is damaged: {fault}.")
+            return hashlib.sha256((self.folder / str(step) / "arrays/manifest.ocdbt").read_bytes()).hexdigest()
+
+        return hosts.on_leader(of_manifests)
+
+    def were_saved(self) -> bool:
+        """Whether there has been a checkpoint, even if it is gone."""
+        return self._note.exists()
+
+    def forget(self) -> None:
+        self._note.unlink(missing_ok=True)
+
+    def set_aside_after(self, step: int) -> None:
+        """Later ones, which are damaged, stop counting. On a disk they are kept under another name."""
+        for later in (self.folder / str(x) for x in self.steps() if x > step):
+            if is_remote(later):
+                (later / _MARK).unlink()
+            else:
+                later.rename(self.folder / f"{later.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
+
+    def save(self, step: int, state: State, notes: dict[str, Any], keep: int) -> None:
+        """Returns once the checkpoint is whole. Only then are older ones removed. One that exists gets new `notes`."""
+        before = hosts.on_leader(self.steps)
+        if step in before:
+            hosts.on_leader(lambda: _write_mark(self.folder / str(step), self.progress(step) | notes))
+            return
+        hosts.on_leader(lambda: self._remove_all_but(before))
+        try:
+            if not before:
+                _write(self.folder / _FROZEN, state[_FROZEN], {})
+            _write(self.folder / str(step), {key: value for key, value in state.items() if key != _FROZEN}, notes)
+        except Exception as error:
+            if was_lost(error):
+                raise
+            if jax.process_count() == 1:  # among several, the next save clears up, once nobody is writing
+                with contextlib.suppress(OSError):
+                    self._remove_all_but(before)
+            text = " ".join(str(error).split())
+            known = [code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(code) in text]
+            cause = f"the disk is full ({os.strerror(known[0])})" if known else text[:300]
+            last = f"That of step {before[-1]} is whole" if before else "There is no earlier one"
+            raise UsageError(
+                f"The checkpoint of step {step} could not be written to {self.folder}: {cause}. {last}. "
+                "Mend that, and run the same command again."
+            ) from error
+        hosts.on_leader(lambda: self._remove_all_but([*before, step][-keep:]))
+        hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
+
+    def restore(self, step: int, like: State) -> State:
+        """Reads the entries of the state that `like` has, onto its shardings."""
+        changing = {key: value for key, value in like.items() if key != _FROZEN}
+        return _read(self.folder / str(step), changing) | {_FROZEN: _read(self.folder / _FROZEN, like[_FROZEN])}
+
+    def _remove_all_but(self, steps: list[int]) -> None:
+        kept = {*map(str, steps), _FROZEN} if steps else set()
+        for folder in self.folder.iterdir() if self.folder.exists() else ():
+            if folder.name not in kept and (folder.name.isdigit() or folder.name == _FROZEN):
+                (folder / _MARK).unlink(missing_ok=True)  # first, so that a half-removed one does not count
+                folder.rmtree(missing_ok=True)
+
+
+def _progress(folder: epath.Path) -> dict[str, Any]:
+    return formats.progress_of(json.loads((folder / _MARK).read_bytes()), folder)
+
+
+def _write_mark(folder: epath.Path, progress: dict[str, Any]) -> None:
+    write_whole(folder / _MARK, json.dumps(progress, default=hosts.jsonable).encode())
+
+
+def _fault(folder: epath.Path) -> str:
+    """Why a checkpoint cannot be used, or nothing."""
+    try:
+        progress = _progress(folder)
+    except UsageError:  # it is whole, and of a later release
+        raise
+    except (FileNotFoundError, ValueError, TypeError):
+        return f"{_MARK} cannot be read"
+    if "values" not in progress:
+        return f"{_MARK} is not whole"
+    if progress["files"] is not None:
+        return _damage.difference(folder, progress["files"])
+    try:
+        formats.read_through(folder)
+    except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        return " ".join(str(error).split())[:200]
+    return ""
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def _on_device(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
+
+
+@contextlib.contextmanager
+def _no_echoes() -> Iterator[None]:
+    """When one write fails, each of the others under way prints a traceback, and some do so only later."""
+    hook = sys.unraisablehook
+    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    levels = {logger: logger.level for logger in loggers}
+    sys.unraisablehook = lambda raised: None if "Event loop is closed" in str(raised.exc_value) else hook(raised)
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    yield
+    # Only after a success.
+    sys.unraisablehook = hook
+    for logger, level in levels.items():
+        logger.setLevel(level)
+
+
+def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
+    import orbax.checkpoint as ocp  # slow to import, and a new run does not need it to start
+
+    leaves = _named(tree)
+    folder.mkdir(parents=True, exist_ok=True)
+    if arrays := {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}:
+        with _no_echoes(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+            checkpointer.save(folder / "arrays", arrays)
+
+    def finish() -> None:
+        values = {name: leaf for name, leaf in leaves.items() if not _on_device(leaf)}
+        for name in [name for name, leaf in values.items() if isinstance(leaf, Memory)]:
+            write_whole(folder / f"{name}.npz", _host_data.to_bytes(values.pop(name)))
+        _write_mark(folder, notes | {"format": formats.FORMAT, "values": values, "files": _damage.files_in(folder)})
+
+    hosts.on_leader(finish)
+
+
+def _read(folder: epath.Path, like: Any) -> Any:
+    import orbax.checkpoint as ocp
+
+    leaves = _named(like)
+    arrays = {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}
+    try:
+        progress = _progress(folder)
+        values = progress["values"]
+        for name in (name for name, leaf in leaves.items() if isinstance(leaf, Memory)):
+            added = formats.added_memory(name, progress["format"])
+            values[name] = added or _host_data.from_bytes((folder / f"{name}.npz").read_bytes())
+        if arrays:
+            how = ocp.checkpoint_utils.construct_restore_args(arrays)
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+                arrays = checkpointer.restore(
+                    folder / "arrays", ocp.args.PyTreeRestore(arrays, restore_args=how, partial_restore=True)
+                )
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise UsageError(f"The checkpoint {folder} cannot be read: {' '.join(str(error).split())[:300]}") from error
+    found = [arrays[name.replace("/", ".")] if _on_device(leaf) else values[name] for name, leaf in leaves.items()]
+    return jax.tree.unflatten(jax.tree.structure(like), found)

@@ -1,0 +1,213 @@
+"""A run's folder: what it was started with, who may write to it, and what may change when it resumes."""
+
+import atexit
+import collections
+import contextlib
+import functools
+import importlib.metadata
+import inspect
+import json
+import logging
+import os
+import pathlib
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import filelock
+import jax
+from etils import epath
+from ml_collections import ConfigDict
+
+from rljax import hosts, redaction
+from rljax.config import function_name, leaves, record
+from rljax.data.digests import digest
+from rljax.errors import UsageError, require
+from rljax.runtime.workdir import formats, storage, trust
+from rljax.runtime.workdir.checkpoints import Checkpoints
+
+log = logging.getLogger("rljax")
+
+# These say how long a run is, where it runs and what it reports. They do not say what it learns.
+_MAY_CHANGE = (
+    "steps", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.",
+    "eval.every", "log.", "env.timeout", "env.workers", "env.replay", "scoring.", "data.max_rows", "data.max_bytes",
+)  # fmt: skip
+_REACHING_A_JUDGE = re.compile(r"(needs|recipe\.models)\.[^.]+\.(url|key_variable|timeout|retries|concurrency)")
+_OURS = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard")
+
+
+def may_change(key: str) -> bool:
+    """When a run resumes."""
+    return key.startswith(_MAY_CHANGE) or bool(_REACHING_A_JUDGE.fullmatch(key))
+
+
+class Workdir:
+    def __init__(self, path: epath.PathLike):
+        require(os.fspath(path), "The workdir is empty. Name a folder with --workdir.")
+        self.path = storage.resolve(path)
+        require(self.path.is_dir() or not self.path.exists(), f"The workdir {self.path} is a file, not a folder.")
+
+    @functools.cached_property
+    def assets(self) -> pathlib.Path:
+        """A local folder with the model's config and tokenizer, in today's format."""
+        old = self.header()["first_format"] == 1
+        if not old and not storage.is_remote(self.path):
+            return pathlib.Path(self.path, "model")
+        copy = pathlib.Path(tempfile.mkdtemp(prefix="rljax-"))
+        atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        storage.copy_files(self.path / "model", copy)
+        if old:
+            formats.migrate_assets(copy)
+        return copy
+
+    def write_assets(self, save: Callable[[pathlib.Path], None]) -> None:
+        if (self.path / "model").exists():  # an earlier start may have had another model
+            (self.path / "model").rmtree()
+        with tempfile.TemporaryDirectory() as folder:
+            save(pathlib.Path(folder))
+            storage.copy_files(pathlib.Path(folder), self.path / "model")
+
+    def stored_header(self) -> dict[str, Any]:
+        """The contents of config.json."""
+        file = self.path / "config.json"
+        require(file.exists(), f"{self.path} is not the workdir of a run: it has no config.json.")
+        try:
+            header = json.loads(file.read_bytes())
+            version = header["format"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{file} was not written by rljax, or is damaged. Choose another workdir.") from error
+        formats.check_readable(version, self.path)
+        return header
+
+    def header(self) -> dict[str, Any]:
+        """The same, in today's format."""
+        return formats.header_of(self.stored_header())
+
+    def check(self, config: ConfigDict) -> None:
+        """Refuses a folder that holds something else, or a run with another config."""
+        if not (self.path / "config.json").exists():
+            for name in _OURS:
+                require(
+                    not (self.path / name).exists(), f"{self.path} holds {name}, but no run. Choose another workdir."
+                )
+            return
+        header = self.header()
+        if not self.has_trained():
+            return
+        self._check_checkpoints(header)
+        old = dict(leaves(header["config"]))
+        new = dict(leaves(record(formats.with_kept_defaults(config, header))))
+        changes = [
+            f"{key} was {old.get(key, 'unset')!r} and is now {new.get(key, 'unset')!r}"
+            for key in old | new
+            if old.get(key, ...) != new.get(key, ...) and not may_change(key)
+        ]
+        for part in ("recipe.derive.", "rewards."):
+            orders = [[key for key in side if key.startswith(part)] for side in (old, new)]
+            if not changes and orders[0] != orders[1]:
+                changes = [f"{part[:-1]} is in another order"]
+        require(
+            not changes,
+            f"{self.path} holds a run with another config: {'; '.join(changes[:6])}{'; ...' * (len(changes) > 6)}. "
+            f"Choose a new workdir; to start it from this run's weights, add --config.init_from={self.path}.",
+        )
+        if edited := [name for name, now in _code(config).items() if header["code"].get(name, now) != now]:
+            log.warning(
+                f"{', '.join(edited)} changed since the run in {self.path} began. Its earlier steps are kept, and "
+                "are not those of the new code. To start afresh, choose a new workdir."
+            )
+        then = header["environment"]
+        now = _environment()
+        if differences := [
+            f"{key} was {then.get(key)!r} and is {now[key]!r}" for key in now if then.get(key) != now[key]
+        ]:
+            log.warning(f"Rounding may differ from an unbroken run: {'; '.join(differences)}.")
+
+    def _check_checkpoints(self, header: dict[str, Any]) -> None:
+        """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints may not."""
+        checkpoints = Checkpoints(self.path)
+        if not checkpoints.steps():
+            step = self._logged_step()
+            require(
+                not checkpoints.were_saved() and not formats.must_have_saved(header, step),
+                f"The run in {self.path} reached step {step}, but its checkpoints are gone. Starting again there would "
+                "erase its logs. Put them back, or choose a new workdir.",
+            )
+
+    def _logged_step(self) -> int:
+        metrics = self.path / "metrics.jsonl"
+        return metrics.read_bytes().count(b"\n") - 1 if metrics.exists() else -1
+
+    def has_trained(self) -> bool:
+        """False for a run that stopped before its first step, which has nothing to lose."""
+        return any(self.path.glob("checkpoints/*/progress.json")) or self._logged_step() > 0
+
+    def write_header(self, config: ConfigDict, origin: dict[str, Any], resuming: bool) -> None:
+        header = {
+            "format": formats.FORMAT,
+            "first_format": self.header()["first_format"] if resuming else formats.FORMAT,
+            **redaction.in_record(origin),
+            "config": record(config),
+            "code": self.header()["code"] if self.has_trained() else _code(config),
+            "environment": _environment(),
+        }
+        if not resuming:
+            Checkpoints(self.path).forget()
+        trust.remember(header)
+        storage.write_whole(self.path / "config.json", json.dumps(header, indent=2).encode() + b"\n")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out, except in a bucket. The system lets go of the lock however the process ends."""
+        with contextlib.ExitStack() as stack:
+            if not storage.is_remote(self.path):
+                hosts.on_leader(lambda: self._lock(stack))
+                self._check_shared()
+            yield
+
+    def _lock(self, stack: contextlib.ExitStack) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0).acquire())
+        except filelock.Timeout as error:
+            raise UsageError(
+                f"{self.path} is in use by another run. Stop that one, or choose another workdir."
+            ) from error
+
+    def _check_shared(self) -> None:
+        """Each process writes its own part of a checkpoint, which on a disk of its own would be lost to the others."""
+        if jax.process_count() > 1:
+            sign = self.path / hosts.on_leader(lambda: f".shared-{uuid.uuid4().hex}")
+            hosts.on_leader(sign.touch)
+            self.path.mkdir(parents=True, exist_ok=True)  # NFS would remember for a minute that it was missing
+            seen = hosts.gather(sign.exists())
+            hosts.on_leader(sign.unlink)
+            require(all(seen), f"The processes do not share the workdir {self.path}. Use a shared disk or gs://.")
+
+
+def _code(config: ConfigDict) -> dict[str, str]:
+    """A digest of the text of each of the user's own functions and classes in a config; not of those that they call."""
+    found: dict[str, set[str]] = collections.defaultdict(set)  # lambdas share a name
+    for _, fn in leaves(config):
+        if callable(fn) and not str(getattr(fn, "__module__", "")).startswith("rljax."):
+            # A class by its methods, since a notebook keeps no text for the whole.
+            for part in filter(inspect.isfunction, vars(fn).values() if inspect.isclass(fn) else [fn]):
+                with contextlib.suppress(OSError):  # not everything has a text
+                    found[function_name(fn)].add(inspect.getsource(part))
+    return {name: digest(sorted(texts))[:16] for name, texts in found.items()}
+
+
+def _environment() -> dict[str, Any]:
+    """All that, besides the config, decides the bits of a result."""
+    packages = ("rljax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {name: importlib.metadata.version(name) for name in packages} | {
+        "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+        "processes": jax.process_count(),
+        "threads": os.environ.get("PJRT_NPROC", str(cores)),
+        "XLA_FLAGS": os.environ.get("XLA_FLAGS", ""),
+    }
