@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -100,6 +101,15 @@ def put(tree: Any, mesh: Mesh, *axes: Axis) -> Any:
     sharding = NamedSharding(mesh, PartitionSpec(*axes))
     arrays = jax.tree.map(np.asarray, tree)
     return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), arrays)
+
+
+def zeros(layout: Any) -> Any:
+    """Arrays of zeros with the shapes, types and shardings of a tree of `jax.ShapeDtypeStruct`."""
+
+    def make() -> Any:
+        return jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), layout)
+
+    return jax.jit(make, out_shardings=jax.tree.map(lambda like: like.sharding, layout))()
 
 
 def fetch(tree: Any) -> Any:

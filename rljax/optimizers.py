@@ -1,81 +1,182 @@
-"""AdamW with clipping and a schedule. A gradient that is not finite is never applied."""
+"""From a gradient to new weights: clipping, then AdamW or the user's optax transformation, at a scheduled rate.
 
+A gradient that is not finite is never applied.
+"""
+
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
-from rljax.config import at_least
+from rljax.config import Stage, at_least, function_name
 from rljax.errors import require, unknown
 
-Weights = dict[str, Any]
+__all__ = ["Optimizer"]
 
-CRITIC = "critic/"  # begins the names of a critic's weights
+Weights = dict[str, jax.Array]
+Settings = Mapping[str, jax.typing.ArrayLike]  # from `Optimizer.arguments`
+
+ADAMW_KEYS = ("b1", "b2", "eps", "weight_decay")
 DEFAULTS: dict[str, Any] = dict(
-    learning_rate=1e-6, schedule="constant", warmup_steps=0, b1=0.9, b2=0.999, eps=1e-8, weight_decay=0.0, clip_norm=1.0
+    learning_rate=1e-6,
+    schedule="constant",
+    warmup_steps=0,
+    b1=0.9,
+    b2=0.999,
+    eps=1e-8,
+    weight_decay=0.0,
+    clip_norm=1.0,
+    make=None,
 )
-_SCHEDULES: dict[str, Callable[[int], optax.Schedule]] = {
+_DECAYS: dict[str, Callable[[int], optax.Schedule]] = {
     "constant": lambda steps: optax.constant_schedule(1.0),
     "linear": lambda steps: optax.linear_schedule(1.0, 0.0, steps),
     "cosine": lambda steps: optax.cosine_decay_schedule(1.0, steps),
 }
 
 
+@dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Its settings are arguments of the compiled update, so that runs which differ in them share one program."""
+    """AdamW, or any optax transformation, after clipping.
 
-    def __init__(self, config: ConfigDict):
-        settings = self.settings = config.optimizer
-        if settings.schedule not in _SCHEDULES:
-            raise unknown("optimizer.schedule", settings.schedule, _SCHEDULES)
-        at_least(config, 0, *(f"optimizer.{key}" for key in settings if key != "schedule"))
+    Attributes:
+      learning_rate: the rate before `schedule`. A `transformation` must have been made with this rate.
+      schedule: the share of that rate at each step, counted from 0. It scales a transformation's updates.
+      clip_norm: the largest norm of a gradient; 0 for no limit.
+      transformation: takes the place of AdamW, and so of the remaining settings.
+    """
+
+    learning_rate: float
+    schedule: Callable[[int], jax.typing.ArrayLike] | None = None
+    clip_norm: float = 1.0
+    transformation: optax.GradientTransformation | None = None
+    b1: float = 0.9
+    b2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    @classmethod
+    def of(cls, config: ConfigDict) -> "Optimizer":
+        """As `config.optimizer` says, for a run of `config.steps`."""
+        settings = config.optimizer
+        at_least(config, 0, *(f"optimizer.{key}" for key in settings if key not in ("schedule", "make")))
         require(max(settings.b1, settings.b2) < 1, "optimizer.b1 and optimizer.b2 must be below 1.")
-        self.critic_scale = config.recipe.critic.rate_scale if config.recipe.get("critic") else 1.0
-        self.decay = _SCHEDULES[settings.schedule](max(config.steps - settings.warmup_steps, 1))
+        return cls(
+            settings.learning_rate,
+            _schedule(settings, config.steps),
+            settings.clip_norm,
+            _transformation(settings) if settings.make else None,
+            *(settings[key] for key in ADAMW_KEYS),
+        )
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 1."""
-        warmup = self.settings.warmup_steps
-        return self.settings.learning_rate * (step / warmup if step <= warmup else float(self.decay(step - warmup - 1)))
-
-    @staticmethod
-    def layout(params: Weights, mesh: Mesh) -> optax.ScaleByAdamState:
-        """The state's shapes. The moments are float32, and sharded as the weights are."""
-        count = jax.ShapeDtypeStruct((), jnp.int32, sharding=NamedSharding(mesh, jax.P()))
-        return optax.ScaleByAdamState(count, params, params)  # type: ignore[arg-type]
+        if self.schedule is None:
+            return self.learning_rate
+        return self.learning_rate * float(self.schedule(step - 1))  # type: ignore[arg-type]
 
     def arguments(self, step: int) -> dict[str, float]:
-        names = ("b1", "b2", "eps", "weight_decay", "clip_norm")
-        return {"rate": self.rate(step), "critic_scale": self.critic_scale} | {
-            name: self.settings[name] for name in names
-        }
+        """The settings of `apply`. They are not compiled in, so runs that differ only in them share one program."""
+        own = {key: getattr(self, key) for key in ("learning_rate", "clip_norm", *ADAMW_KEYS)}
+        return own | {"rate": self.rate(step)}
 
 
-def zeros(layout: Any) -> Any:
-    def make() -> Any:
-        return jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), layout)
+def _schedule(settings: ConfigDict, steps: int) -> Callable[[int], float]:
+    """A linear warm-up, and then a named decay or the user's schedule."""
+    warmup = settings.warmup_steps
+    remaining = max(steps - warmup, 1)
+    scale = 1.0
+    if not isinstance(settings.schedule, str):
+        require(settings.learning_rate > 0, "With a schedule of your own, optimizer.learning_rate must be above 0.")
+        own = Stage.of(settings.schedule)
+        decay = own.fn(settings.learning_rate, remaining, **own.settings)
+        require(callable(decay), f"{function_name(own.fn)}(learning_rate, steps) must return an optax schedule.")
+        scale = settings.learning_rate
+    elif settings.schedule in _DECAYS:
+        decay = _DECAYS[settings.schedule](remaining)
+    else:
+        raise unknown("optimizer.schedule", settings.schedule, _DECAYS)
 
-    return jax.jit(make, out_shardings=jax.tree.map(lambda like: like.sharding, layout))()
+    def share(count: int) -> float:
+        if count < warmup:
+            return (count + 1) / warmup
+        return float(decay(count - warmup)) / scale
+
+    return share
 
 
-@functools.partial(jax.jit, donate_argnames=("params", "state"))
-def apply(params: Weights, state: Any, gradient: Weights, settings: dict[str, Any]) -> tuple[Weights, Any, jax.Array]:
-    """The new weights and state, and the gradient's norm before clipping."""
+def _transformation(settings: ConfigDict) -> optax.GradientTransformation:
+    require(
+        isinstance(settings.make, ConfigDict) or callable(settings.make),
+        "The optimizer must be a function from a learning rate to an optax transformation, such as optax.sgd.",
+    )
+    make = Stage.of(settings.make)
+    name = function_name(make.fn)
+    for key in ADAMW_KEYS:
+        require(
+            settings[key] == DEFAULTS[key],
+            f"optimizer.{key} is a setting of the built-in AdamW, and {name} would never see it. Leave it at "
+            f"{DEFAULTS[key]}, and give it to your optimizer instead.",
+        )
+    made = make.fn(settings.learning_rate, **make.settings)
+    require(isinstance(made, optax.GradientTransformation), f"{name} must return an optax transformation.")
+    return made
+
+
+def first_state(params: Weights, transformation: optax.GradientTransformation | None = None) -> optax.OptState:
+    """The state before any update, of a transformation or else of AdamW."""
+    return (transformation or optax.scale_by_adam()).init(params)
+
+
+@functools.partial(jax.jit, static_argnames="transformation", donate_argnames=("params", "state"))
+def apply(
+    params: Weights,
+    state: optax.OptState,
+    gradient: Weights,
+    settings: Settings,
+    transformation: optax.GradientTransformation | None = None,
+    rate_scales: Mapping[str, float] | None = None,
+) -> tuple[Weights, optax.OptState, jax.Array]:
+    """The new weights and state, and the gradient's norm before clipping.
+
+    Args:
+      params: a flat dict. It and `state` are overwritten.
+      state: from `first_state`, or the last call.
+      gradient: like `params`.
+      settings: from `Optimizer.arguments`, perhaps with another "rate".
+      transformation: the optimizer's, if it has one.
+      rate_scales: multiply the rate of some weights, by their names.
+    """
     norm = optax.tree.norm(gradient)
-    limit = settings["clip_norm"]
+    limit = jnp.asarray(settings["clip_norm"])
     gradient = optax.tree.scale(jnp.where((limit > 0) & (norm > limit), limit / norm, 1.0), gradient)
+    if transformation is None:
+        updates, new_state = _adamw(params, state, gradient, settings)
+    else:
+        updates, new_state = transformation.update(gradient, state, params)
+        base = jnp.asarray(settings["learning_rate"])
+        updates = optax.tree.scale(jnp.where(base > 0, settings["rate"] / base, 1.0), updates)
+    for name, scale in (rate_scales or {}).items():
+        updates[name] *= scale
+    updated = optax.apply_updates(params, updates), new_state
+    return *optax.tree.where(jnp.isfinite(norm), updated, (params, state)), norm
+
+
+def _adamw(params: Weights, state: optax.OptState, gradient: Weights, settings: Settings) -> tuple[Any, Any]:
+    """Of optax's state only Adam's own part is kept, since the rest is empty."""
     adamw = optax.adamw(
         settings["rate"],
-        *(settings[name] for name in ("b1", "b2", "eps")),
+        settings["b1"],
+        settings["b2"],
+        settings["eps"],
         weight_decay=settings["weight_decay"],
         mask={name: not name.endswith(("bias", "scale")) for name in params},
     )
-    updates, (new_state, *_) = adamw.update(gradient, (state, *adamw.init(params)[1:]), params)  # type: ignore[index,misc]
-    updates = {name: x * settings["critic_scale"] if name.startswith(CRITIC) else x for name, x in updates.items()}
-    new = optax.apply_updates(params, updates), new_state
-    return *optax.tree.where(jnp.isfinite(norm), new, (params, state)), norm
+    _, *empty = adamw.init(params)  # type: ignore[misc]
+    updates, (new_state, *_) = adamw.update(gradient, (state, *empty), params)  # type: ignore[misc]
+    return updates, new_state

@@ -53,7 +53,7 @@ class Control:
             raise unknown("model.activation", config.model.activation, ACTIVATIONS)
         require(all(type(x) is int and x > 0 for x in config.model.widths), "model.widths must be positive integers.")
         self.config = config
-        self.optimizer = Optimizer(config)
+        self.optimizer = Optimizer.of(config)
         self.simulator = simulator(config.env, resumable=True)
         self.agent: Agent = Stage.of(config.recipe.agent)({"spec": self.simulator.spec, "model": config.model})
         self._check()

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rljax import optimizers
+from rljax import mesh as meshes
 from rljax.chat import Template
 from rljax.chat.contexts import ContextRenderer
 from rljax.collection import assembly, playing
@@ -190,7 +190,7 @@ class TextLearner:
         if "memory" in state:
             state["memory"] = Memory(jax.device_get(self.updater.objective.first_memory(len(self.tasks))))
         state = self.updater.with_delayed(self.updater.with_reference(state))
-        return state | {"optimizer": optimizers.zeros(state["optimizer"])}
+        return state | {"optimizer": meshes.zeros(state["optimizer"])}
 
     def _start(self) -> Decoder:
         model, tokenizer, *_ = self.start(self.mesh)
@@ -333,7 +333,7 @@ class TextLearner:
 
     def on_sampling_mesh(self, state: State, params: Weights, copy: bool) -> Decoder:
         """An update overwrites the weights that it trains, so sampling meanwhile needs a `copy`."""
-        parts = [{n: x for n, x in params.items() if not n.startswith(optimizers.CRITIC)}, state["frozen"]["weights"]]
+        parts = [{n: x for n, x in params.items() if not n.startswith("critic/")}, state["frozen"]["weights"]]
         moves = self.placement.sampling != self.mesh
         moved = [self.placement.to_sampling(self.policy.model, part) for part in parts[: 2 if moves else copy]]
         return self.policy.holding(*parts, *moved)

@@ -11,7 +11,6 @@ from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
-from rljax import optimizers
 from rljax.config import Stage
 from rljax.models import Decoder
 from rljax.models import packed as packed_lib
@@ -19,12 +18,12 @@ from rljax.models import weights as weights_lib
 from rljax.models.blocked import take
 from rljax.models.product import project
 from rljax.models.weights import Weights
-from rljax.optimizers import CRITIC
 from rljax.policies import packing
 from rljax.policies.decoder import Policy
 from rljax.sampling import Sampler
 from rljax.types import Rollouts
 
+CRITIC = "critic/"
 DELAYED = "delayed"
 _OWN = {"logprobs", "tokens", "stop_ids", "hidden", "head"}
 _HEAD, _BIAS, _OWN_HEAD = (CRITIC + name for name in ("value_head", "value_bias", "own/"))
@@ -65,7 +64,7 @@ class Network:
         if not self.critic:
             return params | own
         layout = self.layout()[0]
-        head = optimizers.zeros({name: layout[name] for name in (_HEAD, _BIAS)})
+        head = meshes.zeros({name: layout[name] for name in (_HEAD, _BIAS)})
         return params | jax.tree.map(jnp.copy, self._copied(params)) | head | own
 
     def _copied(self, params: Weights) -> Weights:

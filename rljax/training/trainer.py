@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
@@ -33,7 +34,7 @@ class Updater:
         self.policy = policy
         self.objective = objective
         self.mesh = mesh
-        self.optimizer = optimizers.Optimizer(config)
+        self.optimizer = optimizers.Optimizer.of(config)
         self.network = Network(config, policy, mesh)
         params, fixed = self.network.layout()
         trained = sum(x.size for x in params.values())
@@ -50,7 +51,12 @@ class Updater:
 
     def abstract_state(self) -> State:
         params, frozen = self.network.layout()
-        state: State = {"params": params, "optimizer": optimizers.Optimizer.layout(params, self.mesh)}
+        state: State = {
+            "params": params,
+            "optimizer": optax.ScaleByAdamState(
+                jax.ShapeDtypeStruct((), jnp.int32, sharding=jax.NamedSharding(self.mesh, jax.P())), params, params
+            ),
+        }
         state["frozen"] = {"weights": frozen, "reference": {}}
         if self.objective.remembers:
             state["memory"] = Memory({})
@@ -106,7 +112,18 @@ class Updater:
             settings["rate"] *= float(chosen.get("rate_scale", 1.0))
             if chosen["mask"].any():  # otherwise momentum alone would move the weights
                 with jax.set_mesh(self.mesh):
-                    params, optimizer, norm = optimizers.apply(state["params"], state["optimizer"], gradient, settings)
+                    params, optimizer, norm = optimizers.apply(
+                        state["params"],
+                        state["optimizer"],
+                        gradient,
+                        settings,
+                        None,
+                        {
+                            n: self.config.recipe.critic.rate_scale
+                            for n in gradient
+                            if n.startswith("critic/") and self.config.recipe.critic
+                        },
+                    )
                 state = state | {"params": params, "optimizer": optimizer}
             del gradient  # before the next one is made
             numbers = {f"derived/{name}": chosen[name] for name in self.objective.derived if not chosen[name].ndim}

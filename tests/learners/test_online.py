@@ -77,7 +77,7 @@ def test_updates_are_those_of_optax_adamw_with_clipping():
 def test_schedules():
     def rates(schedule):
         changes = {"optimizer.schedule": schedule, "optimizer.warmup_steps": 2, "optimizer.learning_rate": 1.0}
-        return list(map(optimizers.Optimizer(smoke(changes | {"steps": 6})).rate, range(1, 7)))
+        return list(map(optimizers.Optimizer.of(smoke(changes | {"steps": 6})).rate, range(1, 7)))
 
     assert rates("constant") == [0.5, 1, 1, 1, 1, 1]
     assert rates("linear") == [0.5, 1, 1, 0.75, 0.5, 0.25]

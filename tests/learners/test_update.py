@@ -109,7 +109,7 @@ def test_the_length_limit_of_an_episode_counts_all_its_turns():
 @pytest.mark.parametrize(("limit", "clipped"), [(10.0, [3, 4]), (1.0, [0.6, 0.8]), (0.0, [3, 4])])
 def test_only_a_longer_gradient_is_clipped_and_a_critic_has_its_own_rate(limit, clipped):
     changes = {"optimizer.clip_norm": limit, "optimizer.learning_rate": 0.1, "recipe.critic.rate_scale": 5.0}
-    settings = optimizers.Optimizer(table.objective_of("ppo", changes)[0]).arguments(1)
+    settings = optimizers.Optimizer.of(table.objective_of("ppo", changes)[0]).arguments(1)
     params, gradient = (dict(zip(("a", "critic/a"), np.float32(x), strict=True)) for x in ([0, 0], [3, 4]))
     params, moments, norm = optimizers.apply(params, moments_of(params), gradient, settings)
     assert norm == 5

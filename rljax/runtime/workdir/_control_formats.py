@@ -2,4 +2,7 @@
 
 from rljax.runtime.workdir._new_keys import Default
 
-DEFAULTS = (Default("env.replay", True, 2, then=True, now=True),)
+DEFAULTS = (
+    Default("env.replay", True, 2, then=True, now=True),
+    Default("optimizer.make", True, 2, then=None, now=None),
+)

@@ -45,6 +45,7 @@ DEFAULTS = (
     Default("data.max_rows", False, 2, then=0, now=Limits.max_rows),
     Default("data.max_bytes", False, 2, then=0, now=Limits.max_bytes),
     Default("scoring.timeout", False, 2, then=1800.0, now=1800.0),
+    Default("optimizer.make", False, 2, then=None, now=None),
     *_control_formats.DEFAULTS,
 )
 
