@@ -1,10 +1,17 @@
-"""One Flax NNX decoder for every supported family, with LoRA and Hugging Face import and export."""
+"""Language models: one Flax NNX decoder for every supported family, and a wrapper for any other Flax module.
+
+The decoder has LoRA, and is loaded from and exported to Hugging Face's format.
+"""
 
 from rljax.models.decoder import Decoder
+from rljax.models.flax_model import FlaxModel, LanguageModel
 from rljax.models.hf._merging import merge
 from rljax.models.hf.exporting import export
 from rljax.models.hf.loading_models import load
 from rljax.models.hf.peft import export_adapter
 from rljax.models.scratch import from_scratch
+from rljax.models.weights import trained
 
-__all__ = ["Decoder", "export", "export_adapter", "from_scratch", "load", "merge"]
+__all__ = [
+    "Decoder", "FlaxModel", "LanguageModel", "export", "export_adapter", "from_scratch", "load", "merge", "trained",
+]  # fmt: skip

@@ -99,6 +99,14 @@ class Decoder(nnx.Module):
         for _, linear in found if self.frozen_dtype else ():
             linear.narrow(self.frozen_dtype)
 
+    def trains(self, name: str) -> bool:
+        """Whether the weight of this name is trained. Under LoRA, only adapters and a reward model's head are."""
+        if name.endswith("layer_scalar"):  # transformers does not train it either
+            return False
+        if not self.lora_rank:
+            return True
+        return is_adapter(name) or (name == "head" and self.architecture.labels > 0)
+
     def __call__(self, tokens: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
         """Float32 logits [B, T, V] for tokens [B, T]. `mask` is false on padding, which may lie on either side."""
         a = self.architecture
@@ -186,6 +194,11 @@ class Decoder(nnx.Module):
             if isinstance(module, Parallel):
                 module.join()
         return model
+
+
+def is_adapter(name: str) -> bool:
+    """Whether the weight of this name is a LoRA factor."""
+    return name.endswith(("/lora_a", "/lora_b"))
 
 
 def layers_of(stacks: Sequence[Any], counts: Sequence[int]) -> list[Any]:

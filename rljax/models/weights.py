@@ -1,8 +1,10 @@
 """A model's weights as a flat dict of arrays: the form that is sharded, optimised and checkpointed."""
 
+import dataclasses
+import math
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +13,37 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 
 from rljax import mesh as meshes
+from rljax.errors import require
 from rljax.models import _quantized
-from rljax.models.decoder import Decoder
+from rljax.models._flax_modules import mesh_axes
+from rljax.models.decoder import Decoder, is_adapter
+from rljax.models.flax_model import FlaxModel, LanguageModel
 
+# By name, which is a path joined with "/". The values are arrays, or `jax.ShapeDtypeStruct`s in a layout.
 Weights = dict[str, Any]
+Model = TypeVar("Model", bound=LanguageModel)
+
+_LARGE = 1 << 12  # a user's array with fewer elements is not worth splitting
 
 
 def _params(model: Decoder) -> dict[str, nnx.Param]:
-    found = jax.tree.leaves_with_path(model, is_leaf=lambda x: isinstance(x, nnx.Variable))
+    found = jax.tree.leaves_with_path(model, is_leaf=lambda node: isinstance(node, nnx.Variable))
     return {jax.tree_util.keystr(path, simple=True, separator="/"): param for path, param in found}
 
 
-def weights_of(model: Decoder) -> Weights:
-    return dict(zip(_params(model), jax.tree.leaves(model), strict=True))
+def _names(model: LanguageModel) -> list[str]:
+    """The names of a model's weights, in the order of its leaves."""
+    return sorted(model.weights) if isinstance(model, FlaxModel) else list(_params(model))
 
 
-def filled(model: Decoder, weights: Weights) -> Decoder:
-    """A model like `model` that holds `weights`."""
-    return jax.tree.unflatten(jax.tree.structure(model), [weights[name] for name in _params(model)])
+def weights_of(model: LanguageModel) -> Weights:
+    """All of a model's weights, by name."""
+    return dict(zip(_names(model), jax.tree.leaves(model), strict=True))
 
 
-def is_adapter(name: str) -> bool:
-    return name.endswith(("/lora_a", "/lora_b"))
+def filled(model: Model, weights: Weights) -> Model:
+    """A model like `model` that holds `weights`. Given a layout, it is an abstract model: shapes, and no arrays."""
+    return jax.tree.unflatten(jax.tree.structure(model), [weights[name] for name in _names(model)])
 
 
 def is_plain(name: str) -> bool:
@@ -40,10 +51,28 @@ def is_plain(name: str) -> bool:
     return not is_adapter(name) and not name.endswith("/steps")
 
 
-def is_trained(model: Decoder, name: str) -> bool:
-    if name.endswith("layer_scalar"):  # transformers does not train it either
-        return False
-    return not model.lora_rank or is_adapter(name) or (name == "head" and model.architecture.labels > 0)
+def is_trained(model: LanguageModel, name: str) -> bool:
+    """Whether the model's weight of this name is trained."""
+    return model.trains(name)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Named:
+    """An NNX filter for the variables of these names. Equal filters compare equal, so `nnx.jit` compiles once."""
+
+    names: frozenset[str]
+
+    def __call__(self, path: Sequence[str | int], variable: object) -> bool:
+        return "/".join(map(str, path)) in self.names
+
+
+def trained(model: Decoder) -> nnx.filterlib.Filter:
+    """An NNX filter for the parameters that are trained: under LoRA the adapters, and otherwise all.
+
+    Give it to `nnx.Optimizer(model, tx, wrt=...)` and to `nnx.grad(loss, argnums=nnx.DiffState(0, ...))`.
+    """
+    require(isinstance(model, Decoder), f"trained takes a Decoder, as models.load gives, not a {type(model).__name__}.")
+    return _Named(frozenset(filter(model.trains, _names(model))))
 
 
 def _steps(name: str) -> str:
@@ -63,24 +92,57 @@ def merged(model: Decoder, weights: Weights, name: str) -> jax.Array:
     )
 
 
-def layout(model: Decoder, mesh: Mesh | None, frozen: bool = False, fsdp: meshes.Axis = "fsdp") -> Weights:
-    """Each weight's shape, type and sharding. Trained weights are float32; frozen matrices are in the compute type.
+def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: meshes.Axis = "fsdp") -> Weights:
+    """Each weight's shape, type and sharding, as a `jax.ShapeDtypeStruct`.
 
-    `fsdp` is the mesh axis, or axes, to use where a weight names "fsdp".
+    Trained weights are float32. Frozen ones are in the decoder's compute type, or in a Flax module's own types.
+
+    Args:
+      model: it may be abstract.
+      mesh: None leaves out the shardings.
+      frozen: lays out a copy of which nothing is trained.
+      fsdp: the mesh axis, or axes, to use where a weight names "fsdp".
     """
 
-    def sharding(param: nnx.Param) -> NamedSharding | None:
-        axes = [fsdp if axis == "fsdp" else axis for axis in param.axes]
-        return NamedSharding(mesh, meshes.spec(mesh, param.shape, axes)) if mesh else None
+    def like(shape: tuple[int, ...], dtype: jax.typing.DTypeLike, axes: Sequence[meshes.Axis]) -> jax.ShapeDtypeStruct:
+        sharding = NamedSharding(mesh, meshes.spec(mesh, shape, axes)) if mesh else None
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
-    return {
-        name: jax.ShapeDtypeStruct(
-            param.shape,
-            param.stored or (jnp.float32 if is_trained(model, name) and not frozen else model.dtype),
-            sharding=sharding(param),
-        )
-        for name, param in _params(model).items()
-    }
+    found = Weights()
+    if isinstance(model, FlaxModel):
+        for name, weight in weights_of(model).items():
+            spec = model.specs[name]
+            dtype = jnp.float32 if spec.trained and not frozen else spec.dtype
+            axes = _default_axes(weight.shape, mesh, fsdp) if spec.axes is None else _with_fsdp(spec.axes, fsdp)
+            found[name] = like(weight.shape, dtype, axes)
+    else:
+        for name, param in _params(model).items():
+            dtype = jnp.float32 if model.trains(name) and not frozen else model.dtype
+            found[name] = like(param.shape, param.stored or dtype, _with_fsdp(param.axes, fsdp))
+    return found
+
+
+def _with_fsdp(axes: Sequence[meshes.Axis], fsdp: meshes.Axis) -> list[meshes.Axis]:
+    """Puts `fsdp` wherever `axes` name "fsdp"."""
+    replaced: list[meshes.Axis] = []
+    for axis in axes:
+        names: list[str] = []
+        for name in mesh_axes(axis):
+            names += mesh_axes(fsdp) if name == "fsdp" else [name]
+        replaced.append(tuple(names) or None)
+    return replaced
+
+
+def _default_axes(shape: tuple[int, ...], mesh: Mesh | None, fsdp: meshes.Axis) -> list[meshes.Axis]:
+    """Splits a large array over `fsdp`, on the longest dimension that it divides."""
+    axes: list[meshes.Axis] = [None] * len(shape)
+    if mesh is None or math.prod(shape) < _LARGE:
+        return axes
+    devices = math.prod(mesh.shape[name] for name in mesh_axes(fsdp))
+    divisible = [length for length in shape if length % devices == 0]
+    if divisible:
+        axes[shape.index(max(divisible))] = fsdp
+    return axes
 
 
 def build(model: Decoder, mesh: Mesh | None, make: Callable[[str, jax.ShapeDtypeStruct], jax.Array]) -> Weights:
