@@ -6,9 +6,10 @@ import dataclasses
 import functools
 import inspect
 import math
+import os
 import pathlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -20,6 +21,7 @@ __all__ = ["bind", "leaves", "node", "override", "use"]
 
 # Keys under these nodes are not known in advance: they belong to a chat template, a model family or an environment.
 _OPEN_NODES = ("model.template_args", "model.scratch", "env.args")
+_PACKAGE = str(pathlib.Path(__file__).parent) + os.sep
 
 
 class _Node(ConfigDict):
@@ -74,23 +76,38 @@ def bind(fn: Callable[..., Any], /, **settings: Any) -> ConfigDict:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """A bound function, ready to be called on named values."""
+    """A bound function, ready to be called on named values.
 
-    fn: Callable[..., Any]
-    inputs: dict[str, str]  # parameter -> the name that supplies it
-    settings: dict[str, Any]
+    Equal stages share compiled programs. Two are equal only if they hold a function of rljax's own with the same plain
+    settings: a user's function may read a global that has changed since it was last traced.
+    """
+
+    fn: Callable[..., Any] = dataclasses.field(compare=False)
+    inputs: dict[str, str] = dataclasses.field(compare=False)  # parameter -> the name that supplies it
+    settings: dict[str, Any] = dataclasses.field(compare=False)
+    _identity: Hashable = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        ours = inspect.isfunction(self.fn) and self.fn.__code__.co_filename.startswith(_PACKAGE)
+        if ours and not self.fn.__closure__ and all(map(_is_plain, self.settings.values())):
+            identity: Hashable = (self.fn, repr(self.inputs), repr(self.settings))
+        else:
+            identity = object()
+        object.__setattr__(self, "_identity", identity)
 
     @classmethod
     def of(cls, bound: ConfigDict | Callable[..., Any]) -> "Stage":
         if not isinstance(bound, ConfigDict):
             bound = bind(bound)
-        parameters = inspect.signature(bound.fn).parameters.values()
         rewired = bound.get("inputs", {})
-        return cls(
-            bound.fn,
-            {p.name: rewired.get(p.name, p.name) for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD},
-            {p.name: bound[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY and p.name in bound},
-        )
+        inputs = {}
+        settings = {}
+        for name, parameter in inspect.signature(bound.fn).parameters.items():
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+                inputs[name] = rewired.get(name, name)
+            elif parameter.kind is parameter.KEYWORD_ONLY and name in bound:
+                settings[name] = bound[name]
+        return cls(bound.fn, inputs, settings)
 
     @property
     def needs(self) -> set[str]:
@@ -107,6 +124,12 @@ class Stage:
             self.check(set(values))
             raise
         return self.fn(*arguments, **self.settings)
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, bool | int | float | str)
 
 
 def function_name(fn: Any) -> str:

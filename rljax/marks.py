@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rljax import libtpu  # noqa: F401
+from rljax.types import Field
 
 __all__ = ["adds", "compares_group", "reads", "with_memory", "zero_without"]
 
@@ -29,9 +29,12 @@ def with_memory(init: Callable[..., Any]) -> Callable[[Function], Function]:
     return _marking("init_memory", init)
 
 
-def adds(**ranks: int) -> Callable[[Function], Function]:
-    """Marks a collector with the extras that it adds to a batch: 1 for [P], 2 for [P, G], 3 for [P, G, T]."""
-    return _marking("adds", ranks)
+def adds(**fields: Field | int) -> Callable[[Function], Function]:
+    """Marks a collector with the extras that it adds to a batch.
+
+    Each is a `types.Field`, which is checked, or a number of leading axes: 1 for [P], 2 for [P, G], 3 for [P, G, T].
+    """
+    return _marking("adds", fields)
 
 
 def reads(*columns: str, text: bool = True) -> Callable[[Function], Function]:

@@ -6,7 +6,7 @@ A gradient that is not finite is never applied.
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -126,6 +126,59 @@ def _transformation(settings: ConfigDict) -> optax.GradientTransformation:
     made = make.fn(settings.learning_rate, **make.settings)
     require(isinstance(made, optax.GradientTransformation), f"{name} must return an optax transformation.")
     return made
+
+
+class Stack(NamedTuple):
+    """How a weight is stored, where that is not as one array in Flax's convention."""
+
+    axes: int  # leading axes that stack layers, and experts
+    transposed: bool  # each matrix is [out, in], where Flax's is [in, out]
+    names: tuple[str, ...]  # of the slices, in row-major order
+
+
+def per_matrix(
+    transformation: optax.GradientTransformation, stacks: Mapping[str, Stack]
+) -> optax.GradientTransformation:
+    """`transformation`, shown each slice of a stacked weight as a weight of its own, with matrices as [in, out].
+
+    Muon, Adafactor, LAMB and their like treat a weight by its shape and its norm, and would take a stack of layers for
+    one tensor. Both take and give flat dicts; `stacks` names the weights that are stacked.
+    """
+
+    def init(params: Weights) -> optax.OptState:
+        return transformation.init(unstacked(params, stacks))
+
+    def update(gradient: Weights, state: optax.OptState, params: Weights) -> tuple[Weights, optax.OptState]:
+        slices, state = transformation.update(unstacked(gradient, stacks), state, unstacked(params, stacks))
+        return _restacked(slices, stacks, gradient), state  # type: ignore[arg-type]
+
+    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+
+
+def unstacked(weights: Weights, stacks: Mapping[str, Stack]) -> Weights:
+    """The weights as `per_matrix` shows them."""
+    slices = {}
+    for name, weight in weights.items():
+        if name not in stacks:
+            slices[name] = weight
+            continue
+        stack = stacks[name]
+        rows = weight.reshape(-1, *weight.shape[stack.axes :])
+        for own_name, row in zip(stack.names, jnp.unstack(rows), strict=True):
+            slices[own_name] = row.T if stack.transposed else row
+    return slices
+
+
+def _restacked(slices: Weights, stacks: Mapping[str, Stack], like: Weights) -> Weights:
+    weights = {}
+    for name, weight in like.items():
+        if name not in stacks:
+            weights[name] = slices[name]
+            continue
+        stack = stacks[name]
+        rows = [slices[own_name].T if stack.transposed else slices[own_name] for own_name in stack.names]
+        weights[name] = jnp.stack(rows).reshape(weight.shape)
+    return weights
 
 
 def first_state(params: Weights, transformation: optax.GradientTransformation | None = None) -> optax.OptState:

@@ -1,19 +1,106 @@
-"""The batches of text and of control, and the protocol that the loop runs."""
+"""The vocabulary: the batches of text and of control, and the protocol that the loop runs."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from rljax import libtpu  # noqa: F401
-from rljax.errors import require
+from rljax.errors import require, unknown
 
-__all__ = ["Rollouts", "Transitions"]
+__all__ = ["Field", "Rollouts", "Transitions"]
 
 State = dict[str, Any]
 Metrics = dict[str, float]
+
+_AXES = ("P", "PS", "PG", "PGT", "PGK", "PGG")
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """The axes of one array of a batch. Joining, padding, micro-batching and the checks on a collector all read this.
+
+    Attributes:
+      axes: the leading ones: P prompts of S tokens, each with G responses of T tokens and K turns.
+      tail: the sizes of any further axes, with None for one that varies. A goal is `Field("P", (3,))`.
+      padding: the value that it is padded with.
+      optional: whether batches may be joined when only some have it. The others then get `padding`.
+    """
+
+    axes: Literal["P", "PS", "PG", "PGT", "PGK", "PGG"]
+    tail: tuple[int | None, ...] = ()
+    padding: float = 0
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        if self.axes not in _AXES:
+            raise unknown("axes of a Field", self.axes, _AXES)
+        object.__setattr__(self, "tail", tuple(self.tail))
+
+    @property
+    def per_response(self) -> bool:
+        return self.axes.startswith("PG")
+
+    @classmethod
+    def of_rank(cls, rank: int) -> "Field":
+        """What an undeclared array of that many axes is taken for: [P], [P, G] or [P, G, T, ...]."""
+        if rank <= 1:
+            return cls("P")
+        if rank == 2:
+            return cls("PG")
+        return cls("PGT", (None,) * (rank - 3))
+
+    def fits(self, shape: Sequence[int], sizes: Mapping[str, int]) -> bool:
+        """Whether an array of this shape is such a field, in a batch whose axes have those `sizes`."""
+        wanted = [*(sizes.get(axis) for axis in self.axes), *self.tail]
+        if len(shape) != len(wanted):
+            return False
+        return all(size in (None, length) for size, length in zip(wanted, shape, strict=True))
+
+    def pad(self, array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+        widths = [(0, new - old) for old, new in zip(array.shape, shape, strict=True)]
+        return np.pad(array, widths, constant_values=self.padding)
+
+
+# The arrays that rljax itself puts into batches, by where they come from. docs/architecture.md says what each means.
+PROMPT_FIELDS = {"prompt_tokens": Field("PS"), "prompt_mask": Field("PS")}
+RESPONSE_FIELDS = {
+    "tokens": Field("PGT"),
+    "mask": Field("PGT"),
+    "given": Field("PGT"),
+    "turn_ids": Field("PGT", padding=-1),
+    "sampler_logprobs": Field("PGT"),
+    "rewards": Field("PG"),
+    "correct": Field("PG"),
+    "finished": Field("PG"),
+    "valid": Field("PG"),
+    "task_ids": Field("P"),
+}
+SAMPLER_FIELDS = {"unfiltered_logprobs": Field("PGT"), "sampler_entropy": Field("PGT")}
+EPISODE_FIELDS = {
+    "context_ids": Field("PGT"),
+    "bootstrap": Field("PGT"),
+    "turn_rewards": Field("PGK"),
+    "legal": Field("PGK"),
+    "state_ids": Field("PGK"),
+    "action_ids": Field("PGK"),
+}
+PREFERENCE_FIELDS = {"beats": Field("PGG"), "margin": Field("P")}
+STEP_FIELDS = {"step_ends": Field("PGT"), "step_labels": Field("PGT"), "has_label": Field("PGT")}
+REWARD_FIELD = Field("PG", padding=np.nan)  # of `reward_NAME`, one reward function's own score
+_KNOWN_FIELDS = {
+    **PROMPT_FIELDS,
+    **RESPONSE_FIELDS,
+    **SAMPLER_FIELDS,
+    **EPISODE_FIELDS,
+    **PREFERENCE_FIELDS,
+    **STEP_FIELDS,
+    "allowed": Field("PGT", (None,), optional=True),  # an environment's choices
+    "task_scores": Field("PG", optional=True),
+    "grade_status": Field("PG", optional=True),
+}
 
 
 @jax.tree_util.register_dataclass
@@ -31,69 +118,131 @@ class Rollouts:
     correct: np.ndarray  # [P, G] the task was solved; never shaped
     finished: np.ndarray  # [P, G] false where a limit on length or turns cut the response off
     valid: np.ndarray  # [P, G] false for rows that statistics and weights must leave out
-    extras: dict[str, np.ndarray]  # further arrays, each [P], [P, G] or [P, G, ...]
+    extras: dict[str, np.ndarray]  # further arrays
+    declared: tuple[tuple[str, Field], ...] = dataclasses.field(default=(), metadata={"static": True})  # of extras
 
-    def replace(self, **changes: Any) -> "Rollouts":
-        return dataclasses.replace(self, **changes)
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> "Rollouts":
+        """The inverse of `named`."""
+        extras = dict(arrays)
+        own = {name: extras.pop(name) for name in _OWN_ARRAYS}
+        return cls(**own, extras=extras)  # type: ignore[arg-type]
 
     def named(self) -> dict[str, np.ndarray]:
         """Every array, under the name by which a stage asks for it."""
-        return {name: value for name, value in vars(self).items() if name != "extras"} | self.extras
+        return {name: getattr(self, name) for name in _OWN_ARRAYS} | self.extras
+
+    def field(self, name: str) -> Field:
+        """The axes of one of its arrays: as declared, or else as its rank suggests."""
+        known = _KNOWN_FIELDS | dict(self.declared)
+        if name in known:
+            return known[name]
+        if name.startswith("reward_") and self.extras[name].ndim == 2:
+            return REWARD_FIELD
+        return Field.of_rank(np.ndim(self.extras[name]))
+
+    def replace(self, **changes: object) -> "Rollouts":
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     def adding(self, **extras: np.ndarray) -> "Rollouts":
         return self.replace(extras=self.extras | extras)
 
-    def take(self, prompts: Any) -> "Rollouts":
+    def declaring(self, **fields: Field) -> "Rollouts":
+        """With the axes of some extras, which are checked. Only one that its rank would misdescribe needs this."""
+        sizes = dict(zip("PGT", self.tokens.shape, strict=True)) | {"S": self.prompt_tokens.shape[1]}
+        for name, field in fields.items():
+            require(name in self.extras, f"The batch has no array {name!r}, though one is declared.")
+            shape = np.shape(self.extras[name])
+            require(
+                field.fits(shape, sizes),
+                f"{name!r} has the shape {shape}, but is declared as {field.axes} and then {field.tail}, in a batch "
+                f"with {', '.join(f'{axis}={size}' for axis, size in sizes.items())}.",
+            )
+        return dataclasses.replace(self, declared=tuple((dict(self.declared) | fields).items()))
+
+    def take(self, prompts: np.ndarray | slice | Sequence[int]) -> "Rollouts":
         """The groups of some prompts, chosen as NumPy would."""
-        return Rollouts.of({name: x[prompts] for name, x in self.named().items()})
+        return self._holding({name: array[prompts] for name, array in self.named().items()})  # type: ignore[index]
 
     def padded(self, prompts: int) -> "Rollouts":
         """With empty groups up to that many, since every new shape is compiled anew."""
-        return Rollouts.of({name: _pad(name, x, (prompts, *x.shape[1:])) for name, x in self.named().items()})
-
-    @classmethod
-    def of(cls, arrays: dict[str, np.ndarray]) -> "Rollouts":
-        """The inverse of `named`."""
-        extras = dict(arrays)
-        return cls(**{name: extras.pop(name) for name in cls.__annotations__ if name != "extras"}, extras=extras)
+        arrays = self.named()
+        return self._holding({name: self.field(name).pad(x, (prompts, *x.shape[1:])) for name, x in arrays.items()})
 
     @classmethod
     def join(cls, batches: Sequence["Rollouts"], axis: int = 0) -> "Rollouts":
         """The prompts of all, padded to one size. With `axis=1`, more responses to the same prompts."""
-        if any("allowed" in batch.extras for batch in batches):  # only some need have met an environment's choices
-            none = [np.zeros((*batch.tokens.shape, 0), np.int32) for batch in batches]
-            batches = [x.adding(allowed=x.extras.get("allowed", empty)) for x, empty in zip(batches, none, strict=True)]
-        for name in ("task_scores", "grade_status"):  # only some need have been scored by the rewards
-            if known := [batch.extras[name] for batch in batches if name in batch.extras]:
-                blanks = [np.zeros(batch.valid.shape, known[0].dtype) for batch in batches]
-                batches = [x.adding(**{name: x.extras.get(name, y)}) for x, y in zip(batches, blanks, strict=True)]
+        batches = _with_optional_arrays(batches)
+        declared = dict(pair for batch in batches for pair in batch.declared)
+        first = dataclasses.replace(batches[0], declared=tuple(declared.items()))
         joined = {}
-        for name, first in batches[0].named().items():
+        for name, array in first.named().items():
+            field = first.field(name)
             parts = [batch.named()[name] for batch in batches]
-            if axis and (first.ndim == 1 or name.startswith("prompt_")):
-                same = not name.startswith("prompt_") or all(np.array_equal(x, first) for x in parts)
+            if axis and not field.per_response:
+                same = field.axes != "PS" or all(np.array_equal(part, array) for part in parts)
                 require(same, "This method needs all the responses to a task to follow the very same prompt.")
-                joined[name] = first
-                continue
-            most = np.max([x.shape for x in parts], 0)
-            sizes = [np.where(np.arange(x.ndim) == axis, x.shape, most) for x in parts]
-            joined[name] = np.concatenate([_pad(name, x, size) for x, size in zip(parts, sizes, strict=True)], axis)
-        return cls.of(joined)
+                joined[name] = array
+            else:
+                joined[name] = _concatenated(field, parts, axis)
+        return first._holding(joined)
+
+    def _holding(self, arrays: Mapping[str, np.ndarray]) -> "Rollouts":
+        return dataclasses.replace(Rollouts.of(arrays), declared=self.declared)
 
 
-def _pad(name: str, x: np.ndarray, shape: Any) -> np.ndarray:
-    value = -1 if name == "turn_ids" else np.nan if name.startswith("reward_") else 0
-    return np.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)], constant_values=value)
+_OWN_ARRAYS = tuple(field.name for field in dataclasses.fields(Rollouts) if field.name not in ("extras", "declared"))
 
 
-def one_turn(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The arrays that only a batch of episodes holds, for one of single responses. It works on NumPy and JAX arrays."""
+def _with_optional_arrays(batches: Sequence[Rollouts]) -> list[Rollouts]:
+    """Each batch with padding for any optional array that only others have."""
+    optional = {
+        name: (batch.field(name), array.dtype)
+        for batch in batches
+        for name, array in batch.extras.items()
+        if batch.field(name).optional
+    }
+    completed = []
+    for batch in batches:
+        sizes = dict(zip("PGT", batch.tokens.shape, strict=True))
+        for name, (field, dtype) in optional.items():
+            if name not in batch.extras:
+                shape = [*(sizes.get(axis, 0) for axis in field.axes), *(size or 0 for size in field.tail)]
+                batch = batch.adding(**{name: np.full(shape, field.padding, dtype)})
+        completed.append(batch)
+    return completed
+
+
+def _concatenated(field: Field, parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """Every other axis is padded to the longest. Under PGG, a part's rows go on referring to its own responses."""
+    longest = np.max([part.shape for part in parts], 0)
+    padded = []
+    before = 0
+    for part in parts:
+        shape = longest.copy()
+        shape[axis] = part.shape[axis]
+        if axis and field.axes == "PGG":
+            shape[2] = sum(other.shape[1] for other in parts)
+            padded.append(np.roll(field.pad(part, shape), before, 2))
+            before += part.shape[1]
+        else:
+            padded.append(field.pad(part, shape))
+    return np.concatenate(padded, axis)
+
+
+def one_turn(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The `EPISODE_FIELDS` of a batch of single responses, each an episode of one turn. It works on JAX arrays too."""
     never = arrays["mask"] & False
-    rewards = arrays["rewards"][..., None]
-    last = never[..., :1].astype(np.int32)
-    places = np.arange(never.shape[1], dtype=np.int32)[:, None]
-    by_turn = dict(turn_rewards=rewards, legal=last == 0, state_ids=last, action_ids=last + places + 1)
-    return by_turn | dict(context_ids=never.astype(np.int32), bootstrap=never)
+    zeros = never[..., :1].astype(np.int32)
+    responses = np.arange(never.shape[1], dtype=np.int32)[:, None]
+    return dict(
+        turn_rewards=arrays["rewards"][..., None],
+        legal=zeros == 0,
+        state_ids=zeros,
+        action_ids=zeros + responses + 1,
+        context_ids=never.astype(np.int32),
+        bootstrap=never,
+    )
 
 
 class Transitions(NamedTuple):

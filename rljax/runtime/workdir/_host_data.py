@@ -9,9 +9,9 @@ import numpy as np
 
 from rljax.hosts import jsonable
 from rljax.runtime.pipeline import Queued
-from rljax.types import Batch, Memory, Rollouts
+from rljax.types import Batch, Field, Memory, Rollouts
 
-_CLASSES = {kind.__name__: kind for kind in (Batch, Memory, Queued, Rollouts)}
+_CLASSES = {kind.__name__: kind for kind in (Batch, Field, Memory, Queued, Rollouts)}
 
 
 def to_bytes(value: Any) -> bytes:
