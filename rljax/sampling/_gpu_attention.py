@@ -1,8 +1,7 @@
-"""`_cache.attend` as one GPU kernel, which reads each row's cache only as far as it is written, and no dead row's."""
+"""`_cached_attention.attend` as one GPU kernel. It reads a cache only as far as it is written, and no dead row's."""
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,83 +9,111 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 
 from rljax.models.blocked import HIDDEN
-from rljax.sampling._cache import CHUNK, Cache, Seating, append
+from rljax.sampling._cached_attention import CHUNK, append
+from rljax.sampling._caches import KeysValues, Seating
 
 _SPAN = 1024  # keys for one program: a long row is shared among several, or the last few rows would idle the GPU
 
+# The state of an online softmax: the weighted sum of values, the highest score, and the sum of the weights.
+_Running = tuple[jax.Array, jax.Array, jax.Array]
 
-def suits(q: jax.Array, own: Cache) -> bool:
-    return q.dtype == jnp.bfloat16 and q.shape[-1] in (64, 128, 256) and own.keys.shape[-2] % CHUNK == 0
+
+def suits(queries: jax.Array, response: KeysValues) -> bool:
+    """Whether the kernel takes these types and shapes."""
+    whole_chunks = response.keys.shape[-2] % CHUNK == 0
+    return queries.dtype == jnp.bfloat16 and queries.shape[-1] in (64, 128, 256) and whole_chunks
 
 
 def attend(
-    q: jax.Array,
-    new: Cache,
-    prompt: Cache,
-    own: Cache,
+    queries: jax.Array,
+    new: KeysValues,
+    prompt: KeysValues,
+    response: KeysValues,
     seating: Seating,
     window: int | None,
-    sinks: Any = None,
+    sinks: jax.Array | None = None,
     interpret: bool = False,
-) -> tuple[jax.Array, Cache]:
-    own = append(own, new, seating)
-    slots, heads, dim = q.shape
-    kv_heads, length = own.keys.shape[1:3]
+) -> tuple[jax.Array, KeysValues]:
+    """See `_cached_attention.attend`. With `interpret`, the kernel runs without a GPU."""
+    response = append(response, new, seating)
+    slots, heads, dim = queries.shape
+    kv_heads, length = response.keys.shape[1:3]
     spans = math.ceil(max(length, prompt.keys.shape[2]) / _SPAN)
-    asked = seating.row // seating.slot.shape[1]
-    rows = jnp.stack([asked, seating.cached[asked] * seating.live, (seating.written + 1) * seating.live])
+    prompt_index = seating.row // seating.slot.shape[1]
+    rows = jnp.stack([prompt_index, seating.cached[prompt_index] * seating.live, (seating.written + 1) * seating.live])
     shape = (slots, spans, heads)
-    out, log_weight = pl.pallas_call(
+    output, log_weight = pl.pallas_call(
         functools.partial(_kernel, window=window),
         grid=(slots, kv_heads, spans),
         out_shape=[
-            jax.ShapeDtypeStruct((*shape, dim), q.dtype if spans == 1 else jnp.float32),
+            jax.ShapeDtypeStruct((*shape, dim), queries.dtype if spans == 1 else jnp.float32),
             jax.ShapeDtypeStruct(shape, jnp.float32),
         ],
         compiler_params=triton.CompilerParams(num_warps=4, num_stages=3),
         interpret=interpret,
         name="decode_attention",
-    )(rows, q, *prompt, *own)
-    out = out[:, 0] if spans == 1 else (out * jax.nn.softmax(log_weight, axis=1)[..., None]).sum(1)
+    )(rows, queries, *prompt, *response)
+    output = output[:, 0] if spans == 1 else (output * jax.nn.softmax(log_weight, axis=1)[..., None]).sum(1)
     if sinks is not None:  # the keys keep only the share that the sink leaves them
-        out = out * jax.nn.sigmoid(jax.nn.logsumexp(log_weight, axis=1) - sinks)[..., None]
-    return out.astype(q.dtype), own
+        output = output * jax.nn.sigmoid(jax.nn.logsumexp(log_weight, axis=1) - sinks)[..., None]
+    return output.astype(queries.dtype), response
 
 
-def _kernel(rows: Any, queries: Any, *refs: Any, window: int | None) -> None:
-    prompt = refs[:2]
-    own = refs[2:4]
-    (out, log_weight) = refs[4:]
-    slot, head, span = (pl.program_id(axis) for axis in range(3))
-    asked, cached, written = (rows[i, slot] for i in range(3))
-    sharing = queries.shape[1] // own[0].shape[1]
+def _kernel(
+    rows: jax.Ref,
+    all_queries: jax.Ref,
+    prompt_keys: jax.Ref,
+    prompt_values: jax.Ref,
+    response_keys: jax.Ref,
+    response_values: jax.Ref,
+    output: jax.Ref,
+    log_weight: jax.Ref,
+    *,
+    window: int | None,
+) -> None:
+    """Attends for one slot and one key head, over one span of the prompt's keys and of the response's."""
+    slot = pl.program_id(0)
+    head = pl.program_id(1)
+    span = pl.program_id(2)
+    prompt_index = rows[0, slot]
+    prompt_length = rows[1, slot]
+    response_length = rows[2, slot]
+    sharing = all_queries.shape[1] // response_keys.shape[1]  # query heads for each key head
     height = max(pl.next_power_of_2(sharing), 16)  # the least that the matrix unit takes
     heads = pl.ds(head * sharing, height)
     real = jnp.arange(height) < sharing
-    q = triton.load(queries.at[slot, heads, :], mask=real[:, None], other=0.0)
+    queries = triton.load(all_queries.at[slot, heads, :], mask=real[:, None], other=0.0)
 
-    def read(cache: Any, index: jax.Array, count: jax.Array, after: Any, carry: Any) -> Any:
+    def read(
+        keys: jax.Ref, values: jax.Ref, index: jax.Array, count: jax.Array, after: jax.Array | int, running: _Running
+    ) -> _Running:
         """Adds this span's share of `count` keys, which `after` further keys follow."""
 
-        def add_block(i: jax.Array, carry: Any) -> Any:
-            total, peak, weight = carry
-            keys, values = (x[index, head, pl.ds(i * CHUNK, CHUNK), :] for x in cache)
-            places = i * CHUNK + jnp.arange(CHUNK)
+        def add_chunk(chunk: jax.Array, running: _Running) -> _Running:
+            total, peak, weight = running
+            chunk_keys = keys[index, head, pl.ds(chunk * CHUNK, CHUNK), :]
+            chunk_values = values[index, head, pl.ds(chunk * CHUNK, CHUNK), :]
+            places = chunk * CHUNK + jnp.arange(CHUNK)
             seen = places < count
             if window is not None:
                 seen &= places >= count + after - window
-            scores = jnp.where(seen[None], triton.dot(q, keys, trans_b=True), HIDDEN)
+            scores = jnp.where(seen[None], triton.dot(queries, chunk_keys, trans_b=True), HIDDEN)
             new_peak = jnp.maximum(peak, scores.max(1))
             weights = jnp.exp(scores - new_peak[:, None])
             fade = jnp.exp(peak - new_peak)
-            total = fade[:, None] * total + triton.dot(weights.astype(q.dtype), values)
+            total = fade[:, None] * total + triton.dot(weights.astype(queries.dtype), chunk_values)
             return total, new_peak, fade * weight + weights.sum(1)
 
         end = pl.cdiv(jnp.minimum(count, (span + 1) * _SPAN), CHUNK)
-        return jax.lax.fori_loop(span * (_SPAN // CHUNK), end, add_block, carry)
+        return jax.lax.fori_loop(span * (_SPAN // CHUNK), end, add_chunk, running)
 
-    carry = jnp.zeros(q.shape, jnp.float32), jnp.full(height, HIDDEN, jnp.float32), jnp.zeros(height, jnp.float32)
-    total, peak, weight = read(own, slot, written, 0, read(prompt, asked, cached, written, carry))
+    running = (
+        jnp.zeros(queries.shape, jnp.float32),
+        jnp.full(height, HIDDEN, jnp.float32),
+        jnp.zeros(height, jnp.float32),
+    )
+    running = read(prompt_keys, prompt_values, prompt_index, prompt_length, response_length, running)
+    total, peak, weight = read(response_keys, response_values, slot, response_length, 0, running)
     weight = jnp.maximum(weight, 1.0)  # it is at least 1 wherever a key was read
-    triton.store(out.at[slot, span, heads, :], (total / weight[:, None]).astype(out.dtype), mask=real[:, None])
+    triton.store(output.at[slot, span, heads, :], (total / weight[:, None]).astype(output.dtype), mask=real[:, None])
     triton.store(log_weight.at[slot, span, heads], peak + jnp.log(weight), mask=real)

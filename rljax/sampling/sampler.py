@@ -1,11 +1,14 @@
-"""The host's side of sampling: laying prompts out over lanes and waves, narrowing the batch, and stop strings."""
+"""The host's side of sampling: laying prompts out over lanes and waves, narrowing the batch, and stop strings.
+
+A lane is one data-parallel share of the mesh. A wave is the prompts whose caches the devices hold at one time.
+"""
 
 import bisect
 import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -13,18 +16,36 @@ from jax.sharding import Mesh
 
 from rljax import mesh as meshes
 from rljax.errors import require
+from rljax.models import Decoder, FlaxModel, LanguageModel
 from rljax.models import weights as weights_lib
-from rljax.models.architecture import LayerKind
-from rljax.models.decoder import Decoder
 from rljax.models.packed import bucket
 from rljax.sampling import decode
-from rljax.sampling.guided import Guided
+from rljax.sampling.guided import Guided, map_parts, parts_of
 from rljax.sampling.search._solutions import Boundaries
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
 _MOST_SLOTS = {"cpu": 128, "gpu": 512, "tpu": 256}
 _FEWEST_SLOTS = {"cpu": 4, "gpu": 64, "tpu": 32}  # below this, a step only waits for the weights
 _WAVE = 4  # rows for each slot whose prompts are held at once
 _STOP_CHECK_STEPS = 16
+# The shares of a device's memory that caches may take.
+_SLOTS_SHARE = 0.4
+_PROMPTS_SHARE = 0.1
+
+
+class Decoded(NamedTuple):
+    """The rows that decoding has written, on the host. See `decode.Written`."""
+
+    tokens: np.ndarray  # [..., T]
+    scores: np.ndarray  # [..., T, 3]
+    lengths: np.ndarray  # [...]
+    finished: np.ndarray  # [...]
+
+    @classmethod
+    def fetched(cls, written: decode.Written) -> "Decoded":
+        return meshes.fetch(cls(*written[:4]))  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +61,16 @@ class Samples:
 
     @property
     def mask(self) -> np.ndarray:
+        """[P, G, T], true on the responses' tokens and false on padding."""
         return np.arange(self.tokens.shape[-1]) < self.lengths[..., None]
 
     def rows(self) -> list[list[int]]:
         """The P * G responses without their padding, group by group."""
-        return [self.tokens[at][:length].tolist() for at, length in np.ndenumerate(self.lengths)]
+        return [self.tokens[index][:length].tolist() for index, length in np.ndenumerate(self.lengths)]
 
     @classmethod
     def of(cls, tokens: np.ndarray, scores: np.ndarray, lengths: np.ndarray, finished: np.ndarray) -> "Samples":
-        """From what decoding has written."""
+        """Makes samples from the arrays of a `Decoded`, with zeros after the end of each response."""
         mask = np.arange(tokens.shape[-1]) < lengths[..., None]
         return cls(tokens * mask, lengths, finished, *np.where(mask, np.moveaxis(scores, -1, 0), 0))
 
@@ -72,7 +94,7 @@ class Sampler:
       temperature: 0 is greedy.
       top_k, top_p, min_p: see `filter_logits`.
       stop: strings that end a response, with the token that completes them. They need `tokenizer`.
-      stop_ids: tokens that end a response; by default every stop id of the checkpoint.
+      stop_ids: tokens that end a response; by default the model's own.
       slots: rows that a lane decodes at once; 0 chooses from the device's memory.
       mesh: the model's mesh; by default the first device.
       one_step: ends a response with its first step. It needs `tokenizer`.
@@ -86,7 +108,7 @@ class Sampler:
     stop: tuple[str, ...] = ()
     stop_ids: tuple[int, ...] | None = None
     slots: int = 0
-    tokenizer: Any = None
+    tokenizer: "PreTrainedTokenizerFast" = None
     mesh: Mesh | None = None
     one_step: Boundaries | None = None
 
@@ -103,199 +125,225 @@ class Sampler:
             not isinstance(self.stop, str) and all(self.stop), "stop must be a tuple of strings, none of them empty."
         )
         require(not self.stop or self.tokenizer is not None, "Stop strings need a tokenizer.")
+        require(not self.one_step or self.tokenizer is not None, "Finding steps needs a sampler with a tokenizer.")
 
     def __call__(
-        self, model: Decoder | Guided, prompts: Sequence[Sequence[int]], key: jax.Array, group_size: int = 1
+        self, model: LanguageModel | Guided, prompts: Sequence[Sequence[int]], key: jax.Array, group_size: int = 1
     ) -> Samples:
-        """`group_size` responses to each of `prompts`, which are P lists of token ids. The arrays are [P, G, T]."""
+        """Samples `group_size` responses to each of P `prompts`, which are lists of token ids."""
         self.check(model, prompts)
         require(group_size >= 1, f"The number of responses must be at least 1, not {group_size}.")
         mesh = self.mesh or meshes.single()
-        longest = max(map(len, prompts))
-        lanes = meshes.lanes(mesh)
-        layout = self.layout(model, mesh, len(prompts), group_size, longest)
+        layout = self.layout(model, mesh, len(prompts), group_size, max(map(len, prompts)))
         keys = np.asarray(row_keys(key, len(prompts), layout.pieces * layout.rows)).reshape(-1, layout.rows, 2)
         pieces = [prompt for prompt in prompts for _ in range(layout.pieces)]
-        size = lanes * layout.prompts
+        wave_size = meshes.lanes(mesh) * layout.prompts
         with jax.set_mesh(mesh):
-            unrolled = laid_out(model, mesh)
-            waves = [
-                self._wave(model, unrolled, pieces[i : i + size], keys[i : i + size], layout, mesh)
-                for i in range(0, len(pieces), size)
-            ]
-        parts = (np.concatenate(x).reshape(len(prompts), -1, *x[0].shape[2:]) for x in zip(*waves, strict=True))
-        return Samples.of(*(x[:, :group_size] for x in parts))
+            decoding_model = laid_out(model, mesh)
+            waves = []
+            for start in range(0, len(pieces), wave_size):
+                wave = slice(start, start + wave_size)
+                waves.append(self._wave(model, decoding_model, pieces[wave], keys[wave], layout, mesh))
 
-    def check(self, model: Decoder | Guided, prompts: Sequence[Sequence[int]]) -> None:
+        def by_prompt(*arrays: np.ndarray) -> np.ndarray:
+            return np.concatenate(arrays).reshape(len(prompts), -1, *arrays[0].shape[2:])[:, :group_size]
+
+        return Samples.of(*jax.tree.map(by_prompt, *waves))
+
+    def check(self, model: LanguageModel | Guided, prompts: Sequence[Sequence[int]]) -> None:
+        """Raises a `UsageError` unless the model can answer these prompts."""
+        parts = parts_of(model)
+        for part in parts:
+            require(
+                isinstance(part, LanguageModel),
+                f"Cannot sample from a {type(part).__name__}. Wrap a Flax module of your own in models.FlaxModel.of.",
+            )
         require(len(prompts) and all(map(len, prompts)), "Sampling needs at least one prompt, and a token in each.")
-        require(
-            not parts_of(model)[0].architecture.labels, "This is a reward model. It scores text, and cannot write any."
-        )
+        require(not parts[0].architecture.labels, "This is a reward model. It scores text, and cannot write any.")
         longest = max(map(len, prompts))
-        limit = min(x.architecture.max_positions for x in parts_of(model))
+        limit = min(part.architecture.max_positions for part in parts)
         require(
             longest + self.max_new_tokens <= limit,
             f"{longest} prompt tokens and {self.max_new_tokens} new ones exceed the model's {limit} positions.",
         )
 
     def has_stop_string(self, ids: Sequence[int]) -> bool:
-        text = self.tokenizer.decode(list(ids)) if self.stop else ""
+        """Whether the text of these tokens holds any of the stop strings."""
+        if not self.stop:
+            return False
+        text = self.tokenizer.decode(list(ids))
         return any(stop in text for stop in self.stop)
 
-    def choice(self, model: Decoder | Guided) -> decode.Choice:
-        own = parts_of(model)[0].architecture.stop_ids
-        stop_ids = own if self.stop_ids is None else tuple(np.ravel(self.stop_ids).tolist())
+    def choice(self, model: LanguageModel | Guided) -> decode.Choice:
+        """The settings that are compiled into decoding."""
+        stop_ids = parts_of(model)[0].architecture.stop_ids
+        if self.stop_ids is not None:
+            stop_ids = tuple(np.ravel(self.stop_ids).tolist())
         return decode.Choice(self.temperature, self.top_k, self.top_p, self.min_p, stop_ids)
 
-    def layout(self, model: Decoder | Guided, mesh: Mesh, prompts: int, group_size: int, longest: int) -> Layout:
+    def layout(self, model: LanguageModel | Guided, mesh: Mesh, prompts: int, group_size: int, longest: int) -> Layout:
+        """Spreads out so many prompts, of up to `longest` tokens, so that their caches fit the devices."""
         lanes = meshes.lanes(mesh)
-        device = mesh.devices.flat[0]
-        fitting = 2 ** int(math.log2(max(0.4 * rows_fitting(model, mesh, self.max_new_tokens), 1)))
-        slots = self.slots or min(fitting, _MOST_SLOTS[device.platform])
+        slots = self.slots
+        if not slots:
+            fitting = max(_SLOTS_SHARE * rows_fitting(model, mesh, self.max_new_tokens, longest), 1)
+            slots = min(2 ** int(math.log2(fitting)), _MOST_SLOTS[mesh.devices.flat[0].platform])
         pieces = min(max(lanes // prompts, math.ceil(group_size / (_WAVE * slots))), group_size)
         rows = math.ceil(group_size / pieces)
-        each = math.ceil(prompts * pieces / lanes)
-        held = min(_WAVE * slots // rows, int(0.1 * rows_fitting(model, mesh, self.prompt_sizes(longest - 1)[1])))
-        each = min(bucket(math.ceil(each / math.ceil(each / max(held, 1))), 2), max(held, 1))  # in waves of like size
-        return Layout(pieces, rows, each, min(slots, each * rows))
+        in_a_lane = math.ceil(prompts * pieces / lanes)
+        _, capacity = self.prompt_sizes(longest - 1)
+        most_held = max(min(_WAVE * slots // rows, int(_PROMPTS_SHARE * rows_fitting(model, mesh, capacity))), 1)
+        waves = math.ceil(in_a_lane / most_held)
+        held = min(bucket(math.ceil(in_a_lane / waves), 2), most_held)  # so that the waves are of like size
+        return Layout(pieces, rows, held, min(slots, held * rows))
 
     def prompt_sizes(self, longest: int) -> tuple[int, int]:
-        """The length that prompts are read at, and that of their cache.
+        """The length that prompts are padded to for reading, and the capacity of their caches.
 
         The second is coarser: decoding is slow to compile, and beside long responses a shared prompt costs little.
         """
         length = bucket(longest, 4, 16)
-        return length, bucket(length, 4, max(min(bucket(self.max_new_tokens), 256), 64 if length <= 64 else 128))
+        unit = max(min(bucket(self.max_new_tokens), 256), 64 if length <= 64 else 128)
+        return length, bucket(length, 4, unit)
 
     def _wave(
-        self, model: Any, unrolled: Any, prompts: Sequence[Any], keys: np.ndarray, layout: Layout, mesh: Mesh
-    ) -> list[np.ndarray]:
-        """Tokens, scores, lengths and finished, each [prompts, rows, ...]."""
+        self,
+        model: LanguageModel | Guided,
+        decoding_model: LanguageModel | Guided,
+        prompts: Sequence[Sequence[int]],
+        keys: np.ndarray,
+        layout: Layout,
+        mesh: Mesh,
+    ) -> Decoded:
+        """Reads and answers one wave of prompts. The arrays are [prompts, rows, ...]."""
         lanes = meshes.lanes(mesh)
         count = len(prompts)
 
-        def on_lanes(x: np.ndarray) -> np.ndarray:
-            x = np.pad(x, [(0, lanes * layout.prompts - count)] + [(0, 0)] * (x.ndim - 1))
-            return x.reshape(lanes, layout.prompts, *x.shape[1:])
+        def by_lane(array: np.ndarray) -> np.ndarray:
+            padded = np.zeros((lanes * layout.prompts, *array.shape[1:]), array.dtype)
+            padded[:count] = array
+            return padded.reshape(lanes, layout.prompts, *array.shape[1:])
 
-        cached = np.array([len(prompt) - 1 for prompt in prompts], np.int32)
-        length, capacity = self.prompt_sizes(int(cached.max()))
-        tokens = np.array([[*prompt[:-1], *[0] * (length + 1 - len(prompt))] for prompt in prompts], np.int32)
-        rows = on_lanes(np.full(count, layout.rows)).sum(1, dtype=np.int32)
-        last = np.array([prompt[-1] for prompt in prompts], np.int32)
-        tokens, *rest = meshes.put(
-            (on_lanes(tokens), on_lanes(cached), on_lanes(last), on_lanes(keys).reshape(lanes, -1, 2), rows),
-            mesh,
-            meshes.LANES,
+        def put(array: np.ndarray) -> jax.Array:
+            return meshes.put(array, mesh, meshes.LANES)
+
+        lengths = np.array([len(prompt) - 1 for prompt in prompts], np.int32)  # decoding reads the last token
+        length, capacity = self.prompt_sizes(int(lengths.max()))
+        tokens = np.zeros((count, length), np.int32)
+        for row, prompt in zip(tokens, prompts, strict=True):
+            row[: len(prompt) - 1] = prompt[:-1]
+        rows = by_lane(np.full(count, layout.rows)).sum(1, dtype=np.int32)
+        cached = put(by_lane(lengths))
+        held = decode.Prompts(
+            caches=decode.prefill(model, put(by_lane(tokens)), cached, capacity),
+            cached=cached,
+            last_token=put(by_lane(np.array([prompt[-1] for prompt in prompts], np.int32))),
+            keys=put(by_lane(keys).reshape(lanes, -1, 2)),
+            rows=put(rows),
         )
-        held = decode.Prompts(decode.prefill(model, tokens, rest[0], capacity), *rest)
-        written = self.decoded(unrolled, held, rows, layout.slots, mesh)
-        return [x.reshape(-1, layout.rows, *x.shape[2:])[:count] for x in written]
+        decoded = self.decoded(decoding_model, held, rows, layout.slots, mesh)
+        return jax.tree.map(lambda array: array.reshape(-1, layout.rows, *array.shape[2:])[:count], decoded)
 
-    def decoded(self, model: Any, held: decode.Prompts, rows: np.ndarray, count: int, mesh: Mesh) -> list[np.ndarray]:
-        """Tokens, scores, lengths and finished, each [lanes, rows, ...], from an unrolled model in `count` slots."""
-        slots, written = decode.start(held, count, self.max_new_tokens)
-        # Another size is another compilation, which a small model or a short response does not repay.
-        narrows = not parts_of(model)[0].architecture.small and self.max_new_tokens > 32
-        fewest = _FEWEST_SLOTS[mesh.devices.flat[0].platform] if narrows else count
-        steps = _STOP_CHECK_STEPS if self.stop or self.one_step else np.iinfo(np.int32).max
+    def decoded(
+        self, model: LanguageModel | Guided, prompts: decode.Prompts, rows: np.ndarray, slot_count: int, mesh: Mesh
+    ) -> Decoded:
+        """Decodes each lane's `rows` to their ends, with a model from `laid_out`. The arrays are [lanes, rows, ...]."""
+        small = parts_of(model)[0].architecture.small
+        if any(isinstance(part, FlaxModel) for part in parts_of(model)):
+            longest = int(meshes.fetch(prompts.cached).max()) + 1 + self.max_new_tokens
+            length = bucket(longest, 1 if small else 2, 16)
+            prompts = prompts._replace(caches=decode.prime(model, prompts.caches, prompts.cached, length))
+        slots, written = decode.start(prompts, slot_count, self.max_new_tokens)
+        # The slots are halved as rows end. That is another compilation, which a small model or a short response does
+        # not repay.
+        narrows = not small and self.max_new_tokens > 32
+        fewest = _FEWEST_SLOTS[mesh.devices.flat[0].platform] if narrows else slot_count
+        host_checks = bool(self.stop or self.one_step)
+        steps = _STOP_CHECK_STEPS if host_checks else np.iinfo(np.int32).max
         while True:
-            size = slots.live.shape[1]
-            floor = size // 2 if size // 2 >= fewest else 0
-            slots, written = decode.decode(model, held, slots, written, floor, steps, self.choice(model))
-            if self.stop:
-                written = self._cut_at_stop_strings(written, mesh)
-            if self.one_step:
-                written = self._cut_after_a_step(self.one_step, written, mesh)
+            half = slots.live.shape[1] // 2
+            floor = half if half >= fewest else 0
+            slots, written = decode.decode(model, prompts, slots, written, floor, steps, self.choice(model))
+            if host_checks:
+                written = self._cut(written, mesh)
             live, started = meshes.fetch((slots.live, written.started))
-            if (started == rows).all() and not live.any():
-                return list(meshes.fetch(written[:4]))
-            if (started == rows).all() and live.sum(1).max() <= floor:
+            if (started < rows).any():
+                continue
+            if not live.any():
+                return Decoded.fetched(written)
+            if live.sum(1).max() <= floor:
                 slots = decode.shrink(slots, floor)
 
-    def _cut_at_stop_strings(self, written: decode.Written, mesh: Mesh) -> decode.Written:
-        tokens, lengths, finished = map(np.array, meshes.fetch((written.tokens, written.lengths, written.finished)))
+    def _cut(self, written: decode.Written, mesh: Mesh) -> decode.Written:
+        """Finishes each row at its first stop string, and with `one_step` at the end of its first step."""
+        decoded = Decoded.fetched(written)
+        lengths = decoded.lengths.copy()
+        finished = decoded.finished.copy()
         for row in zip(*np.nonzero(lengths), strict=True):
-
-            def stops(n: int, ids: np.ndarray = tokens[row]) -> bool:
-                return self.has_stop_string(ids[:n].tolist())
-
-            if stops(lengths[row]):
-                lengths[row] = bisect.bisect_left(range(lengths[row]), True, key=stops)
+            ids = decoded.tokens[row][: lengths[row]].tolist()
+            if self.has_stop_string(ids):
+                ids = ids[: self.length_to_stop_string([], ids)]
                 finished[row] = True
-        lengths, finished = meshes.put((lengths, finished), mesh, meshes.LANES)
-        return written._replace(lengths=lengths, finished=finished)
+            if self.one_step:
+                ends = self.one_step(self.tokenizer, ids, decoded.scores[row][: len(ids), 1])
+                if ends:
+                    ids = ids[: ends[0]]
+                    finished[row] = True
+            lengths[row] = len(ids)
+        new_lengths, new_finished = meshes.put((lengths, finished), mesh, meshes.LANES)
+        return written._replace(lengths=new_lengths, finished=new_finished)
 
-    def _cut_after_a_step(self, rule: Boundaries, written: decode.Written, mesh: Mesh) -> decode.Written:
-        tokens, scores, lengths, finished = map(np.array, meshes.fetch(written[:4]))
-        for row in zip(*np.nonzero(lengths), strict=True):
-            if ends := rule(self.tokenizer, tokens[row][: lengths[row]].tolist(), scores[row][: lengths[row], 1]):
-                lengths[row] = ends[0]
-                finished[row] = True
-        lengths, finished = meshes.put((lengths, finished), mesh, meshes.LANES)
-        return written._replace(lengths=lengths, finished=finished)
-
-
-def _is_decoder(x: Any) -> bool:
-    return isinstance(x, Decoder)
-
-
-def parts_of(model: Decoder | Guided) -> list[Decoder]:
-    return list(filter(_is_decoder, jax.tree.leaves(model, _is_decoder)))
+    def length_to_stop_string(self, before: Sequence[int], ids: Sequence[int]) -> int:
+        """How many of `ids`, which follow `before`, it takes to complete a stop string; all of them if none does."""
+        return bisect.bisect_left(
+            range(len(ids)), True, key=lambda count: self.has_stop_string([*before, *ids[:count]])
+        )
 
 
-def rows_fitting(model: Decoder | Guided, mesh: Mesh, tokens: int) -> float:
-    """How many caches of so many tokens would fill a device."""
-    layers = [(part, kind) for part in parts_of(model) for kind in part.architecture.layers]
-    return meshes.memory(mesh.devices.flat[0]) / sum(_cache_bytes(*layer, mesh, tokens) for layer in layers)
+def rows_fitting(model: LanguageModel | Guided, mesh: Mesh, tokens: int, shared_tokens: int = 0) -> float:
+    """How many rows of so many tokens would fill a device, after a prompt of `shared_tokens` that is stored apart."""
+    row_bytes = sum(runner.row_bytes(mesh, tokens, shared_tokens) for runner in decode.runners(model))
+    return meshes.memory(mesh.devices.flat[0]) / row_bytes
 
 
-def laid_out(model: Decoder | Guided, mesh: Mesh) -> Any:
-    """The copy of the weights that decoding reads."""
-    return jax.tree.map(lambda x: _laid_out(mesh, x) if _is_decoder(x) else x, model, is_leaf=_is_decoder)
+def laid_out(model: LanguageModel | Guided, mesh: Mesh) -> LanguageModel | Guided:
+    """The copy of a model, and of any guide, that decoding reads."""
 
+    def lay_out(part: LanguageModel) -> LanguageModel:
+        if isinstance(part, Decoder) and not in_place(part, mesh):
+            part = unroll(part)
+        if mesh.size == 1:
+            return part
+        # A weight at a time, since one program would hold them all twice.
+        return jax.device_put(part, jax.tree.map(lambda like: like.sharding, for_decoding(part, mesh)))
 
-def _cache_bytes(model: Decoder, kind: LayerKind, mesh: Mesh, tokens: int) -> int:
-    if state := kind.recurrence:
-        heads = state.value_heads
-        each = 4 * state.key_dim * state.value_dim
-    else:
-        heads = kind.kv_heads * meshes.kv_copies(model.architecture.heads, kind.kv_heads, mesh)
-        each = 2 * tokens * kind.head_dim * model.dtype.itemsize
-    return each * (heads if heads % mesh.shape["tp"] else heads // mesh.shape["tp"])
+    return map_parts(lay_out, model)
 
 
 def in_place(model: Decoder, mesh: Mesh) -> bool:
     """Whether decoding reads frozen weights where they lie. A copy is faster, but one card may have no room for it."""
-    size = sum(x.size * x.dtype.itemsize for x in weights_lib.layout(model, None, frozen=True).values())
+    size = sum(like.size * like.dtype.itemsize for like in weights_lib.layout(model, None, frozen=True).values())
     return mesh.size == 1 and model.lora_rank > 0 and size > meshes.memory(mesh.devices.flat[0]) / 6
-
-
-def _laid_out(mesh: Mesh, model: Decoder) -> Decoder:
-    if in_place(model, mesh):
-        return model
-    unrolled = unroll(model)
-    if mesh.size == 1:
-        return unrolled
-    # A weight at a time, since one program would hold them all twice.
-    return jax.device_put(unrolled, jax.tree.map(lambda x: x.sharding, for_decoding(unrolled, mesh)))
 
 
 @jax.jit
 def unroll(model: Decoder) -> Decoder:
+    """A copy of the decoder with a block for each layer, as decoding is fastest with."""
     # Joining saves an accelerator three launches a layer. A CPU runs the separate products side by side, and faster.
     return model.unrolled(join=jax.sharding.get_abstract_mesh().shape["tp"] == 1 and meshes.platform() != "cpu")
 
 
-def for_decoding(unrolled: Decoder, mesh: Mesh) -> Decoder:
-    """The shapes of an unrolled model, each with the sharding that decoding wants."""
-    layout = weights_lib.layout(unrolled, mesh)
-    weights = weights_lib.weights_of(unrolled)
-    return weights_lib.filled(unrolled, {name: like.update(dtype=weights[name].dtype) for name, like in layout.items()})
+def for_decoding(model: weights_lib.Model, mesh: Mesh) -> weights_lib.Model:
+    """An abstract model with this one's shapes and types, and the shardings that decoding wants."""
+    layout = weights_lib.layout(model, mesh)
+    weights = weights_lib.weights_of(model)
+    return weights_lib.filled(model, {name: like.update(dtype=weights[name].dtype) for name, like in layout.items()})
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def row_keys(key: jax.Array, prompts: int, rows: int) -> jax.Array:
+    """The data [prompts, rows, 2] of each row's random key, which depends only on `key` and the row's two indices."""
+
     def fold(key: jax.Array, count: int) -> jax.Array:
         return jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(count))
 

@@ -5,19 +5,30 @@ import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rljax import mesh as meshes
-from rljax.models.decoder import Decoder
+from rljax.models import LanguageModel
 from rljax.models.packed import bucket, coarse
 from rljax.sampling import decode
-from rljax.sampling.guided import Guided
-from rljax.sampling.sampler import Sampler, Samples, laid_out, parts_of, rows_fitting
+from rljax.sampling.guided import Guided, parts_of
+from rljax.sampling.sampler import Sampler, Samples, laid_out, rows_fitting
 
 _CHUNK = 64  # tokens of each row that are read at a time
+_MEMORY_SHARE = 0.25  # of a device, for the caches
+_MOST_ROWS = 1024  # in a lane
+
+
+class _Held(NamedTuple):
+    """A cache, by the tokens that it has read and where it lies."""
+
+    tokens: list[int]
+    lane: int
+    place: int
 
 
 class Session:
@@ -25,61 +36,78 @@ class Session:
 
     A row's cache is kept for as long as its new prompt agrees with its last one, and only the rest is read. A row that
     a call leaves out is forgotten, and cannot come back. Rows that begin with the same prompt read it once. After
-    `fork`, any rows may follow.
+    `fork` or `clear`, any rows may follow. Of a `FlaxModel` only the tokens are kept, and each call reads them again.
 
     Attributes:
-      read: how many tokens have been read into the caches.
+      read: how many tokens have been added to the caches.
     """
 
-    def __init__(self, sampler: Sampler, model: Decoder | Guided):
+    def __init__(self, sampler: Sampler, model: LanguageModel | Guided):
         self.sampler = sampler
         self.model = model
         self.mesh = sampler.mesh or meshes.single()
-        self.small = (model if isinstance(model, Decoder) else model.model).architecture.small
-        self.recurrent = any(part.architecture.recurrent for part in parts_of(model))
+        self.small = parts_of(model)[0].architecture.small
+        self.rewinds = all(runner.rewinds for runner in decode.runners(model))
         self.lanes: list[list[int]] = []  # the rows in each lane, in the order of their caches
         self.held: dict[int, list[int]] = {}  # the tokens in each row's cache
+        self.caches: list[decode.Cache] = []
         self.size = 0  # the places in a lane
+        self.capacity = 0  # the tokens that a cache has room for
         self.read = 0
 
     @functools.cached_property
-    def unrolled(self) -> Any:
+    def _decoding_model(self) -> LanguageModel | Guided:
         return laid_out(self.model, self.mesh)
 
     @staticmethod
-    def most_rows(sampler: Sampler, model: Decoder | Guided, tokens: int) -> int:
+    def most_rows(sampler: Sampler, model: LanguageModel | Guided, tokens: int) -> int:
         """How many rows of so many tokens a session has room for."""
         mesh = sampler.mesh or meshes.single()
-        fitting = max(int(0.25 * rows_fitting(model, mesh, tokens)), 1)
-        return meshes.lanes(mesh) * (sampler.slots or min(fitting, 1024))
+        fitting = max(int(_MEMORY_SHARE * rows_fitting(model, mesh, tokens)), 1)
+        return meshes.lanes(mesh) * (sampler.slots or min(fitting, _MOST_ROWS))
 
     def __call__(
         self, prompts: Mapping[int, Sequence[int]], keys: np.ndarray, choices: np.ndarray | None = None
     ) -> Samples:
-        """The replies [N, ...] in the order of `prompts`. Row `r` has the random key whose data is `keys[r]`.
+        """Samples a reply to each of N prompts. The arrays are [N, ...], in the order of `prompts`.
 
-        With `keys` [rows, G, 2], each row gets G replies, which share its cache, and they are [N, G, ...].
-
-        `choices` [N, C, max_new_tokens] are whole replies, as ids plus one and then zeros. Each token is then drawn
-        from among those that keep the row within one of its choices, and scored so.
+        Args:
+          prompts: token ids, by the number of their row.
+          keys: [rows, 2], the data of each row's random key. With [rows, G, 2], each row gets G replies, which share
+            its cache, and the arrays are [N, G, ...].
+          choices: [N, C, max_new_tokens] whole replies, as ids plus one and then zeros. Each token is then drawn from
+            among those that keep the row within one of its choices, and scored so.
         """
-        before = {row: list(prompt[:-1]) for row, prompt in prompts.items()}  # decoding reads the last token
+        contexts = {row: list(prompt[:-1]) for row, prompt in prompts.items()}  # decoding reads the last token
+        group_shape = keys.shape[1:-1]
+        group_size = math.prod(group_shape)
         with jax.set_mesh(self.mesh):
-            self._drop_others(before) if self.lanes else self._begin(before)
-            self._catch_up(before)
-            group = keys.shape[1:-1]
-            counts = np.array(list(map(len, self.lanes)), np.int32) * math.prod(group)
-            parts = [self._laid({row: len(ids) for row, ids in before.items()})]
-            parts += [
-                self._laid({row: ids[-1] for row, ids in prompts.items()}),
-                keys[self._laid({r: r for r in before})].reshape(len(self.lanes), -1, 2),
-            ]
-            options = None if choices is None else self._laid(dict(zip(prompts, choices, strict=True)))
-            held = decode.Prompts(self.caches, *self._put([*parts, counts, options]))
-            written = self.sampler.decoded(self.unrolled, held, counts, self.size * math.prod(group), self.mesh)
-        places = {row: (lane, slot) for lane, rows in enumerate(self.lanes) for slot, row in enumerate(rows)}
+            if self.lanes:
+                self._drop_others(contexts)
+            else:
+                self._begin(contexts)
+            self._catch_up(contexts)
+            row_counts = np.array([len(rows) * group_size for rows in self.lanes], np.int32)
+            placed_keys = keys[self._placed({row: row for row in prompts})].reshape(len(self.lanes), -1, 2)
+            placed_choices = None
+            if choices is not None:
+                placed_choices = self._put(self._placed(dict(zip(prompts, choices, strict=True))))
+            held = decode.Prompts(
+                caches=self.caches,
+                cached=self._put(self._placed({row: len(ids) for row, ids in contexts.items()})),
+                last_token=self._put(self._placed({row: ids[-1] for row, ids in prompts.items()})),
+                keys=self._put(placed_keys),
+                rows=self._put(row_counts),
+                choices=placed_choices,
+            )
+            decoded = self.sampler.decoded(self._decoding_model, held, row_counts, self.size * group_size, self.mesh)
+        places = {row: (lane, place) for lane, rows in enumerate(self.lanes) for place, row in enumerate(rows)}
         index = tuple(np.transpose([places[row] for row in prompts]))
-        return Samples.of(*(x.reshape(len(x), self.size, *group, *x.shape[2:])[index] for x in written))
+
+        def by_prompt(array: np.ndarray) -> np.ndarray:
+            return array.reshape(len(array), self.size, *group_shape, *array.shape[2:])[index]
+
+        return Samples.of(*map(by_prompt, decoded))
 
     def clear(self) -> None:
         """Forgets every row, so that any may follow."""
@@ -88,80 +116,97 @@ class Session:
     def fork(self, prompts: Mapping[int, Sequence[int]]) -> None:
         """Replaces the rows with those of the next call. Each gets a copy of the cache that has most of its prompt."""
         old = sorted(
-            (self.held[row], lane, slot) for lane, rows in enumerate(self.lanes) for slot, row in enumerate(rows)
+            _Held(self.held[row], lane, place) for lane, rows in enumerate(self.lanes) for place, row in enumerate(rows)
         )
         self.lanes = [[] for _ in self.lanes]
         self.held = {}
         sources = {}
-        for row, ids in ((row, list(prompt[:-1])) for row, prompt in prompts.items()):
-            place = bisect.bisect(old, ids, key=lambda x: x[0])  # the longest match is a neighbour in sorted order
-            near = old[max(place - 1, 0) : place + 1]
-            self.held[row], lane, sources[row] = max(near, key=lambda x: self._usable(x[0], ids))
-            self.lanes[lane].append(row)
+        for row, prompt in prompts.items():
+            source = self._best_source(old, list(prompt[:-1]))
+            self.held[row] = source.tokens
+            self.lanes[source.lane].append(row)
+            sources[row] = source.place
         self.size = max(self.size, bucket(max(map(len, self.lanes)), 2))
         with jax.set_mesh(self.mesh):
             self._resize(sources, max(map(len, prompts.values())) - 1)
 
-    def _begin(self, before: dict[int, list[int]]) -> None:
-        self.lanes = [part.tolist() for part in np.array_split(list(before), meshes.lanes(self.mesh))]
-        longest = max(map(len, before.values()))
-        self.size, self.capacity, self.held = bucket(len(self.lanes[0]), 2), self._room(longest), before
-        distinct = [{x: i for i, x in enumerate({tuple(before[r]): 0 for r in rows})} for rows in self.lanes]
-        count = self.size if self.small else bucket(max(map(len, distinct)), 2)
-        length = min(bucket(longest, 4, 16), self.capacity)
-        tokens = np.zeros((len(self.lanes), count, length), np.int32)
-        counts = np.zeros(tokens.shape[:2], np.int32)
-        for lane, found in enumerate(distinct):
-            for ids, i in found.items():
-                tokens[lane, i, : len(ids)] = ids
-                counts[lane, i] = len(ids)
-        self.read += int(counts.sum())
-        self.caches = decode.prefill(self.model, *self._put([tokens, counts]), self.capacity)
-        self._regroup({r: x[tuple(before[r])] for rows, x in zip(self.lanes, distinct, strict=True) for r in rows})
+    def _best_source(self, candidates: Sequence[_Held], context: list[int]) -> _Held:
+        """The cache that serves most of `context`. Among sorted `candidates`, that is one of its two neighbours."""
+        index = bisect.bisect(candidates, context, key=lambda held: held.tokens)
+        return max(candidates[max(index - 1, 0) : index + 1], key=lambda held: self._usable(held.tokens, context))
 
-    def _drop_others(self, before: dict[int, list[int]]) -> None:
-        sources = {row: slot for rows in self.lanes for slot, row in enumerate(rows)}
-        longest = max(map(len, before.values()))
-        if len(before) < len(sources) or self._room(longest) > self.capacity:
-            self.lanes = [[row for row in rows if row in before] for rows in self.lanes]
+    def _begin(self, contexts: dict[int, list[int]]) -> None:
+        """Spreads the rows over the lanes, and reads each lane's distinct contexts once."""
+        self.lanes = [rows.tolist() for rows in np.array_split(list(contexts), meshes.lanes(self.mesh))]
+        longest = max(map(len, contexts.values()))
+        self.size = bucket(len(self.lanes[0]), 2)
+        self.capacity = self._capacity_for(longest)
+        self.held = contexts
+        distinct: list[dict[tuple[int, ...], int]] = [{} for _ in self.lanes]  # each context's place in its lane
+        sources = {}
+        for rows, places in zip(self.lanes, distinct, strict=True):
+            for row in rows:
+                sources[row] = places.setdefault(tuple(contexts[row]), len(places))
+        size = self.size if self.small else bucket(max(map(len, distinct)), 2)
+        length = min(bucket(longest, 4, 16), self.capacity)
+        tokens = np.zeros((len(self.lanes), size, length), np.int32)
+        counts = np.zeros(tokens.shape[:2], np.int32)
+        for lane, places in enumerate(distinct):
+            for ids, place in places.items():
+                tokens[lane, place, : len(ids)] = ids
+                counts[lane, place] = len(ids)
+        self.read += int(counts.sum())
+        self.caches = decode.prefill(self.model, self._put(tokens), self._put(counts), self.capacity)
+        self._regroup(sources)
+
+    def _drop_others(self, contexts: dict[int, list[int]]) -> None:
+        """Forgets the rows that are not among `contexts`, and makes room for the longest that is."""
+        sources = {row: place for rows in self.lanes for place, row in enumerate(rows)}
+        longest = max(map(len, contexts.values()))
+        if len(contexts) < len(sources) or self._capacity_for(longest) > self.capacity:
+            self.lanes = [[row for row in rows if row in contexts] for rows in self.lanes]
             self._resize(sources, longest)
 
     def _resize(self, sources: dict[int, int], longest: int) -> None:
-        self.capacity = max(self.capacity, self._room(longest))
+        self.capacity = max(self.capacity, self._capacity_for(longest))
         while self.size >= (64 if self.small else 8) and max(map(len, self.lanes)) <= self.size // 4:
             self.size //= 4  # in large steps, since each size is compiled
         self._regroup(sources)
 
-    def _catch_up(self, before: dict[int, list[int]]) -> None:
-        kept = {row: self._usable(self.held[row], ids) for row, ids in before.items()}
-        most = max(len(ids) - kept[row] for row, ids in before.items())
+    def _catch_up(self, contexts: dict[int, list[int]]) -> None:
+        """Reads the part of each row's context that its cache lacks."""
+        kept = {row: self._usable(self.held[row], ids) for row, ids in contexts.items()}
+        unread = {row: ids[kept[row] :] for row, ids in contexts.items()}
+        most = max(map(len, unread.values()))
         size = min(bucket(most, 1 if self.small else 2, 4), _CHUNK)
         for start in range(0, most, size):
-            tokens = {row: (ids[kept[row] + start :][:size] + [0] * size)[:size] for row, ids in before.items()}
-            counts = self._laid({row: len(ids[kept[row] + start :][:size]) for row, ids in before.items()})
-            parts = self._put([self._laid(kept) + start, self._laid(tokens), counts])
-            self.caches = decode.extend(self.model, self.caches, *parts)
-        self.read += sum(len(ids) - kept[row] for row, ids in before.items())
-        self.held = before
+            chunks = {row: ids[start : start + size] for row, ids in unread.items()}
+            cached = self._put(self._placed(kept) + start)
+            tokens = self._put(self._placed({row: ids + [0] * (size - len(ids)) for row, ids in chunks.items()}))
+            counts = self._put(self._placed({row: len(ids) for row, ids in chunks.items()}))
+            self.caches = decode.extend(self.model, self.caches, cached, tokens, counts)
+        self.read += sum(map(len, unread.values()))
+        self.held = contexts
 
     def _usable(self, held: list[int], wanted: list[int]) -> int:
-        """How many tokens of a cache serve another prompt. A recurrent state serves whole or not at all."""
+        """How many tokens of a cache serve another context. A recurrent state serves whole or not at all."""
         shared = len(os.path.commonprefix([held, wanted]))  # type: ignore[type-var]
-        return 0 if self.recurrent and shared < len(held) else shared
+        return shared if self.rewinds or shared == len(held) else 0
 
     def _regroup(self, sources: dict[int, int]) -> None:
-        self.caches = decode.regroup(self.caches, self._put(self._laid(sources)), self.capacity)
+        """Gives each row a copy of the cache at the place in its lane that `sources` names."""
+        self.caches = decode.regroup(self.caches, self._put(self._placed(sources)), self.capacity)
 
-    def _room(self, longest: int) -> int:
+    def _capacity_for(self, longest: int) -> int:
         return coarse(longest, 16) if self.small else bucket(longest, 1, 256)
 
-    def _laid(self, values: Mapping[int, Any]) -> np.ndarray:
-        """[lanes, size, ...]: each row's value in its place, and zeros where there is no row."""
-        laid = np.zeros((len(self.lanes), self.size, *np.shape(next(iter(values.values())))), np.int32)
-        for lane, rows in zip(laid, self.lanes, strict=True):
+    def _placed(self, values: Mapping[int, ArrayLike]) -> np.ndarray:
+        """An array [lanes, size, ...] with each row's value in its place, and zeros where there is no row."""
+        placed = np.zeros((len(self.lanes), self.size, *np.shape(next(iter(values.values())))), np.int32)
+        for lane, rows in zip(placed, self.lanes, strict=True):
             if rows:
                 lane[: len(rows)] = [values[row] for row in rows]
-        return laid
+        return placed
 
-    def _put(self, tree: Any) -> Any:
-        return meshes.put(tree, self.mesh, meshes.LANES)
+    def _put(self, array: np.ndarray) -> jax.Array:
+        return meshes.put(array, self.mesh, meshes.LANES)

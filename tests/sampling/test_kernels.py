@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rljax.models import attention, blocked
-from rljax.sampling import _cache, _gpu_attention
+from rljax.sampling import _cached_attention, _caches, _gpu_attention
 
 
 def random(seed, *shape, dtype=jnp.bfloat16):
@@ -20,13 +20,13 @@ def test_the_gpu_decode_kernel(window, span, sinks, monkeypatch):
     sinks = np.linspace(3, 9, 6, dtype=np.float32) if sinks else None
     monkeypatch.setattr(_gpu_attention, "_SPAN", span)
     q = 0.3 * random(0, 4, 6, 64)
-    prompt = _cache.Cache(random(1, 2, 2, 128, 64), random(2, 2, 2, 128, 64))
-    own = _cache.Cache(random(3, 4, 2, 192, 64), random(4, 4, 2, 192, 64))
-    seating = _cache.Seating(*map(jnp.array, ([3, 0, 1, 2], [0, 191, 70, 0], [1, 1, 1, 0], [[1, 2], [0, 0]], [97, 0])))
+    prompt = _caches.KeysValues(random(1, 2, 2, 128, 64), random(2, 2, 2, 128, 64))
+    own = _caches.KeysValues(random(3, 4, 2, 192, 64), random(4, 4, 2, 192, 64))
+    seating = _caches.Seating(*map(jnp.array, ([3, 0, 1, 2], [0, 191, 70, 0], [1, 1, 1, 0], [[1, 2], [0, 0]], [97, 0])))
     kernel = functools.partial(_gpu_attention.attend, window=window, sinks=sinks, interpret=not attention.recent_gpu())
-    new = _cache.Cache(random(5, 4, 2, 64), random(6, 4, 2, 64))
+    new = _caches.KeysValues(random(5, 4, 2, 64), random(6, 4, 2, 64))
     actual = jax.jit(kernel)(q, new, prompt, own, seating)
-    expected = jax.jit(_cache.attend, static_argnums=5)(q, new, prompt, own, seating, window, sinks)
+    expected = jax.jit(_cached_attention.attend, static_argnums=5)(q, new, prompt, own, seating, window, sinks)
     for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(np.asarray(x, np.float32)[:3], np.asarray(y, np.float32)[:3], atol=0.03)
         assert jnp.isfinite(x).all()
@@ -61,9 +61,11 @@ def test_no_fused_causal_kernel_is_chosen_for_sinks(monkeypatch):
 def test_a_turn_that_is_read_into_a_cache_has_the_sinks_of_whole_rows():
     q, k, v = (random(seed, 2, 5, heads, 8, dtype=jnp.float32) for seed, heads in enumerate((4, 2, 2)))
     sinks = np.float32([-1, 0, 1, 2])
-    empty = _cache.Cache(*np.zeros((2, 2, 2, 8, 8), np.float32))
+    empty = _caches.KeysValues(*np.zeros((2, 2, 2, 8, 8), np.float32))
     positions = np.tile(np.arange(5), (2, 1))
-    found, _ = jax.jit(_cache.attend_many, static_argnums=4)(q, _cache.Cache(k, v), empty, positions, 3, sinks)
+    found, _ = jax.jit(_cached_attention.attend_many, static_argnums=4)(
+        q, _caches.KeysValues(k, v), empty, positions, 3, sinks
+    )
     np.testing.assert_allclose(found, jax.jit(attention.causal, static_argnums=3)(q, k, v, 3, sinks), atol=1e-5)
 
 

@@ -3,11 +3,14 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rljax.errors import require
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,14 +19,14 @@ class Solution:
 
     task: int
     tokens: tuple[int, ...] = ()
-    ends: tuple[int, ...] = ()  # how many tokens there are after each step
+    ends: tuple[int, ...] = ()  # the number of tokens up to the end of each step
     done: bool = False  # nothing can follow
     finished: bool = False  # it stopped by itself, and not at the limit on length
     # For each token: its log-probability as sampled and before filters, and the entropy before filters.
     measures: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3)), compare=False, repr=False)
 
     def first(self, steps: int) -> "Solution":
-        """As it was after so many steps."""
+        """The solution as it was after its first `steps` steps."""
         if steps >= len(self.ends):
             return self
         length = (0, *self.ends)[steps]
@@ -52,14 +55,16 @@ class Boundaries:
 
     @property
     def by_separator(self) -> bool:
+        """Whether `separator` decides where steps end."""
         return not (self.length or self.unlikely)
 
-    def __call__(self, tokenizer: Any, tokens: Sequence[int], logprobs: np.ndarray) -> list[int]:
-        """How many tokens there are after each step that is known to have ended. `tokens` begin with a step."""
+    def __call__(self, tokenizer: "PreTrainedTokenizerFast", tokens: Sequence[int], logprobs: np.ndarray) -> list[int]:
+        """The number of tokens up to the end of each step that has ended. `tokens` must begin where a step does."""
         if self.length:
             return list(range(self.length, len(tokens) + 1, self.length))
         if self.unlikely:
-            return (np.flatnonzero(logprobs < np.log(self.below))[self.unlikely - 1 :: self.unlikely] + 1).tolist()
+            unlikely_places = np.flatnonzero(logprobs < np.log(self.below))
+            return (unlikely_places[self.unlikely - 1 :: self.unlikely] + 1).tolist()
         ends = []
         step = ""
         for count, piece in enumerate(pieces(tokenizer, tokens), 1):
@@ -69,19 +74,21 @@ class Boundaries:
                 step = ""
         return ends
 
-    def texts(self, tokenizer: Any, solution: Solution, stop_ids: Sequence[int]) -> list[str]:
+    def texts(self, tokenizer: "PreTrainedTokenizerFast", solution: Solution, stop_ids: Sequence[int]) -> list[str]:
         """Each step's text, without its separator, special tokens or a stop token."""
-        stopped = bool(solution.tokens) and solution.tokens[-1] in stop_ids
-        parts = pieces(tokenizer, solution.tokens[: len(solution.tokens) - stopped])
+        tokens = solution.tokens
+        if tokens and tokens[-1] in stop_ids:
+            tokens = tokens[:-1]
+        parts = pieces(tokenizer, tokens)
         steps = ["".join(parts[start:end]) for start, end in itertools.pairwise((0, *solution.ends))]
-        return [self._bare(step) for step in steps] if self.by_separator else steps
+        return [self._without_separator(step) for step in steps] if self.by_separator else steps
 
-    def _bare(self, step: str) -> str:
-        body, found, spilt = step.rpartition(self.separator)
-        return body if found and not spilt.strip() else step
+    def _without_separator(self, step: str) -> str:
+        body, separator, after = step.rpartition(self.separator)
+        return body if separator and not after.strip() else step
 
 
-def pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
+def pieces(tokenizer: "PreTrainedTokenizerFast", tokens: Sequence[int]) -> list[str]:
     """The text that each token adds. A character that takes several tokens comes with the last."""
     from tokenizers.decoders import DecodeStream
 
