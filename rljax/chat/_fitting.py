@@ -1,9 +1,13 @@
-"""Fitting a conversation to a template: in its own forms where it has them, and otherwise in the fallback's."""
+"""Rewrites a conversation so that a chat template can show all of it.
+
+A template may lack a system role, tools, tool results or a field for reasoning. Whatever it has is used, and the rest
+falls back to plain text in user and assistant messages.
+"""
 
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rljax.chat import messages
 from rljax.chat._forms import Forms, stand_in
@@ -13,160 +17,205 @@ from rljax.chat.reasoning import THINK
 from rljax.chat.tools import completed, described
 from rljax.errors import UsageError, require
 
-_Shape = tuple[tuple[str, bool, int], ...]  # of each message: its role, whether it has content, and how many calls
+
+class _MessageShape(NamedTuple):
+    """A message without its texts. Whether a template shows a message is taken to depend only on these."""
+
+    role: str
+    has_content: bool
+    call_count: int
 
 
 def split_reasoning(message: Message, thinks: bool) -> Message:
-    """Moves a <think> block from the start of the content to `reasoning_content`.
+    """Moves a <think> block from the start of a message's content to its `reasoning_content`.
 
-    For a model that `thinks`, the block may lack its first tag, since many templates write that themselves.
+    For a model that `thinks`, the block may lack its opening tag, since many templates write that themselves.
     """
-    thought, closed, answer = message["content"].partition(THINK.closer)
-    opened = thought.lstrip().startswith(THINK.opener)
-    unopened = (
+    thought, closer, answer = message["content"].partition(THINK.closer)
+    if not closer:
+        return message
+    has_opener = thought.lstrip().startswith(THINK.opener)
+    opener_is_implied = (
         thinks and "reasoning_content" not in message and THINK.split(message["content"]).reasoning == thought.strip()
     )
-    if not closed or not (opened or unopened):
+    if not has_opener and not opener_is_implied:
         return message
+    result = without_reasoning_field(message) | {"content": answer.lstrip()}
     reasoning = thought.lstrip().removeprefix(THINK.opener).strip()
-    rest = {key: x for key, x in message.items() if key != "reasoning_content"} | {"content": answer.lstrip()}
-    return rest | {"reasoning_content": reasoning} if reasoning else rest
+    if reasoning:
+        result["reasoning_content"] = reasoning
+    return result
+
+
+def without_reasoning_field(message: Message) -> Message:
+    return {key: value for key, value in message.items() if key != "reasoning_content"}
 
 
 class Fitter:
-    """For one template, with one set of tools. It takes messages as `messages.standard` gives them."""
+    """Renders chats under one template, with one set of tools. The messages must be from `messages.standard`."""
 
     def __init__(self, forms: Forms, tools: Sequence[Tool]):
         self.forms = forms
         self.tools = list(tools)
         self._writes_calls = functools.lru_cache(1024)(self._reads_back)
-        self._check_shape = functools.lru_cache(1024)(self._check)
+        self._check_shape = functools.lru_cache(1024)(self._require_all_shown)
 
     @functools.cached_property
-    def _own_tools(self) -> list[Tool] | None:
+    def _native_tools(self) -> list[Tool] | None:
         """The tools as the template takes them; None if the system message has to describe them."""
         if not self.forms.has_tools:
             return None
         if not self.tools:
             return []
-        return next(filter(self.forms.lists, (self.tools, completed(self.tools))), None)
+        for tools in (self.tools, completed(self.tools)):
+            if self.forms.lists_tools(tools):
+                return tools
+        return None
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"tools": self._own_tools if self.tools else None}
+        """The keyword arguments that give the template its tools."""
+        return {"tools": self._native_tools if self.tools else None}
 
     def render(self, chat: Sequence[Message], **ending: bool) -> str:
-        """Raises UsageError if the template would leave a part of the chat out."""
-        fitted = self._fitted(chat)
+        """Returns the chat's text. Raises UsageError if the template would leave a part of the chat out.
+
+        `ending` is `add_generation_prompt` or `continue_final_message`, as in transformers.
+        """
+        fitted = self._fit_chat(chat)
         text = self.forms.render(fitted, **self.settings, **ending)
-        shape = tuple((x["role"], bool(x["content"].strip()), len(x.get("tool_calls", ()))) for x in fitted)
+        shape = tuple(
+            _MessageShape(message["role"], bool(message["content"].strip()), len(message.get("tool_calls", ())))
+            for message in fitted
+        )
         self._check_shape(shape, "add_generation_prompt" in ending)
         return text
 
-    def _fitted(self, chat: Sequence[Message]) -> list[Message]:
+    def _fit_chat(self, chat: Sequence[Message]) -> list[Message]:
+        """Returns the chat with only the roles, and the order of roles, that the template accepts."""
+        forms = self.forms
         result: list[Message] = []
-        after_calls = False  # in the template's own form
-        made_user = False  # the last message was another role's
-        for message in self._with_one_start(chat):
+        after_native_calls = False  # the last reply has calls in the template's own form
+        previous_was_recast = False  # the last message had another role, and was made the user's
+        for message in self._with_merged_system(chat):
             role = message["role"]
             if role == "assistant":
-                message = self.reply(message)
-                after_calls = "tool_calls" in message
-            elif role == "tool" and not after_calls and (self._own_tools is None or not self.forms.has_lone_results):
+                message = self.fit_reply(message)
+                after_native_calls = "tool_calls" in message
+            elif (
+                role == "tool" and not after_native_calls and (self._native_tools is None or not forms.has_lone_results)
+            ):
                 message = {"role": "user", "content": message["content"].join(RESULT_TAGS)}
-            elif role == "system" and not self._has_system_after(result):
+            elif role == "system" and not self._allows_system_after(result):
                 message = {"role": "user", "content": message["content"]}
-            if not message["content"] and "tool_calls" not in message and not self.forms.has_empty_messages:
+            is_recast = message["role"] != role
+
+            if not message["content"] and "tool_calls" not in message and not forms.has_empty_messages:
                 message = message | {"content": " "}
-            repeats = bool(result) and message["role"] == result[-1]["role"] == "user"
-            if repeats and (made_user or role != "user" or not self.forms.has_repeated_user):
+            user_repeats = bool(result) and message["role"] == result[-1]["role"] == "user"
+            if user_repeats and (previous_was_recast or is_recast or not forms.has_repeated_user):
                 message = message | {"content": joined(result.pop()["content"], message["content"])}
-            made_user = role != message["role"]
             result.append(message)
+            previous_was_recast = is_recast
         return result
 
-    def _has_system_after(self, earlier: Sequence[Message]) -> bool:
+    def _allows_system_after(self, earlier: Sequence[Message]) -> bool:
         if all(message["role"] == "system" for message in earlier):
             return self.forms.has_system
         return self.forms.has_later_system
 
-    def _with_one_start(self, chat: Sequence[Message]) -> list[Message]:
-        """The system messages at the start as one if need be, with the description of any tools."""
+    def _with_merged_system(self, chat: Sequence[Message]) -> list[Message]:
+        """Merges the leading system messages if the template needs that, and adds tools that it cannot list."""
         count = next((i for i, message in enumerate(chat) if message["role"] != "system"), len(chat))
         texts = [message["content"] for message in chat[:count]]
-        if self.tools and self._own_tools is None:
+        if self.tools and self._native_tools is None:
             texts.append(described(self.tools))
         elif count < 2 or self.forms.has_several_systems:
             return list(chat)
         return [{"role": "system", "content": joined(*texts)}, *chat[count:]]
 
-    def reply(self, message: Message) -> Message:
-        """An assistant's message as the template takes it."""
+    def fit_reply(self, message: Message) -> Message:
+        """Returns an assistant's message with its reasoning and its calls where the template will show them."""
         forms = self.forms
-        if len(message) == 2 and THINK.closer not in message["content"]:
+        if len(message) == 2 and THINK.closer not in message["content"]:  # just a role and an answer
             return message
         if forms.reasoning_field or not forms.marks.are_tags:
             message = split_reasoning(message, thinks=True)
         elif message["content"].lstrip().startswith(THINK.opener):
-            message = {key: x for key, x in message.items() if key != "reasoning_content"}
+            message = without_reasoning_field(message)  # the content has it already
         message = dict(message)
-        if reasoning := message.pop("reasoning_content", ""):
-            if forms.reasoning_field:
-                message[forms.reasoning_field] = reasoning
-            else:
-                message["content"] = forms.marks.around(reasoning.strip()) + message["content"]
+        reasoning = message.pop("reasoning_content", "")
+        if reasoning and forms.reasoning_field:
+            message[forms.reasoning_field] = reasoning
+        elif reasoning:
+            message["content"] = forms.marks.around(reasoning.strip()) + message["content"]
         if "tool_calls" in message and not self.writes_calls(message):
             message["content"] = messages.with_tagged_calls(message)
             del message["tool_calls"]
         return message
 
     def writes_calls(self, message: Message) -> bool:
-        """Whether the template's own form holds all of it. Some have room for one call, or for no text beside it."""
-        if self._own_tools is None or not self.forms.syntax:
+        """Whether the template's own form for calls holds the whole message.
+
+        Some have room for only one call, or for no text beside it.
+        """
+        if self._native_tools is None or not self.forms.syntax:
             return False
         return self._writes_calls(json.dumps(message, default=str))
 
-    def _reads_back(self, encoded: str) -> bool:
+    def _reads_back(self, message_json: str) -> bool:
+        """Whether the message survives being written by the template and parsed again. It is JSON, to be cached."""
         forms = self.forms
         assert forms.syntax
-        message = json.loads(encoded)
+        message = json.loads(message_json)
         written = forms.reply(message, **self.settings).removesuffix(forms.last_ending).removesuffix(forms.call_ending)
         calls, rest = forms.syntax(forms.marks.split(written).answer, self.tools)
         wanted = messages.calls_of(message)
-        same = len(calls) == len(wanted) and all(map(_same_call, calls, wanted))
+        keeps_calls = len(calls) == len(wanted) and all(map(_same_call, calls, wanted))
         reasoning, content = forms.marks.split(message["content"])
-        # A thinking model's template may drop reasoning, which is then written before what it keeps.
-        return same and content.strip() in rest and (forms.thinks or (reasoning or "") in written)
+        # A thinking model's template may drop the reasoning: `_writing` then puts it before what the template keeps.
+        return keeps_calls and content.strip() in rest and (forms.thinks or (reasoning or "") in written)
 
-    def _check(self, shape: _Shape, for_reply: bool) -> None:
-        """With a stand-in for each text, since a real one could be there by chance, or be trimmed."""
+    def _require_all_shown(self, shape: tuple[_MessageShape, ...], add_generation_prompt: bool) -> None:
+        """Raises UsageError if the template drops a message or a call from a chat of this shape.
+
+        Each text is replaced with a stand-in, since a real one could be in the result by chance, or be trimmed.
+        """
         chat: list[Message] = []
-        wanted = {}
-        for i, (role, has_content, calls) in enumerate(shape):
-            chat.append({"role": role, "content": stand_in(i) if has_content else " " * (not calls)})
+        wanted = {}  # each stand-in, and what the error calls it
+        for i, (role, has_content, call_count) in enumerate(shape):
+            message: Message = {"role": role, "content": "" if call_count else " "}
             if has_content:
+                message["content"] = stand_in(i)
                 wanted[stand_in(i)] = f"message {i + 1}, which has the role {role!r}"
-            for _ in range(calls):
+            for _ in range(call_count):
                 name = f"tool{stand_in(len(shape) + len(wanted))}"
-                chat[-1].setdefault("tool_calls", []).append(Call(name, {}).entry())
+                message.setdefault("tool_calls", []).append(Call(name, {}).entry())
                 wanted[name] = f"a tool call of message {i + 1}"
+            chat.append(message)
         try:
-            text = self.forms.render(messages.standard(chat), add_generation_prompt=for_reply, **self.settings)
-        except UsageError:  # it looks at the texts themselves, and took the real ones
+            text = self.forms.render(
+                messages.standard(chat), add_generation_prompt=add_generation_prompt, **self.settings
+            )
+        except UsageError:  # the template inspects the texts themselves, and it accepted the real ones
             return
         for mark, what in wanted.items():
             require(mark in text, f"The chat template leaves out {what}.")
 
 
 def joined(*texts: str) -> str:
+    """Joins the texts that are not empty as paragraphs."""
     return "\n\n".join(filter(None, texts))
 
 
 def _same_call(found: Call | str, wanted: Call) -> bool:
-    """Forms without quotes cannot tell "7" from 7 by themselves."""
+    """Compares calls, also by the text of their arguments: a syntax without quotes cannot tell "7" from 7."""
 
     def as_text(arguments: dict[str, Any]) -> dict[str, str]:
-        return {key: x if isinstance(x, str) else json.dumps(x, sort_keys=True) for key, x in arguments.items()}
+        return {
+            key: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+            for key, value in arguments.items()
+        }
 
     if isinstance(found, str) or found.name != wanted.name:
         return False

@@ -1,4 +1,4 @@
-"""What a chat template has a form for. It is found by rendering small chats, so it needs no list of models."""
+"""Finds out what a chat template can show, and how, by rendering small probe chats. No list of models is needed."""
 
 import dataclasses
 import functools
@@ -15,11 +15,17 @@ from rljax.errors import UsageError
 
 
 def stand_in(number: int) -> str:
-    """A text that no template has, and that none alters."""
+    """Returns a numbered text that no template contains and none alters, so that it can be found in the output."""
     return f"7301{number:05d}9137"
 
 
-_QUESTION, _ANSWER, _THOUGHT, _RESULT, _FIRST, _SECOND = map(stand_in, range(6))
+# The texts and messages from which the probes are made.
+_QUESTION = stand_in(0)
+_ANSWER = stand_in(1)
+_THOUGHT = stand_in(2)
+_RESULT = stand_in(3)
+_FIRST = stand_in(4)
+_SECOND = stand_in(5)
 _ASKED = {"role": "user", "content": _QUESTION}
 _ANSWERED = {"role": "assistant", "content": _ANSWER}
 _CALL = Call("probe_tool", {"text": "word"})
@@ -32,7 +38,7 @@ _THINKING_ON = {"enable_thinking": True, "thinking": True}
 
 @dataclasses.dataclass(frozen=True)
 class Forms:
-    """Each is worked out when it is first asked for."""
+    """The forms that one template has for roles, reasoning and tools. Each is probed when it is first needed."""
 
     jinja: Jinja
 
@@ -42,14 +48,15 @@ class Forms:
         return self.jinja(chat, **settings)
 
     def attempt(self, *chat: Message, **settings: Any) -> str:
-        """Nothing, if the template raises."""
+        """Renders a probe. Returns "" if the template raises."""
+        has_tool_use = _RETURNED in chat or _CALLED in chat  # which needs the ids that `standard` adds
         try:
-            return self.render(messages.standard(chat) if _RETURNED in chat or _CALLED in chat else chat, **settings)
+            return self.render(messages.standard(chat) if has_tool_use else chat, **settings)
         except UsageError:
             return ""
 
     def _shows(self, *chat: Message, **settings: Any) -> bool:
-        """Whether all the contents are in the prompt, in their order."""
+        """Whether the rendered prompt has the content of every message, in order."""
         text = self.attempt(*chat, add_generation_prompt=True, **settings)
         places = [text.find(message["content"]) for message in chat if message["content"]]
         return min(places) >= 0 and places == sorted(places)
@@ -58,14 +65,15 @@ class Forms:
 
     @functools.cached_property
     def needs_parts(self) -> bool:
-        """Templates of models that see often take content only as a list."""
-        for chat in ([_ASKED], [_in_parts(_ASKED)]):
+        """Whether content must be a list of typed parts, as in the templates of many vision-language models."""
+
+        def shows_question(message: Message) -> bool:
             try:
-                if _QUESTION in self.jinja(chat):
-                    return chat != [_ASKED]
+                return _QUESTION in self.jinja([message])
             except UsageError:
-                continue
-        return False
+                return False
+
+        return not shows_question(_ASKED) and shows_question(_in_parts(_ASKED))
 
     @functools.cached_property
     def has_system(self) -> bool:
@@ -90,9 +98,10 @@ class Forms:
     # A reply
 
     def reply(self, message: Message, **settings: Any) -> str:
-        """A last message from where the model's own part may begin, to the end. Nothing, if the template raises."""
+        """Returns the text of a chat's last message, from where the model may begin to write. "" if that raises."""
         header = self.attempt(_ASKED, add_generation_prompt=True, **settings)
-        header = header.removesuffix(self._known_marks.begun(header) if self._known_marks else "")
+        if self._known_marks:
+            header = header.removesuffix(self._known_marks.begun(header))
         whole = self.attempt(_ASKED, message, **settings)
         header = header.partition(_QUESTION)[2]
         whole = whole.partition(_QUESTION)[2]
@@ -104,6 +113,7 @@ class Forms:
 
     @property
     def has_replies(self) -> bool:
+        """Whether the template can end a chat on the assistant's message."""
         return _ANSWER in self._plain_reply
 
     @functools.cached_property
@@ -126,39 +136,43 @@ class Forms:
 
     @functools.cached_property
     def _known_marks(self) -> Marks | None:
-        named = (x for x in KNOWN_MARKS if x.closer in self.jinja.source or x.opener in self.jinja.source)
-        return next(named, None)
+        """The well-known reasoning marks that the template's source mentions, if any."""
+        source = self.jinja.source
+        return next((marks for marks in KNOWN_MARKS if marks.closer in source or marks.opener in source), None)
 
     @functools.cached_property
     def reasoning_field(self) -> str:
-        """The key of a message from which it takes reasoning, if any. Some show that only beside a call."""
+        """The key of a message from which the template takes reasoning, or "" if there is none."""
         for field in messages.REASONING_FIELDS:
-            if field in self.jinja.source:
-                replies = (_ANSWERED, *messages.standard([_CALLED]))
-                if any(_THOUGHT in self.attempt(_ASKED, x | {field: _THOUGHT}, **_THINKING_ON) for x in replies):
+            if field not in self.jinja.source:
+                continue
+            for reply in (_ANSWERED, *messages.standard([_CALLED])):  # some show reasoning only beside a call
+                if _THOUGHT in self.attempt(_ASKED, reply | {field: _THOUGHT}, **_THINKING_ON):
                     return field
         return ""
 
     @property
     def thinks(self) -> bool:
+        """Whether it is the template of a model that writes reasoning before its answer."""
         return bool(self._known_marks or self.reasoning_field)
 
     @functools.cached_property
     def marks(self) -> Marks:
+        """What the template writes around reasoning; <think> tags if it has nothing of its own."""
         usual = self._known_marks or THINK
         if not self.reasoning_field:
             return usual
         written = self.reply(_ANSWERED | {self.reasoning_field: _THOUGHT}, **_THINKING_ON)
         opening, _, rest = written.partition(_THOUGHT)
         closing, answer, _ = rest.partition(_ANSWER)
-        own = Marks(opening, closing.removesuffix(self.answer_opening))
-        return own if answer and own.opener and own.closer else usual
+        probed = Marks(opening, closing.removesuffix(self.answer_opening))
+        return probed if answer and probed.opener and probed.closer else usual
 
     # Tools
 
     @functools.cached_property
     def _call_reply(self) -> str:
-        """How it writes a call, without the end of the turn; or nothing."""
+        """The text of the probe's tool call, without the end of the turn; "" if the template drops calls."""
         written = self.reply(messages.standard([_CALLED])[0], tools=_TOOLS)
         if _CALL.name not in written:
             return ""
@@ -166,39 +180,49 @@ class Forms:
 
     @functools.cached_property
     def call_ending(self) -> str:
+        """The token on which the model waits for its tools' results, if that is not the end of its turn."""
         return next((end for end in calls.CALL_ENDS if end in self.jinja.source), "")
 
     @functools.cached_property
     def syntax(self) -> Syntax | None:
-        """That of its calls, if it has a whole form for tools: schemas, calls that can be read back, and results."""
-        if not self._call_reply or not self._lists_tools or not self._shows(_ASKED, _CALLED, _RETURNED, tools=_TOOLS):
+        """The syntax of the template's calls. None unless it shows schemas, results, and calls that can be parsed."""
+        if not self._call_reply or not self._lists_probe_tool:
             return None
-        candidates = (*calls.SYNTAXES, calls.learnt_syntax(self._call_reply, _CALL))
-        return next((x for x in candidates if x and x(self._call_reply, _TOOLS)[0] == [_CALL]), None)
+        if not self._shows(_ASKED, _CALLED, _RETURNED, tools=_TOOLS):
+            return None
+        for syntax in (*calls.SYNTAXES, calls.learnt_syntax(self._call_reply, _CALL)):
+            if syntax is not None:
+                parsed, _ = syntax(self._call_reply, _TOOLS)
+                if parsed == [_CALL]:
+                    return syntax
+        return None
 
     @functools.cached_property
-    def _lists_tools(self) -> bool:
-        return _CALL.name in self.attempt(_ASKED, add_generation_prompt=True, tools=_TOOLS)
+    def _lists_probe_tool(self) -> bool:
+        return self.lists_tools(_TOOLS)
 
     @property
     def has_tools(self) -> bool:
-        """Not if it would teach the model a form of calls that no environment can read."""
-        return self._lists_tools and bool(self.syntax or not self._call_reply)
+        """Whether to give tools to the template. Not if it would teach the model calls that we cannot parse."""
+        return self._lists_probe_tool and bool(self.syntax or not self._call_reply)
 
-    def lists(self, tools: Sequence[calls.Tool]) -> bool:
+    def lists_tools(self, tools: Sequence[calls.Tool]) -> bool:
+        """Whether the prompt names each of these tools."""
         text = self.attempt(_ASKED, add_generation_prompt=True, tools=list(tools))
         return all(tool["function"]["name"] in text for tool in tools)
 
     @functools.cached_property
     def has_lone_results(self) -> bool:
-        """Whether it shows a result after a reply whose calls are only text."""
+        """Whether it shows a tool's result after a reply whose calls are only written in its content."""
         return self._shows(_ASKED, _ANSWERED, _RETURNED, tools=_TOOLS)
 
     @functools.cached_property
     def markup(self) -> str:
         """A text with every token that gives a reply its structure."""
-        own = [self.marks.around(""), self.answer_opening, THINK.around(""), *calls.TAGS]
-        return "".join([*own, self._call_reply if self.syntax else ""])
+        pieces = [self.marks.around(""), self.answer_opening, THINK.around(""), *calls.TAGS]
+        if self.syntax:
+            pieces.append(self._call_reply)
+        return "".join(pieces)
 
 
 def _system(text: str) -> Message:

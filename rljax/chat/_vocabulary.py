@@ -3,24 +3,30 @@
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rljax.chat._forms import Forms
-from rljax.chat.calls import TAGS
+from rljax.chat.calls import NO_MATCH, TAGS
 from rljax.chat.reasoning import THINK
 
-VISIBLE = (THINK.opener, THINK.closer, *TAGS)  # text to users, even where they are special tokens
-_CONTEXT = 64  # characters, which is more than any token spans
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+VISIBLE = (THINK.opener, THINK.closer, *TAGS)  # tags that users see as text, even where they are special tokens
+_CONTEXT = 64  # characters of context that can affect the next token; more than any token spans
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any, stop_ids: Sequence[int]):
+    """A tokenizer with its stop tokens. `ids` is `encode` with a cache, so its results must not be changed."""
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", stop_ids: Sequence[int]):
         self.tokenizer = tokenizer
         self.stop_ids = tuple(stop_ids)
         self.ids = functools.lru_cache(4096)(self.encode)
-        self.kept_by = functools.lru_cache(64)(self._kept_by)
+        self.dropped_ids = functools.lru_cache(64)(self._dropped_ids)
 
     def encode(self, text: str, special: bool = False) -> list[int]:
+        """Tokenises text. With `special`, the tokenizer adds its own special tokens, such as BOS."""
         return self.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -28,15 +34,19 @@ class Vocabulary:
 
     @functools.cached_property
     def special(self) -> dict[int, str]:
+        """The name of each special token, by id."""
         return {i: str(token) for i, token in self.tokenizer.added_tokens_decoder.items() if token.special}
 
-    def _kept_by(self, markup: str) -> tuple[frozenset[int], str]:
-        """The special tokens that reading has no use for, and a pattern of those that it hides once it is done."""
-        kept = {i for i, name in self.special.items() if name in markup}
-        return frozenset(self.special.keys() - kept), _any_of(self.special[i] for i in kept)
+    def _dropped_ids(self, markup: str) -> frozenset[int]:
+        """The special tokens that are not in `markup`. They tell a parser nothing, and are dropped before it runs."""
+        return frozenset(token for token, name in self.special.items() if name not in markup)
+
+    def hidden_pattern(self, markup: str) -> str:
+        """A pattern of the special tokens in `markup`. A parser needs them, and removes them once it is done."""
+        return _any_of(name for name in self.special.values() if name in markup)
 
     def harmless(self, text: str) -> str:
-        """With a zero-width space in it, a special token's name stays text and cannot end a turn."""
+        """Puts a zero-width space into each special token's name, so that it stays text and cannot end a turn."""
         return self._special_names.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
 
     @functools.cached_property
@@ -48,33 +58,37 @@ class Vocabulary:
 
     @property
     def end_of_text(self) -> list[int]:
-        """The stop token of a plain text, if there is any."""
-        own = self.tokenizer.eos_token_id
-        return [own] if own in self.stop_ids else list(self.stop_ids[:1])
+        """The token that ends a plain text, as a list: empty if there is no stop token."""
+        eos = self.tokenizer.eos_token_id
+        return [eos] if eos in self.stop_ids else list(self.stop_ids[:1])
 
     def up_to_stop(self, text: str) -> list[int]:
-        """Its tokens up to and with its first stop token; nothing if it has none."""
+        """Returns the text's tokens up to and including its first stop token; none if it has no stop token."""
         ids = self.ids(text)
         return next((ids[: i + 1] for i, token in enumerate(ids) if token in self.stop_ids), [])
 
     def after(self, context: str, text: str) -> list[int]:
-        """The tokens of `text` where it follows `context`, which keeps its own even if the two would merge."""
+        """Tokenises `text` as it follows `context`. No token spans the two, since the context's are fixed."""
         before = self.ids(context[-_CONTEXT:])
         whole = self.encode(context[-_CONTEXT:] + text)
         return whole[len(before) :] if whole[: len(before)] == before else self.encode(text)
 
     def spelt_out(self, ids: Sequence[int]) -> list[int]:
-        """A model can only write a stop token's name in the middle of a reply by spelling it."""
+        """Replaces each special stop token with ordinary tokens that spell its name.
+
+        Only so could a model write that name in the middle of a reply.
+        """
         result = []
         for token in ids:
             if token in self.stop_ids and token in self.special:
-                result += self.ids(self.special[token][0]) + self.ids(self.special[token][1:])
+                name = self.special[token]
+                result += self.ids(name[0]) + self.ids(name[1:])
             else:
                 result.append(token)
         return result
 
     def ends_of_turn(self, forms: Forms) -> list[int]:
-        """The tokens with which the template ends a reply, where none of the stop tokens does."""
+        """Returns the tokens with which the template ends a reply, where it uses none of the stop tokens."""
         added = self.tokenizer.added_tokens_decoder
         within_reply = forms.marks.around("") + forms.answer_opening
 
@@ -93,4 +107,7 @@ class Vocabulary:
 
 
 def _any_of(names: Iterable[str]) -> str:
-    return "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True) if name not in VISIBLE) or "(?!)"
+    """Returns a pattern that matches any of the names but the `VISIBLE` ones, and prefers the longest."""
+    longest_first = sorted(names, key=len, reverse=True)
+    pattern = "|".join(re.escape(name) for name in longest_first if name not in VISIBLE)
+    return pattern or NO_MATCH

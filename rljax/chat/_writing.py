@@ -1,8 +1,12 @@
-"""The text that a model would have had to write for a reply, after what its template has already begun."""
+"""Works out the text that a model would have had to sample to give a certain reply.
+
+A template's prompt may already have begun the reply, with an open <think> or an empty closed block. Throughout this
+file, `begun` is that text, as `Marks.begun` finds it.
+"""
 
 import re
 
-from rljax.chat._fitting import Fitter, split_reasoning
+from rljax.chat._fitting import Fitter, split_reasoning, without_reasoning_field
 from rljax.chat._forms import Forms
 from rljax.chat.messages import Message
 from rljax.chat.reasoning import THINK
@@ -10,7 +14,7 @@ from rljax.errors import require
 
 
 def written(fitter: Fitter, message: Message, context: str) -> tuple[str, str]:
-    """A reply without the end of its turn; and the token on which it waits for results, if it has one."""
+    """Returns the text of a reply after `context`, without the end of its turn, and its `Forms.call_ending` or ""."""
     forms = fitter.forms
     marks = forms.marks
     begun = marks.begun(context) if forms.thinks else ""
@@ -24,15 +28,18 @@ def written(fitter: Fitter, message: Message, context: str) -> tuple[str, str]:
     text, call_ending = _rendered(fitter, message)
     if not forms.thinks:
         return text, call_ending
-    is_whole = (marks.split(text).reasoning or "") == reasoning and (marks.closer in text or not begun)
-    if not is_whole or not text.startswith(begun):  # the template's last turn is not what its own prompt leads to
-        text, call_ending = _rendered(fitter, {key: x for key, x in parts.items() if key != "reasoning_content"})
-        text = _thought(forms, message, reasoning, begun) + _without_thought(forms, text)
+    keeps_reasoning = (marks.split(text).reasoning or "") == reasoning
+    follows_prompt = not begun or (text.startswith(begun) and marks.closer in text)
+    if not keeps_reasoning or not follows_prompt:
+        # The template's last turn is not what its own prompt leads to, so it writes only the answer.
+        text, call_ending = _rendered(fitter, without_reasoning_field(parts))
+        text = _reasoning_block(forms, message, reasoning, begun) + _without_empty_block(forms, text)
     require(parts["content"].strip() in text, "The chat template leaves out a part of a reply.")
     return text.removeprefix(begun), call_ending
 
 
 def check_thinking(forms: Forms, reasoning: str | None, begun: str) -> None:
+    """Refuses reasoning where the prompt has already closed the block for it."""
     require(
         not reasoning or not begun or forms.marks.is_open(begun),
         "A reply has reasoning, but the chat template has thinking switched off, so the model could never write it. "
@@ -41,7 +48,10 @@ def check_thinking(forms: Forms, reasoning: str | None, begun: str) -> None:
 
 
 def before_answer(forms: Forms, context: str, skips_thinking: bool = False) -> str:
-    """The least that must come before an answer; or with `skips_thinking`, enough that the model expects one."""
+    """Returns the least that the model must write after `context` before its answer can start.
+
+    With `skips_thinking`, that includes an empty block of reasoning wherever the model would otherwise write one.
+    """
     marks = forms.marks
     begun = marks.begun(context) if forms.thinks else ""
     would_think = forms.thinks and (marks.are_tags or forms.jinja.args.get("enable_thinking"))
@@ -51,7 +61,7 @@ def before_answer(forms: Forms, context: str, skips_thinking: bool = False) -> s
 
 
 def after_opener(forms: Forms, text: str, begun: str) -> str:
-    """A text that opens its reasoning, without what the template has written of that."""
+    """Strips from a text that opens a block of reasoning the part that the prompt has already written."""
     if not begun:
         return text
     text = text.lstrip().removeprefix(forms.marks.opener)
@@ -59,17 +69,20 @@ def after_opener(forms: Forms, text: str, begun: str) -> str:
 
 
 def _rendered(fitter: Fitter, message: Message) -> tuple[str, str]:
+    """Returns what `written` does, taking the text from the template alone."""
     forms = fitter.forms
-    fitted = fitter.reply(message)
+    fitted = fitter.fit_reply(message)
     text = forms.reply(fitted, **fitter.settings) if forms.has_replies else ""
-    if not text:  # the template cannot end on it, as some cannot on an empty one
+    if not text:  # the template cannot end a chat on this reply; some cannot on an empty one
         return forms.answer_opening + fitted["content"], ""
-    if "tool_calls" in fitted and forms.call_ending and not (forms.last_ending and text.endswith(forms.last_ending)):
+    ends_turn = forms.last_ending and text.endswith(forms.last_ending)
+    if "tool_calls" in fitted and forms.call_ending and not ends_turn:
         return text.removesuffix(forms.call_ending), forms.call_ending
     return text.removesuffix(forms.last_ending), ""
 
 
-def _thought(forms: Forms, message: Message, reasoning: str, begun: str) -> str:
+def _reasoning_block(forms: Forms, message: Message, reasoning: str, begun: str) -> str:
+    """Returns a reply's reasoning between its marks, starting with `begun`."""
     marks = forms.marks
     if not marks.is_open(begun) and not reasoning:
         return begun
@@ -82,7 +95,7 @@ def _thought(forms: Forms, message: Message, reasoning: str, begun: str) -> str:
     return begun + after_opener(forms, thought, begun)
 
 
-def _without_thought(forms: Forms, text: str) -> str:
+def _without_empty_block(forms: Forms, text: str) -> str:
     thought, closed, answer = text.partition(forms.marks.closer)
     is_empty = closed and thought.strip() in ("", forms.marks.opener)
     return answer.lstrip() if is_empty else text

@@ -11,7 +11,9 @@ Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description"
 
 TAGS = ("<tool_call>", "</tool_call>")
 RESULT_TAGS = ("<tool_response>", "</tool_response>")
-ARGUMENTS = ("arguments", "parameters", "args", "input")  # as OpenAI, Llama, LangChain and Anthropic name them
+NO_MATCH = "(?!)"  # a pattern that matches nothing
+# The key of a call's arguments, as OpenAI, Llama, LangChain and Anthropic name it.
+ARGUMENTS = ("arguments", "parameters", "args", "input")
 SHAPE = 'a call must be JSON like {"name": ..., "arguments": {...}}'
 
 
@@ -22,16 +24,16 @@ class Call(NamedTuple):
     arguments: dict[str, Any]
 
     def entry(self) -> dict[str, Any]:
-        """As an item of a message's `tool_calls`."""
+        """Returns the call as an item of a message's `tool_calls`."""
         return {"type": "function", "function": self._asdict()}
 
     def tagged(self) -> str:
-        """In the form for templates that have none."""
+        """Returns the call as JSON in <tool_call> tags, which is the form for templates that have none."""
         return json.dumps(self._asdict(), ensure_ascii=False, default=str).join(TAGS)
 
 
-def as_call(value: Any) -> Call:
-    """From an object with a name and arguments, or its JSON. Raises ValueError."""
+def as_call(value: object) -> Call:
+    """Reads a call from a dict with a name and arguments, or from its JSON. Raises ValueError."""
     if isinstance(value, str):
         value = json.loads(value)
     if isinstance(value, dict):
@@ -39,8 +41,9 @@ def as_call(value: Any) -> Call:
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise ValueError(SHAPE)
     given = [value[key] for key in ARGUMENTS if value.get(key) is not None]
-    if not given and any(x is not None and key not in ("name", "id", "type", "index") for key, x in value.items()):
-        raise ValueError(SHAPE)  # its arguments may be anywhere
+    filled = {key for key, item in value.items() if item is not None}
+    if not given and filled - {"name", "id", "type", "index"}:
+        raise ValueError(SHAPE)  # the arguments may be under a key that we do not know
     arguments = given[0] if given else {}
     if isinstance(arguments, str):
         arguments = json.loads(arguments.strip() or "{}")
@@ -50,14 +53,15 @@ def as_call(value: Any) -> Call:
 
 
 def properties_of(name: str, tools: Sequence[Tool]) -> dict[str, Any]:
-    """The schema of each of a tool's parameters."""
+    """Returns the JSON schema of each parameter of the tool `name`; nothing if there is no such tool."""
     for tool in tools:
         if tool["function"]["name"] == name:
             return (tool["function"].get("parameters") or {}).get("properties") or {}
     return {}
 
 
-def admits(schema: Any, type_name: str) -> bool:
+def admits(schema: object, type_name: str) -> bool:
+    """Whether a JSON schema allows values of a type, such as "string" or "null"."""
     if not isinstance(schema, dict):
         return False
     if type_name in (schema.get("type") or "") or (type_name == "null" and schema.get("nullable")):
@@ -78,11 +82,11 @@ class Syntax:
 
     pattern: str
     read: Callable[[re.Match[str], Sequence[Tool]], Iterable[Call]]
-    noise: str = "(?!)"
+    noise: str = NO_MATCH
     problem: str = "a call could not be read"
 
     def __call__(self, answer: str, tools: Sequence[Tool]) -> tuple[list[Call | str], str]:
-        """Each call or what is wrong with it, and the text that is left."""
+        """Parses an answer. Returns its calls, with `problem` for each malformed one, and the remaining text."""
         calls: list[Call | str] = []
         for found in re.finditer(self.pattern, answer, re.DOTALL):
             try:
@@ -94,7 +98,7 @@ class Syntax:
 
 
 def _json_calls(text: str) -> list[Call]:
-    """Objects one after another, or in a list."""
+    """Parses JSON calls that stand one after another, or in a list."""
     values = []
     rest = text.strip()
     while rest:
@@ -108,14 +112,15 @@ def _named_json(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
     return [as_call({"name": found["name"], "arguments": found["arguments"]})]
 
 
-def _from_texts(name: str, arguments: Iterable[tuple[str, str]], tools: Sequence[Tool]) -> Call:
-    """Where values are written without quotes, it takes the schema to tell the text "7" from a number."""
+def _from_texts(name: str, texts: Iterable[tuple[str, str]], tools: Sequence[Tool]) -> Call:
+    """Makes a call from arguments that are written without quotes. Only the schema can tell the text "7" from 7."""
     schemas = properties_of(name, tools)
-    return Call(name, {key: x if admits(schemas.get(key), "string") else _value(x) for key, x in arguments})
+    arguments = {key: text if admits(schemas.get(key), "string") else _value(text) for key, text in texts}
+    return Call(name, arguments)
 
 
 def _value(text: str) -> Any:
-    """Templates write values as JSON, or as Python prints them."""
+    """Parses an argument that is written as JSON or as a Python literal. Anything else stays text."""
     for parse in (json.loads, ast.literal_eval):
         try:
             return json.loads(json.dumps(parse(text)))
@@ -148,7 +153,7 @@ def _mistral(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
 
 
 def _parsed(text: str, parser: str, **settings: Any) -> Any:
-    """By one of the parsers that transformers has for response templates."""
+    """Parses text with one of the parsers that transformers has for response templates."""
     from transformers.utils.chat_parsing import parse_response
 
     template = {"start_anchor": "\0", "fields": {"value": {"content": parser, "content_args": settings}}}
@@ -161,7 +166,8 @@ def _gemma(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
     if not brace:
         raise ValueError("a call has no arguments")
     pieces = (brace + rest).split(quote)
-    pieces[::2] = [re.sub(r"\bNone\b(?!:)", "null", piece) for piece in pieces[::2]]  # as its first templates write it
+    # Gemma's first templates write None for null. The even pieces are those outside quotes.
+    pieces[::2] = [re.sub(r"\bNone\b(?!:)", "null", piece) for piece in pieces[::2]]
     arguments = _parsed(quote.join(pieces), "json", string_delims=[[quote, quote]], unquoted_keys=True)
     return [as_call({"name": name, "arguments": arguments})]
 
@@ -171,7 +177,7 @@ def _python(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
 
 
 def python_calls(text: str) -> list[Call]:
-    """Raises ValueError."""
+    """Parses calls that are written as Python, like `search(query="cats")`. Raises ValueError."""
     text = text.strip()
     if not text.startswith("["):  # a call on each line
         text = "[" + text.replace(")\n", "),") + "]"
@@ -208,7 +214,10 @@ CALL_ENDS = ("<|call|>", "<|tool_response>", "<|observation|>")
 
 
 def learnt_syntax(written: str, call: Call) -> Syntax | None:
-    """From how a template wrote one call, if that is a mark, the name, and then the arguments as JSON."""
+    """Infers a syntax from the text that a template has `written` for one `call`.
+
+    Returns None unless that is a marker, the tool's name, and then the arguments as JSON.
+    """
     before, _, rest = written.partition(call.name)
     between, arguments, after = rest.partition(json.dumps(call.arguments))
     if not arguments or not before.strip():

@@ -13,11 +13,14 @@ from rljax.chat.template import FOLLOWS, Template
 from rljax.errors import UsageError, require
 
 Observation = str | list[Message]
-_HEADER = 16  # characters before a reply, by which it is told from the same words in another's message
+_HEADER = 16  # characters before a reply that are searched for with it, to tell it from the same words elsewhere
 
 
 class Request(TypedDict):
-    """A whole chat. A message with the key "turn" stands for the reply of that turn, and keeps its tokens."""
+    """A whole chat, as an agent sends it.
+
+    A message with the key "turn" stands for the episode's reply of that turn, which keeps the tokens that were sampled.
+    """
 
     messages: list[Message]
     tools: list[Any]
@@ -28,17 +31,27 @@ class Request(TypedDict):
 
 
 class Context(NamedTuple):
-    text: str  # of a plain prompt's episode, only what follows its last reply
+    """What the model is shown before one reply.
+
+    Attributes:
+      text: the context's text. If it is `plain` and has replies, only what follows the last of them.
+      tokens: the tokens of the whole context.
+      template: the chat template, with this conversation's tools and arguments.
+      plain: whether the prompt is plain text, to which no template is applied.
+    """
+
+    text: str
     tokens: list[int]
     template: Template
     plain: bool = False
 
     @property
-    def end(self) -> tuple[Any, ...]:
-        """It is equal for two contexts after which the same reply is written and read alike."""
+    def end(self) -> tuple[str, Template, bool]:
+        """A cache key: it is equal for two contexts after which a reply is written and read alike."""
         return self.text[-FOLLOWS:], self.template, self.plain
 
     def read(self, tokens: Sequence[int]) -> Reply:
+        """Parses the tokens that were sampled after this context."""
         return self.template.read(tokens, self.text, self.text if self.plain else None)
 
     @property
@@ -47,52 +60,65 @@ class Context(NamedTuple):
         return "" if self.plain else _writing.before_answer(self.template.forms, self.text, skips_thinking=True)
 
     def spell(self, text: str, stop: Sequence[str] = ()) -> Reply:
-        """As `Template.spell`."""
+        """Returns `text` as a reply that was sampled after this context. See `Template.spell`."""
         if not self.plain:
             return self.template.spell(text, self.text, stop)
         vocabulary = self.template.vocabulary
-        return self.read(vocabulary.ids(text) + ([] if text.endswith(tuple(stop)) else vocabulary.end_of_text))
+        ending = [] if text.endswith(tuple(stop)) else vocabulary.end_of_text
+        return self.read(vocabulary.ids(text) + ending)
 
 
 def context_of(template: Template, chat: Sequence[Message], replies: Mapping[int, Reply]) -> Context:
-    """The context after a chat. `replies` are those of its messages, by place, whose tokens are known.
+    """Returns the context for the reply that follows a chat.
 
-    It is always the template's own text, except that a reply which is shown whole keeps its tokens.
+    Its text is always the template's own. `replies` maps indices of the chat to the replies that were sampled there.
+    Wherever the template shows one of those whole, the context has the sampled tokens, and not a new tokenisation.
     """
     text = template.before_reply(chat)
-    ids = template.vocabulary.ids
+    vocabulary = template.vocabulary
     tokens: list[int] = []
-    done = 0  # characters that have their tokens
-    seen = 0  # characters that are known to belong to earlier messages
+    tokenised = 0  # characters of the text that `tokens` covers
+    passed = 0  # characters that are known to belong to earlier messages
     for i, message in enumerate(template.standard(chat) if replies else ()):
         if i in replies:
-            found = _place(template, message, replies[i], text, max(done, seen))
-            if found and found[0] >= done:
-                tokens += ids(text[done : found[0]]) + template.vocabulary.without_stop(replies[i].tokens)
-                seen = done = found[1]
-        elif message["role"] != "tool" and (start := text.find(message["content"].strip(), seen)) >= 0:
-            seen = start + len(message["content"].strip())
-    return Context(text, tokens + ids(text[done:]), template)
+            span = _find_reply(template, message, replies[i], text, max(tokenised, passed))
+            if span and span[0] >= tokenised:
+                start, end = span
+                tokens += vocabulary.ids(text[tokenised:start]) + vocabulary.without_stop(replies[i].tokens)
+                tokenised = end
+                passed = end
+        elif message["role"] != "tool":
+            content = message["content"].strip()
+            start = text.find(content, passed)
+            if start >= 0:
+                passed = start + len(content)
+    return Context(text, tokens + vocabulary.ids(text[tokenised:]), template)
 
 
-def _place(template: Template, message: Message, reply: Reply, text: str, start: int) -> tuple[int, int] | None:
-    """Where a reply is in `text`: as it was sampled, or as the template writes the same message."""
+def _find_reply(template: Template, message: Message, reply: Reply, text: str, start: int) -> tuple[int, int] | None:
+    """Returns the first span of `text`, from `start` on, that shows a reply; None if there is none.
+
+    The reply may be there as it was sampled, or as the template writes the same `message`.
+    """
     header = reply.follows[-_HEADER:]
     start = max(start - len(header), 0)
-    places = {text.find(header + reply.spelling, start): reply.spelling}
-    if text.find(header, start) not in places:
+    spellings = {text.find(header + reply.spelling, start): reply.spelling}  # by where each is found
+    if text.find(header, start) not in spellings:  # the template's spelling could come earlier
         with contextlib.suppress(UsageError):  # the model may write what the template never would
-            own, _ = _writing.written(template.fitter, message, reply.follows)
-            places.setdefault(text.find(header + own, start), own)
-    places.pop(-1, None)
-    if not places:
+            rewritten, _ = _writing.written(template.fitter, message, reply.follows)
+            spellings.setdefault(text.find(header + rewritten, start), rewritten)
+    spellings.pop(-1, None)
+    if not spellings:
         return None
-    first = min(places)
-    return first + len(header), first + len(header) + len(places[first])
+    first = min(spellings)
+    return first + len(header), first + len(header) + len(spellings[first])
 
 
 def written_turns(template: Template, chat: Sequence[Message], start: int) -> Iterator[tuple[list[int], list[int]]]:
-    """For each reply from `start` on that is to be learnt, the tokens of its context and its own."""
+    """Yields the tokens of the context and of the reply, for each reply from index `start` on.
+
+    A reply whose `weight` is 0 is not to be learnt, and is skipped.
+    """
     messages = template.standard(chat)
     replies: dict[int, Reply] = {}
     for i in range(max(start, 1), len(chat)):
@@ -115,6 +141,7 @@ class ContextRenderer:
     history: int = -1
 
     def template_for(self, row: Mapping[str, Any]) -> Template:
+        """Returns the template with a task's tools and arguments."""
         try:
             return self.template.for_row(row)
         except UsageError:  # an environment may keep something of its own under "tools"
@@ -123,7 +150,10 @@ class ContextRenderer:
     def context(
         self, row: Mapping[str, Any], observations: Sequence[Observation] = ("",), replies: Sequence[Reply] = ()
     ) -> Context:
-        """There is an observation before each reply, and one more. The first may be empty."""
+        """Returns the context for an episode's next reply.
+
+        There is an observation before each of the `replies`, and one after the last. The first may be empty.
+        """
         first = 0 if self.history < 0 else max(len(replies) - self.history, 0)
         observations = observations[first:]
         replies = replies[first:]
@@ -132,19 +162,21 @@ class ContextRenderer:
             return self._plain(self.template, prompt, observations, replies)
         require(prompt[-1]["role"] != "assistant", "The prompt of an episode may not end on the assistant's words.")
         items: list[Message | Reply] = []
-        for i, seen in enumerate(observations):
-            if not isinstance(seen, str):
-                items += seen
-            elif seen or i:
-                items.append({"role": "user", "content": seen})
-            items += replies[i : i + 1]
+        for i, observation in enumerate(observations):
+            if not isinstance(observation, str):
+                items += observation
+            elif observation or i > 0:
+                items.append({"role": "user", "content": observation})
+            if i < len(replies):
+                items.append(replies[i])
         return self._chat(self.template_for(row), prompt, items)
 
     def requested(self, row: Mapping[str, Any], request: Request, replies: Sequence[Reply]) -> Context:
-        """The context of a request that comes after `replies`."""
-        of_row = self.template.for_row({"chat_template_kwargs": row.get("chat_template_kwargs")})
-        template = of_row.with_settings(request.get("chat_template_kwargs"), request["tools"])
-        return self._chat(template, [], [replies[x["turn"]] if "turn" in x else x for x in request["messages"]])
+        """Returns the context for an agent's request. `replies` are the episode's so far, which it may refer to."""
+        template = self.template.for_row({"chat_template_kwargs": row.get("chat_template_kwargs")})
+        template = template.with_settings(request.get("chat_template_kwargs"), request["tools"])
+        items = [replies[message["turn"]] if "turn" in message else message for message in request["messages"]]
+        return self._chat(template, [], items)
 
     def _chat(self, template: Template, prompt: Sequence[Message], items: Sequence[Message | Reply]) -> Context:
         harmless = template.vocabulary.harmless
@@ -153,7 +185,9 @@ class ContextRenderer:
         for item in items:
             if isinstance(item, Reply):
                 replies[len(chat)] = item
-            message = item.message() if isinstance(item, Reply) else dict(item)
+                message = item.message()
+            else:
+                message = dict(item)
             for key in {"content", "reasoning_content"}.intersection(message):
                 message[key] = harmless(message[key])
             if chat and message["role"] == chat[-1]["role"] == "user":
@@ -166,8 +200,10 @@ class ContextRenderer:
     ) -> Context:
         tokens = list(template.vocabulary.ids(template.render(prompt), True))
         text = ""
-        for i, seen in enumerate(observations):
-            text = seen if isinstance(seen, str) else "".join(message["content"] for message in seen)
+        for i, observation in enumerate(observations):
+            text = (
+                observation if isinstance(observation, str) else "".join(message["content"] for message in observation)
+            )
             tokens += template.vocabulary.ids(template.vocabulary.harmless(text))
             if i < len(replies):
                 tokens += replies[i].tokens

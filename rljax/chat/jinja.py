@@ -6,18 +6,24 @@ import functools
 import pathlib
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rljax.chat.messages import Message
 from rljax.errors import UsageError, require
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 # Some templates write today's date. A fixed one, Llama's own default, keeps a run's prompts the same from day to day.
 _DATE = datetime.date(2024, 7, 26)
 _CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
-def set_chat_template(tokenizer: Any, template: str) -> None:
-    """Replaces the tokenizer's chat template, so that an export carries the one that was trained with."""
+def set_chat_template(tokenizer: "PreTrainedTokenizerBase", template: str) -> None:
+    """Replaces the tokenizer's chat template, so that an export carries the one that was trained with.
+
+    `template` is Jinja source or the path of a file. If it is empty, nothing changes.
+    """
     if template and "{" not in template:
         path = pathlib.Path(template).expanduser()
         require(path.is_file(), f"model.chat_template is neither a Jinja template nor a file: {template!r}.")
@@ -28,11 +34,14 @@ def set_chat_template(tokenizer: Any, template: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Jinja:
-    tokenizer: Any
+    """A tokenizer's chat template with fixed arguments. Calling it renders a chat, or raises UsageError."""
+
+    tokenizer: "PreTrainedTokenizerBase"
     args: Mapping[str, Any]
 
     @functools.cached_property
     def source(self) -> str:
+        """The template's source, with the fixed date in place of today's."""
         require(
             self.tokenizer.chat_template,
             "The prompts are chats, but the model has no chat template. Set model.chat_template, or use plain text.",

@@ -1,4 +1,4 @@
-"""The one form of a conversation that the rest of this package takes."""
+"""The standard form of a conversation, which the rest of this package takes."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,17 +15,18 @@ _ROLES = {"developer": "system", "ipython": "tool", "function": "tool"}
 
 
 def standard(chat: Sequence[Mapping[str, Any]]) -> list[Message]:
-    """Reasoning is in `reasoning_content`, arguments are objects, and results follow in the order of their calls.
+    """Returns a chat in the standard form. Raises ValueError.
 
-    Calls get new ids of nine characters. Mistral's templates demand those, and a written chat then equals a played one.
-    Every assistant's message keeps its place. Raises ValueError.
+    In that form reasoning is in `reasoning_content`, the arguments of calls are dicts, and tool results come in the
+    order of their calls. Every assistant's message keeps its index. Calls get new ids of nine characters: Mistral's
+    templates demand those, and a written chat then equals one that was played.
     """
     result: list[Message] = []
-    waiting: list[tuple[Any, Message]] = []  # the last reply's calls that have no result, each with its given id
-    first_result = 0
-    count = 0
+    waiting: list[tuple[Any, Message]] = []  # the last reply's calls that have no result yet, each with its given id
+    first_result = 0  # the index after the last reply
+    call_count = 0
     for given in chat:
-        message = {key: x for key, x in given.items() if x is not None}
+        message = {key: value for key, value in given.items() if value is not None}
         message["role"] = _ROLES.get(message["role"], message["role"])
         message.setdefault("content", "")
         result.append(message)
@@ -34,20 +35,21 @@ def standard(chat: Sequence[Mapping[str, Any]]) -> list[Message]:
             waiting = []
             first_result = len(result)
             for given_id, call in _take_calls(message):
-                entry = {"id": f"call{count:05d}"} | call.entry()
+                entry = {"id": f"call{call_count:05d}"} | call.entry()
                 message.setdefault("tool_calls", []).append(entry)
                 waiting.append((given_id, entry))
-                count += 1
+                call_count += 1
         elif message["role"] == "tool" and waiting:
-            _, entry = waiting.pop(_answered(message, waiting))
+            _, entry = waiting.pop(_index_of_call(message, waiting))
             message |= {"tool_call_id": entry["id"], "name": entry["function"]["name"]}
-            if all(x["role"] == "tool" for x in result[first_result:]):
-                result[first_result:] = sorted(result[first_result:], key=lambda x: x["tool_call_id"])
+            since_reply = result[first_result:]
+            if all(later["role"] == "tool" for later in since_reply):
+                result[first_result:] = sorted(since_reply, key=lambda later: later["tool_call_id"])
     return result
 
 
-def _answered(result: Message, waiting: Sequence[tuple[Any, Message]]) -> int:
-    """The place of a result's call: by its id, or else by the tool's name, or else the first."""
+def _index_of_call(result: Message, waiting: Sequence[tuple[Any, Message]]) -> int:
+    """Finds the waiting call that a result answers: by its id, or else by the tool's name, or else the first."""
     ids = [given_id for given_id, _ in waiting]
     names = [entry["function"]["name"] for _, entry in waiting]
     if "tool_call_id" in result and result["tool_call_id"] in ids:
@@ -56,28 +58,36 @@ def _answered(result: Message, waiting: Sequence[tuple[Any, Message]]) -> int:
 
 
 def calls_of(message: Mapping[str, Any]) -> list[Call]:
+    """Returns a message's tool calls. Raises ValueError."""
     return [call for _, call in _take_calls(dict(message))]
 
 
 def with_read_calls(message: Message) -> Message:
-    """With its calls in OpenAI's form, but with objects for arguments. Raises ValueError."""
+    """Returns the message with its calls in OpenAI's form, but with dicts for arguments. Raises ValueError."""
     message = dict(message)
-    entries = [({"id": given} if given else {}) | call.entry() for given, call in _take_calls(message)]
-    return message | {"tool_calls": entries} if entries else message
+    entries = []
+    for given_id, call in _take_calls(message):
+        entries.append({"id": given_id} | call.entry() if given_id else call.entry())
+    if entries:
+        message["tool_calls"] = entries
+    return message
 
 
 def with_tagged_calls(message: Mapping[str, Any]) -> str:
-    """Its content, and then its calls in the form for templates that have none."""
+    """Returns a message's content, followed by its calls in <tool_call> tags."""
     message = dict(message)
     calls = "".join(call.tagged() for _, call in _take_calls(message))
     return (message.get("content") or "") + calls
 
 
 def without_stray_arguments(message: Message, tools: Sequence[Tool]) -> Message:
-    """A table gives each call the arguments of all the others, as nulls."""
+    """Removes the null arguments that Parquet and Arrow add to a call, one for each argument of any other call.
+
+    A null is kept where the tool's schema allows one.
+    """
     entries = []
     for entry in message["tool_calls"]:
-        function = entry.get("function") or entry if isinstance(entry, dict) else None
+        function = (entry.get("function") or entry) if isinstance(entry, dict) else None
         if isinstance(function, dict) and isinstance(function.get("arguments"), dict):
             schema = {"properties": properties_of(function.get("name", ""), tools)}
             arguments = _without_stray_nulls(function["arguments"], schema)
@@ -92,18 +102,22 @@ def _without_stray_nulls(value: Any, schema: Any) -> Any:
         return [_without_stray_nulls(item, schema.get("items")) for item in value]
     if not isinstance(value, dict):
         return value
-    own = schema.get("properties") or {}
-    kept = {key: x for key, x in value.items() if x is not None or admits(own.get(key), "null")}
-    return {key: _without_stray_nulls(x, own.get(key)) for key, x in kept.items()}
+    properties = schema.get("properties") or {}
+    kept = {key: member for key, member in value.items() if member is not None or admits(properties.get(key), "null")}
+    return {key: _without_stray_nulls(member, properties.get(key)) for key, member in kept.items()}
 
 
 def reasoning_of(message: Mapping[str, Any]) -> str:
-    """That which is beside its content, under any of the usual names."""
-    given = map(message.get, REASONING_FIELDS)
-    return next((x for x in given if isinstance(x, str) and x.strip()), "")
+    """Returns the reasoning that a message has beside its content, under any of the usual keys; or ""."""
+    for field in REASONING_FIELDS:
+        reasoning = message.get(field)
+        if isinstance(reasoning, str) and reasoning.strip():
+            return reasoning
+    return ""
 
 
 def _gather_reasoning(message: Message) -> None:
+    """Moves a message's reasoning to `reasoning_content`, in place. Any in its content must agree with it."""
     reasoning = reasoning_of(message)
     for field in REASONING_FIELDS:
         message.pop(field, None)
@@ -118,9 +132,9 @@ def _gather_reasoning(message: Message) -> None:
 
 
 def _take_calls(message: Message) -> Iterator[tuple[Any, Call]]:
-    """Removes a message's calls, and gives each with its id."""
+    """Removes a message's calls in place, and returns each with the id that it was given, or None."""
     listed = message.pop("tool_calls", None)
-    entries = message.pop("function_call", None) or listed or []  # the first is OpenAI's older form
+    entries = message.pop("function_call", None) or listed or []  # `function_call` is OpenAI's older form
     try:
         if isinstance(entries, str):
             entries = json.loads(entries) or []
@@ -129,8 +143,8 @@ def _take_calls(message: Message) -> Iterator[tuple[Any, Call]]:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"a tool call cannot be read: {error}") from error
     if calls and isinstance(message.get("content"), str):
-        spelt, rest = TAGGED(message["content"], ())
-        if [getattr(call, "name", None) for call in spelt] == [call.name for call in calls]:
-            message["content"] = rest  # it has them twice, as a reward's completion does
+        in_content, rest = TAGGED(message["content"], ())
+        if [getattr(call, "name", None) for call in in_content] == [call.name for call in calls]:
+            message["content"] = rest  # the content repeats the calls, as the completion that a reward gets does
     ids = [entry.get("id") if isinstance(entry, dict) else None for entry in entries]
     return zip(ids, calls, strict=True)

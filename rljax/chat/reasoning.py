@@ -4,18 +4,23 @@ import dataclasses
 import re
 from typing import NamedTuple
 
-# Not one that is quoted, or stands in the middle of a sentence.
+# A </think> that ends reasoning though no <think> came first. One in quotes or in mid-sentence is only a mention.
 LONE_CLOSER = re.compile(r"""(?<![`'" ])</think>|(?<= )</think>(?! [a-z]|[.,])""")
 
 
 class Parts(NamedTuple):
-    reasoning: str | None  # None if there is no block of it, not even an empty one
+    """A reply, split by `Marks.split`."""
+
+    reasoning: str | None  # None if there is no block of reasoning, not even an empty one
     answer: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Marks:
-    """What a model writes around its reasoning, with the white space that it usually has."""
+    """What a model writes around its reasoning.
+
+    `opening` and `closing` include the white space that the model usually writes. `opener` and `closer` are bare.
+    """
 
     opening: str
     closing: str
@@ -34,20 +39,23 @@ class Marks:
         return self.opener == THINK.opener
 
     def around(self, reasoning: str) -> str:
+        """Returns the reasoning between the marks."""
         if not reasoning and not self.are_tags:
             return self.opening + self.closing.lstrip()
         return self.opening + reasoning + self.closing
 
     def split(self, text: str, may_be_begun: bool = True) -> Parts:
-        """A block that is never closed runs to the end. After the answer has begun, a <think> tag is only text.
+        """Splits a reply into its reasoning and its answer.
 
-        If the reasoning `may_be_begun` before the text, a lone </think> ends it.
+        A block that is never closed runs to the end. Once the answer has begun, a <think> tag is only text. If the
+        reasoning `may_be_begun` before the text, a lone </think> ends it.
         """
         thoughts = []
-        lone = LONE_CLOSER.search(text) if may_be_begun and self.are_tags else None
-        if lone and self.opener not in text[: lone.start()]:
-            thoughts.append(text[: lone.start()])
-            text = text[lone.end() :].lstrip()
+        if may_be_begun and self.are_tags:
+            lone_closer = LONE_CLOSER.search(text)
+            if lone_closer and self.opener not in text[: lone_closer.start()]:
+                thoughts.append(text[: lone_closer.start()])
+                text = text[lone_closer.end() :].lstrip()
         answer = ""
         while self.opener in text:
             before, _, rest = text.partition(self.opener)
@@ -63,7 +71,7 @@ class Marks:
         return Parts("\n\n".join(thought.strip() for thought in thoughts), answer + text)
 
     def begun(self, context: str) -> str:
-        """The marks at the very end of a context: an open block, an empty closed one, or nothing."""
+        """Returns the marks at the very end of a context: an open block, an empty closed one, or ""."""
         opener = re.escape(self.opener)
         closer = re.escape(self.closer)
         lone_closer = rf"|{closer}\s*" if self.are_tags else ""  # other closers also begin every reply
@@ -71,6 +79,7 @@ class Marks:
         return found[0] if found else ""
 
     def is_open(self, text: str) -> bool:
+        """Whether the text ends inside a block of reasoning."""
         return text.rfind(self.opener) > text.rfind(self.closer)
 
 

@@ -4,25 +4,28 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from rljax.chat.calls import ARGUMENTS, BARE, TAGGED, Call, Syntax, Tool
+from rljax.chat.calls import ARGUMENTS, BARE, NO_MATCH, TAGGED, Call, Syntax, Tool
 from rljax.chat.messages import REASONING_FIELDS, Message, Prompt
 from rljax.chat.reasoning import THINK, Marks
 
 
 @dataclasses.dataclass(frozen=True)
 class Reply:
-    """In `text` and `answer`, every model's reasoning is in <think> tags and its calls in <tool_call> tags.
+    """A model's reply, parsed.
+
+    In `text` and `answer`, every model's reasoning is in <think> tags and its calls are in <tool_call> tags, whatever
+    marks it really wrote.
 
     Attributes:
-      text: all of it, with any <think> that the chat template wrote for it.
+      text: the whole reply, with any <think> that the chat template wrote for the model.
       answer: all but the reasoning. It is empty if the reasoning never ended.
       content: the answer without its calls.
-      reasoning: None if it has none.
-      calls: each call, or what is wrong with it.
-      completion: what a reward function gets: `text`, less any reasoning that had other marks than those tags.
-      tokens: as sampled, with any stop token.
-      spelling: the text of those, as a chat template would have to show it.
-      follows: the last characters of its context.
+      reasoning: the reasoning without its marks; None if there is none.
+      calls: each tool call, or for a malformed one a text that says what is wrong.
+      completion: what a reward function gets: `text`, less any reasoning that had other marks than <think> tags.
+      tokens: the tokens as sampled, with any stop token.
+      spelling: the text of those tokens, as a chat template would have to show it.
+      follows: the last characters of the reply's context.
     """
 
     text: str
@@ -37,16 +40,20 @@ class Reply:
 
     @property
     def valid_calls(self) -> list[Call]:
-        """None of them, if one is malformed."""
+        """The calls if all are well formed, and otherwise none."""
         calls = [call for call in self.calls if isinstance(call, Call)]
         return calls if len(calls) == len(self.calls) else []
 
     @property
     def is_still_thinking(self) -> bool:
+        """Whether the reply ended inside its reasoning."""
         return self.reasoning is not None and not self.answer and not self.completion.rstrip().endswith(THINK.closer)
 
     def message(self) -> Message:
-        """With `reasoning_content` and `tool_calls` if it has any. A malformed call stays in the content."""
+        """Returns the reply as a message, with any `reasoning_content` and `tool_calls`.
+
+        A malformed call stays in the content.
+        """
         message: Message = {"role": "assistant", "content": self.content if self.valid_calls else self.answer}
         if self.reasoning:
             message["reasoning_content"] = self.reasoning
@@ -55,6 +62,7 @@ class Reply:
         return message
 
     def as_completion(self) -> "ReplyText":
+        """Returns `completion`, as a string from which `read_text` gets this reply back."""
         return ReplyText.of(self.completion, self)
 
     def completion_message(self) -> Message:
@@ -63,7 +71,7 @@ class Reply:
 
 
 class ReplyText(str):
-    """Text that knows the reply which it came from, since the text alone may not say where the reasoning was."""
+    """A string that remembers the reply which it came from, since text alone may not say where the reasoning was."""
 
     reply: Reply | None = None
 
@@ -76,14 +84,14 @@ class ReplyText(str):
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """How one template's model writes a reply. The default is that of plain text.
+    """How one template's model writes a reply. The defaults are those of plain text.
 
     Attributes:
-      marks: around its reasoning.
-      syntax: of its calls.
-      opening: before its answer.
-      closing: between its answer and its stop token.
-      hidden: matches its special tokens, which are no part of any text.
+      marks: what it writes around its reasoning.
+      syntax: how it writes tool calls.
+      opening: what it writes before its answer.
+      closing: what it writes between its answer and its stop token.
+      hidden: a pattern of its special tokens, which are removed from the parsed texts.
       may_be_begun: whether a lone </think> ends reasoning. It does where the context is not known.
     """
 
@@ -91,81 +99,99 @@ class Dialect:
     syntax: Syntax | None = None
     opening: str = ""
     closing: str = ""
-    hidden: str = "(?!)"
+    hidden: str = NO_MATCH
     may_be_begun: bool = False
 
     def read(self, sampled: str, tools: Sequence[Tool], begun: str = "", own_start: bool = False) -> Reply:
-        """`begun` is as `Marks.begun` gives it. With `own_start`, the user wrote that, and not the template."""
+        """Parses the text of a reply.
+
+        Args:
+          sampled: the decoded tokens, without the stop token.
+          tools: the schemas of the tools that were offered.
+          begun: the reasoning marks at the end of the context, from `Marks.begun`.
+          own_start: whether the user wrote those marks, and not the template. They are then no part of the reply.
+        """
         text = sampled.removesuffix(self.closing)
-        if begun and not self.marks.is_open(begun):
-            text = text if own_start else text.lstrip()
+        if begun and not self.marks.is_open(begun):  # the context has an empty, closed block
             begun = ""
-        thought = None
+            if not own_start:
+                text = text.lstrip()
+
+        native_reasoning = None  # reasoning between other marks than <think> tags
         if self.marks.are_tags:
             text = begun + text.removeprefix(self.opening)
         else:
-            thought, text = self.marks.split(begun + text)
-            text = text.removeprefix(self.opening if thought is None else self.opening.lstrip())
-        reasoning, written = THINK.split(text, self.may_be_begun)
-        calls, content, answer = self._answer(written, tools)
-        if text.endswith(written):
-            text = self._visible(text.removesuffix(written)) + answer
+            native_reasoning, text = self.marks.split(begun + text)
+            text = text.removeprefix(self.opening if native_reasoning is None else self.opening.lstrip())
+
+        reasoning, raw_answer = THINK.split(text, self.may_be_begun)
+        calls, content, answer = self._parse_answer(raw_answer, tools)
+        if text.endswith(raw_answer):
+            text = self._visible(text.removesuffix(raw_answer)) + answer
         if own_start:
             text = text.removeprefix(begun)
+
         completion = text
-        if thought is not None:
-            thought = self._visible(thought)
-            text = THINK.around(thought) + text
-            reasoning = "\n\n".join(filter(None, [thought, reasoning]))
+        if native_reasoning is not None:
+            native_reasoning = self._visible(native_reasoning)
+            text = THINK.around(native_reasoning) + text
+            reasoning = "\n\n".join(filter(None, [native_reasoning, reasoning]))
         return Reply(text, answer, content, reasoning, tuple(calls), completion, spelling=sampled)
 
-    def _answer(self, written: str, tools: Sequence[Tool]) -> tuple[list[Call | str], str, str]:
-        """Its calls, its content, and the two together as users see them."""
+    def _parse_answer(self, raw: str, tools: Sequence[Tool]) -> tuple[list[Call | str], str, str]:
+        """Returns a reply's `calls`, `content` and `answer`, from the text that follows its reasoning."""
         if self.syntax and self.syntax not in (TAGGED, BARE):
-            calls, rest = self.syntax(written, tools)
+            calls, rest = self.syntax(raw, tools)
             content = self._visible(rest).strip()
-            if any(isinstance(call, str) for call in calls):
-                return calls, content, self._visible(written)
+            if any(isinstance(call, str) for call in calls):  # a malformed call is shown as it was written
+                return calls, content, self._visible(raw)
             if calls:
-                return calls, content, content + "".join(call.tagged() for call in calls if isinstance(call, Call))
-            written = rest
-        calls, rest = TAGGED(written, tools)
-        if not calls and _may_be_bare_call(written, tools):
-            calls, rest = BARE(written, tools)
+                return calls, content, content + _tagged(calls)
+            raw = rest
+
+        # Any model may write its calls in tags, or as bare JSON.
+        calls, rest = TAGGED(raw, tools)
+        if not calls and _may_be_bare_call(raw, tools):
+            calls, rest = BARE(raw, tools)
             if self.syntax is BARE and calls and all(isinstance(call, Call) for call in calls):
-                written = "".join(call.tagged() for call in calls if isinstance(call, Call))
-        return calls, self._visible(rest), written if calls else self._visible(written)
+                raw = _tagged(calls)
+        answer = raw if calls else self._visible(raw)
+        return calls, self._visible(rest), answer
 
     def _visible(self, text: str) -> str:
         return re.sub(self.hidden, "", text)
 
 
+def _tagged(calls: Sequence[Call | str]) -> str:
+    return "".join(call.tagged() for call in calls if isinstance(call, Call))
+
+
 def _may_be_bare_call(text: str, tools: Sequence[Tool]) -> bool:
-    """Other JSON with a "name" is just an answer."""
+    """Whether JSON mentions a tool or has arguments. Other JSON with a "name" is just an answer."""
     signs = [*ARGUMENTS, *(tool["function"]["name"] for tool in tools)]
     return bool(tools) and any(f'"{sign}"' in text for sign in signs)
 
 
 def read_text(text: str, tools: Sequence[Tool] = ()) -> Reply:
-    """The parts of a reply: a completion's or an action's, or any text with <think> and <tool_call> tags."""
+    """Parses a reply: a completion that a reward got, an action, or any text with <think> and <tool_call> tags."""
     if isinstance(text, ReplyText) and text.reply:
         return text.reply
     return Dialect(may_be_begun=True).read(text, tools)
 
 
 def whole_text(text: str) -> str:
-    """With any reasoning that a `ReplyText` only knows of."""
+    """Returns a completion with all its reasoning, including any that a `ReplyText` has only in its `reply`."""
     return text.reply.text if isinstance(text, ReplyText) and text.reply else text
 
 
 def without_reasoning(text: Prompt) -> Prompt:
-    """A completion, or the assistant's messages of a chat, as judges and reward models see them."""
+    """Removes the reasoning from a completion, or from a chat's replies. Judges and reward models get this."""
     if isinstance(text, str):
         return read_text(text).answer
     result = []
     for message in text:
         if message["role"] == "assistant":
-            message = {key: x for key, x in message.items() if key not in REASONING_FIELDS}
+            message = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
             message["content"] = read_text(message.get("content") or "").answer
         result.append(message)
     return result

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rljax.chat import _writing, messages
 from rljax.chat._fitting import Fitter
@@ -16,33 +16,37 @@ from rljax.chat.jinja import Jinja
 from rljax.chat.messages import Message, Prompt
 from rljax.chat.reasoning import THINK
 from rljax.chat.replies import Dialect, Reply, read_text, whole_text
-from rljax.chat.tools import are_listed, read_template_args, read_tools
+from rljax.chat.tools import ToolsLike, are_listed, read_template_args, read_tools
 from rljax.errors import UsageError, require
 
-FOLLOWS = 64  # characters at the end of a context, which are all that reading and writing a reply depend on
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+FOLLOWS = 64  # how a reply is read and written depends only on this many last characters of its context
 
 
 class Template:
     """Turns messages into tokens, and a reply's tokens into its parts.
 
     Args:
-      tokenizer: a Hugging Face one. It needs a chat template only for chats.
-      args: for the template, such as `enable_thinking`.
+      tokenizer: a Hugging Face tokenizer. It needs a chat template only for chats.
+      args: arguments for the chat template, such as `enable_thinking`.
       stop_ids: the tokens that end a reply; by default the tokenizer's own, and the template's end of a turn.
-      tools: their JSON schemas.
+      tools: the tools on offer, as JSON schemas or as functions.
     """
 
     def __init__(
         self,
-        tokenizer: Any,
+        tokenizer: "PreTrainedTokenizerBase",
         args: Mapping[str, Any] | None = None,
         stop_ids: Sequence[int] | None = None,
-        tools: Any = (),
+        tools: ToolsLike = (),
     ):
         args = dict(args or {})
+        tools_in_args = args.pop("tools", None)
         self.tokenizer = tokenizer
-        self.tools = read_tools(tools or args.get("tools"))
-        self.forms = Forms(Jinja(tokenizer, {key: x for key, x in args.items() if key != "tools"}))
+        self.tools = read_tools(tools or tools_in_args)
+        self.forms = Forms(Jinja(tokenizer, args))
         self.fitter = Fitter(self.forms, self.tools)
         if stop_ids is None:
             stop_ids = self.with_ends_of_turn([] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id])
@@ -51,43 +55,49 @@ class Template:
         self._forms = functools.lru_cache(64)(self._new_forms)
 
     @classmethod
-    def of_model(cls, tokenizer: Any, args: Mapping[str, Any], stop_ids: Sequence[int]) -> "Template":
-        """It stops on a checkpoint's own stop tokens, and on the template's end of a turn."""
-        return cls(tokenizer, args, cls(tokenizer, args, stop_ids).with_ends_of_turn(stop_ids))
+    def of_model(
+        cls, tokenizer: "PreTrainedTokenizerBase", args: Mapping[str, Any], stop_ids: Sequence[int]
+    ) -> "Template":
+        """Returns a template that stops on a checkpoint's own `stop_ids`, and also on the template's end of a turn."""
+        all_stop_ids = cls(tokenizer, args, stop_ids).with_ends_of_turn(stop_ids)
+        return cls(tokenizer, args, all_stop_ids)
 
     @property
     def stop_ids(self) -> tuple[int, ...]:
         return self.vocabulary.stop_ids
 
     def with_ends_of_turn(self, stop_ids: Sequence[int]) -> tuple[int, ...]:
-        """A checkpoint's stop tokens, and the template's own if it has others."""
-        own = Vocabulary(self.tokenizer, stop_ids).ends_of_turn(self.forms) if self.tokenizer.chat_template else []
-        return tuple(sorted({*stop_ids, *own}))
+        """Returns `stop_ids` together with the tokens that end the template's turns, sorted."""
+        tokens = set(stop_ids)
+        if self.tokenizer.chat_template:
+            tokens.update(Vocabulary(self.tokenizer, stop_ids).ends_of_turn(self.forms))
+        return tuple(sorted(tokens))
 
     def for_row(self, row: Mapping[str, Any]) -> "Template":
-        """With a row's `chat_template_kwargs`, and its `tools` unless there already are some."""
+        """Returns this template with a row's `chat_template_kwargs`, and with its `tools` if this has none."""
         tools = row.get("tools")
         args = row.get("chat_template_kwargs")
         if tools is None and args is None:
             return self
         result = self.with_settings(args, self.tools or tools)
         if not self.tools and are_listed(row.get("prompt") or row.get("messages"), result.tools):
-            return self.with_settings(args, None)
+            return self.with_settings(args, None)  # the row's system message shows them already
         return result
 
-    def with_settings(self, args: Any, tools: Any) -> "Template":
-        """With further arguments, and with these tools in place of its own."""
+    def with_settings(self, args: Mapping[str, Any] | str | None, tools: ToolsLike) -> "Template":
+        """Returns this template with further arguments, and with `tools` in place of its own. Either may be JSON."""
         try:
-            args = {**self.forms.jinja.args, **read_template_args(args)}
-            tools = read_tools(tools) or read_tools(args.get("tools"))
+            all_args = {**self.forms.jinja.args, **read_template_args(args)}
+            tools_in_args = all_args.pop("tools", None)
+            schemas = read_tools(tools) or read_tools(tools_in_args)
         except ValueError as error:
             raise UsageError(f"{error}.") from error
-        args.pop("tools", None)
-        return self._variant(json.dumps(args, default=str), json.dumps(tools, default=str))
+        # Probing a template is slow, so variants are cached, by the JSON of their settings.
+        return self._variant(json.dumps(all_args, default=str), json.dumps(schemas, default=str))
 
     def _new_variant(self, args: str, tools: str) -> "Template":
         result = copy.copy(self)  # it shares the vocabulary and the caches
-        vars(result).pop("dialect", None)
+        vars(result).pop("dialect", None)  # but not this cached property, which depends on the arguments
         result.forms = self._forms(args)
         result.tools = json.loads(tools)
         result.fitter = Fitter(result.forms, result.tools)
@@ -99,10 +109,10 @@ class Template:
     # Messages to tokens
 
     def render(self, prompt: Prompt, whole: bool = False) -> str:
-        """The text that a reply follows; or if the chat is `whole`, just its own text.
+        """Returns the text that a reply to `prompt` follows; or with `whole`, the text of a finished chat.
 
-        A chat that ends on the assistant's words is to be continued. Raises UsageError where the template would leave
-        something out.
+        A chat that ends on the assistant's words is rendered for the model to continue them. Raises UsageError where
+        the template would leave something out.
         """
         if isinstance(prompt, str):
             require(
@@ -117,79 +127,95 @@ class Template:
         return self.before_reply(prompt)
 
     def before_reply(self, chat: Sequence[Message]) -> str:
-        """The text of a chat, and the start of a new message of the assistant."""
+        """Returns the text of a chat, followed by the header of a new message of the assistant."""
         return self.fitter.render(self.standard(chat), add_generation_prompt=True)
 
     def standard(self, chat: Sequence[Message]) -> list[Message]:
+        """Returns the chat in the standard form, with any special tokens in the tools' results made harmless."""
         try:
-            chat = messages.standard(list(map(self._with_calls_read, chat)))
+            result = messages.standard(list(map(self._with_calls_read, chat)))
         except ValueError as error:
             raise UsageError(f"In a chat, {error}.") from error
-        harmless = self.vocabulary.harmless
-        return [x | {"content": harmless(x["content"])} if x["role"] == "tool" else x for x in chat]
+        for message in result:
+            if message["role"] == "tool":
+                message["content"] = self.vocabulary.harmless(message["content"])
+        return result
 
     def _with_calls_read(self, message: Message) -> Message:
-        """Calls that are only text are written in the form that the template tells the model to use."""
+        """Moves calls that are written in a reply's content to `tool_calls`, so that they get the template's form."""
         if not self.tools or message["role"] != "assistant" or message.get("tool_calls"):
             return message
-        parts = read_text(message["content"]) if TAGS[0] in (message.get("content") or "") else None
-        return message | parts.message() if parts and parts.valid_calls else message
+        if TAGS[0] not in (message.get("content") or ""):
+            return message
+        reply = read_text(message["content"])
+        return message | reply.message() if reply.valid_calls else message
 
     def encode(self, prompt: Prompt) -> list[int]:
-        """Plain text gets the tokenizer's own special tokens; a chat gets only those that its template writes."""
+        """Tokenises a prompt. Plain text gets the tokenizer's special tokens, and a chat only its template's."""
         return self.vocabulary.encode(self.render(prompt), isinstance(prompt, str))
 
     def write(self, message: Message, context: str, last: bool = True) -> Reply:
-        """A message as the model would have had to sample it after the text `context`, with its stop token.
+        """Returns a message as the model would have had to sample it after `context`, with its stop token.
 
         Some templates end the `last` reply of a chat on another token than the earlier ones.
         """
-        if not all("id" in call for call in message.get("tool_calls") or [{}]):
+        calls = message.get("tool_calls")
+        is_standard = calls and all("id" in call for call in calls)  # its calls must then keep their ids
+        if not is_standard:
             (message,) = self.standard([message])
         text, call_ending = _writing.written(self.fitter, message, context)
-        return self._as_sampled(text, context, self.vocabulary.up_to_stop(call_ending) or self._ending(last))
+        ending = self.vocabulary.up_to_stop(call_ending) or self._ending(last)
+        return self._as_sampled(text, context, ending)
 
     def spell(self, text: str, context: str, stop: Sequence[str] = ()) -> Reply:
-        """A recorded reply or a forced choice, with as little changed as this template allows.
+        """Returns a text as if it had been sampled after `context`, changed as little as the template allows.
 
-        It gets no stop token if it ends with one of the strings `stop`.
+        This is for recorded replies and forced choices. A text that ends with a string of `stop` gets no stop token.
         """
+        forms = self.forms
         text = whole_text(text)
-        parts = read_text(text, self.tools)
-        (message,) = self.standard([parts.message()])
-        has_own_marks = parts.reasoning is not None and not self.forms.marks.are_tags
-        begun = self.forms.marks.begun(context) if self.forms.thinks else ""
-        _writing.check_thinking(self.forms, parts.reasoning, begun)
-        if has_own_marks or (parts.valid_calls and self.fitter.writes_calls(message)):
+        ends_on_string = text.endswith(tuple(stop))
+        parsed = read_text(text, self.tools)
+        (message,) = self.standard([parsed.message()])
+        needs_native_marks = parsed.reasoning is not None and not forms.marks.are_tags
+        begun = forms.marks.begun(context) if forms.thinks else ""
+        _writing.check_thinking(forms, parsed.reasoning, begun)
+
+        if needs_native_marks or (parsed.valid_calls and self.fitter.writes_calls(message)):
             reply = self.write(message, context, last=False)
-            if not text.endswith(tuple(stop)):
+            if not ends_on_string:
                 return reply
-            spelt = self.vocabulary.decode(reply.tokens[:-1]).rstrip() + text[len(text.rstrip()) :]
-        elif parts.reasoning is None:
-            spelt = _writing.before_answer(self.forms, context) + text
+            trailing_space = text[len(text.rstrip()) :]
+            spelt = self.vocabulary.decode(reply.tokens[:-1]).rstrip() + trailing_space
+        elif parsed.reasoning is None:
+            spelt = _writing.before_answer(forms, context) + text
         elif THINK.is_open(begun):
-            spelt = _writing.after_opener(self.forms, text, begun)
+            spelt = _writing.after_opener(forms, text, begun)
         else:
-            spelt = self.forms.answer_opening + text
-        return self._as_sampled(spelt, context, [] if text.endswith(tuple(stop)) else self._ending(last=False))
+            spelt = forms.answer_opening + text
+        return self._as_sampled(spelt, context, [] if ends_on_string else self._ending(last=False))
 
     def before_answer(self, prompt: Prompt) -> str:
-        """The text after which the model gives its answer at once. A thinking model has an empty thought in it."""
+        """Returns the text after which the model answers at once. A thinking model's has empty reasoning."""
         context = self.render(prompt)
         if isinstance(prompt, str) or prompt[-1]["role"] == "assistant":
             return context
         return context + _writing.before_answer(self.forms, context, skips_thinking=True)
 
     def _ending(self, last: bool) -> list[int]:
-        own = self.vocabulary.up_to_stop(self.forms.last_ending)
-        middle = self.vocabulary.up_to_stop(self.forms.middle_ending)
-        return (own if last else middle) or own or middle or self.vocabulary.end_of_text
+        """Returns the tokens that follow a reply's text, up to and including the stop token."""
+        at_end = self.vocabulary.up_to_stop(self.forms.last_ending)
+        in_middle = self.vocabulary.up_to_stop(self.forms.middle_ending)
+        if last:
+            return at_end or in_middle or self.vocabulary.end_of_text
+        return in_middle or at_end or self.vocabulary.end_of_text
 
     def _as_sampled(self, text: str, context: str, ending: list[int]) -> Reply:
+        """Tokenises a reply's text, adds `ending`, and parses the result as if it had been sampled."""
         vocabulary = self.vocabulary
         tokens = vocabulary.after(context, text)
         if ending and tokens and tokens[-1] in vocabulary.special and tokens[-1] in self.stop_ids:
-            tokens = tokens[:-1]  # files often end their replies with it
+            tokens = tokens[:-1]  # data often has the stop token's name at the end of a reply
         reply = self.read(vocabulary.spelt_out(tokens) + ending, context)
         return dataclasses.replace(reply, spelling=text + vocabulary.decode(ending[:-1]))
 
@@ -197,32 +223,52 @@ class Template:
 
     @functools.cached_property
     def dialect(self) -> Dialect:
+        """How this template's model writes a reply in a chat."""
         forms = self.forms
-        closing = self.vocabulary.decode(self._ending(last=True)[:-1])
         return Dialect(
-            forms.marks, forms.syntax, forms.answer_opening, closing, self.vocabulary.kept_by(forms.markup)[1]
+            marks=forms.marks,
+            syntax=forms.syntax,
+            opening=forms.answer_opening,
+            closing=self.vocabulary.decode(self._ending(last=True)[:-1]),
+            hidden=self.vocabulary.hidden_pattern(forms.markup),
         )
 
     def read(self, tokens: Sequence[int], context: str, prompt: Prompt | None = None) -> Reply:
-        """A sampled reply, read together with what the end of its `context` had begun.
+        """Parses a sampled reply, together with any reasoning that the end of its `context` had opened.
 
-        `prompt` is needed only where that is plain text, or a chat whose last message is continued.
+        `prompt` is needed only if it is plain text, or a chat whose last message the reply continues.
         """
-        vocabulary = self.vocabulary
-        plain = isinstance(prompt, str)
-        dialect = Dialect(may_be_begun=THINK.is_open(prompt)) if isinstance(prompt, str) else self.dialect
-        unused, _ = vocabulary.kept_by("".join(VISIBLE) if plain else self.forms.markup)
-        sampled = vocabulary.decode([token for token in vocabulary.without_stop(tokens) if token not in unused])
-        begun = dialect.marks.begun(context)
-        last = prompt[-1] if prompt and isinstance(prompt, list) else {}
-        continued = last.get("role") == "assistant"
-        if continued and dialect.marks.is_open(last["content"]):
-            begun = dialect.marks.opening
-        if dialect.may_be_begun and str(prompt).rpartition(THINK.opener)[2].startswith("\n"):
-            begun = THINK.opening  # without the newline, a prompt may only be speaking of the tag
-        reply = dialect.read(sampled, self.tools, begun, own_start=plain or continued)
+        if isinstance(prompt, str):
+            reply = self._read_plain(tokens, context, prompt)
+        else:
+            reply = self._read_chat(tokens, context, prompt)
         return dataclasses.replace(reply, tokens=list(tokens), follows=context[-FOLLOWS:])
 
     def read_after(self, tokens: Sequence[int], context: Sequence[int], prompt: Prompt | None = None) -> Reply:
-        """As `read`, from the tokens of the context."""
+        """As `read`, but the context is given as tokens."""
         return self.read(tokens, self.vocabulary.decode(context[-FOLLOWS:]), prompt)
+
+    def _read_plain(self, tokens: Sequence[int], context: str, prompt: str) -> Reply:
+        prompt_is_open = THINK.is_open(prompt)
+        begun = THINK.begun(context)
+        # Without a newline after it, a prompt may only be speaking of the tag.
+        if prompt_is_open and prompt.rpartition(THINK.opener)[2].startswith("\n"):
+            begun = THINK.opening
+        sampled = self._decode_reply(tokens, markup="".join(VISIBLE))
+        return Dialect(may_be_begun=prompt_is_open).read(sampled, self.tools, begun, own_start=True)
+
+    def _read_chat(self, tokens: Sequence[int], context: str, prompt: list[Message] | None) -> Reply:
+        marks = self.dialect.marks
+        begun = marks.begun(context)
+        last = prompt[-1] if prompt else {}
+        is_continued = last.get("role") == "assistant"
+        if is_continued and marks.is_open(last["content"]):
+            begun = marks.opening
+        sampled = self._decode_reply(tokens, self.forms.markup)
+        return self.dialect.read(sampled, self.tools, begun, own_start=is_continued)
+
+    def _decode_reply(self, tokens: Sequence[int], markup: str) -> str:
+        """Decodes a reply without its stop token, and with only those special tokens that are in `markup`."""
+        vocabulary = self.vocabulary
+        dropped = vocabulary.dropped_ids(markup)
+        return vocabulary.decode([token for token in vocabulary.without_stop(tokens) if token not in dropped])

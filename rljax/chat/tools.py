@@ -3,22 +3,25 @@
 import ast
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rljax.chat.calls import Tool, admits
+from rljax.chat.messages import Prompt
 
+# What `read_tools` takes: schemas or functions, one schema, or the JSON of schemas.
+ToolsLike = Sequence[Mapping[str, Any] | Callable[..., object] | str] | Mapping[str, Any] | str | None
 _INSTRUCTION = 'To use a tool, reply <tool_call>{"name": ..., "arguments": {...}}</tool_call>. Tools:\n'
 _SHAPE = "'tools' must be a list of JSON schemas, each with a 'name'"
-# These would change how a template is applied, and not what it is told.
+# Arguments of `apply_chat_template` itself, which a row may not pass off as arguments of the template.
 _NOT_ARGUMENTS = frozenset({
     "add_generation_prompt", "chat_template", "continue_final_message", "conversation", "conversations", "messages",
     "return_assistant_tokens_mask", "return_dict", "return_tensors", "sanitize_control_tokens", "tokenize",
 })  # fmt: skip
 
 
-def read_tools(value: Any) -> list[Tool]:
-    """In OpenAI's form. Raises ValueError."""
+def read_tools(value: ToolsLike) -> list[Tool]:
+    """Returns the tools as JSON schemas in OpenAI's form. Raises ValueError."""
     value = _from_json(value, "tools")
     if value is None:
         return []
@@ -29,23 +32,24 @@ def read_tools(value: Any) -> list[Tool]:
     return [_tool(_from_json(tool, "tools")) for tool in value]
 
 
-def read_template_args(value: Any) -> dict[str, Any]:
-    """A row's `chat_template_kwargs`. Raises ValueError."""
-    value = _from_json(value, "chat_template_kwargs") or {}
-    if not isinstance(value, Mapping):
+def read_template_args(value: object) -> dict[str, Any]:
+    """Reads a row's `chat_template_kwargs`, which may be JSON text, and drops its nulls. Raises ValueError."""
+    args = _from_json(value, "chat_template_kwargs") or {}
+    if not isinstance(args, Mapping):
         raise ValueError("'chat_template_kwargs' must be an object, such as {\"enable_thinking\": false}")
-    if refused := sorted(_NOT_ARGUMENTS.intersection(value)):
-        raise ValueError(f"'chat_template_kwargs' may not set {refused[0]!r}")
-    return {key: x for key, x in value.items() if x is not None}
+    refused = _NOT_ARGUMENTS.intersection(args)
+    if refused:
+        raise ValueError(f"'chat_template_kwargs' may not set {min(refused)!r}")
+    return {name: arg for name, arg in args.items() if arg is not None}
 
 
 def described(tools: Sequence[Tool]) -> str:
-    """For the system message, where the template has no form for tools."""
+    """Describes the tools for the system message, where the template has no form for them."""
     return _INSTRUCTION + "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
 
 
-def are_listed(chat: Any, tools: Sequence[Tool]) -> bool:
-    """Whether the chat's own system message has their schemas, as in Hermes's rows."""
+def are_listed(chat: Prompt | None, tools: Sequence[Tool]) -> bool:
+    """Whether the chat's own system message already has the tools' schemas, as in Hermes's rows."""
     first = chat[0] if chat and isinstance(chat, list) else {}
     if first.get("role") != "system" or "<tools>" not in first["content"]:
         return False
@@ -53,12 +57,13 @@ def are_listed(chat: Any, tools: Sequence[Tool]) -> bool:
 
 
 def completed(tools: Sequence[Tool]) -> list[Tool]:
-    """With the optional fields that some templates cannot do without."""
+    """Adds to each tool the optional fields that some templates cannot do without."""
     empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
     return [tool | {"function": empty | tool["function"]} for tool in tools]
 
 
 def _from_json(value: Any, name: str) -> Any:
+    """Parses a value that is JSON text, and returns any other as it is."""
     if not isinstance(value, str):
         return value
     try:
@@ -76,7 +81,7 @@ def _tool(value: Any) -> Tool:
         return get_json_schema(value)
     if not isinstance(value, Mapping):
         raise ValueError(_SHAPE)
-    function = _without_nulls(value.get("function") or {key: x for key, x in value.items() if key != "type"})
+    function = _without_nulls(value.get("function") or {key: item for key, item in value.items() if key != "type"})
     if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"]:
         raise ValueError(_SHAPE)
     if "input_schema" in function:  # Anthropic's name
@@ -90,17 +95,24 @@ def _tool(value: Any) -> Tool:
 
 
 def _as_schema(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Some sets, such as xLAM, give only the properties."""
-    if not parameters or "properties" in parameters or not all(isinstance(x, dict) for x in parameters.values()):
-        return parameters
-    return {"type": "object", "properties": parameters}
+    """Wraps bare properties, which some data sets such as xLAM give, in the schema of an object."""
+    are_bare = "properties" not in parameters and all(isinstance(value, dict) for value in parameters.values())
+    if parameters and are_bare:
+        return {"type": "object", "properties": parameters}
+    return parameters
 
 
 def _without_nulls(value: Any) -> Any:
-    """A table gives each schema the fields of all the others, as nulls. Only a default can really be one."""
+    """Removes the nulls that Parquet and Arrow add to a schema, one for each field of any other schema.
+
+    Only a `default` can really be null.
+    """
     if isinstance(value, list | tuple):
         return list(map(_without_nulls, value))
     if not isinstance(value, Mapping):
         return value
-    kept = {key: x for key, x in value.items() if x is not None or (key == "default" and admits(dict(value), "null"))}
-    return {key: _without_nulls(x) for key, x in kept.items()}
+    result = {}
+    for key, item in value.items():
+        if item is not None or (key == "default" and admits(dict(value), "null")):
+            result[key] = _without_nulls(item)
+    return result

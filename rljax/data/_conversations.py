@@ -1,4 +1,4 @@
-"""A row's tools, its arguments for the chat template, and the calls in its chats. A bad one raises ValueError."""
+"""Reads a row's tools, its chat template arguments, and the tool calls in its chats. Bad ones raise ValueError."""
 
 from typing import Any
 
@@ -6,47 +6,59 @@ from rljax.chat import messages
 from rljax.chat.calls import Tool
 from rljax.chat.tools import read_template_args, read_tools
 from rljax.data._dialects import may_need_translating, translated
-from rljax.data._tables import listed
+from rljax.data._tables import parse_list
 from rljax.data.fields import columns_of
 from rljax.data.json_rows import Row
 
-_CHATS = ("prompt", "messages", "completion", "chosen", "rejected")
-_SETTINGS = frozenset({"tools", "functions", "chat_template_kwargs"})
+_CHAT_FIELDS = ("prompt", "messages", "completion", "chosen", "rejected")
+_SETTING_COLUMNS = frozenset({"tools", "functions", "chat_template_kwargs"})
 
 
 def with_standard_calls(row: Row, kind: str, for_environment: bool) -> Row:
-    """Reward functions and environments get their columns as they were given, so a task's are only checked."""
+    """Returns the row with its tools and tool calls in OpenAI's form.
+
+    Reward functions and environments get their columns as they were given. So the `tools` and `chat_template_kwargs`
+    of a prompt are checked but not rewritten, and those of an environment's task are left alone.
+    """
     tools: list[Tool] = []
-    found = columns_of(tuple(row))
-    if "messages" in found and not for_environment:
-        row = _with_tools_of_message(_with_list(row, found["messages"]), found["messages"])
-    if not _SETTINGS.isdisjoint(row) and not for_environment:
+    columns = columns_of(tuple(row))
+    if "messages" in columns and not for_environment:
+        row = _with_parsed_chat(row, columns["messages"])
+        row = _with_tools_of_first_message(row, columns["messages"])
+    if not _SETTING_COLUMNS.isdisjoint(row) and not for_environment:
         row, tools = _with_settings(row, keeps_columns=kind == "prompts")
-    for field in _CHATS:
-        chat = row[found[field]] if field in found else None
-        if type(chat) is list and any(map(may_need_translating, chat)):
+    for field in _CHAT_FIELDS:
+        chat = row[columns[field]] if field in columns else None
+        if type(chat) is not list:
+            continue
+        if any(map(may_need_translating, chat)):
             chat = [message for given in chat for message in translated(given)]
-            row = row | {found[field]: chat}
-        if type(chat) is list and any(map(_may_call, chat)):
-            row = row | {found[field]: _with_read_calls(chat, tools)}
+            row = row | {columns[field]: chat}
+        if any(map(_may_call, chat)):
+            row = row | {columns[field]: _with_read_calls(chat, tools)}
     return row
 
 
-def _with_list(row: Row, column: str) -> Row:
-    """Some sets hold a chat as its JSON text."""
-    chat = listed(row[column]) if isinstance(row[column], str) and row[column].lstrip().startswith("[") else None
+def _with_parsed_chat(row: Row, column: str) -> Row:
+    """Parses a chat that is stored as JSON text, as some data sets store it."""
+    value = row[column]
+    if not isinstance(value, str) or not value.lstrip().startswith("["):
+        return row
+    chat = parse_list(value)
     return row | {column: chat} if chat else row
 
 
-def _with_tools_of_message(row: Row, column: str) -> Row:
-    """OLMo's sets have them in the first message."""
+def _with_tools_of_first_message(row: Row, column: str) -> Row:
+    """Moves tools from the first message's `functions`, where OLMo's data sets keep them, to the column `tools`."""
     chat = row[column]
     if type(chat) is not list or not chat or type(chat[0]) is not dict or not chat[0].get("functions"):
         return row
-    return row | {"tools": row.get("tools") or chat[0]["functions"], column: [chat[0] | {"functions": None}, *chat[1:]]}
+    first, *later = chat
+    return row | {"tools": row.get("tools") or first["functions"], column: [first | {"functions": None}, *later]}
 
 
 def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
+    """Returns the row, with its tools and template arguments parsed unless it `keeps_columns`, and the tools."""
     args = read_template_args(row.get("chat_template_kwargs"))
     try:
         tools = read_tools(row.get("tools"))
@@ -54,16 +66,18 @@ def _with_settings(row: Row, keeps_columns: bool) -> tuple[Row, list[Tool]]:
         hint = "If the model does not need the column, set data.columns (--columns) to 'notes=tools'"
         raise ValueError(f"{error}. {hint}") from error
     row = dict(row)
-    if not tools and (functions := _schemas(row.get("functions"))):  # OpenAI's older name
-        row["tools"] = tools = functions
+    if not tools:
+        tools = _tools_or_nothing(row.get("functions"))  # OpenAI's older name
+        if tools:
+            row["tools"] = tools
     if not keeps_columns:
-        read = {"tools": tools, "chat_template_kwargs": args}
-        row |= {name: value for name, value in read.items() if name in row}
+        parsed = {"tools": tools, "chat_template_kwargs": args}
+        row |= {name: value for name, value in parsed.items() if name in row}
     return row, tools
 
 
-def _schemas(value: Any) -> list[Tool]:
-    """Empty, if the column holds something else, such as code."""
+def _tools_or_nothing(value: Any) -> list[Tool]:
+    """Reads a column as tool schemas. Returns none if it holds something else, such as code."""
     try:
         tools = read_tools(value)
     except ValueError:
@@ -76,8 +90,10 @@ def _may_call(message: Any) -> bool:
 
 
 def _with_read_calls(chat: list[Any], tools: list[Tool]) -> list[Any]:
-    # In a table all messages have the same keys, so the user's have a null there.
-    from_table = any(_may_call(x) and x.get("role") != "assistant" and "tool_calls" in x for x in chat)
+    # In Parquet and Arrow all messages have the same keys, so even the user's have `tool_calls`, as a null.
+    from_table = any(
+        _may_call(message) and message.get("role") != "assistant" and "tool_calls" in message for message in chat
+    )
     result = []
     for message in chat:
         if _may_call(message):

@@ -10,7 +10,7 @@ from rljax.errors import UsageError, require
 
 
 def from_hub(split: str, *, name: str, subset: str = "default") -> list[Row]:
-    """The rows of one split. Only that split's files are downloaded."""
+    """Returns the rows of one split of a data set on the Hub. Only that split's files are downloaded."""
     return [row for _, row in located_rows(hub_files(split, name, subset))]
 
 

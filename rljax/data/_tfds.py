@@ -16,7 +16,7 @@ log = logging.getLogger("rljax")
 
 
 def from_tfds(split: str, *, name: str, data_dir: str = "") -> list[dict[str, Any]]:
-    """The rows of one split, with text decoded. A data set that is not yet in `data_dir` is downloaded first."""
+    """Returns the rows of one split, with text decoded. A data set that `data_dir` lacks is downloaded first."""
     import tensorflow_datasets as tfds
 
     # Look no further than the data sets that TFDS ships: the community index and prepared copies live on other hosts.
@@ -25,7 +25,7 @@ def from_tfds(split: str, *, name: str, data_dir: str = "") -> list[dict[str, An
     with contextlib.suppress(ModuleNotFoundError):  # gsm8k and some others are unknown until imported
         importlib.import_module(f"tensorflow_datasets.text.{data_set}")
     try:
-        with _taking_turns(str(data_dir or tfds.core.constants.DATA_DIR), data_set):
+        with _preparation_lock(str(data_dir or tfds.core.constants.DATA_DIR), data_set):
             source = tfds.data_source(
                 name,
                 split=split,
@@ -44,8 +44,8 @@ def from_tfds(split: str, *, name: str, data_dir: str = "") -> list[dict[str, An
 
 
 @contextlib.contextmanager
-def _taking_turns(data_dir: str, data_set: str) -> Iterator[None]:
-    """Of several processes that share `data_dir`, one prepares a data set. The others wait, and then find it there."""
+def _preparation_lock(data_dir: str, data_set: str) -> Iterator[None]:
+    """Lets one of the processes that share `data_dir` prepare a data set. The others wait, and then find it there."""
     # A bucket has no locks, so there only processes that share a home take turns.
     folder = pathlib.Path("~/.cache/rljax" if "://" in data_dir else data_dir).expanduser()
     lock = filelock.FileLock(folder / f".{data_set}.lock")

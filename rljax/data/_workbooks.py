@@ -13,7 +13,7 @@ from rljax.errors import UsageError, require
 
 
 def size(path: str, file: IO[bytes]) -> int:
-    """The bytes that it unpacks to."""
+    """Returns the number of bytes that the workbook unpacks to."""
     try:
         archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile as error:
@@ -26,7 +26,7 @@ def size(path: str, file: IO[bytes]) -> int:
 
 
 def rows(path: str, file: IO[bytes], known: Collection[str]) -> Iterator[tuple[str, Row]]:
-    """Of its only sheet with cells, or else of the only one whose header has a known name."""
+    """Yields the rows of the only sheet that has cells, or else of the only one whose header has a `known` name."""
     import openpyxl
 
     try:
@@ -35,25 +35,27 @@ def rows(path: str, file: IO[bytes], known: Collection[str]) -> Iterator[tuple[s
         headers = {}
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs record them wrongly, and rows would be lost
-            if sample := list(itertools.islice(_records(path, sheet), _tables.SAMPLE)):
-                headers[sheet.title] = _tables.header_of(sample, known)
-        named = [title for title, ((names, *_), _) in headers.items() if names]
+            sample = list(itertools.islice(_records(path, sheet), _tables.SAMPLE_SIZE))
+            if sample:
+                headers[sheet.title] = _tables.find_header(sample, known)
+        named = [title for title, header in headers.items() if header.known_names]
         titles = named or list(headers)
         require(
             len(titles) <= 1,
             f"{path} has tables in several sheets: {', '.join(titles)}. Save the one to use by itself, or as CSV.",
         )
         for title in titles:
-            records = itertools.islice(_records(path, book[title]), headers[title][1], None)
-            yield from _tables.under_header(path, records, known)
-    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:  # XML's parsers raise the last
+            records = itertools.islice(_records(path, book[title]), headers[title].position, None)
+            yield from _tables.rows_under_header(path, records, known)
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:  # XML parsers raise SyntaxError
         raise UsageError(f"{path} is not a whole workbook: {error}.") from error
 
 
 def _records(path: str, sheet: Any) -> Iterator[_tables.Record]:
     for line, row in enumerate(sheet.iter_rows(), 1):
-        for cell in (cell for cell in row if cell.data_type == "e"):
-            raise UsageError(f"{path}, cell {cell.coordinate} of {sheet.title!r} holds the error {cell.value}.")
+        for cell in row:
+            if cell.data_type == "e":
+                raise UsageError(f"{path}, cell {cell.coordinate} of {sheet.title!r} holds the error {cell.value}.")
         cells = [_text(cell.value) for cell in row]
         if "".join(cells).strip():
             yield line, cells

@@ -1,4 +1,4 @@
-"""Digests of rows, by which a run knows that its data is the same."""
+"""Digests of rows. They choose the held-out rows, and tell a resumed run that its data has not changed."""
 
 import dataclasses
 import datetime
@@ -21,6 +21,7 @@ _AS_TEXT = (
 
 
 def _jsonable(value: Any) -> Any:
+    """Converts a value that JSON cannot hold into one that it can."""
     if isinstance(value, _AS_TEXT):
         return str(value)
     if hasattr(value, "tolist"):
@@ -38,12 +39,13 @@ _ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False, default=_jsona
 _quoted = json.encoder.encode_basestring_ascii
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
+    """Returns the SHA-256 of the value's JSON with sorted keys, which is the same in every process."""
     return hashlib.sha256(_ENCODER.encode(value).encode()).hexdigest()
 
 
-def chat_digest(prompt: Any) -> str:
-    """The same as `digest`, in half the time for the usual chat."""
+def chat_digest(prompt: object) -> str:
+    """Returns `digest(prompt)`, in half the time for a chat whose messages have only a role and a text."""
     if not isinstance(prompt, list):
         return digest(prompt)
     written = []

@@ -1,4 +1,4 @@
-"""From rows with written responses to tokens: one copy of the prompt, and the responses that follow it."""
+"""Tokenises rows with written responses into examples: one copy of the prompt, and the responses that follow it."""
 
 import dataclasses
 import os
@@ -22,20 +22,21 @@ Masked = tuple[list[int], list[bool]]  # tokens, and which of them the assistant
 class Example:
     """A prompt with written responses."""
 
-    id: int  # its place among the examples of its split
+    id: int  # its index among the examples of its split
     row: Row  # "prompt", "responses", their "scores", and other columns
     tokens: np.ndarray  # of the prompt
     responses: list[np.ndarray]
-    masks: list[np.ndarray]  # the tokens of each response that the assistant wrote
-    ends: Sequence[np.ndarray] = ()  # where the responses are steps, the place of each one's last token
+    masks: list[np.ndarray]  # for each response, true on the tokens that the assistant wrote
+    ends: Sequence[np.ndarray] = ()  # for each response that is written as steps, the index of each step's last token
 
     @property
     def length(self) -> int:
+        """The number of tokens in the prompt and the longest response."""
         return len(self.tokens) + max(map(len, self.responses))
 
 
 def as_group(row: Row) -> Row:
-    """A row of any kind with responses, in the form of a ranking."""
+    """Converts a pair, a completion, a chat or a text into a ranking: a `prompt`, `responses` and their `scores`."""
     if "responses" in row:
         return row
     if "chosen" in row:
@@ -44,47 +45,59 @@ def as_group(row: Row) -> Row:
     if "completion" in row:
         return row | {"responses": [row["completion"]], "scores": [float(row.get("label") is not False)]}
     whole = row["messages" if "messages" in row else "text"]
-    return row | {"prompt": whole[:0], "responses": [whole], "scores": [1.0]}
+    empty_prompt = whole[:0]  # "" before a text, [] before a chat
+    return row | {"prompt": empty_prompt, "responses": [whole], "scores": [1.0]}
 
 
 @dataclasses.dataclass(frozen=True)
 class Writer:
-    """Encodes responses as a model would have sampled them.
+    """Tokenises written responses as the model would have sampled them.
 
-    For a `scorer`, it encodes them without their reasoning, as transformers encodes a whole text.
+    Attributes:
+      template: the model's chat template.
+      scorer: whether the model is a reward model. That reads a response without its reasoning, and tokenised together
+        with the prompt, as transformers would tokenise the whole text.
     """
 
     template: Template
     scorer: bool = False
 
     def __call__(self, row: Row) -> list[Example]:
-        """One example, or for a long chat whose template rewrites earlier turns, one for each context."""
+        """Returns a row's example. If the template rewrites a chat's earlier turns, there is one for each context."""
         prompt = row["prompt"]
+        responses = row["responses"]
+        is_plain = isinstance(prompt, str)
         with naming(row):
             template = self.template.for_row(row)
             if self.scorer:
-                texts = [template.render(prompt + without_reasoning(x), whole=True) for x in row["responses"]]
-                return of_whole_texts(row, [template.vocabulary.encode(x, isinstance(prompt, str)) for x in texts])
-            if isinstance(prompt, str):
-                return of_contexts(row, [[_plain(template, prompt, x)] for x in row["responses"]])
-            turns = [written_turns(template, prompt + x, len(prompt)) for x in row["responses"]]
-            return of_contexts(row, [list(in_contexts(own)) for own in turns])
+                texts = [template.render(prompt + without_reasoning(response), whole=True) for response in responses]
+                return of_whole_texts(row, [template.vocabulary.encode(text, special=is_plain) for text in texts])
+            if is_plain:
+                return of_contexts(row, [[_encode_plain(template, prompt, response)] for response in responses])
+            turns = [written_turns(template, prompt + response, len(prompt)) for response in responses]
+            return of_contexts(row, [list(in_contexts(response_turns)) for response_turns in turns])
 
 
-def _plain(template: Template, prompt: str, text: str) -> Masked:
-    template.render(prompt + text)  # it refuses tools that are not shown
+def _encode_plain(template: Template, prompt: str, response: str) -> Masked:
+    """Tokenises a plain-text prompt and its response, which ends with the stop token."""
+    template.render(prompt + response)  # raises if the row has tools that the text does not show
     vocabulary = template.vocabulary
-    first = vocabulary.encode(prompt, special=True)
-    whole = vocabulary.encode(prompt + text, special=True)
-    # The prompt keeps the tokens that sampling has, even where the two texts would merge.
-    own = whole[len(first) :] if whole[: len(first)] == first else vocabulary.encode(text)
-    first = first or vocabulary.end_of_text  # a text without a prompt follows the end of another
-    own = own + vocabulary.end_of_text
-    return first + own, [False] * len(first) + [True] * len(own)
+    prompt_ids = vocabulary.encode(prompt, special=True)
+    whole_ids = vocabulary.encode(prompt + response, special=True)
+    if whole_ids[: len(prompt_ids)] == prompt_ids:
+        response_ids = whole_ids[len(prompt_ids) :]
+    else:  # a token spans the boundary, but the prompt must keep the tokens that it has when sampling
+        response_ids = vocabulary.encode(response)
+    prompt_ids = prompt_ids or vocabulary.end_of_text  # a text without a prompt follows the end of another
+    response_ids = response_ids + vocabulary.end_of_text
+    return prompt_ids + response_ids, [False] * len(prompt_ids) + [True] * len(response_ids)
 
 
 def in_contexts(turns: Iterable[tuple[list[int], list[int]]]) -> Iterator[Masked]:
-    """Joins each turn, a context and a reply, to the last one for as long as it goes on from that."""
+    """Merges turns, each the tokens of a context and of a reply, into as few masked sequences as possible.
+
+    A turn joins the sequence before it if its context begins with that sequence.
+    """
     tokens: list[int] = []
     mask: list[bool] = []
     for context, reply in turns:
@@ -99,28 +112,44 @@ def in_contexts(turns: Iterable[tuple[list[int], list[int]]]) -> Iterator[Masked
 
 
 def of_contexts(row: Row, responses: list[list[Masked]]) -> list[Example]:
-    """From the contexts of each response."""
+    """Builds examples from each response's masked sequences. The prompt ends where the assistant first writes.
+
+    A lone response gives an example for each of its sequences. Responses that are compared must have one each.
+    """
     if len(responses) == 1:
         return [_example(row, mask.index(True), [(ids, mask)]) for ids, mask in responses[0]]
-    require(all(len(x) == 1 for x in responses), "This chat template cannot show several turns as one response.")
-    return [_example(row, min(mask.index(True) for ((_, mask),) in responses), [x for (x,) in responses])]
+    require(
+        all(len(contexts) == 1 for contexts in responses),
+        "This chat template cannot show several turns as one response.",
+    )
+    sequences = [contexts[0] for contexts in responses]
+    prompt_length = min(mask.index(True) for _, mask in sequences)
+    return [_example(row, prompt_length, sequences)]
 
 
 def of_whole_texts(row: Row, texts: list[list[int]]) -> list[Example]:
-    shared = max(min(len(os.path.commonprefix(texts)), min(map(len, texts)) - 1), 0)  # type: ignore[type-var]
-    return [_example(row, shared, [(ids, [True] * len(ids)) for ids in texts])]
+    """Builds an example whose prompt is the texts' common prefix. Each response keeps at least its last token."""
+    common = len(os.path.commonprefix(texts))  # type: ignore[type-var]
+    shortest = min(map(len, texts))
+    prompt_length = max(min(common, shortest - 1), 0)
+    return [_example(row, prompt_length, [(ids, [True] * len(ids)) for ids in texts])]
 
 
-def _example(row: Row, shared: int, rows: list[Masked]) -> Example:
-    responses = [np.array(ids[shared:], np.int32) for ids, _ in rows]
-    masks = [np.array(x[shared:], bool) for _, x in rows]
-    return Example(0, row, np.array(rows[0][0][:shared], np.int32), responses, masks)
+def _example(row: Row, prompt_length: int, sequences: list[Masked]) -> Example:
+    first_ids, _ = sequences[0]
+    prompt = np.array(first_ids[:prompt_length], np.int32)
+    responses = [np.array(ids[prompt_length:], np.int32) for ids, _ in sequences]
+    masks = [np.array(mask[prompt_length:], bool) for _, mask in sequences]
+    return Example(0, row, prompt, responses, masks)
 
 
 def encode_examples(
     rows: Sequence[Row], writer: Callable[[Row], list[Example]], limit: int, split: str, compared: bool, lazy: bool
 ) -> Tokenized[Example]:
-    """Those of at most `limit` tokens. If their responses are to be `compared`, those that have something to."""
+    """Tokenises a split's rows, leaving out examples of more than `limit` tokens.
+
+    If the responses are to be `compared`, an example must also prefer one response to a different one.
+    """
 
     def encode(rows: Sequence[Row]) -> list[Example]:
         return [example for row in rows for example in writer(row)]
@@ -130,12 +159,12 @@ def encode_examples(
             return f"are longer than {limit} tokens (data.max_tokens, or the model's positions)"
         if not all(map(len, example.responses)):
             return "have a text with no character that the tokenizer knows"
-        if compared and not _differ(example):
+        if compared and not _has_preference(example):
             return "prefer no response to a different one"
         return ""
 
     return Tokenized(rows, encode, flaw, f"{split} examples", lazy)
 
 
-def _differ(example: Example) -> bool:
+def _has_preference(example: Example) -> bool:
     return any(not np.array_equal(example.responses[i], example.responses[j]) for i, j in comparisons(example.row))

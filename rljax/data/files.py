@@ -19,16 +19,20 @@ from rljax.data import _tables, _workbooks, json_rows
 from rljax.data.json_rows import Row
 from rljax.errors import UsageError, require
 
+_CHUNK = 1 << 24  # bytes that are read at a time
+
+# The bytes with which each format begins.
 _PARQUET = b"PAR1"
 _ARROW_FILE = b"ARROW1"
 _ARROW_STREAM = b"\xff\xff\xff\xff"
+_COLUMNAR = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
 _ZIP = b"PK\x03\x04"
 _COMPRESSIONS: dict[tuple[bytes, ...], Any] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
     (b"\xfd7zXZ\0",): lzma.open,
 }
-_UNREAD = {
+_UNSUPPORTED = {
     b"version https://git-lfs.": "is a Git LFS pointer, and not the data. Run `git lfs pull`, or download the file",
     b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel workbook. Save it as .xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Unpack it with `unzstd`",
@@ -37,28 +41,33 @@ _UNREAD = {
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """On the rows of one split, which are all held in memory. 0 is no limit."""
+    """Limits on the size of one split, all of whose rows are held in memory. 0 means no limit."""
 
     max_rows: int = 2_000_000
     max_bytes: int = 2_000_000_000  # once unpacked
 
     def check(self, name: str, rows: int = 0, size: int = 0) -> None:
-        for key, count, unit in (("max_rows", rows, "rows"), ("max_bytes", size, "bytes once unpacked")):
-            limit = getattr(self, key)
-            require(
-                not limit or count <= limit,
-                f"{name} has more than {limit:,} {unit}, the limit for data that is held in memory. Use a part of it, "
-                f"or raise data.{key} (--{key}) if this machine has the memory.",
-            )
+        """Raises UsageError if the data called `name` has too many rows, or too great a `size` in bytes."""
+        if self.max_rows and rows > self.max_rows:
+            raise _too_large(name, f"{self.max_rows:,} rows", "max_rows")
+        if self.max_bytes and size > self.max_bytes:
+            raise _too_large(name, f"{self.max_bytes:,} bytes once unpacked", "max_bytes")
 
 
 NO_LIMITS = Limits(0, 0)
 
 
+def _too_large(name: str, limit: str, key: str) -> UsageError:
+    return UsageError(
+        f"{name} has more than {limit}, the limit for data that is held in memory. Use a part of it, "
+        f"or raise data.{key} (--{key}) if this machine has the memory."
+    )
+
+
 def located_rows(
     path: epath.PathLike, encoding: str = "utf-8", known: Collection[str] = (), limits: Limits = NO_LIMITS
 ) -> Iterator[tuple[str, Row]]:
-    """Each row of a file or glob, with its place for error messages. `known` names help to find a header."""
+    """Yields each row of a file or glob with its place, for errors. `known` column names help to find a header."""
     name = os.path.expanduser(path)
     files = [_File(file, encoding, known, limits) for file in _matching(name)]
     if limits != NO_LIMITS:
@@ -75,30 +84,34 @@ def located_rows(
 
 
 def _check_size(name: str, files: list["_File"], limits: Limits) -> None:
-    """Before any row is kept, so that a refusal takes little time and memory."""
+    """Refuses data that is over the limits before any row is kept, so that this takes little time and memory."""
     size = 0
     estimate = 0
     for file in files:
-        for more_bytes, more_rows in file.parts():
+        for more_bytes, more_rows in file.chunk_sizes():
             size += more_bytes
             estimate += more_rows
             limits.check(name, size=size)
-    if limits.max_rows and estimate > limits.max_rows:
-        count = 0
-        for file in files:
-            for more_rows in file.counts():
-                count += more_rows
-                if count > limits.max_rows:
-                    limits.check(name, rows=count)
+    if not limits.max_rows or estimate <= limits.max_rows:
+        return
+    count = 0  # the estimate may be too high, so only an exact count can refuse
+    for file in files:
+        for more_rows in file.row_counts():
+            count += more_rows
+            limits.check(name, rows=count)
 
 
 def _matching(path: str) -> list[str]:
-    at = epath.Path(path)
-    if at.is_dir():
-        return _saved_by_datasets(at)
-    if at.exists() or not glob.has_magic(path):
+    """Returns the files that a path names: itself, the matches of a glob, or the files of a saved data set."""
+    location = epath.Path(path)
+    if location.is_dir():
+        return _saved_by_datasets(location)
+    if location.exists() or not glob.has_magic(path):
         return [path]
-    files = sorted(map(str, at.parent.glob(at.name)) if "://" in path else glob.glob(path, recursive=True))
+    if "://" in path:
+        files = sorted(map(str, location.parent.glob(location.name)))
+    else:
+        files = sorted(glob.glob(path, recursive=True))
     require(files, f"No file matches {path}.")
     return files
 
@@ -126,7 +139,7 @@ def _saved_by_datasets(folder: epath.Path) -> list[str]:
 
 @dataclasses.dataclass
 class _File:
-    """It is read more than once: for its size, for a table's header, and for its rows."""
+    """One file of data. It is read more than once: for its size, for a table's header, and for its rows."""
 
     path: str
     encoding: str
@@ -134,23 +147,23 @@ class _File:
     limits: Limits
     piped: bytes | None = None  # what a pipe gave, which can be read only once
 
-    def parts(self) -> Iterator[tuple[int, int]]:
-        """The unpacked bytes of each of its parts, and about how many rows that has."""
+    def chunk_sizes(self) -> Iterator[tuple[int, int]]:
+        """Yields, for each chunk of the file, its unpacked size in bytes and an estimate of its rows."""
         with self._opened() as (file, start):
             if start.startswith(_ZIP):
                 size = _workbooks.size(self.path, file)
                 yield size, size // 50  # a row takes more XML than that
-            elif start.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)):
+            elif start.startswith(_COLUMNAR):
                 for batch in self._batches(file, start):
                     yield batch.nbytes, batch.num_rows
             else:
-                while chunk := file.read(1 << 24):
+                while chunk := file.read(_CHUNK):
                     yield len(chunk), chunk.count(b"\n") or chunk.count(b"\r") or chunk.count(b"{")
 
-    def counts(self) -> Iterator[int]:
-        """Numbers that add up to its rows."""
+    def row_counts(self) -> Iterator[int]:
+        """Yields numbers that add up to the file's exact number of rows, so that counting can stop early."""
         with self._opened() as (file, start):
-            if start.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)):
+            if start.startswith(_COLUMNAR):
                 yield from (batch.num_rows for batch in self._batches(file, start))
             else:
                 yield from (1 for _ in self.rows())
@@ -158,17 +171,18 @@ class _File:
     def rows(self) -> Iterator[tuple[str, Row]]:
         with self._opened() as (file, start):
             if start.startswith(_ZIP):
-                _workbooks.size(self.path, file)
+                _workbooks.size(self.path, file)  # raises if the archive is no workbook
                 yield from _workbooks.rows(self.path, file, self.known)
-            elif start.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)):
-                found = (row for batch in self._batches(file, start) for row in batch.to_pylist())
-                yield from ((f"row {number}", row) for number, row in enumerate(found, 1))
+            elif start.startswith(_COLUMNAR):
+                rows = (row for batch in self._batches(file, start) for row in batch.to_pylist())
+                for number, row in enumerate(rows, 1):
+                    yield f"row {number}", row
             else:
                 yield from self._text_rows(file)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[IO[bytes], bytes]]:
-        """Its unpacked contents, and the first bytes of those."""
+        """Opens the file, decompressed, and gives it together with its first bytes."""
         try:
             with contextlib.ExitStack() as stack:
                 file: Any = stack.enter_context(epath.Path(self.path).open("rb")) if self.piped is None else None
@@ -176,17 +190,18 @@ class _File:
                     self.piped = file.read(self.limits.max_bytes + 1 if self.limits.max_bytes else -1)
                 if self.piped is not None:
                     file = io.BytesIO(self.piped)
-                for marks, unpacking in _COMPRESSIONS.items():
-                    if _start(file).startswith(marks):
-                        file = stack.enter_context(unpacking(file))
-                start = _start(file)
-                for mark, cause in _UNREAD.items():
-                    require(not start.startswith(mark), f"{self.path} {cause}.")
+                for signatures, open_compressed in _COMPRESSIONS.items():
+                    if _first_bytes(file).startswith(signatures):
+                        file = stack.enter_context(open_compressed(file))
+                start = _first_bytes(file)
+                for signature, cause in _UNSUPPORTED.items():
+                    require(not start.startswith(signature), f"{self.path} {cause}.")
                 yield file, start
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise UsageError(f"Cannot read {self.path}: {getattr(error, 'strerror', None) or error}.") from error
 
     def _batches(self, file: IO[bytes], start: bytes) -> Iterator[Any]:
+        """Yields the record batches of a Parquet or Arrow file."""
         import pyarrow
         import pyarrow.parquet
 
@@ -217,16 +232,23 @@ class _File:
             else:
                 yield from _tables.rows(self.path, text, self.known)
         except UnicodeDecodeError as error:
-            # The error knows only its place in the last bytes that were read, and those end where the file stands.
-            place = file.tell() - len(error.object) + error.start
-            file.seek(0)
-            line = 1 + sum(file.read(min(1 << 24, left)).count(b"\n") for left in range(place, 0, -(1 << 24)))
+            # The error's offset is within the last bytes that were read, and those end where the file now stands.
+            line = _line_at(file, file.tell() - len(error.object) + error.start)
             raise UsageError(f"{self.path}, line {line} is not {self.encoding.upper()}. {advice}") from error
         except UnicodeError as error:
             raise UsageError(f"{self.path} is not {self.encoding.upper()} text ({error}). {advice}") from error
 
 
-def _start(file: IO[bytes]) -> bytes:
+def _line_at(file: IO[bytes], offset: int) -> int:
+    """Returns the number of the line that holds the byte at `offset`."""
+    file.seek(0)
+    line = 1
+    for remaining in range(offset, 0, -_CHUNK):
+        line += file.read(min(_CHUNK, remaining)).count(b"\n")
+    return line
+
+
+def _first_bytes(file: IO[bytes]) -> bytes:
     start = file.read(64)
     file.seek(0)
     return start

@@ -14,13 +14,15 @@ MOST_CHARACTERS = 1 << 22  # in a row
 MOST_DEPTH = 32
 TOO_LONG = f"is longer than {MOST_CHARACTERS:,} characters, the limit for a row"
 _TOO_DEEP = f"is nested more than {MOST_DEPTH} deep, the limit for a row"
-_GAP = re.compile(r"(?:[\s,\ufeff]+|(?://|#|```)[^\r\n]*)*+")  # with comment lines, and Markdown's fences
+# What may lie between two rows: white space, commas, comment lines, and Markdown's fences.
+_GAP = re.compile(r"(?:[\s,\ufeff]+|(?://|#|```)[^\r\n]*)*+")
+# How a file of JSON begins.
 START = re.compile(_GAP.pattern + r"""(\{\s*["'}]|\[\s*[{["\]])""")
 _WRAPPER = re.compile(r'\ufeff?\s*\{\s*"(?:data|rows|records|items|examples|train)"\s*:\s*(?=\[\s*\{)')
 
 
 def _with_shared_keys(pairs: list[tuple[str, Any]]) -> Row:
-    """A copy of each key in each row would take a third of a large set's memory."""
+    """Makes a dict with interned keys. A copy of each key in each row would take a third of a large set's memory."""
     return {sys.intern(key): value for key, value in pairs}
 
 
@@ -28,48 +30,55 @@ _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None, object_
 
 
 def rows(path: str, file: TextIO) -> Iterator[tuple[str, Row]]:
-    """Each row with its line. `text` is a window on the file, which always has room for the longest row."""
-    text = file.read(2 * MOST_CHARACTERS)
-    more = file.read(MOST_CHARACTERS)
-    newline = "\n" if "\n" in text else "\r"
-    at = _inside_wrapper(text)
-    closing = "}" if at else ""
-    line = 1
-    counted = 0  # the place up to which lines have been counted
+    """Yields each row with its place, such as "line 3"."""
+    # The file is parsed through a window, which is moved on so that the longest allowed row always fits in it.
+    window = file.read(2 * MOST_CHARACTERS)
+    ahead = file.read(MOST_CHARACTERS)  # the text after the window; empty at the end of the file
+    newline = "\n" if "\n" in window else "\r"
+    position = _inside_wrapper(window)
+    is_wrapped = position > 0
     in_array = False
+    line = 1
+    start = 0  # where in the window the latest row begins; `line` is the line there
     while True:
-        if more and len(text) - at <= MOST_CHARACTERS:
-            line += text.count(newline, counted, at)
-            text = text[at:] + more
-            more = file.read(MOST_CHARACTERS)
-            at = counted = 0
-        at = _GAP.match(text, at).end()  # type: ignore[union-attr]
-        if more and len(text) - at <= MOST_CHARACTERS:
+        if ahead and len(window) - position <= MOST_CHARACTERS:
+            line += window.count(newline, start, position)
+            window = window[position:] + ahead
+            ahead = file.read(MOST_CHARACTERS)
+            position = 0
+            start = 0
+        position = _GAP.match(window, position).end()  # type: ignore[union-attr]
+        if ahead and len(window) - position <= MOST_CHARACTERS:
             continue
-        if at == len(text) or (not in_array and closing and text[at:].strip() == closing):
+        if position == len(window) or (is_wrapped and not in_array and window[position:].strip() == "}"):
             break
-        if text[at] == ("]" if in_array else "["):
+        if window[position] == ("]" if in_array else "["):
             in_array = not in_array
-            at += 1
+            position += 1
             continue
-        line += text.count(newline, counted, at)
-        counted = at
+
+        line += window.count(newline, start, position)
+        start = position
         try:
-            row, at = _DECODER.raw_decode(text, at)
+            row, position = _DECODER.raw_decode(window, start)
         except RecursionError:
             raise UsageError(f"{path}, line {line} {_TOO_DEEP}.") from None
         except ValueError as error:
-            stopped = getattr(error, "pos", counted)
-            if stopped - counted > MOST_CHARACTERS or (more and "Unterminated" in str(error)):
+            stopped = getattr(error, "pos", start)
+            if stopped - start > MOST_CHARACTERS or (ahead and "Unterminated" in str(error)):
                 raise UsageError(f"{path}, line {line} {TOO_LONG}.") from None
-            later = text.count(newline, counted, stopped)
-            cause = f"{getattr(error, 'msg', error)}{f', seen at line {line + later}' if later else ''}"
+            cause = getattr(error, "msg", str(error))
+            error_line = line + window.count(newline, start, stopped)
+            if error_line > line:
+                cause += f", seen at line {error_line}"
             raise UsageError(f"{path}, line {line} is not valid JSON ({cause}).") from error
+
         if not isinstance(row, dict):
             raise UsageError(f"{path}, line {line} holds a JSON {type(row).__name__}, where a row must be an object.")
-        if at - counted > MOST_CHARACTERS:
+        if position - start > MOST_CHARACTERS:
             raise UsageError(f"{path}, line {line} {TOO_LONG}.")
-        if text.count("[", counted, at) + text.count("{", counted, at) > MOST_DEPTH and _too_deep(row):
+        brackets = window.count("[", start, position) + window.count("{", start, position)
+        if brackets > MOST_DEPTH and _too_deep(row):  # counting is much quicker than walking the row
             raise UsageError(f"{path}, line {line} {_TOO_DEEP}.")
         if row:
             yield f"line {line}", row
@@ -77,7 +86,7 @@ def rows(path: str, file: TextIO) -> Iterator[tuple[str, Row]]:
 
 
 def _inside_wrapper(text: str) -> int:
-    """Where the array begins, if the whole file is like {"data": [...]}; otherwise 0."""
+    """Returns the index at which the array begins if the whole file is like {"data": [...]}, and otherwise 0."""
     wrapper = _WRAPPER.match(text)
     if not wrapper:
         return 0
@@ -91,5 +100,8 @@ def _inside_wrapper(text: str) -> int:
 def _too_deep(row: Row) -> bool:
     level: list[Any] = [row]
     for _ in range(MOST_DEPTH):
-        level = [y for x in level for y in (x.values() if isinstance(x, dict) else x) if isinstance(y, dict | list)]
+        children: list[Any] = []
+        for container in level:
+            children += container.values() if isinstance(container, dict) else container
+        level = [child for child in children if isinstance(child, dict | list)]
     return bool(level)

@@ -1,4 +1,4 @@
-"""The training and held-out rows of a run: where they come from, and what each goes through."""
+"""Loads the training and held-out rows of a run, from files or from the experiment's source."""
 
 import contextlib
 import gc
@@ -22,7 +22,8 @@ from rljax.errors import UsageError, require
 
 log = logging.getLogger("rljax")
 
-_GIVE_NOTHING = {
+# For each kind, the warning's words for the rows from which none of that kind can be made.
+_LEFT_OUT = {
     "chats": "rows that are labelled bad",
     "pairs": "rows that prefer no response to another",
     "labels": "rows that prefer no response to another",
@@ -41,16 +42,16 @@ def read(
     max_rows: int = Limits.max_rows,
     max_bytes: int = Limits.max_bytes,
 ) -> list[Row]:
-    """The rows of a file, a glob, `hf:NAME[:SUBSET][:SPLIT]` or `tfds:NAME[:SPLIT]`. docs/data.md has the formats.
+    """Reads the rows of a file, a glob, `hf:NAME[:SUBSET][:SPLIT]` or `tfds:NAME[:SPLIT]`. See docs/data.md.
 
     Args:
       path: JSON Lines, JSON, CSV, TSV, Parquet, Arrow, .xlsx, or a folder that `datasets` saved.
       kind: "prompts", "chats", "pairs", "labels", "rankings", "steps" or "episodes"; by default, rows as they are.
-      encoding: of a text file.
-      columns: like "prompt=Ask,chosen=Good"; or like "prompt=1,chosen=2" for a table without a header.
-      chat: turns plain text into messages.
-      max_rows: more are refused, unless it is 0.
-      max_bytes: the same, once unpacked.
+      encoding: the encoding of a text file.
+      columns: renames columns, like "prompt=Ask,chosen=Good"; or "prompt=1,chosen=2" for a table without a header.
+      chat: whether plain text becomes messages.
+      max_rows: data with more rows is refused. 0 means no limit.
+      max_bytes: data with more bytes, once unpacked, is refused. 0 means no limit.
     """
     shaper = Shaper(kind or "prompts", columns, chat)
     rows = located(os.fspath(path), encoding, shaper, Limits(max_rows, max_bytes))
@@ -58,16 +59,20 @@ def read(
 
 
 def located(path: str, encoding: str, shaper: Shaper, limits: Limits) -> Iterable[tuple[str, Row]]:
-    scheme, name, *rest = (*path.split(":"), "")
-    if scheme not in ("hf", "tfds") or "://" in path:
+    """Returns the raw rows that a path names, each with its place for error messages."""
+    scheme, _, address = path.partition(":")
+    if scheme not in ("hf", "tfds") or "://" in path or not address:
         return located_rows(path, encoding, shaper.known, limits)
-    *subset, split = rest[:-1] or ["train"]
+    name, *parts = address.split(":")
+    split = parts.pop() if parts else "train"
     if scheme == "hf":
-        return located_rows(hub_files(split, name, ":".join(subset) or "default"), limits=limits)
-    return _numbered(from_tfds(split, name=":".join([name, *subset])), path, limits)
+        subset = ":".join(parts) or "default"
+        return located_rows(hub_files(split, name, subset), limits=limits)
+    return _numbered(from_tfds(split, name=":".join([name, *parts])), path, limits)
 
 
 def _numbered(rows: Iterable[Any], where: str, limits: Limits) -> Iterator[tuple[str, Row]]:
+    """Yields a source's rows with their places. A bare string is a prompt."""
     if limits.max_rows and not isinstance(rows, Sized):
         rows = list(itertools.islice(rows, limits.max_rows + 1))  # it may be endless
     if isinstance(rows, Sized):
@@ -83,11 +88,19 @@ def shaped(
     as_they_are: bool = False,
     defaults: Row | None = None,
 ) -> list[Row]:
-    """Checks every row, and says what was left out."""
-    of_prompts = Shaper("prompts", conventions=shaper.conventions)
+    """Checks every row and converts it to the shaper's kind. Logs what was left out.
+
+    Args:
+      rows: each with its place, for error messages.
+      shaper: renames the columns and makes the rows.
+      formatter: the experiment's `data.format`, which gets each row after the renaming.
+      as_they_are: whether rows keep their shape, and are only renamed and formatted.
+      defaults: values for the columns that a row lacks.
+    """
+    prompt_shaper = Shaper("prompts", conventions=shaper.conventions)
 
     def as_task(row: Row) -> Row:
-        return of_prompts(row)[0]
+        return prompt_shaper(row)[0]
 
     result: list[Row] = []
     count = 0
@@ -96,8 +109,10 @@ def shaped(
             count += 1
             try:
                 row = shaper.renamed(shaper.conventions.cleaned(row))
-                row = formatter({"row": row, "kind": shaper.kind, "as_task": as_task}) if formatter else row
-                row = defaults | row if defaults else row
+                if formatter:
+                    row = formatter({"row": row, "kind": shaper.kind, "as_task": as_task})
+                if defaults:
+                    row = defaults | row
                 made = [row] if as_they_are else shaper(row)
             except KeyError as error:
                 raise UsageError(
@@ -108,16 +123,17 @@ def shaped(
             except ValueError as error:
                 raise UsageError(f"{place}: {str(error).rstrip('.')}.") from error
             if not made:
-                shaper.purpose.left_out[_GIVE_NOTHING[shaper.kind]] += 1
+                shaper.purpose.left_out[_LEFT_OUT[shaper.kind]] += 1
             result += made
-    for what, left_out in (+shaper.purpose.left_out).items():
-        log.warning(f"In {count} rows, left out {left_out} {what}.")
+    for what, left_out in shaper.purpose.left_out.items():
+        if left_out:
+            log.warning(f"In {count} rows, left out {left_out} {what}.")
     return result
 
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Python would look through all the rows so far again and again, which doubles the time for a million."""
+    """Pauses the garbage collector, which would scan all rows so far again and again, and double the time."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -133,26 +149,30 @@ def load_rows(
     inputs: Mapping[str, Any] | None = None,
     takes_chats: Callable[[], bool] = lambda: False,
 ) -> Splits:
-    """The training and held-out rows that `config.data` describes.
+    """Loads the training and the held-out rows. If the data has no held-out split, a part of it is held out.
 
     Args:
       config: `config.data`.
-      kind: of the rows.
-      inputs: what its source can ask for, if there is an environment.
-      takes_chats: whether the model reads a question as a user's message.
+      kind: the kind of rows that the method reads.
+      inputs: with an environment, what the source can ask for by name, such as `env`.
+      takes_chats: says whether the model reads a question as a user's message. It may have to load a tokenizer, so
+        it is called only once the data has been found.
     """
+    has_environment = bool(inputs)
     with _without_garbage_collection():
         train = load_split(config, "train", kind, inputs, takes_chats)
-        own_reader = config.source and "data" in Stage.of(config.source).needs
-        given = config.eval_path or own_reader or not config.path
-        held_out = load_split(config, "test", kind, inputs, takes_chats) if given else []
+        source_reads_files = config.source and "data" in Stage.of(config.source).needs
+        held_out = []
+        if config.eval_path or source_reads_files or not config.path:
+            held_out = load_split(config, "test", kind, inputs, takes_chats)
+
         if not held_out:
-            splits = hold_out(train, config.holdout, bool(inputs))
+            splits = hold_out(train, config.holdout, whole=has_environment)
         elif has_fixed_tasks(config, inputs):
             return Splits(train, held_out, trained_on=1.0)
         else:
             splits = Splits(train, held_out)
-        return kept_apart(config, splits, of_environment=bool(inputs))
+        return kept_apart(config, splits, of_environment=has_environment)
 
 
 def has_fixed_tasks(config: ConfigDict, inputs: Mapping[str, Any] | None) -> bool:
@@ -161,6 +181,7 @@ def has_fixed_tasks(config: ConfigDict, inputs: Mapping[str, Any] | None) -> boo
 
 
 def kept_apart(config: ConfigDict, splits: Splits, of_environment: bool) -> Splits:
+    """Makes sure that no held-out row is trained on. Where the conventions forbid that, measures the overlap."""
     columns = sorted({name for row in splits.held_out for name in row}, key=str) if of_environment else None
     if Conventions.of(config).separates:
         return separated(splits, config.holdout, columns)
@@ -170,6 +191,7 @@ def kept_apart(config: ConfigDict, splits: Splits, of_environment: bool) -> Spli
 def load_split(
     config: ConfigDict, split: str, kind: str, inputs: Mapping[str, Any] | None, takes_chats: Callable[[], bool]
 ) -> list[Row]:
+    """Loads the "train" or the "test" split. The other arguments are those of `load_rows`."""
     path = config.path if split == "train" else config.eval_path
     require(path or config.source, "There is no data: set data.path, or data.source in the experiment file.")
     conventions = Conventions.of(config)
@@ -179,8 +201,8 @@ def load_split(
     limits = Limits(config.max_rows, config.max_bytes)
     found: Iterable[tuple[str, Row]]
     if source and (not path or "data" in source.needs):  # a source that asks for `data` reads the files itself
-        own = source({"split": split, "kind": kind, "data": config, **(inputs or {})})
-        found = _numbered(own, f"the {split} split", limits)
+        source_rows = source({"split": split, "kind": kind, "data": config, **(inputs or {})})
+        found = _numbered(source_rows, f"the {split} split", limits)
     else:
         found = located(path, config.encoding, shaper, limits)
     found = iter(found)
@@ -188,7 +210,8 @@ def load_split(
     shaper.questions_as_chats = conventions.questions_as_chats and takes_chats()
     if config.system_prompt and shaper.questions_as_chats:
         shaper.chat = True
-    defaults = {"prompt": env.prompt} if hasattr(env := (inputs or {}).get("env"), "prompt") else None  # type: ignore[union-attr]
+    env: Any = (inputs or {}).get("env")
+    defaults = {"prompt": env.prompt} if hasattr(env, "prompt") else None
     rows = shaped(itertools.chain(first, found), shaper, formatter, defaults=defaults)
     require(rows or split != "train", f"The data gives no rows of the kind {kind!r}.")
     if config.system_prompt:

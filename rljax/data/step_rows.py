@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +12,18 @@ from rljax.data.examples import Example
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Encode, encode_prompts
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 @dataclasses.dataclass(frozen=True)
 class StepWriter:
-    """Each step is encoded by itself and followed by the separator, as in TRL, so later steps change no earlier one."""
+    """Tokenises solutions step by step, as TRL does, so that later steps never change an earlier one's tokens.
 
-    tokenizer: Any
+    Each step is followed by the separator.
+    """
+
+    tokenizer: "PreTrainedTokenizerBase"
     encode_prompts: Encode
     separator: str
 
@@ -26,27 +32,35 @@ class StepWriter:
         return cls(template.tokenizer, functools.partial(encode_prompts, template), separator)
 
     def __call__(self, row: Row) -> list[Example]:
-        """`row` has a "prompt", "responses" that are each a list of steps, and perhaps as many lists of "labels"."""
-        ids = functools.partial(_ids, self.tokenizer)
+        """Returns the example of a row that has a "prompt", and "responses" that are each a list of steps."""
         (prompt,) = self.encode_prompts([row])
-        steps = [[ids(step) + ids(self.separator) for step in response] for response in row["responses"]]
-        responses = [np.array(list(itertools.chain(*response)), np.int32) for response in steps]
-        ends = [np.cumsum(list(map(len, response))) - 1 for response in steps]
-        return [Example(0, row, np.array(prompt, np.int32), responses, [x >= 0 for x in responses], ends)]
+        separator = _ids(self.tokenizer, self.separator)
+        responses = []
+        ends = []
+        for response in row["responses"]:
+            steps = [_ids(self.tokenizer, step) + separator for step in response]
+            responses.append(np.array(list(itertools.chain(*steps)), np.int32))
+            ends.append(np.cumsum([len(step) for step in steps]) - 1)
+        masks = [np.ones(len(response), bool) for response in responses]
+        return [Example(0, row, np.array(prompt, np.int32), responses, masks, ends)]
 
 
 @functools.lru_cache(4096)  # a search meets its earlier steps again in every round
-def _ids(tokenizer: Any, text: str) -> list[int]:
+def _ids(tokenizer: "PreTrainedTokenizerBase", text: str) -> list[int]:
     return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
 
 def as_solution(row: Row, separator: str) -> Row:
-    """A row of the kind "steps" as a group of one, scored by its outcome. One unlabelled text is cut into steps."""
+    """Converts a row of the kind "steps" into a group of one response, scored by its outcome.
+
+    A solution that is one unlabelled text is cut into steps at the separator.
+    """
     steps = row["completions"]
     labels = row["labels"]
     if labels == [None]:
         steps = [step for step in steps[0].split(separator) if step.strip()]
         labels = [None] * len(steps)
     outcome = row.get("final_answer_correct")
-    outcome = False not in labels if outcome is None else outcome
+    if outcome is None:
+        outcome = False not in labels
     return row | {"responses": [steps], "labels": [labels], "scores": [float(outcome)]}

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,47 +17,51 @@ from rljax.data.values import brief, number
 from rljax.errors import UsageError, require
 
 log = logging.getLogger("rljax")
-Encode = Callable[[Sequence[Row]], list[list[int]]]  # the tokens of each row's prompt
+
+Encode = Callable[[Sequence[Row]], list[list[int]]]  # gives the tokens of each row's prompt
+Item = TypeVar("Item")
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     """A row of the data with its prompt's tokens, as a collector gets it."""
 
-    id: int  # its place among the tasks of its split
+    id: int  # its index among the tasks of its split
     row: Row  # "prompt", and the columns that reward functions get
     tokens: list[int]
 
 
 @contextlib.contextmanager
 def naming(row: Row) -> Iterator[None]:
-    """Says which row a chat template could not show."""
+    """Adds the first words of the row to any UsageError in the block, so that the user can find the row."""
     try:
         yield
     except UsageError as error:
-        chat = row["prompt"] or row["responses"][0]
-        if not isinstance(chat, str):
-            chat = next((message for message in chat if message["role"] == "user"), chat[0])["content"]
-        raise UsageError(f"The row that begins {brief(chat)} cannot be used. {error}") from error
+        start = row["prompt"] or row["responses"][0]
+        if not isinstance(start, str):
+            first_question = next((message for message in start if message["role"] == "user"), start[0])
+            start = first_question["content"]
+        raise UsageError(f"The row that begins {brief(start)} cannot be used. {error}") from error
 
 
 def encode_prompts(template: Template, rows: Sequence[Row]) -> list[list[int]]:
-    """Each with its row's tools and arguments for the template."""
+    """Tokenises each row's prompt, with that row's tools and template arguments."""
     texts = []
     for row in rows:
         with naming(row):
             texts.append(template.for_row(row).render(row["prompt"]))
     encoded: dict[int, list[int]] = {}
-    for plain in (True, False):  # in batches, which take half the time
-        places = [i for i, row in enumerate(rows) if isinstance(row["prompt"], str) == plain]
-        if places:
-            ids = template.tokenizer([texts[i] for i in places], add_special_tokens=plain, verbose=False)["input_ids"]
-            encoded.update(zip(places, ids, strict=True))
+    # Tokenising in batches takes half the time. Only plain text gets special tokens: a template writes its own.
+    for plain in (True, False):
+        indices = [i for i, row in enumerate(rows) if isinstance(row["prompt"], str) == plain]
+        if indices:
+            ids = template.tokenizer([texts[i] for i in indices], add_special_tokens=plain, verbose=False)["input_ids"]
+            encoded.update(zip(indices, ids, strict=True))
     return [encoded[i] for i in range(len(rows))]
 
 
 def encode_tasks(rows: Sequence[Row], encoder: Encode, limit: int, split: str, lazy: bool) -> Tokenized[Task]:
-    """Of the rows whose prompt has at most `limit` tokens."""
+    """Tokenises a split's rows, leaving out those whose prompt has more than `limit` tokens."""
 
     def encode(rows: Sequence[Row]) -> list[Task]:
         encoded = encoder(rows)
@@ -73,42 +77,57 @@ def encode_tasks(rows: Sequence[Row], encoder: Encode, limit: int, split: str, l
 
 
 def reworded(encoder: Encode, limit: int, task: Task, text: str) -> Task:
-    """The task with `text` after its last user message, or as it was if that would make it longer than `limit`."""
+    """Appends `text` to the task's last user message. If the prompt would pass `limit` tokens, leaves it as it is."""
     prompt = task.row["prompt"]
     if isinstance(prompt, str):
         prompt += text
     else:
         last = max((i for i, message in enumerate(prompt) if message["role"] == "user"), default=0)
-        prompt = [m | {"content": m["content"] + text} if i == last else m for i, m in enumerate(prompt)]
-    (tokens,) = encoder([task.row | {"prompt": prompt}])
+        prompt = list(prompt)
+        prompt[last] = prompt[last] | {"content": prompt[last]["content"] + text}
+    row = task.row | {"prompt": prompt}
+    (tokens,) = encoder([row])
     if len(tokens) > limit:
         log.warning(f"Task {task.id} goes without its hint, which leaves the model no room for a response.")
         return task
-    return Task(task.id, task.row | {"prompt": prompt}, tokens)
+    return Task(task.id, row, tokens)
 
 
-def shuffled(tasks: Sequence[Any], seed: int) -> Callable[[int], Any]:
-    """The endless order of a run, a new permutation for each epoch. A position in it is all that a checkpoint needs."""
+def shuffled(tasks: Sequence[Item], seed: int) -> Callable[[int], Item]:
+    """Returns an endless order of the tasks, as a function from a position to the task there.
+
+    Each epoch is a new permutation that depends only on the seed, so a checkpoint needs only the position.
+    """
 
     @functools.lru_cache(2)
     def permutation(epoch: int) -> np.ndarray:
         return np.random.default_rng([seed, epoch]).permutation(len(tasks))
 
-    return lambda position: tasks[permutation(position // len(tasks))[position % len(tasks)]]
+    def task_at(position: int) -> Item:
+        epoch, offset = divmod(position, len(tasks))
+        return tasks[permutation(epoch)[offset]]
+
+    return task_at
 
 
 def ordered(rows: Sequence[Row], seed: int, column: str, length: int) -> Callable[[int], int]:
-    """The place of the row at each position: `shuffled`, or in rising order of a `column`.
+    """Returns a run's order of the rows, as a function from a position to a row's index.
 
-    Each of that column's values gets an equal share of `length` positions.
+    Without a `column`, the rows are shuffled. With one they are a curriculum: each of the column's values, from the
+    lowest up, gets an equal share of the run's `length` positions, and its rows are shuffled within those.
     """
     if not column:
         return shuffled(range(len(rows)), seed)
-    places = collections.defaultdict(list)
+    indices_by_value = collections.defaultdict(list)
     try:
-        for place, row in enumerate(rows):
-            places[number(row.get(column), column)].append(place)
+        for index, row in enumerate(rows):
+            indices_by_value[number(row.get(column), column)].append(index)
     except ValueError as error:
         raise UsageError(f"data.curriculum needs a number in every training row, but {error}.") from error
-    levels = [shuffled(places[value], seed) for value in sorted(places)]
-    return lambda position: levels[min(position * len(levels) // max(length, 1), len(levels) - 1)](position)
+    levels = [shuffled(indices_by_value[value], seed) for value in sorted(indices_by_value)]
+
+    def index_at(position: int) -> int:
+        level = min(position * len(levels) // max(length, 1), len(levels) - 1)
+        return levels[level](position)
+
+    return index_at

@@ -1,4 +1,4 @@
-"""A split's rows as tokens: all at the start if they are few, and otherwise each when it comes up."""
+"""A split's rows as tokens. A small split is tokenised at the start, and a large one row by row as it is read."""
 
 import collections
 import dataclasses
@@ -16,27 +16,33 @@ from rljax.errors import UsageError, require
 log = logging.getLogger("rljax")
 
 LARGE = 10_000  # a split with more rows is tokenised as needed
-_SAMPLE = 1000  # of its rows are tokenised at the start, so that a fault which many have shows at once
+_SAMPLE = 1000  # rows of a large split that are tokenised at the start, so that a common fault shows at once
 
 Item = TypeVar("Item")  # a `Task` or an `Example`
 
 
-class Drawn(NamedTuple):
-    items: list[Any]
-    cursor: int  # the next position
-    skipped: int
+class Drawn(NamedTuple, Generic[Item]):
+    """The result of `Tokenized.draw`."""
+
+    items: list[Item]
+    cursor: int  # the position in the order at which the next draw begins
+    skipped: int  # how many unusable items were passed over
 
 
 class Tokenized(Generic[Item]):
-    """Tasks or examples by their ids. Those that cannot be used are left out and counted, never cut.
+    """A split's tasks or examples, by id. Those that cannot be used are left out and counted, never truncated.
 
     Args:
-      rows: of one split.
-      encode: gives the items of some rows. A row may make several.
-      flaw: why an item cannot be used, in words that follow "which"; or nothing.
-      what: they are called in messages, such as "training prompts".
-      lazy: whether a large split may wait. Its ids are then the places of its rows, each of which has any number of
+      rows: the split's rows.
+      encode: makes the items of some rows. One row may make several.
+      flaw: says why an item cannot be used, such as "are longer than 512 tokens"; "" for a usable one.
+      what: the items' name in messages, such as "training prompts".
+      lazy: whether a large split is tokenised as it is read. An id is then a row's index, and may have any number of
         items. Otherwise each id has exactly one.
+
+    Attributes:
+      first: the usable items that were made at the start: all of them, or if the split is lazy those of a sample.
+      rows: the row of each id.
     """
 
     def __init__(
@@ -52,36 +58,41 @@ class Tokenized(Generic[Item]):
         self._what = what
         self._reported: set[str] = set()
         self.lazy = lazy and len(rows) > LARGE
-        first = rows
         if self.lazy:
-            first = [rows[i] for i in np.random.default_rng(0).choice(len(rows), _SAMPLE, replace=False)]
-        items = encode(first)
+            sample = np.random.default_rng(0).choice(len(rows), _SAMPLE, replace=False)
+            items = encode([rows[i] for i in sample])
+        else:
+            items = encode(rows)
         flaws = list(map(flaw, items))
-        usable = [item for item, own in zip(items, flaws, strict=True) if not own]
+        usable = [item for item, reason in zip(items, flaws, strict=True) if not reason]
         reasons = collections.Counter(filter(None, flaws))
-        of_what = f"{len(items)} {what}{' that were tried' if self.lazy else ''}"
-        require(usable, f"All {of_what} {', or '.join(reasons)}.")
+        description = f"{len(items)} {what}"
+        if self.lazy:
+            description += " that were tried"
+        require(usable, f"All {description} {', or '.join(reasons)}.")
         for reason, count in reasons.items():
             if self.lazy:
-                log.warning(f"{count} of {of_what} {reason}. All such are skipped as they come up, and counted.")
+                log.warning(f"{count} of {description} {reason}. All such are skipped as they come up, and counted.")
             else:
-                log.warning(f"Dropped {count} of {of_what}, which {reason}.")
+                log.warning(f"Dropped {count} of {description}, which {reason}.")
         self._reported.update(reasons)
-        self.first: list[Any] = [_with_id(item, i) for i, item in enumerate(usable)]  # all, or else the sample
+        self.first: list[Any] = [_with_id(item, i) for i, item in enumerate(usable)]
         self.rows: Sequence[Row] = rows if self.lazy else [item.row for item in self.first]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> Item:
-        return self._at(index)[0][0]
+        items, _ = self._at(index)
+        return items[0]
 
     def __iter__(self) -> Iterator[Item]:
         for index in range(len(self)):
-            yield from self._at(index)[0]
+            items, _ = self._at(index)
+            yield from items
 
-    def draw(self, order: Callable[[int], int], cursor: int, count: int) -> Drawn:
-        """The next `count` in an endless order. There are more if the last row makes several."""
+    def draw(self, order: Callable[[int], int], cursor: int, count: int) -> Drawn[Item]:
+        """Returns `count` items of an endless `order`, from `cursor` on; more if the last row makes several."""
         items: list[Item] = []
         skipped = 0
         while len(items) < count:
@@ -93,7 +104,7 @@ class Tokenized(Generic[Item]):
         return Drawn(items, cursor, skipped)
 
     def chosen(self, count: int) -> list[Item]:
-        """The same `count` every time; with 0, all."""
+        """Returns a random subset of `count` items, the same at every call. With a count of 0, returns all."""
         items: list[Item] = []
         skipped = 0
         for index in np.random.default_rng(0).permutation(len(self)).tolist():
@@ -107,7 +118,7 @@ class Tokenized(Generic[Item]):
         return items
 
     def _at(self, index: int) -> tuple[list[Item], int]:
-        """The usable items of an id, and the number of others."""
+        """Returns the usable items of an id, and the number of its unusable ones."""
         if not self.lazy:
             return [self.first[index]], 0
         try:
@@ -118,10 +129,11 @@ class Tokenized(Generic[Item]):
             return [], 1
         for reason in filter(None, flaws):
             self._report(reason)
-        usable = [_with_id(item, index) for item, own in zip(items, flaws, strict=True) if not own]
+        usable = [_with_id(item, index) for item, item_flaw in zip(items, flaws, strict=True) if not item_flaw]
         return usable, max(len(items), 1) - len(usable)
 
     def _report(self, reason: str, more: str = "") -> None:
+        """Warns of each reason for skipping once."""
         if reason not in self._reported:
             self._reported.add(reason)
             log.warning(f"Some {self._what} {reason}. They are skipped as they come up, and counted.{more}")
@@ -132,7 +144,7 @@ def _with_id(item: Any, index: int) -> Any:
 
 
 def fingerprint(*splits: Tokenized[Any]) -> str:
-    """Of all the rows, and of the tokens that were made at the start."""
+    """Returns a digest of the splits' rows, and of the tokens that were made at the start."""
     total = hashlib.sha256()
     for split in splits:
         total.update(b"%d" % len(split))
