@@ -37,14 +37,14 @@ class Example:
 
 def as_group(row: Row) -> Row:
     """Converts a pair, a completion, a chat or a text into a ranking: a `prompt`, `responses` and their `scores`."""
-    if "responses" in row:
+    if row.get("responses") is not None:
         return row
-    if "chosen" in row:
+    if row.get("chosen") is not None:
         scores = [row.get("score_chosen", 1.0), row.get("score_rejected", 0.0)]
         return row | {"responses": [row["chosen"], row["rejected"]], "scores": scores, "comparisons": [[0, 1]]}
-    if "completion" in row:
+    if row.get("completion") is not None:
         return row | {"responses": [row["completion"]], "scores": [float(row.get("label") is not False)]}
-    whole = row["messages" if "messages" in row else "text"]
+    whole = row.get("messages") or row["text"]
     empty_prompt = whole[:0]  # "" before a text, [] before a chat
     return row | {"prompt": empty_prompt, "responses": [whole], "scores": [1.0]}
 

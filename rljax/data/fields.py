@@ -107,22 +107,22 @@ class Fields:
             chat = self._take_chat()
             if not any(message["role"] == "assistant" for message in chat[1:]):
                 raise ValueError("'messages' has no reply of the assistant to learn from")
-            return [{"messages": chat} | self.rest]
+            return [self._with_rest({"messages": chat})]
         if self._has("chosen") or self._has("responses"):
             (ranking,) = self.rankings()
             prompt = ranking["prompt"]
             scores = ranking["scores"]
             completion = ranking["responses"][scores.index(max(scores))]
         elif self._has("text") and not self._has("completion"):
-            return [{"text": text(self._take("text"), "text")} | self.rest]
+            return [self._with_rest({"text": text(self._take("text"), "text")})]
         else:
             prompt, completion = self._take_prompt_and_completion()
         if self.chat and isinstance(prompt, list) and len(completion) == 1:
             # In `messages` every reply is learnt, so a prompt that has replies of its own must stay apart.
             has_earlier_reply = any(message["role"] == "assistant" for message in prompt)
             if not has_earlier_reply:
-                return [{"messages": prompt + completion} | self.rest]
-        return [{"prompt": prompt, "completion": completion} | self.rest]
+                return [self._with_rest({"messages": prompt + completion})]
+        return [self._with_rest({"prompt": prompt, "completion": completion})]
 
     def pairs(self) -> list[Row]:
         """Returns a `chosen` and a `rejected` response for each comparison that the row makes."""
@@ -135,7 +135,7 @@ class Fields:
             pair = {"prompt": ranking["prompt"], "chosen": responses[winner], "rejected": responses[loser]}
             if has_scores:
                 pair |= {"score_chosen": scores[winner], "score_rejected": scores[loser]}
-            pairs.append(pair | self.rest)
+            pairs.append(self._with_rest(pair))
         return pairs
 
     def labels(self) -> list[Row]:
@@ -143,13 +143,13 @@ class Fields:
         if self._has("label") or not (self._has("chosen") or self._has("responses")):
             label = values.label(self._take("label"), "label")
             prompt, completion = self._take_prompt_and_completion()
-            return [{"prompt": prompt, "completion": completion, "label": label} | self.rest]
+            return [self._with_rest({"prompt": prompt, "completion": completion, "label": label})]
         (ranking,) = self.rankings()
         compared = comparisons(ranking)
         winners = {winner for winner, _ in compared}
         losers = {loser for _, loser in compared}
         return [
-            {"prompt": ranking["prompt"], "completion": response, "label": i in winners} | self.rest
+            self._with_rest({"prompt": ranking["prompt"], "completion": response, "label": i in winners})
             for i, response in enumerate(ranking["responses"])
             if (i in winners) != (i in losers)
         ]
@@ -159,8 +159,8 @@ class Fields:
         if self._has("margin"):
             self.rest["margin"] = number(self.rest["margin"] or 0, "margin")
         if self._has("chosen") or not self._has("responses"):
-            return [self._ranking_of_chosen_and_rejected() | self.rest]
-        return [self._ranking_of_responses() | self.rest]
+            return [self._with_rest(self._ranking_of_chosen_and_rejected())]
+        return [self._with_rest(self._ranking_of_responses())]
 
     def steps(self) -> list[Row]:
         """Returns a solution's steps as `completions`, with `labels` that are true, false or None for unknown.
@@ -183,7 +183,7 @@ class Fields:
         if len(steps) != len(labels):
             raise ValueError(f"it has {len(steps)} steps but {len(labels)} labels")
         prompt = self._in_context(self._take_prompt())
-        return [{"prompt": prompt, "completions": steps, "labels": labels} | self.rest]
+        return [self._with_rest({"prompt": prompt, "completions": steps, "labels": labels})]
 
     def episodes(self) -> list[Row]:
         """Returns an episode: its `actions`, their `turn_rewards`, and an observation before each and after the last.
@@ -223,6 +223,10 @@ class Fields:
         return [self.rest | episode]
 
     # Reading fields
+
+    def _with_rest(self, row: Row) -> Row:
+        """Adds the unread columns to a row. A null, which a table has where only other rows use a column, yields."""
+        return row | {name: value for name, value in self.rest.items() if value is not None or name not in row}
 
     def _has(self, field: str) -> bool:
         return self.rest.get(self.columns.get(field, "")) is not None
@@ -392,7 +396,7 @@ def _as_unlabelled_steps(row: Row, solution: Callable[[Text], str]) -> Row:
 
 def comparisons(row: Row) -> list[list[int]]:
     """Returns a ranking's [winner, loser] indices: those that it lists, or else every pair with unequal scores."""
-    if "comparisons" in row:
+    if row.get("comparisons") is not None:
         return row["comparisons"]
     scores = row["scores"]
     return [[i, j] for i, score in enumerate(scores) for j, other in enumerate(scores) if score > other]

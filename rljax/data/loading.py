@@ -220,5 +220,5 @@ def load_split(
 
 
 def _with_system(row: Row, system: str) -> Row:
-    key = next(key for key in ("prompt", "messages", "text") if key in row)
+    key = next(key for key in ("prompt", "messages", "text") if row.get(key) is not None)
     return row | {key: values.with_system(row[key], system)}

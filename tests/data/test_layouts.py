@@ -10,6 +10,8 @@ from helpers import smoke
 from rljax.experiments import arithmetic, gsm8k
 
 from rljax import UsageError, data
+from rljax.data.examples import as_group
+from rljax.data.fields import comparisons
 from rljax.learners import Online
 
 
@@ -173,3 +175,21 @@ def test_a_question_is_a_users_message_and_a_prompt_stays_plain(column, changes,
     path = saved(tmp_path, f"{column},answer\n" + "".join(f"Why {n}?,{n}\n" for n in range(10)))
     learner = Online(smoke({"data.path": path} | changes, arithmetic))
     assert shown in [learner.policy.tokenizer.decode(task.tokens) for task in (*learner.tasks, *learner.held_out)]
+
+
+@pytest.mark.parametrize("kind", ["chats", "pairs", "labels", "rankings"])
+def test_a_null_in_a_column_that_only_other_rows_use_changes_nothing(kind, read):
+    rows = [
+        {"prompt": "Sky?", "chosen": "blue", "rejected": "red"},
+        {"prompt": "Grass?", "responses": ["red", "green"], "ranks": [2, 1]},
+        {"prompt": "Snow?", "responses": ["red", "white"], "scores": [0, 1], "comparisons": [[1, 0]]},
+    ]
+    nulls = dict.fromkeys(["label", "completion", "messages", *(name for row in rows for name in row)])
+
+    def groups(rows):
+        found = map(as_group, read(rows, kind))
+        return [(row["prompt"], row["responses"], row["scores"], comparisons(row)) for row in found]
+
+    expected = groups(rows)
+    assert len(expected) == (6 if kind == "labels" else 3)
+    assert groups([nulls | row for row in rows]) == expected
