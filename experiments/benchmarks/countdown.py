@@ -17,9 +17,9 @@ from matplotlib import figure, ticker
 from rljax.experiments import search as countdown
 
 import rljax
+from rljax import advantages
 from rljax.evaluation.first_error import first_error
 from rljax.learners import Reader
-from rljax.recipes.process import step_credit
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("workdir", None, "Of `rljax train --config=search`.", required=True)
@@ -86,9 +86,9 @@ def padded(verifier: Reader, rows: list[dict[str, Any]], solutions: list[list[st
     longer = [[steps[0], *[countdown.IDLE] * idle, *steps[1:]] for steps in solutions]
     arrays: Any = [x[None] for x in table(verifier.step_scores([row["prompt"] for row in rows], longer))]
     scores, real = arrays
-    credits = {"sum": scores, "pure": step_credit.min_form(scores, real)}
+    credits = {"sum": scores, "pure": advantages.min_form_rewards(scores, real)}
     credits["lowest score"] = scores.min(-1, keepdims=True, where=real, initial=1)
-    credits["clip_delta"] = step_credit.clipped_differences(scores, real, real, eta=0.5)
+    credits["clip_delta"] = advantages.clip_delta_rewards(scores, real, real, eta=0.5)
     return {name: float(x.sum(-1).mean()) for name, x in credits.items()}
 
 

@@ -1,11 +1,54 @@
-"""From rewards to advantages. Pure array functions."""
+"""From rewards to advantages: each paper's baseline, reward shaping or filter as a pure function of arrays.
 
+A batch has P prompts, G responses to each, and T tokens and K turns in a response. A function's positional parameters
+are named for the arrays that a recipe gives it, and its keyword-only parameters are its settings. The examples show
+their results to three decimals.
+"""
+
+from rljax.advantages._filters import (
+    filter_best_and_random,
+    filter_best_of_group,
+    filter_consistent,
+    filter_low_variance,
+    filter_one_sided,
+    filter_outcome,
+    filter_small_advantages,
+    include_given,
+)
 from rljax.advantages._group import group_relative, leave_one_out, pass_at_k
-from rljax.advantages._shaping import potential_shaping, starc_distance
-from rljax.advantages._tokens import gae, token_rewards, turn_gae, whiten
-from rljax.advantages._turns import by_turn, to_tokens, turn_ends, turn_starts
+from rljax.advantages._group_baselines import asymre, gdpo, lite_ppo, max_rl, opo, remax, vcpo
+from rljax.advantages._length_rewards import (
+    hapo_length_reward,
+    kimi_length_penalty,
+    laser_length_bonus,
+    overlong_penalty,
+)
+from rljax.advantages._masked import masked_mean, whiten
+from rljax.advantages._multi_objective import hypervolume_contribution, hypervolume_scaling, lagrangian
+from rljax.advantages._potentials import potential_shaping, starc_distance
+from rljax.advantages._regularisers import (
+    entropy_reward,
+    preference_as_reward,
+    self_bleu_penalty,
+    sequence_kl_penalty,
+    token_kl_penalty,
+)
+from rljax.advantages._reweighting import copo_global, exponential_weights, mgpo, signed_outcome
+from rljax.advantages._step_advantages import add_step_rewards, clip_delta_rewards, min_form_rewards, pav, pure
+from rljax.advantages._tokens import discounted_returns, gae, reinforce_pp, td_targets, token_rewards, turn_gae
+from rljax.advantages._turn_advantages import empg, gigpo, group_relative_turns, igpo, oprl, salt, self_correction
+from rljax.advantages._turn_rewards import gated_rewards, progress_rewards
+from rljax.advantages._turns import by_turn, played_turns, to_tokens, turn_ends, turn_starts
 
 __all__ = [
-    "by_turn", "gae", "group_relative", "leave_one_out", "pass_at_k", "potential_shaping", "starc_distance",
-    "to_tokens", "token_rewards", "turn_ends", "turn_gae", "turn_starts", "whiten",
+    "add_step_rewards", "asymre", "by_turn", "clip_delta_rewards", "copo_global", "discounted_returns", "empg",
+    "entropy_reward", "exponential_weights", "filter_best_and_random", "filter_best_of_group", "filter_consistent",
+    "filter_low_variance", "filter_one_sided", "filter_outcome", "filter_small_advantages", "gae", "gated_rewards",
+    "gdpo", "gigpo", "group_relative", "group_relative_turns", "hapo_length_reward", "hypervolume_contribution",
+    "hypervolume_scaling", "igpo", "include_given", "kimi_length_penalty", "lagrangian", "laser_length_bonus",
+    "leave_one_out", "lite_ppo", "masked_mean", "max_rl", "mgpo", "min_form_rewards", "opo", "oprl", "overlong_penalty",
+    "pass_at_k", "pav", "played_turns", "potential_shaping", "preference_as_reward", "progress_rewards", "pure",
+    "reinforce_pp", "remax", "salt", "self_bleu_penalty", "self_correction", "sequence_kl_penalty", "signed_outcome",
+    "starc_distance", "td_targets", "to_tokens", "token_kl_penalty", "token_rewards", "turn_ends", "turn_gae",
+    "turn_starts", "vcpo", "whiten",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Baselines taken from the other responses to the same prompt."""
+"""Advantages that compare each response with the others to the same prompt."""
 
 import chex
 import jax
@@ -25,6 +25,10 @@ def group_relative(
 
     Returns:
       [..., G] float32; exactly zero on unscored rows, in a tied group, and for a lone reward.
+
+    Example:
+      >>> print(group_relative([0.0, 2.0, 4.0]))  # the mean is 2, and so is the standard deviation
+      [-1. 0. 1.]
     """
     rewards, scored = _scored(rewards, valid)
     count = scored.sum(-1, keepdims=True)
@@ -42,10 +46,21 @@ def group_relative(
 def leave_one_out(rewards: ArrayLike, valid: ArrayLike | None = None) -> jax.Array:
     """RLOO's advantage: each reward less the mean of the others in its group.
 
-    Ahmadian et al. 2024, "Back to Basics", arXiv:2402.14740. `rewards`, `valid` and the float32 result are [..., G].
-    Edge cases are as in `group_relative`.
+    Ahmadian et al. 2024, "Back to Basics", arXiv:2402.14740.
+
+    Args:
+      rewards: [..., G]. NaN counts as unscored.
+      valid: [..., G]. Rows that are false take no part in the mean.
+
+    Returns:
+      [..., G] float32; exactly zero on unscored rows, in a tied group, and for a lone reward.
+
+    Example:
+      >>> print(leave_one_out([1.0, 0.0, 0.0]))
+      [1. -0.5 -0.5]
     """
-    count = _scored(rewards, valid)[1].sum(-1, keepdims=True)
+    _, scored = _scored(rewards, valid)
+    count = scored.sum(-1, keepdims=True)
     return group_relative(rewards, valid, scale=False) * count / jnp.maximum(count - 1, 1)
 
 
@@ -62,6 +77,10 @@ def pass_at_k(rewards: ArrayLike, valid: ArrayLike | None = None, *, k: int) -> 
 
     Returns:
       [..., G] float32; zero on unscored rows, and in a group whose every subset passes or whose every subset fails.
+
+    Example:
+      >>> print(pass_at_k([1.0, 0.0, 0.0, 0.0], k=2))  # half of all pairs pass, and a third of a wrong one's
+      [1. -0.333 -0.333 -0.333]
     """
     rewards, scored = _scored(rewards, valid)
     require(1 <= k <= rewards.shape[-1], f"pass@k needs k from 1 to the group size, {rewards.shape[-1]}, not {k}.")
@@ -77,6 +96,7 @@ def pass_at_k(rewards: ArrayLike, valid: ArrayLike | None = None, *, k: int) -> 
 
 
 def _scored(rewards: ArrayLike, valid: ArrayLike | None) -> tuple[jax.Array, jax.Array]:
+    """The rewards in float32, and which of them are valid and not NaN."""
     rewards = jnp.asarray(rewards, jnp.float32)
     if valid is None:
         return rewards, ~jnp.isnan(rewards)

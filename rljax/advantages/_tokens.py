@@ -1,27 +1,41 @@
-"""Credit for each token."""
+"""Rewards, returns and advantages for each token."""
 
 import chex
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import ArrayLike
 
+from rljax.advantages._masked import whiten
 from rljax.advantages._turns import by_turn, to_tokens, turn_ends, turn_starts
 
 
 def token_rewards(
     rewards: ArrayLike, mask: ArrayLike, turn_rewards: ArrayLike | None = None, turn_ids: ArrayLike | None = None
-) -> jax.Array:
-    """Puts each of `rewards` [...] on the last token that `mask` [..., T] has. Float32 [..., T], zero elsewhere.
+) -> Array:
+    """Puts each response's reward on its last masked token.
 
-    With `turn_rewards` [..., K] and `turn_ids` [..., T], each turn's reward goes on its own last token, and only the
-    rest of the reward on the last of all.
+    Args:
+      rewards: [...], of whole responses.
+      mask: [..., T].
+      turn_rewards: [..., K]. If given, each turn's reward goes on that turn's last token, and the last token of all
+        gets only what is left of `rewards`.
+      turn_ids: [..., T], needed with `turn_rewards`.
+
+    Returns:
+      [..., T] float32, zero on all other tokens.
+
+    Example:
+      >>> print(token_rewards(3.0, [True, True, False]))
+      [0. 3. 0.]
     """
     mask = jnp.asarray(mask, bool)
     last = mask & (mask.cumsum(-1) == mask.sum(-1, keepdims=True))
     placed = jnp.zeros(mask.shape)
     if turn_rewards is not None and turn_ids is not None:
         placed = jnp.where(turn_ends(mask, turn_ids) & ~last, to_tokens(turn_rewards, turn_ids), 0.0)
-    return jnp.where(last, (jnp.asarray(rewards, jnp.float32) - placed.sum(-1))[..., None], placed)
+    remainder = jnp.asarray(rewards, jnp.float32) - placed.sum(-1)
+    return jnp.where(last, remainder[..., None], placed)
 
 
 def gae(
@@ -32,8 +46,8 @@ def gae(
     *,
     gamma: float = 1.0,
     lam: float = 1.0,
-) -> tuple[jax.Array, jax.Array]:
-    """Generalised advantage estimation. It steps over masked tokens, such as observations.
+) -> tuple[Array, Array]:
+    """Generalised advantage estimation. It steps over tokens outside the mask, such as observations.
 
     Schulman et al. 2016, "High-Dimensional Continuous Control Using Generalized Advantage Estimation",
     arXiv:1506.02438.
@@ -42,29 +56,36 @@ def gae(
       token_rewards: [..., T].
       values: [..., T], each of the text before its token.
       mask: [..., T].
-      bootstrap: [..., T], true where `values` has the value at which a limit cut the episode off. Without one,
-        nothing follows the last token.
-      gamma: the discount; or [..., T], that after each token, which is 0 where one of several episodes ends.
+      bootstrap: [..., T], true at the place where `values` holds the value of an episode that a limit cut off.
+        In a row without such a place, nothing follows the last token.
+      gamma: the discount. It may also be [..., T], the discount after each token, with 0 where an episode ends.
       lam: from 0, which trusts the next value, to 1, which trusts the rewards.
 
     Returns:
       Advantages, not whitened, and returns: each [..., T] float32, zero outside the mask, and without a gradient.
+
+    Example:
+      >>> advantages, returns = gae([0.0, 1.0], [0.25, 0.5], [True, True], lam=0.5)  # the TD errors are 0.25 and 0.5
+      >>> print(advantages, returns)
+      [0.5 0.5] [0.75 1.]
     """
     mask = jnp.asarray(mask, bool)
-    final = 0.0 if bootstrap is None else jnp.where(jnp.asarray(bootstrap, bool), values, 0.0).sum(-1)
-    rewards, values = (jnp.where(mask, jnp.asarray(x, jnp.float32), 0.0) for x in (token_rewards, values))
+    final_value = 0.0 if bootstrap is None else jnp.where(jnp.asarray(bootstrap, bool), values, 0.0).sum(-1)
+    rewards = jnp.where(mask, jnp.asarray(token_rewards, jnp.float32), 0.0)
+    values = jnp.where(mask, jnp.asarray(values, jnp.float32), 0.0)
     chex.assert_equal_shape([rewards, values, mask])
 
-    def back(later: tuple[jax.Array, jax.Array], now: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
-        (next_value, next_advantage) = later
-        (reward, value, real, discount) = now
+    def step_back(later: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
+        next_value, next_advantage = later
+        reward, value, counts, discount = now
         advantage = reward + discount * (next_value + lam * next_advantage) - value
-        return (jnp.where(real, value, next_value), jnp.where(real, advantage, next_advantage)), advantage
+        carry = (jnp.where(counts, value, next_value), jnp.where(counts, advantage, next_advantage))
+        return carry, advantage
 
     discounts = jnp.broadcast_to(jnp.asarray(gamma, jnp.float32), mask.shape)
-    zeros = 0 * (rewards + values).sum(-1)
-    steps = tuple(jnp.moveaxis(x, -1, 0) for x in (rewards, values, mask, discounts))
-    _, advantages = jax.lax.scan(back, (zeros + final, zeros), steps, reverse=True)  # type: ignore[arg-type]
+    zeros = 0 * (rewards + values).sum(-1)  # made from the inputs, so that the carry is split over devices as they are
+    time_major = tuple(jnp.moveaxis(x, -1, 0) for x in (rewards, values, mask, discounts))
+    _, advantages = jax.lax.scan(step_back, (zeros + final_value, zeros), time_major, reverse=True)
     advantages = jnp.where(mask, jnp.moveaxis(advantages, 0, -1), 0.0)
     return jax.lax.stop_gradient((advantages, advantages + values))
 
@@ -78,28 +99,97 @@ def turn_gae(
     *,
     gamma: float = 0.95,
     lam: float = 0.95,
-) -> tuple[jax.Array, jax.Array]:
-    """`gae` over turns. A turn's value is the one before its first token, and all its tokens get its advantage.
+) -> tuple[Array, Array]:
+    """`gae` with a whole turn as one action. All of a turn's tokens get its advantage.
 
-    The inputs, and the advantages and returns, are [..., T]. `gamma` and `lam` apply once for each turn.
+    "RAGEN", arXiv:2504.20073.
+
+    Args:
+      token_rewards: [..., T]. A turn's reward is the sum over its tokens.
+      values: [..., T]. A turn's value is the one before its first token.
+      mask: [..., T].
+      turn_ids: [..., T].
+      bootstrap: [..., T], as for `gae`.
+      gamma: the discount from one turn to the next.
+      lam: as for `gae`, from one turn to the next.
+
+    Returns:
+      Advantages and returns, each [..., T] float32.
+
+    Example:
+      >>> mask = jnp.ones(3, bool)
+      >>> advantages, _ = turn_gae([0.0, 0.0, 1.0], jnp.zeros(3), mask, jnp.array([0, 0, 1]), gamma=0.5, lam=1.0)
+      >>> print(advantages)
+      [0.5 0.5 1.]
     """
     starts = turn_starts(mask, turn_ids)
     rewards = to_tokens(by_turn(token_rewards, mask, turn_ids), turn_ids)
-    advantages, returns = (
-        jnp.where(jnp.asarray(mask, bool), to_tokens(by_turn(x, starts, turn_ids), turn_ids), 0.0)
-        for x in gae(rewards, values, starts, bootstrap, gamma=gamma, lam=lam)
-    )
-    return advantages, returns
+    advantages, returns = gae(rewards, values, starts, bootstrap, gamma=gamma, lam=lam)
+
+    def spread_over_turn(on_starts: Array) -> Array:
+        return jnp.where(jnp.asarray(mask, bool), to_tokens(by_turn(on_starts, starts, turn_ids), turn_ids), 0.0)
+
+    return spread_over_turn(advantages), spread_over_turn(returns)
 
 
-def whiten(x: ArrayLike, mask: ArrayLike, *, eps: float = 1e-8) -> jax.Array:
-    """`(x - mean) / sqrt(variance + eps)`, by the mean and sample variance of all that `mask` has.
+def discounted_returns(token_rewards: Array, mask: Array, *, gamma: float = 0.99) -> Array:
+    """The Monte Carlo return from each token on. It steps over tokens outside the mask.
 
-    `x`, `mask` and the float32 result are [...]. The statistics run over every axis, and the rest is zero.
+    Args:
+      token_rewards: [..., T].
+      mask: [..., T].
+      gamma: the discount from one masked token to the next.
+
+    Returns:
+      [..., T] float32, zero outside the mask.
+
+    Example:
+      >>> print(discounted_returns(jnp.array([1.0, 9.0, 4.0]), jnp.array([True, False, True]), gamma=0.5))
+      [3. 0. 4.]
     """
-    mask = jnp.asarray(mask, bool)
-    x = jnp.asarray(x, jnp.float32)
-    chex.assert_equal_shape([x, mask])
-    shifted = jnp.where(mask, x - x.max(where=mask, initial=-jnp.inf), 0.0)  # so that equal values give exact zeros
-    centred = jnp.where(mask, shifted - shifted.sum() / jnp.maximum(mask.sum(), 1), 0.0)
-    return centred * jax.lax.rsqrt(jnp.square(centred).sum() / jnp.maximum(mask.sum() - 1, 1) + eps)
+    _, returns = gae(token_rewards, jnp.zeros_like(token_rewards), mask, gamma=gamma)
+    return returns
+
+
+def td_targets(token_rewards: Array, v: Array, mask: Array, bootstrap: Array, *, gamma: float = 0.99) -> Array:
+    """One-step temporal-difference targets: each token's reward plus the discounted value before the next token.
+
+    They are the targets of Q in "Implicit Language Q-Learning", arXiv:2206.11871.
+
+    Args:
+      token_rewards: [..., T].
+      v: [..., T], the value of the text before each token.
+      mask: [..., T].
+      bootstrap: [..., T], as for `gae`.
+      gamma: the discount.
+
+    Returns:
+      [..., T] float32, zero outside the mask, and without a gradient.
+
+    Example:
+      >>> mask = jnp.array([True, True, False])
+      >>> print(td_targets(jnp.array([1.0, 2.0, 0.0]), jnp.array([9.0, 4.0, 8.0]), mask, ~mask, gamma=0.5))
+      [3. 6. 0.]
+    """
+    _, returns = gae(token_rewards, v, mask, bootstrap, gamma=gamma, lam=0.0)
+    return returns
+
+
+def reinforce_pp(token_rewards: Array, mask: Array, *, gamma: float = 1.0) -> Array:
+    """The advantage of REINFORCE++: each token's return, whitened over the whole batch.
+
+    "REINFORCE++", arXiv:2501.03262.
+
+    Args:
+      token_rewards: [..., T], with any KL penalty already in them.
+      mask: [..., T].
+      gamma: the discount.
+
+    Returns:
+      [..., T] float32, zero outside the mask.
+
+    Example:
+      >>> print(reinforce_pp(jnp.ones(3), jnp.ones(3, bool)))  # the returns are 3, 2 and 1
+      [1. 0. -1.]
+    """
+    return whiten(discounted_returns(token_rewards, mask, gamma=gamma), mask)

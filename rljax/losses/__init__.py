@@ -1,12 +1,80 @@
-"""Losses, and the weights that add them up. Pure array functions."""
+"""Losses, and the weights that add them up: each paper's formula as a pure function of arrays.
 
-from rljax.losses._clipping import ppo_clip, reinforce, value_clip
-from rljax.losses._importance import effective_sample_size, importance_weights
-from rljax.losses._kl import entropy_bonus, kl
+A batch has P prompts, G responses to each, T tokens in a response, and V tokens in the vocabulary. A function's
+positional parameters are named for the arrays that a recipe gives it, and its keyword-only parameters are its settings.
+A loss is not reduced: a step's loss is `sum(weights * loss)`. The examples show their results to three decimals.
+"""
+
+from rljax.losses._clipping import ppo_clip, reinforce
+from rljax.losses._critics import (
+    archer_critic,
+    cql_penalty,
+    expectile_error,
+    multi_value_clip,
+    q_error,
+    value_clip,
+    value_error,
+)
+from rljax.losses._group_losses import copg, drpo, drpo_excess_kl, drpo_kl_hinge, p3o, pacs
+from rljax.losses._imitation import (
+    a_lol,
+    align_distil,
+    chord_imitation,
+    chord_schedule,
+    negative_log_likelihood,
+    reverse_kl,
+)
+from rljax.losses._importance import (
+    effective_sample_size,
+    ess_rate_scale,
+    importance_weighted_clip,
+    importance_weighted_reinforce,
+    importance_weights,
+)
+from rljax.losses._kl import convex_kl, entropy_bonus, kl
+from rljax.losses._listwise import pro, tpo
+from rljax.losses._log_ratios import log_ratio, mean_logprobs, sequence_log_ratio, summed_logprobs
+from rljax.losses._preference import dpo, ipo, logistic, madpo, orpo, preference_margin, simpo, slic, step_apo
+from rljax.losses._proximal import mdpo, opmd, rover
+from rljax.losses._reward_models import (
+    bradley_terry,
+    crm_peer_review,
+    final_score,
+    implicit_prm,
+    outcome_cross_entropy,
+    spa_progress,
+    step_cross_entropy,
+    step_squared_error,
+    vpl,
+)
+from rljax.losses._subset_weights import (
+    chord_imitation_weights,
+    chord_policy_weights,
+    chosen_prompt_mean,
+    correct_token_mean,
+    given_sequence_mean,
+    labelled_step_mean,
+    preferred_token_mean,
+    sampled_sequence_mean,
+    turn_mean,
+    turn_start_mean,
+    unlikely_token_mean,
+)
+from rljax.losses._surrogates import cispo, copo, dppo, gspo, rec, remix, sapo, turn_clip
+from rljax.losses._unpaired import kto, kto_reference_point
 from rljax.losses._weights import constant_length, pair_mean, prompt_mean, sequence_mean, sequence_sum, token_mean
-from rljax.losses.preference import dpo
 
 __all__ = [
-    "constant_length", "dpo", "effective_sample_size", "entropy_bonus", "importance_weights", "kl", "pair_mean",
-    "ppo_clip", "prompt_mean", "reinforce", "sequence_mean", "sequence_sum", "token_mean", "value_clip",
+    "a_lol", "align_distil", "archer_critic", "bradley_terry", "chord_imitation", "chord_imitation_weights",
+    "chord_policy_weights", "chord_schedule", "chosen_prompt_mean", "cispo", "constant_length", "convex_kl", "copg",
+    "copo", "correct_token_mean", "cql_penalty", "crm_peer_review", "dpo", "dppo", "drpo", "drpo_excess_kl",
+    "drpo_kl_hinge", "effective_sample_size", "entropy_bonus", "ess_rate_scale", "expectile_error", "final_score",
+    "given_sequence_mean", "gspo", "implicit_prm", "importance_weighted_clip", "importance_weighted_reinforce",
+    "importance_weights", "ipo", "kl", "kto", "kto_reference_point", "labelled_step_mean", "log_ratio", "logistic",
+    "madpo", "mdpo", "mean_logprobs", "multi_value_clip", "negative_log_likelihood", "opmd", "orpo",
+    "outcome_cross_entropy", "p3o", "pacs", "pair_mean", "ppo_clip", "preference_margin", "preferred_token_mean", "pro",
+    "prompt_mean", "q_error", "rec", "reinforce", "remix", "reverse_kl", "rover", "sampled_sequence_mean", "sapo",
+    "sequence_log_ratio", "sequence_mean", "sequence_sum", "simpo", "slic", "spa_progress", "step_apo",
+    "step_cross_entropy", "step_squared_error", "summed_logprobs", "token_mean", "tpo", "turn_clip", "turn_mean",
+    "turn_start_mean", "unlikely_token_mean", "value_clip", "value_error", "vpl",
 ]  # fmt: skip

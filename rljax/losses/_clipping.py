@@ -1,4 +1,4 @@
-"""The plain policy gradient, and PPO's losses, which limit how far one batch can move a network."""
+"""The plain policy gradient, and PPO's clip, which limits how far one batch can move the policy."""
 
 import math
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax.errors import require
-from rljax.losses.ratio import log_ratio
+from rljax.losses._log_ratios import log_ratio
 from rljax.marks import zero_without
 
 
@@ -37,6 +37,11 @@ def ppo_clip(
 
     Returns:
       [..., T] float32, the loss of each token.
+
+    Example:
+      >>> logprobs = jnp.log(jnp.array([1.1, 2.0, 2.0]))
+      >>> print(ppo_clip(logprobs, jnp.zeros(3), [1.0, 1.0, -1.0]))  # only the second is clipped
+      [-1.1 -1.2 2.]
     """
     # Each of these would clip at a ratio of 1, and so silently drop every advantage of one sign.
     for name, width in (("low", low), ("high", high)):
@@ -46,29 +51,25 @@ def ppo_clip(
     advantages = jax.lax.stop_gradient(jnp.asarray(advantages, jnp.float32))
     # Not `maximum`, which halves the gradient of a ratio that sits exactly on a bound.
     clipped = jnp.where(advantages > 0, ratio > 1 + high, ratio < 1 - low)
-    most = jnp.where(advantages < 0, dual, math.inf)
-    return -advantages * jnp.where(clipped, jnp.clip(ratio, 1 - low, 1 + high), jnp.minimum(ratio, most))
+    dual_cap = jnp.where(advantages < 0, dual, math.inf)
+    return -advantages * jnp.where(clipped, jnp.clip(ratio, 1 - low, 1 + high), jnp.minimum(ratio, dual_cap))
 
 
 @zero_without("advantages")
 def reinforce(logprobs: ArrayLike, advantages: ArrayLike) -> jax.Array:
-    """`-advantages * logprobs`, with no ratio and no clip.
+    """The plain policy gradient's loss, `-advantages * logprobs`, with no ratio and no clip.
 
     Williams 1992, "Simple Statistical Gradient-Following Algorithms for Connectionist Reinforcement Learning".
-    `logprobs` and the float32 result are [..., T]. `advantages` broadcast to that, and get no gradient.
+
+    Args:
+      logprobs: [..., T], the only input that gets a gradient.
+      advantages: broadcastable to [..., T].
+
+    Returns:
+      [..., T] float32.
+
+    Example:
+      >>> print(reinforce([-1.0, -2.0], 0.5))
+      [0.5 1.]
     """
     return -jax.lax.stop_gradient(jnp.asarray(advantages, jnp.float32)) * jnp.asarray(logprobs, jnp.float32)
-
-
-def value_clip(values: ArrayLike, old_values: ArrayLike, returns: ArrayLike, *, clip: float = 0.5) -> jax.Array:
-    """Half the squared error of `values`, or that of `values` held within `clip` of the old ones if larger.
-
-    Engstrom et al. 2020, "Implementation Matters in Deep Policy Gradients", arXiv:2005.12729, describe it. The inputs
-    and the float32 result are [..., T], and only `values` gets a gradient. `math.inf` turns the clip off.
-    """
-    values, old, returns = (
-        jnp.asarray(x, jnp.float32) for x in (values, *jax.lax.stop_gradient((old_values, returns)))
-    )
-    error = values - returns
-    held = jnp.clip(values, old - clip, old + clip) - returns
-    return 0.5 * jnp.where(jnp.abs(held) > jnp.abs(error), held, error) ** 2

@@ -1,11 +1,13 @@
-"""Importance weights, for samples that came from other weights than those being trained."""
+"""Importance sampling, for responses that were sampled by another policy than the one being trained."""
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax.errors import require
-from rljax.losses.ratio import log_ratio
+from rljax.losses._clipping import ppo_clip
+from rljax.losses._log_ratios import log_ratio
+from rljax.marks import zero_without
 
 
 def importance_weights(
@@ -31,28 +33,136 @@ def importance_weights(
 
     Returns:
       [..., T] float32, zero outside the mask.
+
+    Example:
+      >>> print(importance_weights(jnp.log(jnp.array([0.5, 3.0])), jnp.zeros(2), [True, True]))
+      [0.5 2.]
     """
     require(not isinstance(cap, int | float) or cap > 0, f"cap must be above 0, or inf for none, not {cap}.")
     weights = jnp.exp(_log_weights(logprobs, sampler_logprobs, mask, per_sequence))
     return jnp.where(jnp.asarray(mask, bool), jnp.where(weights > cap, 0.0 if drop else cap, weights), 0.0)
 
 
-def effective_sample_size(logprobs: ArrayLike, sampler_logprobs: ArrayLike, mask: ArrayLike) -> jax.Array:
-    """`sum(w)^2 / (n sum(w^2))` for the untruncated weights `w` of the n rows that have a token; 1 if there are none.
+@zero_without("advantages")
+def importance_weighted_clip(
+    logprobs: jax.Array,
+    old_logprobs: jax.Array,
+    sampler_logprobs: jax.Array,
+    advantages: jax.Array,
+    mask: jax.Array,
+    *,
+    cap: float = 2.0,
+    per_sequence: bool = False,
+    drop: bool = False,
+    low: float = 0.2,
+    high: float = 0.2,
+) -> jax.Array:
+    """The loss of TIS and of decoupled PPO: `ppo_clip`, times an importance weight from the sampler to the old policy.
 
-    Kong 1992, "A Note on Importance Sampling using Standardized Weights". It is 1 for samples of the policy itself, and
-    1/n when one row outweighs all others. The inputs are [..., T], and the result is one number, without a gradient.
+    Yao et al. 2025, "Your Efficient RL Framework Secretly Brings You Off-Policy RL Training"; and Fu et al. 2025,
+    "AReaL", arXiv:2505.24298.
+
+    Args:
+      logprobs: [..., T], the only input that gets a gradient.
+      old_logprobs: [..., T], under the policy before the update.
+      sampler_logprobs: [..., T], under the policy that sampled.
+      advantages: broadcastable to [..., T].
+      mask: [..., T].
+      cap, per_sequence, drop: as for `importance_weights`.
+      low, high: as for `ppo_clip`.
+
+    Returns:
+      [..., T] float32.
+
+    Example:
+      >>> sampler, old, new = jnp.log(jnp.array([[0.2], [0.3], [0.33]]))  # a weight of 1.5, and a ratio of 1.1
+      >>> print(importance_weighted_clip(new, old, sampler, 1.0, jnp.array([True])))
+      [-1.65]
+    """
+    weights = importance_weights(old_logprobs, sampler_logprobs, mask, cap=cap, per_sequence=per_sequence, drop=drop)
+    return weights * ppo_clip(logprobs, old_logprobs, advantages, low=low, high=high)
+
+
+@zero_without("advantages")
+def importance_weighted_reinforce(
+    logprobs: jax.Array, sampler_logprobs: jax.Array, advantages: jax.Array, mask: jax.Array, *, cap: float = 8.0
+) -> jax.Array:
+    """VCPO's loss: REINFORCE, times the truncated importance weight of the whole response.
+
+    Huang et al. 2026, "Stable Asynchrony: Variance-Controlled Off-Policy RL for LLMs".
+
+    Args:
+      logprobs: [..., T]. The weight passes no gradient to it.
+      sampler_logprobs: [..., T], under the policy that sampled.
+      advantages: broadcastable to [..., T].
+      mask: [..., T].
+      cap: the largest weight.
+
+    Returns:
+      [..., T] float32.
+
+    Example:
+      >>> logprobs = jnp.array([-1.0, -2.0])  # e times as likely as when sampled, which the cap makes 2
+      >>> print(importance_weighted_reinforce(logprobs, logprobs - 0.5, 1.0, jnp.ones(2, bool), cap=2.0))
+      [2. 4.]
+    """
+    weights = importance_weights(logprobs, sampler_logprobs, mask, cap=cap, per_sequence=True)
+    return -weights * advantages * logprobs
+
+
+def effective_sample_size(logprobs: ArrayLike, sampler_logprobs: ArrayLike, mask: ArrayLike) -> jax.Array:
+    """The effective sample size as a share, `sum(w)^2 / (n sum(w^2))`, of n responses' untruncated weights `w`.
+
+    Kong 1992, "A Note on Importance Sampling using Standardized Weights".
+
+    Args:
+      logprobs: [..., T], under the policy that the samples should have come from.
+      sampler_logprobs: [..., T], under the one that they did come from.
+      mask: [..., T]. Rows without a token do not count.
+
+    Returns:
+      One number, without a gradient: 1 for the policy's own samples or for none, and 1/n if one outweighs all others.
+
+    Example:
+      >>> print(effective_sample_size(jnp.log(jnp.array([[1.0], [3.0]])), jnp.zeros((2, 1)), [[True], [True]]))
+      0.8
     """
     mask = jnp.asarray(mask, bool)
     difference = jnp.asarray(logprobs, jnp.float32) - jnp.asarray(sampler_logprobs, jnp.float32)
-    logs = jnp.where(mask, jax.lax.stop_gradient(difference), 0.0).sum(-1)
-    real = mask.any(-1)
-    shares = jax.nn.softmax(logs, axis=None, where=real)
-    return jnp.where(real.any(), 1 / jnp.maximum(real.sum() * jnp.square(shares).sum(), 1), 1.0)
+    log_weights = jnp.where(mask, jax.lax.stop_gradient(difference), 0.0).sum(-1)
+    counted = mask.any(-1)
+    shares = jax.nn.softmax(log_weights, axis=None, where=counted)
+    return jnp.where(counted.any(), 1 / jnp.maximum(counted.sum() * jnp.square(shares).sum(), 1), 1.0)
 
 
-def _log_weights(logprobs: ArrayLike, other: ArrayLike, mask: ArrayLike, per_sequence: bool) -> jax.Array:
-    pair = [jnp.where(jnp.asarray(mask, bool), jnp.asarray(x, jnp.float32), 0.0) for x in (logprobs, other)]
+def ess_rate_scale(
+    logprobs: jax.Array, sampler_logprobs: jax.Array, mask: jax.Array, *, on_policy: float = 1.0
+) -> jax.Array:
+    """VCPO's factor on the learning rate: the square root of the effective sample size, at most 1.
+
+    Huang et al. 2026, "Stable Asynchrony: Variance-Controlled Off-Policy RL for LLMs".
+
+    Args:
+      logprobs, sampler_logprobs, mask: [..., T], as for `effective_sample_size`.
+      on_policy: the effective sample size that a synchronous run has, by which this one's is divided.
+
+    Returns:
+      One number.
+
+    Example:
+      >>> logprobs = jnp.array([[0.0], [-50.0], [-50.0], [-50.0]])  # one response of four has all the weight
+      >>> print(ess_rate_scale(logprobs, jnp.zeros((4, 1)), jnp.ones((4, 1), bool)))
+      0.5
+    """
+    return jnp.sqrt(jnp.minimum(effective_sample_size(logprobs, sampler_logprobs, mask) / on_policy, 1.0))
+
+
+def _log_weights(logprobs: ArrayLike, sampler_logprobs: ArrayLike, mask: ArrayLike, per_sequence: bool) -> jax.Array:
+    """The log importance weight of each token [..., T], or of each response [..., 1]."""
+    mask = jnp.asarray(mask, bool)
+    target = jnp.where(mask, jnp.asarray(logprobs, jnp.float32), 0.0)
+    source = jnp.where(mask, jnp.asarray(sampler_logprobs, jnp.float32), 0.0)
     if per_sequence:
-        pair = [(pair[0] - pair[1]).sum(-1, keepdims=True), jnp.zeros_like(pair[0][..., :1])]
-    return jax.lax.stop_gradient(log_ratio(*pair))
+        target = (target - source).sum(-1, keepdims=True)
+        source = jnp.zeros_like(target)
+    return jax.lax.stop_gradient(log_ratio(target, source))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax.errors import unknown
-from rljax.losses.ratio import log_ratio
+from rljax.losses._log_ratios import log_ratio
 
 
 def kl(logprobs: ArrayLike, ref_logprobs: ArrayLike, *, estimator: str = "k3") -> jax.Array:
@@ -27,19 +27,64 @@ def kl(logprobs: ArrayLike, ref_logprobs: ArrayLike, *, estimator: str = "k3") -
 
     Returns:
       [..., T] float32.
+
+    Example:
+      >>> print(kl([-1.0, -1.0], [-1.0, -3.0], estimator="k2"))
+      [0. 2.]
     """
-    d = log_ratio(logprobs, jax.lax.stop_gradient(ref_logprobs))
-    k2 = d**2 / 2
-    k3 = jnp.expm1(-d) + d
-    estimates = {"k1": d, "k2": k2, "k3": k3, "k3+": k2 + jax.lax.stop_gradient(k3 - k2)}
+    k1 = log_ratio(logprobs, jax.lax.stop_gradient(ref_logprobs))
+    k2 = k1**2 / 2
+    k3 = jnp.expm1(-k1) + k1
+    estimates = {"k1": k1, "k2": k2, "k3": k3, "k3+": k2 + jax.lax.stop_gradient(k3 - k2)}
     if estimator not in estimates:
         raise unknown("KL estimator", estimator, estimates)
     return estimates[estimator]
 
 
+def convex_kl(
+    logprobs: jax.Array,
+    old_logprobs: jax.Array,
+    ref_logprobs: jax.Array,
+    step: jax.Array,
+    *,
+    start: int = 50,
+    every: int = 10,
+    fall: float = 0.1,
+    least: float = 0.5,
+) -> jax.Array:
+    """ReMix's KL-convex constraint: a mix of the KL to the reference and the KL to the policy before the update.
+
+    "Squeeze the Soaked Sponge", from a description of it only. The estimator, k3, is our own choice.
+
+    Args:
+      logprobs: [..., T], the only input that gets a gradient.
+      old_logprobs: [..., T].
+      ref_logprobs: [..., T].
+      step: the training step, from 1.
+      start: the last step at which the reference has the whole weight.
+      every: the steps between falls of its share.
+      fall: the size of each fall.
+      least: its lowest share.
+
+    Returns:
+      [..., T] float32.
+
+    Example:
+      >>> print(convex_kl(0.0, 0.0, 1.0, jnp.array([50, 51, 999])) / kl(0.0, 1.0))  # the reference's share
+      [1. 0.9 0.5]
+    """
+    falls = jnp.ceil(jnp.maximum(step - start, 0) / every)
+    share = jnp.maximum(1 - fall * falls, least)
+    return share * kl(logprobs, ref_logprobs) + (1 - share) * kl(logprobs, old_logprobs)
+
+
 def entropy_bonus(entropy: ArrayLike) -> jax.Array:
-    """`-entropy`, the loss that keeps each token's distribution wide. It and the float32 result are [..., T].
+    """`-entropy`, the loss that keeps each token's distribution wide. The input and the float32 result are [..., T].
 
     Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783.
+
+    Example:
+      >>> print(entropy_bonus([0.5, 2.0]))
+      [-0.5 -2.]
     """
     return -jnp.asarray(entropy, jnp.float32)

@@ -1,17 +1,62 @@
-"""Named methods. Each is a few lines that name the functions it is made of: `METHODS["dapo"].recipe()`."""
+"""The named methods, and the builders from which they are made.
+
+A method is a function that returns its recipe, such as `rljax.recipes.dapo()`. A recipe is a config node that names
+formulas from `rljax.losses` and `rljax.advantages`, with their settings. `METHODS` lists the methods with their papers.
+"""
 
 from rljax.recipes import control
 from rljax.recipes._catalog import METHODS
 from rljax.recipes._games import game_config
 from rljax.recipes._offline import dpo, offline, run_of, sft
-from rljax.recipes._online import critic, grpo, online, ppo
-from rljax.recipes.agents._recorded import cloned, recorded
+from rljax.recipes._online import critic, grpo, online, policy_terms, ppo
+from rljax.recipes.agents._archer import archer
+from rljax.recipes.agents._learned_credit import oprl, spa
+from rljax.recipes.agents._recorded import cloned, filtered_bc, ilql, mc_returns, recorded
+from rljax.recipes.agents._retrying import rise_introspection, score
+from rljax.recipes.agents._self_verification import rise_verification
+from rljax.recipes.agents._tool_use import toolrl
+from rljax.recipes.agents._turn_credit import empg, g_ra, gigpo, igpo, loop, salt, turn_ppo
 from rljax.recipes.control_defaults import control_config
-from rljax.recipes.process._process_models import trained_verifier, verifying
-from rljax.recipes.reward_models._scorers import trained_reward_model
+from rljax.recipes.policy_gradient._baselines import dr_grpo, gdpo, lite_ppo, max_rl, opo, reinforce_pp, remax, rloo
+from rljax.recipes.policy_gradient._contrastive import copg, drpo, p3o, pacs
+from rljax.recipes.policy_gradient._distillation import opd, sdft
+from rljax.recipes.policy_gradient._exploration import copo, mgpo, nsr, pass_at_k, pf_ppo, psr, self, w_reinforce
+from rljax.recipes.policy_gradient._guidance import chord, ghpo, hinted_task, pope, prefix_rl, seele
+from rljax.recipes.policy_gradient._masking import nlpo
+from rljax.recipes.policy_gradient._objectives import asymre, cispo, dapo, dppo, gspo, mdpo, opmd, rec, rover, sapo
+from rljax.recipes.policy_gradient._replay import remix, rorecomp
+from rljax.recipes.policy_gradient._several_rewards import constrained_rlhf, dynamic_weights
+from rljax.recipes.policy_gradient._shaping import curiosity, hapo, kimi_length, laser, par
+from rljax.recipes.policy_gradient._stale import decoupled_ppo, tis, vcpo
+from rljax.recipes.preference._align_distil import align_distil
+from rljax.recipes.preference._brpo import brpo
+from rljax.recipes.preference._rankings import a_lol, dpa, pro, reward_augmented_dpo, tpo
+from rljax.recipes.preference._sampled_pairs import dno, iterative_dpo, rso
+from rljax.recipes.preference._written_pairs import ipo, kto, madpo, orpo, simpo, slic
+from rljax.recipes.process._process_models import implicit_prm, math_shepherd, prm, trained_verifier, vas, verifying
+from rljax.recipes.process._rest_mcts import rest_mcts
+from rljax.recipes.process._self_training import expert_iteration, rest_grpo
+from rljax.recipes.process._step_apo import step_apo
+from rljax.recipes.process._step_credit import clip_delta, pav, prof, pure, spo, with_step_scores
+from rljax.recipes.reward_models._cooper import cooper
+from rljax.recipes.reward_models._scorers import bradley_terry, crm, trained_reward_model
+from rljax.recipes.reward_models._vpl import vpl
 from rljax.recipes.text_defaults import text_config
 
-__all__ = [
-    "METHODS", "cloned", "control", "control_config", "critic", "dpo", "game_config", "grpo", "offline", "online",
-    "ppo", "recorded", "run_of", "sft", "text_config", "trained_reward_model", "trained_verifier", "verifying",
+__all__ = [  # noqa: RUF022
+    # Configs, builders, and the runs that a method can need first.
+    "METHODS", "cloned", "control", "control_config", "critic", "game_config", "hinted_task", "offline", "online",
+    "policy_terms", "recorded", "run_of", "text_config", "trained_reward_model", "trained_verifier", "verifying",
+    "with_step_scores",
+    # The methods.
+    "a_lol", "align_distil", "archer", "asymre", "bradley_terry", "brpo", "chord", "cispo", "clip_delta",
+    "constrained_rlhf", "cooper", "copg", "copo", "crm", "curiosity", "dapo", "decoupled_ppo", "dno", "dpa", "dpo",
+    "dppo", "dr_grpo", "drpo", "dynamic_weights", "empg", "expert_iteration", "filtered_bc", "g_ra", "gdpo", "ghpo",
+    "gigpo", "grpo", "gspo", "hapo", "igpo", "ilql", "implicit_prm", "ipo", "iterative_dpo", "kimi_length", "kto",
+    "laser", "lite_ppo", "loop", "madpo", "math_shepherd", "max_rl", "mc_returns", "mdpo", "mgpo", "nlpo", "nsr", "opd",
+    "opmd", "opo", "oprl", "orpo", "p3o", "pacs", "par", "pass_at_k", "pav", "pf_ppo", "pope", "ppo", "prefix_rl",
+    "prm", "pro", "prof", "psr", "pure", "rec", "reinforce_pp", "remax", "remix", "rest_grpo", "rest_mcts",
+    "reward_augmented_dpo", "rise_introspection", "rise_verification", "rloo", "rorecomp", "rover", "rso", "salt",
+    "sapo", "score", "sdft", "seele", "self", "sft", "simpo", "slic", "spa", "spo", "step_apo", "tis", "toolrl", "tpo",
+    "turn_ppo", "vas", "vcpo", "vpl", "w_reinforce",
 ]  # fmt: skip

@@ -6,7 +6,15 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from rljax.recipes import _offline, _online
-from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying, _tool_use, _turn_credit
+from rljax.recipes.agents import (
+    _archer,
+    _learned_credit,
+    _recorded,
+    _retrying,
+    _self_verification,
+    _tool_use,
+    _turn_credit,
+)
 from rljax.recipes.policy_gradient import (
     _baselines,
     _contrastive,
@@ -20,15 +28,17 @@ from rljax.recipes.policy_gradient import (
     _shaping,
     _stale,
 )
-from rljax.recipes.preference import _own_pairs, _preferences, _rankings
-from rljax.recipes.process import _process_models, _self_training, step_credit
-from rljax.recipes.reward_models import _cooper, _scorers
+from rljax.recipes.preference import _align_distil, _brpo, _rankings, _sampled_pairs, _written_pairs
+from rljax.recipes.process import _process_models, _rest_mcts, _self_training, _step_apo, _step_credit
+from rljax.recipes.reward_models import _cooper, _scorers, _vpl
 
 
 class Method(NamedTuple):
+    """A named method: the function that makes its recipe, its paper, and a shipped experiment that runs it."""
+
     recipe: Callable[[], ConfigDict]
     paper: str
-    experiment: str = "arithmetic"  # a shipped one that runs it
+    experiment: str = "arithmetic"
 
 
 METHODS = {
@@ -65,7 +75,7 @@ METHODS = {
     "nsr": Method(_exploration.nsr, "The Surprising Effectiveness of Negative Reinforcement"),
     "w_reinforce": Method(_exploration.w_reinforce, "The Surprising Effectiveness of Negative Reinforcement"),
     "copo": Method(_exploration.copo, "COPO, arXiv:2508.04138"),
-    "self": Method(_exploration.greedy_failures, "The Reasoning Boundary Paradox"),
+    "self": Method(_exploration.self, "The Reasoning Boundary Paradox"),
     "pf_ppo": Method(_exploration.pf_ppo, "Policy Filtration in RLHF"),
     "chord": Method(_guidance.chord, "On-Policy RL Meets Off-Policy Experts"),
     "ghpo": Method(_guidance.ghpo, "GHPO: Adaptive Guidance"),
@@ -88,25 +98,25 @@ METHODS = {
     "vcpo": Method(_stale.vcpo, "Stable Asynchrony"),
     "sft": Method(_offline.sft, "InstructGPT, arXiv:2203.02155", "sft"),
     "dpo": Method(_offline.dpo, "Direct Preference Optimization, arXiv:2305.18290", "preference"),
-    "ipo": Method(_preferences.ipo, "A General Theoretical Paradigm, arXiv:2310.12036", "preference"),
-    "slic": Method(_preferences.slic, "SLiC-HF, arXiv:2305.10425", "preference"),
-    "kto": Method(_preferences.kto, "KTO, arXiv:2402.01306", "preference"),
-    "orpo": Method(_preferences.orpo, "ORPO, arXiv:2403.07691", "preference"),
-    "simpo": Method(_preferences.simpo, "SimPO, arXiv:2405.14734", "preference"),
-    "madpo": Method(_preferences.madpo, "Margin Adaptive DPO", "preference"),
+    "ipo": Method(_written_pairs.ipo, "A General Theoretical Paradigm, arXiv:2310.12036", "preference"),
+    "slic": Method(_written_pairs.slic, "SLiC-HF, arXiv:2305.10425", "preference"),
+    "kto": Method(_written_pairs.kto, "KTO, arXiv:2402.01306", "preference"),
+    "orpo": Method(_written_pairs.orpo, "ORPO, arXiv:2403.07691", "preference"),
+    "simpo": Method(_written_pairs.simpo, "SimPO, arXiv:2405.14734", "preference"),
+    "madpo": Method(_written_pairs.madpo, "Margin Adaptive DPO", "preference"),
     "pro": Method(_rankings.pro, "Preference Ranking Optimization, arXiv:2306.17492", "preference"),
     "tpo": Method(_rankings.tpo, "Multi-branch & Multi-step Preference Trees", "preference"),
     "reward_augmented_dpo": Method(_rankings.reward_augmented_dpo, "Reward-Augmented Data", "preference"),
     "a_lol": Method(_rankings.a_lol, "Advantage-based Offline Policy Gradients, arXiv:2305.14718", "preference"),
     "dpa": Method(_rankings.dpa, "Directional Preference Alignment, arXiv:2402.18571", "preference"),
-    "rso": Method(_own_pairs.rso, "Statistical Rejection Sampling, arXiv:2309.06657", "preference"),
-    "iterative_dpo": Method(_own_pairs.iterative_dpo, "RLHF Workflow, arXiv:2405.07863", "preference"),
-    "dno": Method(_own_pairs.dno, "Direct Nash Optimization, arXiv:2404.03715", "preference"),
-    "align_distil": Method(_own_pairs.align_distil, "AlignDistil, arXiv:2503.02832", "preference"),
-    "brpo": Method(_own_pairs.brpo, "Writing-Zero, arXiv:2506.00103", "preference"),
+    "rso": Method(_sampled_pairs.rso, "Statistical Rejection Sampling, arXiv:2309.06657", "preference"),
+    "iterative_dpo": Method(_sampled_pairs.iterative_dpo, "RLHF Workflow, arXiv:2405.07863", "preference"),
+    "dno": Method(_sampled_pairs.dno, "Direct Nash Optimization, arXiv:2404.03715", "preference"),
+    "align_distil": Method(_align_distil.align_distil, "AlignDistil, arXiv:2503.02832", "preference"),
+    "brpo": Method(_brpo.brpo, "Writing-Zero, arXiv:2506.00103", "preference"),
     "bradley_terry": Method(_scorers.bradley_terry, "InstructGPT, arXiv:2203.02155", "reward_model"),
     "crm": Method(_scorers.crm, "Two Minds Better Than One", "reward_model"),
-    "vpl": Method(_scorers.vpl, "Variational Preference Learning, arXiv:2408.10075", "reward_model"),
+    "vpl": Method(_vpl.vpl, "Variational Preference Learning, arXiv:2408.10075", "reward_model"),
     "cooper": Method(_cooper.cooper, "Cooper: Co-Optimizing Policy and Reward Models"),
     "turn_ppo": Method(_turn_credit.turn_ppo, "RAGEN, arXiv:2504.20073", "maze"),
     "gigpo": Method(_turn_credit.gigpo, "Group-in-Group Policy Optimization, arXiv:2505.10978", "maze"),
@@ -120,7 +130,7 @@ METHODS = {
     "toolrl": Method(_tool_use.toolrl, "ToolRL, arXiv:2504.13958", "tools"),
     "score": Method(_retrying.score, "Training Language Models to Self-Correct, arXiv:2409.12917", "gsm8k"),
     "rise_introspection": Method(_retrying.rise_introspection, "Recursive Introspection, arXiv:2407.18219", "gsm8k"),
-    "rise_verification": Method(_retrying.rise_verification, "Trust, But Verify, arXiv:2505.13445", "gsm8k"),
+    "rise_verification": Method(_self_verification.rise_verification, "Trust, But Verify, arXiv:2505.13445", "gsm8k"),
     "archer": Method(_archer.archer, "ArCHer, arXiv:2402.19446", "maze"),
     "ilql": Method(_recorded.ilql, "Implicit Language Q-Learning, arXiv:2206.11871", "maze"),
     "mc_returns": Method(_recorded.mc_returns, "LMRL Gym, arXiv:2311.18232", "maze"),
@@ -129,13 +139,13 @@ METHODS = {
     "math_shepherd": Method(_process_models.math_shepherd, "Math-Shepherd, arXiv:2312.08935", "search"),
     "implicit_prm": Method(_process_models.implicit_prm, "Free Process Rewards, arXiv:2412.01981", "process_reward"),
     "vas": Method(_process_models.vas, "Value Augmented Sampling, arXiv:2405.06639", "search"),
-    "pure": Method(step_credit.pure, "Stop Summation, arXiv:2504.15275", "search"),
-    "clip_delta": Method(step_credit.clip_delta, "On Designing Effective RL Reward, arXiv:2410.15115", "search"),
-    "pav": Method(step_credit.pav, "Rewarding Progress, arXiv:2410.08146", "search"),
-    "prof": Method(step_credit.prof, "Beyond Correctness, arXiv:2509.03403", "search"),
-    "spo": Method(step_credit.spo, "Segment Policy Optimization, arXiv:2505.23564", "search"),
-    "step_apo": Method(_self_training.step_apo, "Critical Plan Step Learning, arXiv:2409.08642", "search"),
+    "pure": Method(_step_credit.pure, "Stop Summation, arXiv:2504.15275", "search"),
+    "clip_delta": Method(_step_credit.clip_delta, "On Designing Effective RL Reward, arXiv:2410.15115", "search"),
+    "pav": Method(_step_credit.pav, "Rewarding Progress, arXiv:2410.08146", "search"),
+    "prof": Method(_step_credit.prof, "Beyond Correctness, arXiv:2509.03403", "search"),
+    "spo": Method(_step_credit.spo, "Segment Policy Optimization, arXiv:2505.23564", "search"),
+    "step_apo": Method(_step_apo.step_apo, "Critical Plan Step Learning, arXiv:2409.08642", "search"),
     "expert_iteration": Method(_self_training.expert_iteration, "RAFT, arXiv:2304.06767", "search"),
-    "rest_mcts": Method(_self_training.rest_mcts, "ReST-MCTS*, arXiv:2406.03816", "search"),
+    "rest_mcts": Method(_rest_mcts.rest_mcts, "ReST-MCTS*, arXiv:2406.03816", "search"),
     "rest_grpo": Method(_self_training.rest_grpo, "ReST-RL, arXiv:2508.19576", "search"),
 }

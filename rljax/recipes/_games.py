@@ -17,17 +17,26 @@ def game_config(
     settings: dict[str, Any],
     method_settings: dict[str, dict[str, Any]] | None = None,
 ) -> ConfigDict:
-    """A small model from scratch that plays a quick game in plain text, starting from a clone of its `demonstrate`.
+    """The config of an experiment in which a small model learns a quick game in plain text.
+
+    The model is made from scratch, and first imitates the episodes that the environment's `demonstrate` plays.
 
     Args:
       variant: as for `text_config`. The default method is `gigpo`.
-      env: a class with `words`, each of which becomes one token beside the bytes.
-      cloning: the settings of `cloned`.
+      env: an environment class with `words`, each of which becomes one token beside the bytes.
+      cloning: the settings of `cloned`, the run that imitates.
       settings: as for `text_config`.
-      method_settings: likewise.
+      method_settings: as for `text_config`.
     """
-    shared = {"model.name": "scratch", "model.words": env.words, "env.workers": 0, "optimizer.learning_rate": 1e-3}
-    shared |= {"compute.micro_batch_tokens": 2048, "checkpoint.every": 0, "log.show_every": 0}
+    shared = {
+        "model.name": "scratch",
+        "model.words": env.words,
+        "env.workers": 0,
+        "optimizer.learning_rate": 1e-3,
+        "compute.micro_batch_tokens": 2048,
+        "checkpoint.every": 0,
+        "log.show_every": 0,
+    }
     needs = {"start": bind(cloned, **cloning)}
     return text_config(
         variant, method="gigpo", env=env, needs=needs, settings=shared | settings, method_settings=method_settings

@@ -10,7 +10,7 @@ from rljax.experiments import arithmetic
 
 import rljax
 from rljax import advantages
-from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying, _turn_credit
+from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying
 
 A = np.array
 RNG = np.random.default_rng(0)
@@ -69,7 +69,7 @@ def test_gigpo():
     def own(p, g, t):
         return z(to_go(p, g, t), [to_go(*at) for at in PLACES if at[0] == p and STATES[at] == STATES[p, g, t]])
 
-    found = _turn_credit.in_groups(REWARDS, EACH, STATES, LEGAL, YES, MASK, IDS, gamma=0.9, weight=0.5)
+    found = advantages.gigpo(REWARDS, EACH, STATES, LEGAL, YES, MASK, IDS, gamma=0.9, weight=0.5)
     same_by_turn(found, [z(REWARDS[p, g], REWARDS[p]) + 0.5 * own(p, g, t) for p, g, t in PLACES])
 
 
@@ -81,7 +81,7 @@ def test_salt(history):
     shared = collections.defaultdict(list)
     for at in PLACES:
         shared[edge(*at)].append(REWARDS[at[:2]])
-    found = _turn_credit.by_edge(REWARDS, EACH, STATES, ACTIONS, MASK, IDS, history=history)
+    found = advantages.salt(REWARDS, EACH, STATES, ACTIONS, MASK, IDS, history=history)
     same_by_turn(found, [np.mean(shared[edge(*at)]) for at in PLACES])
     assert history > 1 or len(shared) < len(PLACES)
 
@@ -97,14 +97,18 @@ def test_empg():
             for (p, g, t), x in h.items()
         ]
     )
-    same_by_turn(_turn_credit.by_confidence(REWARDS, entropy, EACH, MASK, IDS), each - each.mean())
+    same_by_turn(advantages.empg(REWARDS, entropy, EACH, MASK, IDS), each - each.mean())
 
 
 def test_gated_rewards_and_loops_threshold():
     last = np.take_along_axis(EACH, TURNS[..., None] - 1, -1)[..., 0]
-    same(_turn_credit.gated(REWARDS, EACH, MASK, IDS), np.where(last >= 1, REWARDS, last))
+    same(advantages.gated_rewards(REWARDS, EACH, MASK, IDS), np.where(last >= 1, REWARDS, last))
     assert 0 < (last >= 1).sum() < last.size
-    assert _turn_credit.telling(A([0.005, -0.5, 0.5]), A([True, True, False])).tolist() == [False, True, False]
+    assert advantages.filter_small_advantages(A([0.005, -0.5, 0.5]), A([True, True, False])).tolist() == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_igpo():
@@ -114,7 +118,7 @@ def test_igpo():
         return REWARDS[p, g] if t == TURNS[p, g] - 1 else np.exp(beliefs[p, g, t + 1]) - np.exp(beliefs[p, g, t])
 
     expected = [sum(z(gain(p, g, u), in_group(p, gain)) for u in range(t, TURNS[p, g])) for p, g, t in PLACES]
-    same_by_turn(_turn_credit.information_gains(beliefs, REWARDS, EACH, MASK, IDS), expected)
+    same_by_turn(advantages.igpo(beliefs, REWARDS, EACH, MASK, IDS), expected)
 
 
 def test_spa():
@@ -143,10 +147,10 @@ def test_oprl():
 def test_the_two_stages_of_score():
     each, ids = A([[[0, 1, 0], [1, 0, 0.0]]]), A([[[0, 1]] * 2])
     inputs = each, A([[[1, 2], [0, 0.0]]]), np.zeros((1, 2, 2)), YES[:1, :2], ids >= 0, ids
-    same(_retrying.self_correction(*inputs)[0, 0], [-0.01 - 1, (11 - 0.02) + 10])
+    same(advantages.self_correction(*inputs)[0, 0], [-0.01 - 1, (11 - 0.02) + 10])
     first = _retrying.stage_one(arithmetic.get_config("score")).recipe
     settings = rljax.config.Stage.of(first.derive.advantages).settings
-    same(_retrying.self_correction(*inputs, **settings)[0, 0], [-0.11, 0.98])
+    same(advantages.self_correction(*inputs, **settings)[0, 0], [-0.11, 0.98])
     assert not first.models
 
 
@@ -160,7 +164,7 @@ def test_score_runs_both_stages_on_two_attempts(tmp_path):
 
 def test_introspection_retries_only_wrong_attempts_and_keeps_the_best():
     same(
-        _retrying.reward_weights(A([1, 0, 9.0]), A([True, True, False]), temperature=1),
+        advantages.exponential_weights(A([1, 0, 9.0]), A([True, True, False]), temperature=1),
         A([2 * np.e, 2, 0]) / (np.e + 1),
     )
     learner, _, batch = collected(smoke({"correct.at": 0.15}, method="rise_introspection"))

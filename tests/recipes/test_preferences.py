@@ -10,10 +10,9 @@ import optax
 import pytest
 import table
 
-from rljax import losses
+from rljax import advantages, losses
 from rljax.recipes import METHODS
-from rljax.recipes.preference import _own_pairs, _preferences, _rankings
-from rljax.recipes.reward_models import _scorers
+from rljax.recipes.preference import _rankings, _sampled_pairs
 
 RNG = np.random.default_rng(0)
 LOGPROBS, REFERENCE = -0.2 - RNG.random((2, 2, 4, 5), np.float32)
@@ -98,7 +97,7 @@ def test_a_ranking_counts_as_the_mean_of_its_pairs():
 
 
 def test_pro_against_a_loop():
-    found = _rankings.ranking(LOGPROBS, MASK, SCORES)
+    found = losses.pro(LOGPROBS, MASK, SCORES)
     for p, count in enumerate((4, 3)):
         order = sorted(range(count), key=lambda g: -SCORES[p, g])
         means, scores = [LOGPROBS[p, g][MASK[p, g]].mean() for g in order], SCORES[p, order]
@@ -108,13 +107,13 @@ def test_pro_against_a_loop():
             rest = sum(math.exp(means[i] * (scores[k] - scores[i])) for i in range(k + 1, count))
             expected -= math.log(own / (own + rest))
         assert found[p] == pytest.approx(expected, rel=1e-5)
-    tied = _rankings.ranking(LOGPROBS, MASK, 0 * SCORES, sft=0, by_gap=False)
+    tied = losses.pro(LOGPROBS, MASK, 0 * SCORES, sft=0, by_gap=False)
     np.testing.assert_allclose(tied, 0, atol=1e-6)
 
 
 def test_tpo_against_a_loop():
     hidden, steps = RNG.standard_normal((2, 4, 5, 3)), np.broadcast_to(np.arange(5) // 2, MASK.shape)
-    found = _rankings.by_steps(LOGPROBS, REFERENCE, hidden, MASK, steps, SCORES)[0]
+    found = losses.tpo(LOGPROBS, REFERENCE, hidden, MASK, steps, SCORES)[0]
     parts = [[MASK[0, g] & (steps[0, g] == k) for k in range(3)] for g in range(4)]
     gains = np.array([[0.5 * (LOGPROBS - REFERENCE)[0, g][part].sum() for part in parts[g]] for g in range(4)])
     sums = np.array([[hidden[0, g][part].sum(0) for part in parts[g]] for g in range(4)])
@@ -135,7 +134,7 @@ def test_madpos_weight(lead):
     pair = LOGPROBS[0, :2], REFERENCE[0, :2], MASK[0, :2]
     c = 0.5 + 1.5 / (1 + 2 * math.exp(abs(lead) - 2))
     weight = sigmoid(c * lead) / sigmoid(lead) if lead > -2 else 1
-    found = _preferences.margin_weighted(*pair, jnp.array([lead, 0]))
+    found = losses.madpo(*pair, jnp.array([lead, 0]))
     assert found == pytest.approx(weight * float(losses.dpo(*pair)), rel=1e-5)
 
 
@@ -143,7 +142,7 @@ def test_a_lol_draws_by_advantage_and_clips_a_constant_ratio():
     rows = [{"responses": list("abc"), "scores": [3.0, 1.0, -1.0], "value": 0}] * 50
     drawn = [row["responses"][0] for row in _rankings.by_advantage(rows, "train", RNG)]
     assert (len(drawn), "c" in drawn) == (100, False) and 60 < drawn.count("a") < 90
-    slopes = jax.grad(lambda x: _rankings.advantage_weighted(x, jnp.zeros((2, 1)), np.ones((2, 1)), 2.0).sum())
+    slopes = jax.grad(lambda x: losses.a_lol(x, jnp.zeros((2, 1)), np.ones((2, 1)), 2.0).sum())
     np.testing.assert_allclose(slopes(jnp.array([[-0.5], [-9.0]])), [[-2 * math.exp(-0.5)], [-0.2]], rtol=1e-5)
 
 
@@ -160,14 +159,19 @@ def test_goals_and_directions_are_written_into_the_prompt():
 
 def test_rejection_sampling_follows_the_optimal_policy():
     scores = np.array([0.0, -0.5, -5.0])
-    kept = [_own_pairs.accepted(scores, 2, 0.5, RNG) for _ in range(300)]
+    kept = [_sampled_pairs.rejection_sample(scores, 2, 0.5, RNG) for _ in range(300)]
     assert all(len(set(pair)) == 2 for pair in kept) and sum(2 in pair for pair in kept) < 5
-    assert _own_pairs.accepted(np.array([1.0, 3.0, 2.0]), 2, 0.0, RNG) == [1, 2]
+    assert _sampled_pairs.rejection_sample(np.array([1.0, 3.0, 2.0]), 2, 0.0, RNG) == [1, 2]
 
 
 def test_dno_takes_only_clear_leads():
     scores = np.array([[5.0, 4.0, 0.0, 5.0]])  # 6, 5, 1 and 6 points; the last is the teacher's
-    assert np.argwhere(_own_pairs.clear_leads(scores, scores < 9, 3)[0]).tolist() == [[0, 1], [0, 2], [1, 2], [3, 2]]
+    assert np.argwhere(_sampled_pairs.clear_leads(scores, scores < 9, 3)[0]).tolist() == [
+        [0, 1],
+        [0, 2],
+        [1, 2],
+        [3, 2],
+    ]
 
 
 def test_align_distil_is_a_weighted_kl_to_the_extrapolated_teacher():
@@ -175,15 +179,15 @@ def test_align_distil_is_a_weighted_kl_to_the_extrapolated_teacher():
     push = 15 * 0.2 + 1e-3
     odds = (0.6 / 0.4) ** push
     expected = 0.1 / push * (0.3 * math.log(0.3 * (1 + odds) / odds) + 0.7 * math.log(0.7 * (1 + odds)))
-    assert _own_pairs.to_extrapolated(policy, dpo, reverse) == pytest.approx(expected, rel=1e-4)
+    assert losses.align_distil(policy, dpo, reverse) == pytest.approx(expected, rel=1e-4)
 
 
 def test_brpo_leaves_out_one_sided_groups():
     verdicts = jnp.array([[0, 1, 1, 1], [0, 1, -1, 1]])
-    assert _own_pairs.unless_one_sided(verdicts, np.ones((2, 4), bool))[1][:, 0].tolist() == [False, True]
+    assert advantages.filter_one_sided(verdicts, np.ones((2, 4), bool))[1][:, 0].tolist() == [False, True]
 
 
 def test_each_of_crms_models_trains_on_what_the_other_finds_easiest():
     first, second = (jnp.stack([jnp.array(x), jnp.zeros(4)], 1)[..., None] for x in ([1, -2, 3, 0], [-1, 2, 3, 0]))
-    chosen = _scorers.chosen_by_the_other(first, second, np.ones((4, 2, 1), bool), noise=0.5)
+    chosen = losses.crm_peer_review(first, second, np.ones((4, 2, 1), bool), noise=0.5)
     assert [np.flatnonzero(x).tolist() for x in chosen] == [[1, 2], [0, 2]]

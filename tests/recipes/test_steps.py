@@ -12,10 +12,10 @@ from helpers import collected, lines, plain_logprobs, smoke, untimed
 from rljax.experiments import process_reward, search, toy
 
 import rljax
-from rljax import UsageError
+from rljax import UsageError, advantages, losses
 from rljax.cli import main
 from rljax.evaluation.first_error import first_error
-from rljax.recipes.process import _process_models, _self_training, step_credit
+from rljax.recipes.process import _process_models, _rest_mcts, _step_apo
 from rljax.sampling import Solution
 from rljax.sampling.search.tree import Node
 
@@ -38,7 +38,7 @@ def test_pure():
         paid = r * scipy.special.softmax(-r / 0.1)
         returns[g, : 2 * len(row)] = [paid[t // 2 :].sum() + outcomes[0, g] for t in range(2 * len(row))]
     raw = np.stack([returns[g] - (returns.sum() - returns[g].sum()) / (3 * 20) for g in range(4)])[mask[0]]
-    found = step_credit.against_mean_return(step_credit.min_form(scores, ends), outcomes, mask, 20)
+    found = advantages.pure(advantages.min_form_rewards(scores, ends), outcomes, mask, 20)
     np.testing.assert_allclose(found[mask], (raw - raw.mean()) / raw.std(ddof=1), atol=1e-5)
 
 
@@ -48,7 +48,7 @@ def test_clip_and_delta(eta):
     for row in SCORES:
         u, count = np.minimum(np.array(row) - (eta or np.concatenate(SCORES).mean()), 0), len(row)
         expected += [u[k] - u[k + 1] if k < count - 2 else u[k] * (k == count - 2) for k in range(count)]
-    found = step_credit.clipped_differences(scores, ends, mask, eta=eta)
+    found = advantages.clip_delta_rewards(scores, ends, mask, eta=eta)
     np.testing.assert_allclose(found[ends], expected, atol=1e-6)
     assert not found[~ends].any()
 
@@ -56,13 +56,16 @@ def test_clip_and_delta(eta):
 def test_easy_steps_raise_the_sum_but_not_the_credit_of_pure_or_clip_delta():
     scores, ends, mask = on_tokens([[0.3, *[0.99] * easy, 0.2, 0.6] for easy in range(7)])
     assert (np.diff(scores.sum(-1)) > 0.9).all()
-    for credit in (step_credit.min_form(scores, ends), step_credit.clipped_differences(scores, ends, mask, eta=0.5)):
+    for credit in (
+        advantages.min_form_rewards(scores, ends),
+        advantages.clip_delta_rewards(scores, ends, mask, eta=0.5),
+    ):
         assert credit.sum(-1)[0, 0] < -0.19 and np.ptp(credit.sum(-1)) < 1e-4
 
 
 def test_pav():
     (scores, ends, mask), outcomes = on_tokens(SCORES), np.array([[0.0, 1, 0, 0]])
-    found = step_credit.with_progress(outcomes, scores, ends, mask, mask.any(-1), alpha=2.0)
+    found = advantages.pav(outcomes, scores, ends, mask, mask.any(-1), alpha=2.0)
     for g, row in enumerate(SCORES):
         progress = np.diff([np.mean([x[0] for x in SCORES]), *row])
         np.testing.assert_allclose(found[0, g, mask[0, g]], (outcomes[0, g] - 0.25 + 2 * progress).repeat(2), atol=1e-5)
@@ -74,7 +77,7 @@ def test_pav():
 )
 def test_prof_keeps_the_best_right_and_the_worst_wrong_responses(right, kept):
     scores, ends, mask = on_tokens([[0.1 * g] * 2 for g in range(1, 8)] + [[0.99]])
-    found = step_credit.most_consistent(scores, ends, np.isin(np.arange(8), right)[None], mask.any(-1))
+    found = advantages.filter_consistent(scores, ends, np.isin(np.arange(8), right)[None], mask.any(-1))
     assert tuple(np.flatnonzero(found)) == kept
 
 
@@ -86,24 +89,24 @@ def node(tokens, *children, value=0.0, done=None):
 def test_rest_mcts_targets():
     chain = node((1,), node((1, 1), node((1, 1, 1))), node((1, 2), node((1, 2, 1))), node((1, 3), done=False))
     root = node((), chain, node((2,)), node((3,)))  # the last could not be scored
-    found = _self_training.value_targets(root, {node(x).solution: x == (1, 1, 1) for x in ((1, 1, 1), (1, 2, 1), (2,))})
+    found = _rest_mcts.value_targets(root, {node(x).solution: x == (1, 1, 1) for x in ((1, 1, 1), (1, 2, 1), (2,))})
     expected = {(1,): 1 / 3, (1, 1): 2 / 3, (1, 1, 1): 1, (1, 2): 1 / 9, (1, 2, 1): 0, (2,): 0}
     assert {x.tokens: target for x, target in found.items()} == pytest.approx(expected)
-    assert _self_training.value_targets(root, {}) == {}
+    assert _rest_mcts.value_targets(root, {}) == {}
 
 
 def test_step_apo():
     inner = [node((i,), value=x, done=False) for i, x in enumerate((0.75, 0.25, 0.5, 1.0))]
     last = [node((i,), value=x) for i, x in enumerate((0.0, 1.0, 0.0))]
-    assert np.argwhere(_self_training.sibling_pairs(inner + last, 8)).tolist() == [[0, 1], [3, 1], [5, 4]]
+    assert np.argwhere(_step_apo.sibling_pairs(inner + last, 8)).tolist() == [[0, 1], [3, 1], [5, 4]]
     logprobs, mask = np.array([[-1.0, -2], [-3, -9]]), np.array([[1, 1], [1, 0]], bool)
-    found = _self_training.advantage_margin(logprobs, np.array([[-2.0, -2], [-1, 0]]), mask, np.array([0.5, -0.5]))
+    found = losses.step_apo(logprobs, np.array([[-2.0, -2], [-1, 0]]), mask, np.array([0.5, -0.5]))
     assert found == pytest.approx(np.logaddexp(0, -(0.3 * (1 + 2) - 1)))
 
 
 def test_expert_iteration_keeps_the_first_best_unless_all_are_equally_wrong():
     rewards, valid = np.array([[0.2, 0.7, 0.7, 9], [0, 0, 0, 9], [1, 1, 1, 9]]), np.tile(np.arange(4) < 3, (3, 1))
-    assert np.argwhere(_self_training.best_of_group(rewards, rewards >= 1, valid)).tolist() == [[0, 1], [2, 0]]
+    assert np.argwhere(advantages.filter_best_of_group(rewards, rewards >= 1, valid)).tolist() == [[0, 1], [2, 0]]
 
 
 def test_the_values_of_vas_are_fitted_to_td_lambda_returns():

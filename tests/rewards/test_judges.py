@@ -23,7 +23,7 @@ from helpers import fixed_rollouts, lines, smoke
 
 import rljax
 from rljax import UsageError, rewards
-from rljax.recipes.preference import _own_pairs
+from rljax.recipes.preference import _brpo
 from rljax.recipes.reward_models import _cooper
 from rljax.rewards import Unavailable, endpoint
 
@@ -367,15 +367,15 @@ def test_brpo_scores_an_unreadable_reply_lowest_and_leaves_out_an_unjudged_one(s
     first_is_peer = types.SimpleNamespace(random=lambda shape: np.eye(*shape))
     judge = rewards.judge(url=server.url, retries=0)
     server.answer = lambda text: 400 if "unreadable" in text else 503 if "unjudged" in text else longer_or_first(text)
-    batch = _own_pairs.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)
+    batch = _brpo.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)
     assert batch.valid.tolist() == [[True, True, True, False]] and batch.extras["verdicts"][0, 1:3].tolist() == [1, -1]
     assert rollout.counts == {"reward/errors": 1, "reward/unavailable": 1}
     spoiler = Sampled([["unreadable", "rival"], ["longer", "peer"]])
-    verdicts = _own_pairs.against_a_peer(spoiler, spoiler.tasks, judge, first_is_peer).extras["verdicts"]
+    verdicts = _brpo.against_a_peer(spoiler, spoiler.tasks, judge, first_is_peer).extras["verdicts"]
     assert verdicts[0].tolist() == [-1, 1]
     server.answer = lambda _: refusal(503, "Down for repairs.")
     with pytest.raises(UsageError, match="Down for repairs"):
-        _own_pairs.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)
+        _brpo.against_a_peer(rollout, rollout.tasks, judge, first_is_peer)
 
 
 def test_cooper_makes_a_pair_of_every_reply_unless_its_assistant_is_unavailable(server):

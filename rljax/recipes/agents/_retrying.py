@@ -1,49 +1,182 @@
-"""Methods that make their own second turn of a single-turn task: another attempt, or a check of the first."""
+"""Methods that give a single-turn task a second turn, in which the policy makes another attempt."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax.collection import assembly
 from rljax.collection.episode import SCORES, Episode, batch_of
 from rljax.collection.rollout import mean
-from rljax.config import bind, override
+from rljax.config import override
 from rljax.envs import Step
 from rljax.learners import Rollout, Task, term
-from rljax.marks import adds, compares_group, reads_correct, single_turn
-from rljax.recipes._online import online, ppo
-from rljax.rewards import answer_text
+from rljax.marks import adds, reads_correct, single_turn
+from rljax.recipes._online import online
 from rljax.rewards.failures import Failure
 from rljax.rewards.grading import Status
 from rljax.types import Rollouts
 
 _REQUEST = "There may be a mistake in that. Look for one, and give your solution again."
-_GRADE = (
-    "\n\nDo not solve this, but grade the solution below. It earns 1 if its boxed answer is right, -0.5 if that is "
-    "wrong, and -1 if it has none. End with the grade in \\boxed{}.\n\nSolution: "
-)
-_BOX = re.compile(r"\\boxed\{\s*([^{}]*?)\s*[{}]")
 
 
-def _begun(rollout: Rollout, task: Task) -> Episode:
+def score() -> ConfigDict:
+    """SCoRe: REINFORCE on two attempts, with a bonus on the second for doing better than the first.
+
+    This recipe is the paper's stage two. Stage one is a run of its own that comes first, in which the first attempt
+    earns nothing and is held near the starting model. Its result is stage two's reference. Each attempt has a
+    leave-one-out baseline, and no share of the other's reward.
+    """
+    return online(
+        collect=two_attempts,
+        evaluate=second_attempt,
+        derive=dict(advantages=advantages.self_correction),
+        losses=dict(policy=term(losses.reinforce, weights=losses.sequence_sum, rowwise=True)),
+        models=dict(start_stage_one=stage_one),
+    )
+
+
+def stage_one(config: ConfigDict, *, path: str = "", steps: int = 0, hold: float = 0.1) -> ConfigDict:
+    """The run of SCoRe's stage one, unless `path` names its result.
+
+    `hold` weighs the first attempt's KL penalty. With `steps` of 0, it is as long as stage two.
+    """
+    changes = {
+        "recipe.derive.advantages.first": 0.0,
+        "recipe.derive.advantages.bonus": 0.0,
+        "recipe.derive.advantages.hold": hold,
+        "steps": steps or config.steps,
+    }
+    config = override(config, changes)
+    del config.recipe.models.start_stage_one
+    return config
+
+
+@single_turn
+def two_attempts(rollout: Rollout, tasks: Sequence[Task], *, request: str = _REQUEST) -> Rollouts:
+    """Samples episodes of two attempts, with the `request` between them.
+
+    Each attempt is scored alone, as its turn's reward. Whether an episode is correct is up to its second attempt.
+    """
+    first = rollout(tasks)
+    shape = first.valid.shape
+    count = first.valid.size
+    episodes = [_new_episode(rollout, task) for task in tasks for _ in range(shape[1])]
+    retries = [
+        _add_attempt(rollout, episode, first, at, request)
+        for episode, at in zip(episodes, np.ndindex(shape), strict=True)
+    ]
+    # A row that gets no second attempt is sampled anew, only to keep the batch's shape.
+    second = rollout([retry or episode.task for retry, episode in zip(retries, episodes, strict=True)], group_size=1)
+    for i, retry in enumerate(retries):
+        if retry is not None:
+            _add_attempt(rollout, episodes[i], second, (i, 0), "")
+
+    # The log gets one transcript for each episode, in place of one for each attempt.
+    of_second = zip(rollout.transcripts[-count:], episodes, strict=True)
+    rollout.transcripts[-2 * count :] = [transcript | episode.recorded() for transcript, episode in of_second]
+    rollout.counts.update({"attempt_1/solved": mean(first.correct[first.valid])})
+
+    groups = [episodes[i : i + shape[1]] for i in range(0, count, shape[1])]
+    batch = batch_of(groups, 2, rollout.model.architecture.small)
+    not_retried = np.reshape([retry is None for retry in retries], shape)
+    return _with_final_grades(batch, first, second, not_retried)
+
+
+def _with_final_grades(batch: Rollouts, first: Rollouts, second: Rollouts, not_retried: np.ndarray) -> Rollouts:
+    """Gives each episode of `batch` its second attempt's grades, unless it was `not_retried` [P, G]."""
+    shape = first.valid.shape
+    graded = ("reward_", "correct", "task_scores", "grade_status")
+    grades = {name: array.reshape(shape) for name, array in second.named().items() if name.startswith(graded)}
+
+    # A first attempt that left no room for a second was too long, which must not pay.
+    no_room = not_retried & first.valid
+    lowest = np.float32(np.nanmin([0, *grades["task_scores"].flat]))
+    grades["valid"] = (batch.valid & batch.finished) | no_room
+    grades["finished"] = second.finished.reshape(shape)
+    grades["correct"] = grades["correct"] & ~not_retried
+    grades["task_scores"] = np.where(not_retried, first.extras["task_scores"], grades["task_scores"])
+    grades["task_scores"][no_room] = lowest
+    grades["grade_status"] = np.where(not_retried, first.extras["grade_status"], grades["grade_status"])
+    grades["grade_status"][no_room] = Status.FAILED
+    return Rollouts.of(batch.named() | grades)
+
+
+def second_attempt(rollout: Rollout, tasks: Sequence[Task], recipe: ConfigDict) -> Rollouts:
+    """Evaluates the second of two attempts. Nothing tells the policy whether its first was right."""
+    return two_attempts(rollout, tasks, request=recipe.collect.request)
+
+
+def rise_introspection() -> ConfigDict:
+    """RISE (recursive introspection): reward-weighted likelihood of attempt after attempt at the same task.
+
+    At each attempt it trains on the policy's own response, and on the best of a group. It distils from itself, with no
+    teacher, and a step is an iteration. Evaluation scores a second attempt, where the paper takes a vote among five.
+    """
+    return online(
+        collect=improved_attempts,
+        evaluate=second_attempt,
+        derive=dict(valid=only_chosen, advantages=advantages.exponential_weights),
+        losses=dict(policy=term(losses.reinforce, weights=losses.sequence_mean, rowwise=True)),
+    )
+
+
+@single_turn
+@adds(chosen=2)
+@reads_correct
+def improved_attempts(
+    rollout: Rollout, tasks: Sequence[Task], *, attempts: int = 2, request: str = _REQUEST
+) -> Rollouts:
+    """Samples a group for each of up to `attempts` at a task, and marks its first and its best response as `chosen`.
+
+    The first response counts as the policy's own attempt. If it is wrong, the next group follows it and the `request`.
+    """
+    episodes = [_new_episode(rollout, task) for task in tasks]
+    prompts = list(tasks)
+    parts: list[Rollouts] = []
+    while prompts and len(parts) < attempts:
+        batch = rollout(prompts)
+        rows = np.arange(batch.valid.shape[1])
+        best = np.where(batch.valid, batch.rewards, -np.inf).argmax(-1)
+        parts.append(batch.adding(chosen=(rows == 0) | (rows == best[:, None])))
+
+        going_on = []
+        prompts = []
+        for p, episode in enumerate(episodes):
+            if batch.correct[p, 0]:
+                continue
+            retry = _add_attempt(rollout, episode, batch, (p, 0), request)
+            if retry is not None:
+                going_on.append(episode)
+                prompts.append(retry)
+        episodes = going_on
+    return Rollouts.join(parts).padded(attempts * len(tasks))
+
+
+def only_chosen(valid: Array, chosen: Array) -> Array:
+    """Keeps the responses that the collector has chosen."""
+    return valid & (chosen > 0)
+
+
+def _new_episode(rollout: Rollout, task: Task) -> Episode:
+    """An episode that is ready for the first attempt at `task`."""
     episode = Episode(task, rollout.contexts)
     episode.see(Step(None, ""))
     episode.context(1, rollout.model.architecture.max_positions, 0)
     return episode
 
 
-def _went_on(rollout: Rollout, episode: Episode, batch: Rollouts, at: tuple[int, int], request: str) -> Task | None:
-    """Adds a row of the batch as an attempt. Gives the next one's task, if there is a `request` and room."""
-    own = batch.mask[at]
+def _add_attempt(rollout: Rollout, episode: Episode, batch: Rollouts, at: tuple[int, ...], request: str) -> Task | None:
+    """Adds the response `at` a place in `batch` to the episode, followed by the `request` for another.
+
+    Returns the task of that next attempt; or None if the request is empty, there is no room, or this one is unscored.
+    """
+    sampled = batch.mask[at]
     arrays = batch.named()
-    tokens = batch.tokens[at][own].tolist()
-    scores = np.stack([arrays[name][at][own] for name in SCORES])
+    tokens = batch.tokens[at][sampled].tolist()
+    scores = np.stack([arrays[name][at][sampled] for name in SCORES])
     assert episode.upcoming
     episode.say(episode.upcoming.read(tokens), scores)
     if batch.valid[at]:
@@ -53,162 +186,3 @@ def _went_on(rollout: Rollout, episode: Episode, batch: Rollouts, at: tuple[int,
     room = rollout.sampler.max_new_tokens
     context = episode.context(len(episode.replies) + 1, rollout.model.architecture.max_positions, room)
     return dataclasses.replace(episode.task, tokens=context) if context else None
-
-
-@single_turn
-def two_attempts(rollout: Rollout, tasks: Sequence[Task], *, request: str = _REQUEST) -> Rollouts:
-    """Each attempt is scored alone, as that turn's reward. All else about a row is its second attempt's."""
-    first = rollout(tasks)
-    shape = first.valid.shape
-    count = first.valid.size
-    episodes = [_begun(rollout, task) for task in tasks for _ in range(shape[1])]
-    again = [_went_on(rollout, x, first, at, request) for x, at in zip(episodes, np.ndindex(shape), strict=True)]
-    second = rollout([task or x.task for task, x in zip(again, episodes, strict=True)], group_size=1)
-    for i in np.flatnonzero([task is not None for task in again]):
-        _went_on(rollout, episodes[i], second, (int(i), 0), "")
-    shown = zip(rollout.transcripts[-count:], episodes, strict=True)
-    rollout.transcripts[-2 * count :] = [row | episode.recorded() for row, episode in shown]
-    rollout.counts.update({"attempt_1/solved": mean(first.correct[first.valid])})
-    groups = [episodes[i : i + shape[1]] for i in range(0, count, shape[1])]
-    batch = batch_of(groups, 2, rollout.model.architecture.small)
-    graded = ("reward_", "correct", "task_scores", "grade_status")
-    last = {name: x.reshape(shape) for name, x in second.named().items() if name.startswith(graded)}
-    last |= {"valid": batch.valid & batch.finished, "finished": second.finished.reshape(shape)}
-
-    # A row without a second attempt was sampled anew, only to keep the batch's shape.
-    missing = np.reshape([task is None for task in again], shape)
-    no_room = missing & first.valid  # its first attempt was too long, which must not pay
-    lowest = np.float32(np.nanmin([0, *last["task_scores"].flat]))
-    last["valid"] |= no_room
-    last["correct"] = last["correct"] & ~missing
-    last["task_scores"] = np.select([no_room, missing], [lowest, first.extras["task_scores"]], last["task_scores"])
-    last["grade_status"] = np.where(missing, first.extras["grade_status"], last["grade_status"])
-    last["grade_status"][no_room] = Status.FAILED
-    return Rollouts.of(batch.named() | last)
-
-
-def second_attempt(rollout: Rollout, tasks: Sequence[Task], recipe: ConfigDict) -> Rollouts:
-    """For evaluation, where nothing tells the policy whether its first attempt was right."""
-    return two_attempts(rollout, tasks, request=recipe.collect.request)
-
-
-def score() -> ConfigDict:
-    """Two attempts, by REINFORCE with a bonus on the second for doing better than the first. This is stage two.
-
-    Stage one is a run of its own, in which the first attempt earns nothing and is held near the start. Each attempt
-    has a leave-one-out baseline and no share of the other's reward. Stage two's reference is stage one's result.
-    """
-    terms = dict(policy=term(losses.reinforce, weights=losses.sequence_sum, rowwise=True))
-    stages = dict(advantages=self_correction)
-    models = dict(start_stage_one=stage_one)
-    return online(collect=two_attempts, evaluate=second_attempt, derive=stages, losses=terms, models=models)
-
-
-def stage_one(config: ConfigDict, *, path: str = "", steps: int = 0, hold: float = 0.1) -> ConfigDict:
-    """`hold` weighs the first attempt's KL. With `steps` of 0, it is as long as stage two."""
-    changes = {f"recipe.derive.advantages.{key}": x for key, x in dict(first=0.0, bonus=0.0, hold=hold).items()}
-    config = override(config, changes | {"steps": steps or config.steps})
-    del config.recipe.models.start_stage_one
-    return config
-
-
-@compares_group
-def self_correction(
-    turn_rewards: Array,
-    logprobs: Array,
-    ref_logprobs: Array,
-    valid: Array,
-    mask: Array,
-    turn_ids: Array,
-    *,
-    first: float = 1.0,
-    bonus: float = 10.0,
-    beta: float = 0.01,
-    hold: float = 0.0,
-) -> Array:
-    kl = advantages.by_turn(logprobs - ref_logprobs, mask, turn_ids, turns=2)
-    one = turn_rewards[..., 0]
-    two = turn_rewards[..., -1 if turn_rewards.shape[-1] == 1 else 1]
-    earned = first * one - (beta + hold) * kl[..., 0], two + bonus * (two - one) - beta * kl[..., 1]
-    return advantages.to_tokens(jnp.stack([advantages.leave_one_out(x, valid) for x in earned], -1), turn_ids)
-
-
-def rise_introspection() -> ConfigDict:
-    """Reward-weighted likelihood of attempt after attempt: the policy's own, and the best of a group from that point.
-
-    It distils from itself, with no teacher, and a step is an iteration. Evaluation scores a second attempt, where the
-    paper takes a vote among five.
-    """
-    terms = dict(policy=term(losses.reinforce, weights=losses.sequence_mean, rowwise=True))
-    stages = dict(valid=kept, advantages=reward_weights)
-    return online(collect=improved_attempts, evaluate=second_attempt, derive=stages, losses=terms)
-
-
-@single_turn
-@adds(chosen=2)
-@reads_correct
-def improved_attempts(
-    rollout: Rollout, tasks: Sequence[Task], *, attempts: int = 2, request: str = _REQUEST
-) -> Rollouts:
-    """A group's first row is the policy's own attempt. While it is wrong, the next attempt follows it."""
-    live = [(_begun(rollout, task), task) for task in tasks]
-    parts = list[Rollouts]()
-    while live and len(parts) < attempts:
-        batch = rollout([task for _, task in live])
-        rows = np.arange(batch.valid.shape[1])
-        best = np.where(batch.valid, batch.rewards, -np.inf).argmax(-1)
-        parts.append(batch.adding(chosen=(rows == 0) | (rows == best[:, None])))
-        wrong = [(p, episode) for p, (episode, _) in enumerate(live) if not batch.correct[p, 0]]
-        live = [(x, task) for p, x in wrong if (task := _went_on(rollout, x, batch, (p, 0), request))]
-    return Rollouts.join(parts).padded(attempts * len(tasks))
-
-
-def kept(valid: Array, chosen: Array) -> Array:
-    return valid & (chosen > 0)
-
-
-def reward_weights(rewards: Array, valid: Array, *, temperature: float = 0.4) -> Array:
-    """`exp(reward / temperature)`, scaled to a mean of 1."""
-    weights = jnp.where(valid, jnp.exp((rewards - rewards.max(where=valid, initial=-jnp.inf)) / temperature), 0.0)
-    return weights * valid.sum() / jnp.maximum(weights.sum(), 1)
-
-
-def rise_verification() -> ConfigDict:
-    """PPO on solutions and, in the same update, on the policy's grades of some of them.
-
-    A solution earns 1 if it is right, -0.5 if it is wrong and has a \\boxed answer, and otherwise -1. A grade earns
-    the same for being, or not being, that number.
-    """
-    recipe = ppo()
-    recipe.collect = bind(with_grading)
-    return recipe
-
-
-@single_turn
-@reads_correct
-def with_grading(
-    rollout: Rollout, tasks: Sequence[Task], rng: np.random.Generator, *, share: float = 0.125, request: str = _GRADE
-) -> Rollouts:
-    """There is a further group of grades for a `share` of the number of tasks."""
-    batch = rollout(tasks)
-    count = max(round(share * len(tasks)), 1)
-    texts = [list(map(answer_text, row)) for row in rollout.texts(batch)]
-    batch = batch.replace(rewards=_graded(batch.correct, [[_BOX.findall(text) for text in row] for row in texts]))
-    chosen = rng.permutation(np.argwhere(batch.valid))[:count].tolist()
-    asked = [(x, p, g) for p, g in chosen if (x := rollout.reworded(tasks[p], request + texts[p][g])) is not tasks[p]]
-    if not asked:
-        return batch.padded(len(tasks) + count)
-    samples = rollout.sample([task.tokens for task, _, _ in asked])
-    no = np.zeros(samples.lengths.shape, bool)
-    unscored = np.full(samples.lengths.shape, np.nan, np.float32)
-    scores = dict.fromkeys(rollout.scorer.stages, unscored)
-    grades = assembly.assemble([x for x, _, _ in asked], samples, scores, unscored, no, ~no, [0] * len(asked))
-    boxes = [[_BOX.findall(answer_text(text)) for text in row] for row in rollout.texts(grades)]
-    names = [{1.0: ("1", "+1", "1.0"), -0.5: ("-0.5",), -1.0: ("-1", "-1.0")}[batch.rewards[p, g]] for _, p, g in asked]
-    right = np.array([[bool(x) and x[-1] in name for x in row] for row, name in zip(boxes, names, strict=True)])
-    rollout.counts.update({"grading/accuracy": mean(right)})
-    return Rollouts.join([batch, grades.replace(rewards=_graded(right, boxes))]).padded(len(tasks) + count)
-
-
-def _graded(right: np.ndarray, boxes: list[list[list[str]]]) -> np.ndarray:
-    return np.where(right, 1.0, [[-0.5 if found else -1.0 for found in row] for row in boxes]).astype(np.float32)

@@ -1,4 +1,4 @@
-"""ToolRL, which grades the calls themselves."""
+"""ToolRL, which grades a reply's tool calls themselves, and not what comes of them."""
 
 import json
 import re
@@ -19,9 +19,13 @@ from rljax.recipes._online import like_grpo
 from rljax.rewards.tool_calls import call_match
 from rljax.types import Rollouts
 
+_UNTAGGED = r"(?:(?!</?(?:think|tool_call)>).)++"  # text with neither kind of tag
+_THOUGHT = rf"<think>{_UNTAGGED}</think>\s*"
+_CALLS = rf"(<tool_call>{_UNTAGGED}</tool_call>\s*)+"
+
 
 def toolrl() -> ConfigDict:
-    """GRPO on the first reply: 1 for its form, and from -3 to 3 for how its calls match those of the column `calls`.
+    """ToolRL: GRPO on the first reply, which earns 1 for its format, and from -3 to 3 for matching the column `calls`.
 
     A reply without calls needs no <response> tags. Evaluation plays whole episodes, with the experiment's rewards.
     """
@@ -32,28 +36,39 @@ def toolrl() -> ConfigDict:
 def with_call_rewards(
     rollout: Rollout, tasks: Sequence[Task], *, think: bool = True, task_weight: float = 0.0
 ) -> Rollouts:
-    """With `think`, a reply must begin with a <think> block. `task_weight` adds the experiment's own rewards."""
-    expected = [_expected(task.row["calls"]) for task in tasks]
-    batch = (rollout.limited(1) if isinstance(rollout, Playing) else rollout)(tasks)
+    """Samples groups of first replies, and gives them ToolRL's `reward`, plus `task_weight` times the experiment's.
+
+    With `think`, a reply must begin with a <think> block.
+    """
+    expected = [_expected_calls(task.row["calls"]) for task in tasks]
+    first_turn = rollout.limited(1) if isinstance(rollout, Playing) else rollout
+    batch = first_turn(tasks)
     rewards = [
-        [reward(text, calls, think) for text in row] for row, calls in zip(rollout.texts(batch), expected, strict=True)
+        [reward(reply, calls, think) for reply in group]
+        for group, calls in zip(rollout.texts(batch), expected, strict=True)
     ]
     return batch.replace(rewards=np.array(rewards, np.float32) + task_weight * batch.rewards)
 
 
 def reward(reply: str, expected: Sequence[Call], think: bool) -> float:
-    text = r"(?:(?!</?(?:think|tool_call)>).)++"
-    form = rf"<think>{text}</think>\s*" * think + (rf"(<tool_call>{text}</tool_call>\s*)+" if expected else text)
+    """ToolRL's reward: 1 if the reply has the right format, plus how well its calls match the `expected` ones."""
+    pattern = _CALLS if expected else _UNTAGGED
+    if think:
+        pattern = _THOUGHT + pattern
     parts = read_text(reply)
+    well_formed = re.fullmatch(pattern, parts.text.strip(), re.DOTALL) is not None
     calls = parts.calls or BARE(parts.answer, ())[0]  # the tools may be only in the prompt's own words
-    return bool(re.fullmatch(form, parts.text.strip(), re.DOTALL)) + call_match(expected, calls)
+    return well_formed + call_match(expected, calls)
 
 
-def _expected(value: Any) -> list[Call]:
+def _expected_calls(column: Any) -> list[Call]:
+    """Reads a row's column `calls`: one call or a list of them, as objects or as JSON text."""
     try:
-        calls = json.loads(value) if isinstance(value, str) else value
-        return list(map(as_call, [calls] if isinstance(calls, dict) else calls))
+        calls = json.loads(column) if isinstance(column, str) else column
+        if isinstance(calls, dict):
+            calls = [calls]
+        return [as_call(call) for call in calls]
     except (ValueError, TypeError) as error:
         raise UsageError(
-            f"'calls' must be a list of objects with 'name' and 'arguments', not {brief(value)}."
+            f"'calls' must be a list of objects with 'name' and 'arguments', not {brief(column)}."
         ) from error

@@ -2,37 +2,34 @@
 
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
-from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import losses
 from rljax.config import override, use
 from rljax.learners import Reader, Rollout, Task
-from rljax.losses.ratio import log_ratio
 from rljax.marks import adds, reads, shares_tokens
 from rljax.models import Decoder
 from rljax.recipes._online import grpo, online, policy_terms
-from rljax.recipes.policy_gradient._guidance import hinted
+from rljax.recipes.policy_gradient._guidance import hinted_task
 from rljax.types import Rollouts
 
 
 def opd() -> ConfigDict:
-    """The teacher is a frozen model with the same tokenizer, from `recipe.models.teacher.path`.
+    """On-policy distillation: minimises KL(policy || teacher) on the policy's own samples.
 
-    Without one, GRPO first trains a teacher on the same experiment.
+    The teacher is a frozen model with the same tokenizer, from `recipe.models.teacher.path`. Without a path, GRPO first
+    trains one on the same experiment.
     """
     return online(
         collect=with_teacher,
         derive={},
-        losses=policy_terms(reverse_kl, losses.token_mean),
+        losses=policy_terms(losses.reverse_kl, losses.token_mean),
         models=dict(teacher=by_grpo),
     )
 
 
 def by_grpo(config: ConfigDict, *, path: str = "") -> ConfigDict:
-    """`path` is a workdir, or a Hugging Face name or folder."""
+    """The run that trains a teacher by GRPO, unless `path` names a workdir, or a Hugging Face model or folder."""
     teacher = override(config, {"staleness": 0})
     teacher.recipe = grpo()
     return teacher
@@ -41,14 +38,15 @@ def by_grpo(config: ConfigDict, *, path: str = "") -> ConfigDict:
 @shares_tokens("teacher")
 @adds(teacher_logprobs=3)
 def with_teacher(rollout: Rollout, tasks: Sequence[Task], teacher: Reader) -> Rollouts:
-    batch = _whether_scored_or_not(rollout(tasks))
+    """Samples groups, and adds `teacher_logprobs` [P, G, T] of the sampled tokens."""
+    batch = _keeping_unscored(rollout(tasks))
     return batch.adding(teacher_logprobs=rollout.logprobs(batch, teacher.model))
 
 
 def sdft() -> ConfigDict:
-    """The teacher is a moving average of the policy, shown the solution, and the loss is KL(teacher || policy).
+    """SDFT: minimises KL(teacher || policy), where the teacher is a moving average of the policy, shown the solution.
 
-    With the present weights as teacher, the two can come to agree by ignoring the solution. The authors take the KL
+    With the present weights as teacher, the two could come to agree by ignoring the solution. The authors take the KL
     over the whole vocabulary. Here it is estimated from the sampled token, which has the same gradient on average and
     far more noise.
     """
@@ -65,15 +63,12 @@ def with_solution_shown(
     *,
     hint: str = "\n\nHere is one good response: {}\n\nNow give a response of your own.",
 ) -> Rollouts:
-    batch = _whether_scored_or_not(rollout(tasks))
-    shown = [hinted(rollout, task, hint, 1.0) for task in tasks]
-    return batch.adding(teacher_logprobs=rollout.logprobs(batch, delayed, shown))
+    """Samples groups, and adds `teacher_logprobs` [P, G, T] under the delayed copy, whose prompt has the solution."""
+    batch = _keeping_unscored(rollout(tasks))
+    teachers_tasks = [hinted_task(rollout, task, hint, 1.0) for task in tasks]
+    return batch.adding(teacher_logprobs=rollout.logprobs(batch, delayed, teachers_tasks))
 
 
-def _whether_scored_or_not(batch: Rollouts) -> Rollouts:
+def _keeping_unscored(batch: Rollouts) -> Rollouts:
+    """Makes every response with a token valid, since distillation needs no reward."""
     return batch.replace(valid=batch.mask.any(-1))
-
-
-def reverse_kl(logprobs: Array, sampler_logprobs: Array, teacher_logprobs: Array) -> Array:
-    """Its expected gradient is that of KL(policy || teacher) at each visited prefix."""
-    return jax.lax.stop_gradient(logprobs - teacher_logprobs) * jnp.exp(log_ratio(logprobs, sampler_logprobs))

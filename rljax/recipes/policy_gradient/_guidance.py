@@ -4,10 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
@@ -18,17 +15,30 @@ from rljax.recipes._online import like_grpo, online
 from rljax.types import Rollouts
 
 
+def hinted_task(rollout: Rollout, task: Task, hint: str, share: float) -> Task:
+    """The task with the start of its column `solution` added to its prompt.
+
+    Args:
+      rollout: the collector's, which encodes the new prompt.
+      task: its row must have a `solution`.
+      hint: the text to add, with `{}` where the solution goes.
+      share: of the solution's characters to show, from 0 to 1.
+    """
+    solution = task.row["solution"]
+    return rollout.reworded(task, hint.replace("{}", solution[: int(share * len(solution))]))
+
+
 def chord() -> ConfigDict:
-    """GRPO beside imitation of solutions, each token weighted by `p (1 - p)`: the paper's CHORD-phi.
+    """CHORD-phi: GRPO beside imitation of solutions, in which each token is weighted by `p (1 - p)`.
 
     For CHORD-mu, set `peak=0.9` and `valley=0.05` in `recipe.derive.mu`, and `recipe.losses.imitation.phi=False`.
     """
     return online(
         collect=with_solutions,
-        derive=dict(advantages=advantages.group_relative, mask=with_given, mu=imitation_share),
+        derive=dict(advantages=advantages.group_relative, mask=advantages.include_given, mu=losses.chord_schedule),
         losses=dict(
-            policy=term(losses.ppo_clip, weights=sampled_share, rowwise=True),
-            imitation=term(imitation, phi=True, weights=given_share, rowwise=True),
+            policy=term(losses.ppo_clip, weights=losses.chord_policy_weights, rowwise=True),
+            imitation=term(losses.chord_imitation, phi=True, weights=losses.chord_imitation_weights, rowwise=True),
         ),
     )
 
@@ -37,38 +47,16 @@ def chord() -> ConfigDict:
 def with_solutions(
     rollout: Rollout, tasks: Sequence[Task], next_tasks: Callable[[int], list[Task]], *, share: float = 0.2
 ) -> Rollouts:
-    """`share` of the batch's responses are solutions, to prompts of their own."""
+    """Samples groups, and adds the solutions of further tasks, so that those are a `share` of the batch's responses."""
     require(0 < share < 1, f"The share of solutions must lie between 0 and 1, not {share}.")
     batch = rollout(tasks)
-    solved = next_tasks(math.ceil(batch.valid.size * share / (1 - share)))
-    return Rollouts.join([batch, rollout.written(solved, [task.row["solution"] for task in solved])])
-
-
-def with_given(mask: Array, given: Array) -> Array:
-    return mask | given
-
-
-def imitation_share(step: Array, *, peak: float = 0.1, valley: float = 0.1, warmup: int = 0, decay: int = 200) -> Array:
-    fallen = jnp.clip((step - 1 - warmup) / max(decay, 1), 0, 1)
-    falling = valley + (peak - valley) * (1 + jnp.cos(jnp.pi * fallen)) / 2
-    return jnp.where(step - 1 < warmup, peak * (step - 1) / max(warmup, 1), falling)
-
-
-def sampled_share(mask: Array, given: Array, mu: Array) -> Array:
-    return (1 - mu) * losses.token_mean(mask & ~given)
-
-
-def given_share(mask: Array, given: Array, mu: Array) -> Array:
-    return mu * losses.token_mean(mask & given)
-
-
-def imitation(logprobs: Array, *, phi: bool = False) -> Array:
-    p = jax.lax.stop_gradient(jnp.exp(logprobs))
-    return -logprobs * (p * (1 - p) if phi else 1.0)
+    further = next_tasks(math.ceil(batch.valid.size * share / (1 - share)))
+    solutions = rollout.written(further, [task.row["solution"] for task in further])
+    return Rollouts.join([batch, solutions])
 
 
 def ghpo() -> ConfigDict:
-    """A group with no right response is sampled again, with more and more of the solution added to its prompt."""
+    """GHPO: GRPO in which a group with no right response is sampled again, with ever more of the solution as a hint."""
     return like_grpo(collect=with_hints)
 
 
@@ -83,46 +71,37 @@ def with_hints(
     hint: str = "\n\nHere is the start of a solution, as a hint: {}",
     start: int = 0,
 ) -> Rollouts:
+    """Samples groups. After the step `start`, an unsolved one is sampled again with each of the solution's `shares`."""
     batch = rollout(tasks)
-    for share in shares if step > start else ():
-        if not len(hard := np.flatnonzero(~batch.correct.any(1)).tolist()):
+    if step <= start:
+        return batch
+    for share in shares:
+        unsolved = np.flatnonzero(~batch.correct.any(1)).tolist()
+        if not unsolved:
             break
-        again = rollout([hinted(rollout, tasks[i], hint, share) for i in hard])
+        retried = rollout([hinted_task(rollout, tasks[i], hint, share) for i in unsolved])
+        # Each new group takes the place of the unsolved one.
         order = np.arange(len(tasks))
-        order[hard] = len(tasks) + np.arange(len(hard))
-        batch = Rollouts.join([batch, again]).take(order)
+        order[unsolved] = len(tasks) + np.arange(len(unsolved))
+        batch = Rollouts.join([batch, retried]).take(order)
     return batch
 
 
-def hinted(rollout: Rollout, task: Task, hint: str, share: float) -> Task:
-    """The task with a share of its solution's characters in the prompt, where `hint` has {}."""
-    solution = task.row["solution"]
-    return rollout.reworded(task, hint.replace("{}", solution[: int(share * len(solution))]))
-
-
 def seele() -> ConfigDict:
-    """Samples a group in rounds, each begun with as much of the solution as should make half of its responses right.
+    """SEELE: samples a group in rounds, each begun with as much of the solution as should make half of it right.
 
     It follows the paper's description only. Our own choices: the hint begins the response; the rounds share
     `rollout.group_size`; the curve is fitted on a grid; and the imitation term is a mean log-likelihood.
     """
     return online(
         collect=at_half_accuracy,
-        derive=dict(advantages=advantages.group_relative, mask=with_given),
+        derive=dict(advantages=advantages.group_relative, mask=advantages.include_given),
         losses=dict(
-            policy=term(losses.ppo_clip, weights=sampled_mean, rowwise=True),
-            kl=term(losses.kl, coef=0.001, weights=sampled_mean, rowwise=True),
-            imitation=term(imitation, coef=0.001, weights=given_mean, rowwise=True),
+            policy=term(losses.ppo_clip, weights=losses.sampled_sequence_mean, rowwise=True),
+            kl=term(losses.kl, coef=0.001, weights=losses.sampled_sequence_mean, rowwise=True),
+            imitation=term(losses.chord_imitation, coef=0.001, weights=losses.given_sequence_mean, rowwise=True),
         ),
     )
-
-
-def sampled_mean(mask: Array, given: Array) -> Array:
-    return losses.sequence_mean(mask & ~given)
-
-
-def given_mean(mask: Array, given: Array) -> Array:
-    return losses.sequence_mean(mask & given)
 
 
 @reads("solution")
@@ -130,43 +109,56 @@ def given_mean(mask: Array, given: Array) -> Array:
 def at_half_accuracy(
     rollout: Rollout, tasks: Sequence[Task], memory: dict[int, float], *, rounds: int = 4, target: float = 0.5
 ) -> Rollouts:
+    """Samples each group in `rounds`, after each of which the hint rate is fitted anew to give the `target` accuracy.
+
+    The hint rate is the share of the solution's tokens that begin a response. `memory` keeps each task's last one.
+    """
     solutions = [rollout.spelt(task, task.row["solution"]) for task in tasks]
     lengths = np.maximum([len(solution) for solution in solutions], 1)
     rates = np.array([memory.get(task.id, 1.0) for task in tasks])
     parts = []
-    tried = []
+    tried_rates = []
     accuracies = []
     for rows in np.array_split(range(rollout.group_size), min(rounds, rollout.group_size)):
         cuts = np.minimum(np.round(rates * lengths), lengths - 1).astype(int)
-        parts.append(rollout(tasks, len(rows), prefix=[ids[:cut] for ids, cut in zip(solutions, cuts, strict=True)]))
-        tried.append(cuts / lengths)
-        accuracies.append(parts[-1].correct.mean(1))
-        rates = np.array(
-            [rate_for(target, *seen) for seen in zip(np.array(tried).T, np.array(accuracies).T, strict=True)]
-        )
-    memory.update(zip((task.id for task in tasks), rates.tolist(), strict=True))
+        prefixes = [solution[:cut] for solution, cut in zip(solutions, cuts, strict=True)]
+        part = rollout(tasks, len(rows), prefix=prefixes)
+        parts.append(part)
+        tried_rates.append(cuts / lengths)
+        accuracies.append(part.correct.mean(1))
+        by_task = zip(np.transpose(tried_rates), np.transpose(accuracies), strict=True)
+        rates = np.array([hint_rate_for(target, tried, accuracy) for tried, accuracy in by_task])
+    for task, rate in zip(tasks, rates.tolist(), strict=True):
+        memory[task.id] = rate
     return Rollouts.join(parts, axis=1)
 
 
+# The slope, the middle and the floor of every curve that a fit may choose.
 _CURVES = np.reshape(
     np.meshgrid([4.0, 8, 16, 32], np.linspace(-0.25, 1.25, 31), [0, 0.125, 0.25, 0.4, 0.6, 0.9]), (3, -1)
 )
 
 
-def rate_for(target: float, rates: np.ndarray, accuracies: np.ndarray) -> float:
-    """The hint rate at which `floor + (1 - floor) sigmoid(slope (rate - middle))`, fitted to these, is `target`."""
+def hint_rate_for(target: float, rates: np.ndarray, accuracies: np.ndarray) -> float:
+    """The hint rate at which a task's accuracy should be `target`, given its `accuracies` at the `rates` tried so far.
+
+    It fits the three-parameter logistic curve `floor + (1 - floor) sigmoid(slope (rate - middle))`.
+    """
     slope, middle, floor = _CURVES
-    seen, which = np.unique(rates, return_inverse=True)
-    means = np.bincount(which, accuracies) / np.bincount(which)
-    errors = np.square(floor + (1 - floor) / (1 + np.exp(-slope * (seen[:, None] - middle))) - means[:, None]).sum(0)
-    wanted = np.where(floor < target, middle + np.log(np.maximum(target - floor, 1e-9) / (1 - target)) / slope, 0)
-    return float(wanted.clip(0, 1)[errors <= errors.min() + 1e-3].mean())  # a few points leave many curves tied
+    distinct_rates, which = np.unique(rates, return_inverse=True)
+    observed = np.bincount(which, accuracies) / np.bincount(which)
+    predicted = floor + (1 - floor) / (1 + np.exp(-slope * (distinct_rates[:, None] - middle)))
+    errors = np.square(predicted - observed[:, None]).sum(0)
+    at_target = np.where(floor < target, middle + np.log(np.maximum(target - floor, 1e-9) / (1 - target)) / slope, 0)
+    fits_best = errors <= errors.min() + 1e-3  # a few points leave many curves tied
+    return float(at_target.clip(0, 1)[fits_best].mean())
 
 
 def prefix_rl() -> ConfigDict:
-    """Three prompts in four have their responses begun with 40% to 80% of a solution, which gets no loss.
+    """PrefixRL: GRPO in which three prompts in four have their responses begun with 40% to 80% of a solution.
 
-    It follows the paper's description only. The solution is the data's, where the paper finds one by sampling.
+    That prefix gets no loss. It follows the paper's description only. The solution is the data's, where the paper finds
+    one by sampling.
     """
     return like_grpo(collect=with_prefixes)
 
@@ -181,6 +173,8 @@ def with_prefixes(
     low: float = 0.4,
     high: float = 0.8,
 ) -> Rollouts:
+    """Samples each group from no prefix, or from one of `cuts` prefixes, of `low` to `high` of the task's solution."""
+
     def prefix(task: Task) -> list[int]:
         shares = [0.0, *np.random.default_rng(task.id).uniform(low, high, cuts)]  # the same at every visit
         solution = rollout.spelt(task, task.row["solution"])
@@ -190,9 +184,10 @@ def with_prefixes(
 
 
 def pope() -> ConfigDict:
-    """Half of the time, a prompt has the shortest start of its solution with which the untrained model ever succeeds.
+    """POPE: GRPO in which half of the prompts have the shortest hint with which the untrained model ever succeeds.
 
-    It follows the paper's description only. That start is found at a prompt's first visit, from one group a length.
+    A hint is the start of the solution. It follows the paper's description only. The hint is found at a prompt's first
+    visit, from one group for each length.
     """
     return like_grpo(collect=with_least_guidance)
 
@@ -209,18 +204,25 @@ def with_least_guidance(
     shares: tuple[float, ...] = (0.0, 0.2, 0.4, 0.6, 0.8),
     hint: str = "\n\nHere is the start of a solution: {}\n\nCarry on from it, and give the whole solution.",
 ) -> Rollouts:
+    """Samples each group, half of the time with the first of the solution's `shares` that lets the reference succeed.
+
+    `memory` keeps that share for each task. If none works, it is a random one of up to a quarter.
+    """
+
     def guided(task: Task, share: float) -> Task:
-        return hinted(rollout, task, hint, share) if share else task
+        return hinted_task(rollout, task, hint, share) if share else task
 
     unjudged: set[int] = set()  # an outage says nothing of how hard a task is, so the next visit tries again
     for share in shares:
-        if new := [task for task in tasks if task.id not in memory]:
-            tried = rollout([guided(task, share) for task in new], model=reference)
-            for task, correct, valid in zip(new, tried.correct, tried.valid, strict=True):
-                if correct.any():
-                    memory[task.id] = share
-                if not valid.any():
-                    unjudged.add(task.id)
+        unsolved = [task for task in tasks if task.id not in memory]
+        if not unsolved:
+            break
+        tried = rollout([guided(task, share) for task in unsolved], model=reference)
+        for task, correct, valid in zip(unsolved, tried.correct, tried.valid, strict=True):
+            if correct.any():
+                memory[task.id] = share
+            if not valid.any():
+                unjudged.add(task.id)
     for task in tasks:
         memory.setdefault(task.id, float(rng.uniform(0, 0.25)))
     shown = [guided(task, memory[task.id] if rng.random() < 0.5 else 0.0) for task in tasks]

@@ -1,0 +1,76 @@
+"""The examples in the docstrings of `rljax.losses` and `rljax.advantages`, whose results were worked by hand."""
+
+import doctest
+import functools
+import importlib
+import inspect
+import pkgutil
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from rljax import advantages, losses
+
+PACKAGES = (advantages, losses)
+MODULES = [
+    importlib.import_module(module.name)
+    for package in PACKAGES
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+]
+NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
+
+
+class ToThreeDecimals(doctest.OutputChecker):
+    """Compares numbers to within a thousandth, and all else but white space exactly."""
+
+    def check_output(self, want, got, optionflags):
+        if "".join(NUMBER.sub("#", want).split()) != "".join(NUMBER.sub("#", got).split()):
+            return False
+        wanted = [float(number) for number in NUMBER.findall(want)]
+        return [float(number) for number in NUMBER.findall(got)] == pytest.approx(wanted, abs=1e-3)
+
+
+def compiled(fn):
+    """One program for the whole call is quicker than one for each operation, and is how a recipe runs it."""
+
+    @functools.wraps(fn)
+    def call(*arrays, **settings):
+        return jax.jit(functools.partial(fn, **settings))(*arrays)
+
+    return call
+
+
+def public_functions(module):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield from public_functions(value) if inspect.ismodule(value) else [value]
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__.removeprefix("rljax."))
+def test_each_example_gives_the_result_that_it_shows(module):
+    runner = doctest.DocTestRunner(ToThreeDecimals(), verbose=False)
+    for examples in doctest.DocTestFinder().find(module, extraglobs={"jnp": jnp}):
+        name = examples.name.rpartition(".")[2]
+        if module.__name__.rpartition(".")[2].startswith("_") and inspect.isfunction(examples.globs.get(name)):
+            examples.globs[name] = compiled(examples.globs[name])
+        runner.run(examples)
+    assert runner.failures == 0
+
+
+def test_every_public_function_has_an_example_that_calls_it():
+    def has_example(fn):
+        examples = doctest.DocTestParser().get_examples(fn.__doc__)
+        return any(f"{fn.__name__}(" in x.source for x in examples) and any(x.want for x in examples)
+
+    assert [fn.__name__ for package in PACKAGES for fn in public_functions(package) if not has_example(fn)] == []
+
+
+@pytest.mark.parametrize(
+    ("got", "accepted"),
+    [("[ 0.33333334 -1e-08]\n", True), ("[0.335 0.]", False), ("[-0.333 0.]", False), ("[[0.333 0.]]", False),
+     ("[0.333 nan]", False)],
+)  # fmt: skip
+def test_the_checker_forgives_only_rounding(got, accepted):
+    assert ToThreeDecimals().check_output("[0.333 0.]", got, 0) == accepted
