@@ -1,13 +1,18 @@
-"""A description of a network, from which the decoder is built. `_families` reads it from a checkpoint's config."""
+"""A description of a network, from which the decoder is built. `families/` reads it from a checkpoint's config."""
 
 import dataclasses
 import enum
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 CLASSIFIER = "ForSequenceClassification"
-_STEPS = "rljax_steps"
+_STEPS = "rljax_steps"  # the key in config.json
+
+Json = dict[str, Any]  # an object as `json.loads` gives it
 
 
 class ExpertLayout(enum.Enum):
@@ -20,21 +25,21 @@ class ExpertLayout(enum.Enum):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Family:
-    """All that the decoder knows of one model_type."""
+    """All that the decoder knows of one of transformers' model types."""
 
     classes: str  # how transformers begins the names of its classes
     names: Mapping[str, str]  # a checkpoint's name for each of our modules, or for a weight that stands alone
-    describe: Callable[[Any], dict[str, Any]]  # fields of `Architecture`, from transformers' config
+    describe: Callable[["PreTrainedConfig"], Json]  # gives fields of `Architecture`, by name
     experts: ExpertLayout = ExpertLayout.APART  # as transformers saves them
     in_transformers_4: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Rope:
-    """A rotary embedding. It turns the first `2 * len(frequencies)` features of a head."""
+    """A rotary embedding. It rotates the first `2 * len(frequencies)` features of a head."""
 
     frequencies: tuple[float, ...]
-    scale: float = 1.0  # of the features that it turns
+    scale: float = 1.0  # of the features that it rotates
     context: int = 0  # the length that was trained on before the embedding was stretched; 0 where that has no effect
     reach: int = 0  # the length that YaRN stretches it to
     long_frequencies: tuple[float, ...] = ()  # LongRoPE's, for every token of a row that is longer than `context`
@@ -53,26 +58,26 @@ class Recurrence:
 
     @property
     def channels(self) -> tuple[int, int, int]:
-        """Of the queries, the keys and the values."""
+        """The widths of the queries, the keys and the values, over all heads."""
         return self.key_heads * self.key_dim, self.key_heads * self.key_dim, self.value_heads * self.value_dim
 
 
 @dataclasses.dataclass(frozen=True)
 class Mixture:
-    """`count` experts, of which each token goes to `chosen`."""
+    """A mixture of `count` experts, each an MLP of this `width`. A token is routed to `chosen` of them."""
 
     count: int
     chosen: int
     width: int
-    normalised: bool = True  # the shares of the chosen add up to 1
+    normalised: bool = True  # the router's weights for the chosen experts add up to 1
     scaled: bool = False  # the router has a norm of its own, and a scale for each expert
-    biased: bool = False  # the router and the experts' projections
+    biased: bool = False  # the router and the experts' projections have biases
     clamp: tuple[float, float] | None = None  # for gpt-oss's SwiGLU: the limit of its inputs, and its sigmoid's slope
 
 
 @dataclasses.dataclass(frozen=True)
 class LayerKind:
-    """What may differ from one layer to the next."""
+    """The settings that may differ from one layer to the next."""
 
     head_dim: int
     kv_heads: int
@@ -83,11 +88,13 @@ class LayerKind:
     mixture: Mixture | None = None
     keys_as_values: bool = False  # one projection gives both
     lends: bool = False  # its keys and values, to the later layers of the same window that borrow
-    borrows: bool = False
+    borrows: bool = False  # it has no keys and values of its own
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
+    """The sizes and the features of a decoder. The defaults are Llama's."""
+
     family: Family
     vocab_size: int
     width: int
@@ -97,8 +104,8 @@ class Architecture:
     norm_eps: float
     attention_scale: float
     max_positions: int
-    tied: bool
-    stop_ids: tuple[int, ...]
+    tied: bool  # the embedding is also the output head
+    stop_ids: tuple[int, ...]  # the tokens that end a response
     labels: int  # the outputs of a model that scores text; 0 for one that writes it
     # The files as they came, for export.
     config_json: str = dataclasses.field(repr=False)
@@ -113,17 +120,20 @@ class Architecture:
     sinks: bool = False  # each head has a learned score, which takes a share of the attention and adds nothing
     value_norm: bool = False
     gated_attention: bool = False  # each head's query comes with a gate for its output
-    pre_norms: bool = True  # on what attention and the MLP read
-    post_norms: bool = False  # on what they give
+    pre_norms: bool = True  # on the inputs of attention and the MLP
+    post_norms: bool = False  # on their outputs
     norm_offset: float = 0.0  # norms store their scale less this
     embedding_scale: float = 1.0
     layer_inputs: int = 0  # the width of a further embedding for each layer
-    layer_scalars: bool = False
-    logit_cap: float | None = None
+    layer_scalars: bool = False  # each layer's output is multiplied by a stored number
+    logit_cap: float | None = None  # logits are squashed by tanh to lie within this
 
     @property
-    def steps(self) -> dict[str, Any]:
-        """For a process reward model, how its text was written, its "summary", and an implicit one's "beta"."""
+    def steps(self) -> Json:
+        """How a process reward model reads a solution; empty for any other model.
+
+        It says how the steps were written, the "summary" of their scores, and for an implicit model its "beta".
+        """
         return json.loads(self.config_json).get(_STEPS, {})
 
     @property
@@ -133,11 +143,12 @@ class Architecture:
 
     @property
     def recurrent(self) -> bool:
+        """Whether any layer has a recurrent state in place of attention."""
         return any(kind.recurrence for kind in self.layers)
 
     @property
     def head_dim(self) -> int:
-        """That of most layers."""
+        """The width of an attention head in the first layer, which most layers share."""
         return self.layers[0].head_dim
 
 
@@ -150,9 +161,11 @@ def as_scorer(architecture: Architecture, pad_id: int | None) -> Architecture:
     return dataclasses.replace(architecture, labels=1, tied=False, logit_cap=None, config_json=json.dumps(raw))
 
 
-def with_steps(architecture: Architecture, steps: dict[str, Any]) -> Architecture:
-    """With other `steps`. They are kept in config.json, so that an export has them too."""
+def with_steps(architecture: Architecture, steps: Json) -> Architecture:
+    """The same architecture with other `steps`. They are kept in config.json, so that an export has them too."""
     if steps == architecture.steps:
         return architecture
     raw = {key: value for key, value in json.loads(architecture.config_json).items() if key != _STEPS}
-    return dataclasses.replace(architecture, config_json=json.dumps(raw | ({_STEPS: steps} if steps else {})))
+    if steps:
+        raw[_STEPS] = steps
+    return dataclasses.replace(architecture, config_json=json.dumps(raw))

@@ -6,8 +6,9 @@ decoding all run the same layers.
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -16,11 +17,13 @@ from jax.typing import ArrayLike, DTypeLike
 from rljax import mesh
 from rljax.errors import require, unknown
 from rljax.models import _quantized, attention, blocked, delta
-from rljax.models._layers import Linear, Norm, Parallel, Shape, param
+from rljax.models._layers import Linear, Norm, Parallel, param
 from rljax.models._rotary import rotation
 from rljax.models.architecture import Architecture
 from rljax.models.block import Attend, Block, Flow
 from rljax.models.product import project
+
+Tree = TypeVar("Tree")
 
 _FROZEN_DTYPES = ("bfloat16", *_quantized.STORED)
 # What the backward pass keeps of a layer. The rest is computed again.
@@ -36,23 +39,25 @@ _KEPT = {
 class LayerInputs(nnx.Module):
     """Gemma 4's further embedding of a token for each layer."""
 
-    def __init__(self, a: Architecture):
-        self.table = param((), (a.vocab_size, len(a.layers) * a.layer_inputs), ("tp", "fsdp"))
-        self.projection = param((), (len(a.layers) * a.layer_inputs, a.width), ("tp", "fsdp"))
-        self.norm = Norm((), a.layer_inputs, a)
+    def __init__(self, architecture: Architecture):
+        total_width = len(architecture.layers) * architecture.layer_inputs
+        self.table = param((), (architecture.vocab_size, total_width), ("tp", "fsdp"))
+        self.projection = param((), (total_width, architecture.width), ("tp", "fsdp"))
+        self.norm = Norm((), architecture.layer_inputs, architecture)
 
-    def __call__(self, tokens: jax.Array, x: jax.Array) -> jax.Array:
-        """[layers, B, T, width], from tokens and their embeddings."""
+    def __call__(self, tokens: jax.Array, embeddings: jax.Array) -> jax.Array:
+        """Each layer's input [layers, B, T, width], from tokens [B, T] and their embeddings [B, T, W]."""
         shape = (*tokens.shape, -1, self.norm.scale.shape[0])
-        looked_up = self.table[...][tokens].astype(x.dtype).reshape(shape) * shape[-1] ** 0.5
-        projected = self.norm(project(x, self.projection[...]).reshape(shape) * x.shape[-1] ** -0.5)
+        looked_up = self.table[...][tokens].astype(embeddings.dtype).reshape(shape) * shape[-1] ** 0.5
+        projected = self.norm(project(embeddings, self.projection[...]).reshape(shape) * embeddings.shape[-1] ** -0.5)
         return jnp.moveaxis((looked_up + projected) * 0.5**0.5, 2, 0)
 
 
 class Decoder(nnx.Module):
-    """A causal language model; or a reward model, whose logits are for its labels. `models.load` gives either.
+    """A causal language model, or a reward model whose logits are for its labels. `models.load` gives either.
 
-    Call it on tokens [B, T] for float32 logits [B, T, V].
+    Call it on tokens [B, T] for float32 logits [B, T, V]. The constructor makes an abstract model, with shapes in place
+    of arrays, which `weights.filled` gives its weights.
     """
 
     def __init__(
@@ -68,36 +73,50 @@ class Decoder(nnx.Module):
         if frozen_dtype not in ("", *_FROZEN_DTYPES):
             raise unknown("frozen_dtype", frozen_dtype, _FROZEN_DTYPES)
         require(lora_rank or not (frozen_dtype or lora_targets), "frozen_dtype and lora_targets need a lora_rank.")
-        a = self.architecture = architecture
+        self.architecture = architecture
         self.dtype = jnp.dtype(dtype)
         self.frozen_dtype = frozen_dtype
         self.lora_rank = lora_rank
         self.lora_scale = lora_alpha / lora_rank if lora_rank and lora_alpha else 1.0
-        table: tuple[Shape, Shape, Any] = ((), (a.vocab_size, a.width), ("tp", "fsdp"))
-        self.embedding = param(*table)
-        self.head = (
-            nnx.data(None) if a.tied else param(*(((), (a.labels, a.width), (None, None)) if a.labels else table))
-        )
-        self.positions = param((), (a.max_positions, a.width), (None, "fsdp")) if a.gpt2 else nnx.data(None)
-        runs = [(kind, len(list(run))) for kind, run in itertools.groupby(a.layers)]
-        self.blocks = nnx.List([Block(a, kind, count) for kind, count in runs])
-        self.layer_inputs = LayerInputs(a) if a.layer_inputs else nnx.data(None)
-        self.norm = Norm((), a.width, a)
+        width = architecture.width
+        self.embedding = param((), (architecture.vocab_size, width), ("tp", "fsdp"))
+        if architecture.tied:
+            self.head = nnx.data(None)
+        elif architecture.labels:
+            self.head = param((), (architecture.labels, width), (None, None))
+        else:
+            self.head = param((), (architecture.vocab_size, width), ("tp", "fsdp"))
+        if architecture.gpt2:
+            self.positions = param((), (architecture.max_positions, width), (None, "fsdp"))
+        else:
+            self.positions = nnx.data(None)
+        runs = itertools.groupby(architecture.layers)
+        self.blocks = nnx.List([Block(architecture, kind, len(list(run))) for kind, run in runs])
+        self.layer_inputs = LayerInputs(architecture) if architecture.layer_inputs else nnx.data(None)
+        self.norm = Norm((), width, architecture)
         if lora_rank:
             self._add_adapters(lora_targets)
 
     def _add_adapters(self, targets: Sequence[str]) -> None:
-        """`targets` are the last parts of Hugging Face's names. Experts get none."""
-        found = [(path, x) for block in self.blocks for path, x in nnx.iter_modules(block) if isinstance(x, Linear)]
-        names = self.architecture.family.names
-        known = [(names["/".join(path)].rpartition(".")[2], x) for path, x in found if path[0] != "experts"]
-        for target in sorted(set(targets) - dict(known).keys()):
-            raise unknown("LoRA target", target, dict(known))
-        for name, linear in known:
-            if name in targets or not targets:
-                linear.adapt(self.lora_rank, self.lora_scale)
-        for _, linear in found if self.frozen_dtype else ():
-            linear.narrow(self.frozen_dtype)
+        """Adds LoRA to the projections whose Hugging Face names end in `targets`, or else to all but the experts'."""
+        projections = []
+        adaptable: dict[str, list[Linear]] = {}
+        for block in self.blocks:
+            for path, module in nnx.iter_modules(block):
+                if not isinstance(module, Linear):
+                    continue
+                projections.append(module)
+                if path[0] != "experts":
+                    name = self.architecture.family.names["/".join(path)].rpartition(".")[2]
+                    adaptable.setdefault(name, []).append(module)
+        for target in sorted(set(targets) or adaptable):
+            if target not in adaptable:
+                raise unknown("LoRA target", target, adaptable)
+            for projection in adaptable[target]:
+                projection.adapt(self.lora_rank, self.lora_scale)
+        if self.frozen_dtype:
+            for projection in projections:
+                projection.narrow(self.frozen_dtype)
 
     def trains(self, name: str) -> bool:
         """Whether the weight of this name is trained. Under LoRA, only adapters and a reward model's head are."""
@@ -109,14 +128,16 @@ class Decoder(nnx.Module):
 
     def __call__(self, tokens: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
         """Float32 logits [B, T, V] for tokens [B, T]. `mask` is false on padding, which may lie on either side."""
-        a = self.architecture
+        vocab_size = self.architecture.vocab_size
+        max_positions = self.architecture.max_positions
         tokens = jnp.asarray(tokens)
         mask = jnp.ones(tokens.shape, bool) if mask is None else jnp.asarray(mask, bool)
         require(tokens.ndim == 2, f"The model takes tokens of shape [batch, length], not {tokens.shape}.")
-        require(not a.gpt2 or tokens.shape[1] <= a.max_positions, f"The model has only {a.max_positions} positions.")
+        if self.positions is not None:
+            require(tokens.shape[1] <= max_positions, f"The model has only {max_positions} positions.")
         # JAX would read the nearest row of the embedding for an id outside it.
-        outside = (mask & ((tokens < 0) | (tokens >= a.vocab_size))).any()
-        require(isinstance(outside, jax.core.Tracer) or not outside, f"Token ids must lie below {a.vocab_size}.")
+        outside = (mask & ((tokens < 0) | (tokens >= vocab_size))).any()
+        require(isinstance(outside, jax.core.Tracer) or not outside, f"Token ids must lie below {vocab_size}.")
         return _plain_logits(self, tokens, mask)
 
     def hidden(
@@ -124,46 +145,54 @@ class Decoder(nnx.Module):
         tokens: jax.Array,
         positions: jax.Array,
         attend: Attend,
-        caches: Sequence[Any] | None = None,
+        caches: Sequence[chex.ArrayTree] | None = None,
         keep: str | None = None,
         recur: delta.Recur = lambda inputs, _: (delta.over_rows(inputs)[0], None),
         lengths: jax.Array | None = None,
-    ) -> tuple[jax.Array, list[Any]]:
-        """The last hidden states [B, T, W] for tokens [B, T] or embeddings [B, T, W], and each block's cache.
+    ) -> tuple[jax.Array, list]:
+        """Runs the layers. Returns the last hidden states [B, T, W], and each block's new cache.
 
-        `attend` and `recur` say which tokens see which, for layers with attention and for recurrent ones.
-        `keep` names what a backward pass stores of each layer: its "products", or only its "inputs".
-        `lengths` [B] is for LongRoPE, and only rows that may be longer than `max_positions` need it.
+        Args:
+          tokens: ids [B, T], or embeddings [B, T, W].
+          positions: [B, T].
+          attend: computes attention, and so decides which tokens see which.
+          caches: one for each block, stacked over its layers. Only `attend` and `recur` look inside.
+          keep: what a backward pass stores of each layer: its "products", only its "inputs", or by default all.
+          recur: as `attend`, for recurrent layers.
+          lengths: [B], for LongRoPE. Only rows that may be longer than `max_positions` need it.
         """
-        x = (tokens if tokens.ndim == 3 else self.embedding[...][tokens]).astype(self.dtype)
-        x *= jnp.asarray(self.architecture.embedding_scale, x.dtype)
+        embeddings = (tokens if tokens.ndim == 3 else self.embedding[...][tokens]).astype(self.dtype)
+        embeddings *= jnp.asarray(self.architecture.embedding_scale, embeddings.dtype)
         if self.positions is not None:
-            x += self.positions[...][positions].astype(self.dtype)
-        x = mesh.constrain(x, mesh.LANES)
+            embeddings += self.positions[...][positions].astype(self.dtype)
+        embeddings = mesh.constrain(embeddings, mesh.LANES)
         ropes = dict.fromkeys(kind.rope for kind in self.architecture.layers)
-        turns = {rope: rotation(positions, rope, lengths) for rope in ropes}
-        inputs = None if self.layer_inputs is None else self.layer_inputs(tokens, x)
+        rotations = {rope: rotation(positions, rope, lengths) for rope in ropes}
+        later_inputs = None if self.layer_inputs is None else self.layer_inputs(tokens, embeddings)
 
         @jax.jit  # so that like layers are traced once, even when unrolled
-        def layer(flow: Flow, each: tuple[Block, Any, Any]) -> tuple[Flow, Any]:
-            block, own_input, cache = each
-            return block(flow, own_input, turns[block.kind.rope], attend, recur, cache)
+        def layer(flow: Flow, sliced: tuple[Block, jax.Array | None, chex.ArrayTree]) -> tuple[Flow, chex.ArrayTree]:
+            block, layer_input, cache = sliced
+            return block(flow, layer_input, rotations[block.kind.rope], attend, recur, cache)
 
-        flow = Flow(x, {})
+        flow = Flow(embeddings, {})
         new_caches = []
-        for block, cache in zip(self.blocks, caches or [None] * len(self.blocks), strict=True):
+        for index, block in enumerate(self.blocks):
             run = jax.checkpoint(layer, policy=_KEPT[keep], prevent_cse=block.count == 1) if keep else layer
-            own, inputs = (None, None) if inputs is None else jnp.split(inputs, [block.count])
+            inputs = None
+            if later_inputs is not None:
+                inputs, later_inputs = jnp.split(later_inputs, [block.count])
+            stacked = (block, inputs, caches[index] if caches else None)
             if block.count > 1:
-                flow, cache = jax.lax.scan(run, flow, (block, own, cache))
+                flow, cache = jax.lax.scan(run, flow, stacked)
             else:
-                flow, cache = run(flow, jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), (block, own, cache)))
+                flow, cache = run(flow, jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), stacked))
                 cache = jax.tree.map(lambda leaf: leaf[None], cache)
             new_caches.append(cache)
         return self.norm(flow.x), new_caches
 
     def output_table(self) -> jax.Array:
-        """The head's matrix, gathered. Left to itself, the compiler would gather every lane's logits instead."""
+        """The head's matrix [V, W], gathered over FSDP. Otherwise the compiler would gather every lane's logits."""
         table = (self.embedding if self.head is None else self.head)[...]
         return mesh.constrain(table.astype(self.dtype), "tp", None)
 
@@ -188,11 +217,12 @@ class Decoder(nnx.Module):
         def cast(weight: nnx.Param) -> nnx.Param:
             return weight if weight.stored else weight.replace(weight[...].astype(self.dtype))
 
-        model = jax.tree.map(cast, self, is_leaf=lambda x: isinstance(x, nnx.Param))
+        model = jax.tree.map(cast, self, is_leaf=lambda node: isinstance(node, nnx.Param))
         model.blocks = nnx.List(layers_of(model.blocks, [block.count for block in model.blocks]))
-        for _, module in list(nnx.iter_modules(model)) if join else ():
-            if isinstance(module, Parallel):
-                module.join()
+        if join:
+            for _, module in list(nnx.iter_modules(model)):
+                if isinstance(module, Parallel):
+                    module.join()
         return model
 
 
@@ -201,12 +231,12 @@ def is_adapter(name: str) -> bool:
     return name.endswith(("/lora_a", "/lora_b"))
 
 
-def layers_of(stacks: Sequence[Any], counts: Sequence[int]) -> list[Any]:
+def layers_of(stacks: Sequence[Tree], counts: Sequence[int]) -> list[Tree]:
     """Cuts pytrees that are stacked over layers into stacks of one."""
     return [
-        jax.tree.map(lambda leaf, i=i: leaf[i : i + 1], stack)
+        jax.tree.map(lambda leaf, layer=layer: leaf[layer : layer + 1], stack)
         for stack, count in zip(stacks, counts, strict=True)
-        for i in range(count)
+        for layer in range(count)
     ]
 
 

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from rljax.errors import require
 from rljax.models import _flax_checks, _flax_modules
 from rljax.models._flax_modules import Definition, WeightSpec
+from rljax.models.architecture import Json
 from rljax.models.decoder import Decoder
 
 SCORE_HEAD = "score_head"
@@ -45,7 +46,7 @@ class FlaxArchitecture:
     steps_json: str = "{}"
 
     @property
-    def steps(self) -> dict[str, object]:
+    def steps(self) -> Json:
         return json.loads(self.steps_json)
 
 

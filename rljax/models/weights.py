@@ -18,12 +18,16 @@ from rljax.models import _quantized
 from rljax.models._flax_modules import mesh_axes
 from rljax.models.decoder import Decoder, is_adapter
 from rljax.models.flax_model import FlaxModel, LanguageModel
+from rljax.optimizers import Stack
 
 # By name, which is a path joined with "/". The values are arrays, or `jax.ShapeDtypeStruct`s in a layout.
 Weights = dict[str, Any]
 Model = TypeVar("Model", bound=LanguageModel)
 
 _LARGE = 1 << 12  # a user's array with fewer elements is not worth splitting
+# The last parts of the names of the decoder's projections, which are stored [out, in] as in Hugging Face checkpoints.
+_OUT_BY_IN = ("weight", "lora_a", "lora_b", "head", "projection", "router", "mlp_share")
+_OF_EACH_EXPERT = ("experts/gate/", "experts/up/", "experts/down/")
 
 
 def _params(model: Decoder) -> dict[str, nnx.Param]:
@@ -75,21 +79,22 @@ def trained(model: Decoder) -> nnx.filterlib.Filter:
     return _Named(frozenset(filter(model.trains, _names(model))))
 
 
-def _steps(name: str) -> str:
+def _steps_name(name: str) -> str:
+    """The name under which a quantised weight has its step sizes."""
     return f"{name.removesuffix('weight')}steps"
 
 
 def merged(model: Decoder, weights: Weights, name: str) -> jax.Array:
-    """One weight in float32, with its adapter added in, if `weights` has that."""
+    """One weight in float32: dequantised, and with its adapter added in, if `weights` has one."""
     value = jnp.asarray(weights[name])
-    stem = name.removesuffix("weight")
-    value = _quantized.dequantize(value, weights[_steps(name)]) if _steps(name) in weights else value
+    if _steps_name(name) in weights:
+        value = _quantized.dequantize(value, weights[_steps_name(name)])
     value = value.astype(jnp.float32)
+    stem = name.removesuffix("weight")
     if f"{stem}lora_a" not in weights:
         return value
-    return value + model.lora_scale * jnp.matmul(
-        weights[f"{stem}lora_b"], weights[f"{stem}lora_a"], precision="highest"
-    )
+    adapter = jnp.matmul(weights[f"{stem}lora_b"], weights[f"{stem}lora_a"], precision="highest")
+    return value + model.lora_scale * adapter
 
 
 def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: meshes.Axis = "fsdp") -> Weights:
@@ -145,16 +150,53 @@ def _default_axes(shape: tuple[int, ...], mesh: Mesh | None, fsdp: meshes.Axis) 
     return axes
 
 
+def stacks(model: LanguageModel) -> dict[str, Stack]:
+    """The weights that are stacked over layers, or stored [out, in], as `optimizers.per_matrix` takes them.
+
+    Those are the weights of a `Decoder`, also of one within a `FlaxModel`.
+    """
+    prefixes = model.definition.decoders if isinstance(model, FlaxModel) else ("",)
+    weights = weights_of(model)
+    found = {}
+    for prefix in prefixes:
+        shapes = {name.removeprefix(prefix): weights[name].shape for name in weights if name.startswith(prefix)}
+        for name, stack in _decoder_stacks(shapes).items():
+            found[prefix + name] = stack._replace(names=tuple(prefix + each for each in stack.names))
+    return found
+
+
+def _decoder_stacks(shapes: dict[str, tuple[int, ...]]) -> dict[str, Stack]:
+    layer_counts = {int(name.split("/")[1]): shape[0] for name, shape in shapes.items() if name.startswith("blocks/")}
+    found = {}
+    for name, shape in shapes.items():
+        transposed = name.rpartition("/")[2] in _OUT_BY_IN
+        if name.startswith("blocks/"):
+            _, block, path = name.split("/", 2)
+            first = sum(count for index, count in layer_counts.items() if index < int(block))
+            layers = [f"layers/{first + layer}" for layer in range(shape[0])]
+            if path.startswith(_OF_EACH_EXPERT):
+                path = path.removeprefix("experts/")
+                names = [f"{layer}/experts/{expert}/{path}" for layer in layers for expert in range(shape[1])]
+                found[name] = Stack(2, transposed, tuple(names))
+            else:
+                found[name] = Stack(1, transposed, tuple(f"{layer}/{path}" for layer in layers))
+        elif transposed:
+            found[name] = Stack(0, transposed, (name,))
+    return found
+
+
 def build(model: Decoder, mesh: Mesh | None, make: Callable[[str, jax.ShapeDtypeStruct], jax.Array]) -> Weights:
-    """The weights that `make(name, like)` gives. Each is quantised as it comes, so all never exist unquantised."""
+    """Makes each weight with `make(name, like)`. Any quantising is done at once, so all never exist unquantised."""
     likes = layout(model, mesh)
     found = Weights()
     for name, like in likes.items():
-        if steps := likes.get(_steps(name)):
-            inputs = like.shape[-1] * (2 if model.frozen_dtype == "int4" else 1)
+        steps_name = _steps_name(name)
+        if steps_name in likes:
+            steps = likes[steps_name]
+            inputs = like.shape[-1] * (2 if model.frozen_dtype == "int4" else 1)  # two int4 values share a byte
             whole = make(name, like.update(shape=(*like.shape[:-1], inputs), dtype=model.dtype))
-            pair = _quantize(whole, model.frozen_dtype, steps.dtype)
-            found[name], found[_steps(name)] = jax.device_put(pair, (like.sharding, steps.sharding))
+            quantized = _quantize(whole, model.frozen_dtype, steps.dtype)
+            found[name], found[steps_name] = jax.device_put(quantized, (like.sharding, steps.sharding))
         elif not name.endswith("/steps"):
             found[name] = make(name, like)
     return {name: found[name] for name in likes}
@@ -163,32 +205,36 @@ def build(model: Decoder, mesh: Mesh | None, make: Callable[[str, jax.ShapeDtype
 _quantize = jax.jit(_quantized.quantize, static_argnums=(1, 2))
 
 
-def place(like: Any, read: Callable[[tuple[slice, ...]], np.ndarray]) -> jax.Array:
-    """Builds one weight from only the slices that this process's devices hold."""
+def place(like: jax.ShapeDtypeStruct | jax.Array, read: Callable[[tuple[slice, ...]], np.ndarray]) -> jax.Array:
+    """Builds a weight with the shape, type and sharding of `like`. It reads only this process's slices of it."""
 
-    def shard(index: Any) -> np.ndarray:
-        return read(tuple(slice(*part.indices(n)[:2]) for part, n in zip(index, like.shape, strict=True))).astype(
-            like.dtype, copy=False
-        )
+    def shard(index: tuple[slice, ...] | None) -> np.ndarray:
+        parts = index or (slice(None),) * like.ndim
+        bounded = tuple(slice(*part.indices(length)[:2]) for part, length in zip(parts, like.shape, strict=True))
+        return read(bounded).astype(like.dtype, copy=False)
 
     if like.sharding is None:
-        return jnp.asarray(shard((slice(None),) * like.ndim))
+        return jnp.asarray(shard(None))
     return jax.make_array_from_callback(like.shape, like.sharding, shard)
 
 
 def initial(model: Decoder, name: str, like: jax.ShapeDtypeStruct, seed: int) -> jax.Array:
     """A fresh value for a weight that no checkpoint supplies. It does not depend on the mesh."""
-    if (value := _params(model)[name].start) is not None:
-        return place(like, np.broadcast_to(np.float32(value), like.shape).__getitem__)
-    # Adapters get the variance of PEFT's uniform start; other matrices keep the scale of their input.
-    std = like.shape[-1] ** -0.5 * (3**-0.5 if is_adapter(name) else 0.2 if name in ("embedding", "head") else 1)
+    constant = _params(model)[name].start
+    if constant is not None:
+        return place(like, np.broadcast_to(np.float32(constant), like.shape).__getitem__)
+    std = like.shape[-1] ** -0.5  # which keeps the scale of a matrix's input
+    if is_adapter(name):
+        std *= 3**-0.5  # the variance of PEFT's uniform start
+    elif name in ("embedding", "head"):
+        std *= 0.2
+    stream = zlib.crc32(name.encode())
+    if like.size < 1 << 20:  # not worth a compilation
+        values = std * np.random.default_rng([seed, stream]).standard_normal(like.shape)
+        return place(like, values.__getitem__)
 
     def draw(seed: int, stream: int) -> jax.Array:
-        return (std * jax.random.normal(jax.random.fold_in(jax.random.key(seed), stream), like.shape)).astype(
-            like.dtype
-        )
+        key = jax.random.fold_in(jax.random.key(seed), stream)
+        return (std * jax.random.normal(key, like.shape)).astype(like.dtype)
 
-    if like.size < 1 << 20:  # not worth a compilation
-        values = std * np.random.default_rng([seed, zlib.crc32(name.encode())]).standard_normal(like.shape)
-        return place(like, values.__getitem__)
-    return jax.jit(draw, out_shardings=like.sharding)(seed, zlib.crc32(name.encode()) >> 1)
+    return jax.jit(draw, out_shardings=like.sharding)(seed, stream >> 1)

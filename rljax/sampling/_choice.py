@@ -1,4 +1,4 @@
-"""From logits to a token."""
+"""From logits to a token: filters, drawing, and the figures that are recorded."""
 
 import jax
 import jax.numpy as jnp
@@ -27,12 +27,14 @@ def filter_logits(logits: ArrayLike, *, top_k: int = 0, top_p: float = 1.0, min_
 
 
 def _nucleus(probabilities: jax.Array, top_p: float) -> jax.Array:
+    """Marks the fewest most likely tokens whose probabilities add up to at least `top_p`."""
     # Positive floats order as their bits do, so the cut is found bit by bit. That is much cheaper than a sort.
     bits = jax.lax.bitcast_convert_type(probabilities, jnp.int32)
 
-    def refine(i: jax.Array, cut: jax.Array) -> jax.Array:
-        higher = cut | (1 << (29 - i))
-        return jnp.where(jnp.where(bits >= higher, probabilities, 0).sum(-1, keepdims=True) >= top_p, higher, cut)
+    def refine(bit: jax.Array, cut: jax.Array) -> jax.Array:
+        higher = cut | (1 << (29 - bit))
+        mass = jnp.where(bits >= higher, probabilities, 0).sum(-1, keepdims=True)
+        return jnp.where(mass >= top_p, higher, cut)
 
     return bits >= jax.lax.fori_loop(0, 30, refine, bits[..., :1] * 0)
 
@@ -54,7 +56,10 @@ def draw(key: jax.Array, logits: ArrayLike) -> tuple[jax.Array, jax.Array]:
 
 
 def logprob_and_entropy(logits: jax.Array, token: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Of one row [V]. It adds up by blocks as `draw` does, so that the compiler can do both in one pass."""
+    """The log-probability of a token under one row of logits [V], and that row's entropy.
+
+    It adds up by blocks as `draw` does, so that the compiler can do both in one pass.
+    """
     blocks = _blocks(logits)
     weights = jnp.exp(blocks)
     total = weights.sum(-1).sum()
@@ -63,6 +68,7 @@ def logprob_and_entropy(logits: jax.Array, token: jax.Array) -> tuple[jax.Array,
 
 
 def _blocks(logits: ArrayLike) -> jax.Array:
+    """A row of logits [V] less its largest, as [blocks, size], padded with -inf."""
     logits = jnp.asarray(logits, jnp.float32)
     size = min(_BLOCK, len(logits))
     return jnp.pad(logits, (0, -len(logits) % size), constant_values=-jnp.inf).reshape(-1, size) - logits.max()

@@ -50,11 +50,11 @@ class FlaxRunner:
         def write(row: jax.Array, start: jax.Array, new: jax.Array) -> jax.Array:
             return row.at[start + jnp.arange(len(new))].set(new, mode="drop")
 
-        return [Tokens(jax.vmap(jax.vmap(write))(_arrays(caches)[0], cached, tokens)[None])]
+        return [Tokens(jax.vmap(jax.vmap(write))(_tokens(caches)[0], cached, tokens)[None])]
 
     def prime(self, caches: list[Cache], cached: jax.Array, length: int) -> list[Cache]:
         length = min(length, self.model.architecture.max_positions)
-        tokens = _caches.resized(_flat(_arrays(caches)), length, axis=1)
+        tokens = _caches.resized(_flat(_tokens(caches)), length, axis=1)
         if not self.model.has_cache:
             return _by_lane(tokens, len(cached))
         counts = cached.reshape(-1)
@@ -85,17 +85,24 @@ class FlaxRunner:
     def _decode(self, step: Step, slots: list[Cache]) -> tuple[jax.Array, list[Cache]]:
         # A search may decode past the end of a solution that is near its limit. It drops those tokens.
         positions = jnp.minimum(step.positions, self.model.architecture.max_positions - 1)
-        features, cache = self.model.decode(step.tokens.reshape(-1), positions.reshape(-1), _flat(_arrays(slots)))
+        cache = _flat(_module_cache(slots))
+        features, cache = self.model.decode(step.tokens.reshape(-1), positions.reshape(-1), cache)
         return _caches.on_lanes(features.reshape(*step.tokens.shape, -1)), _by_lane(cache, len(step.tokens))
 
 
-def _arrays(caches: list[Cache]) -> jax.Array:
-    """What the model's one cache holds: tokens, or the module's own tree of arrays."""
+def _tokens(caches: list[Cache]) -> jax.Array:
     (cache,) = caches
-    return cache[0]  # type: ignore[return-value]
+    assert isinstance(cache, Tokens)
+    return cache.ids
 
 
-def _flat(tree: jax.Array) -> jax.Array:
+def _module_cache(caches: list[Cache]) -> chex.ArrayTree:
+    (cache,) = caches
+    assert isinstance(cache, ModuleCache)
+    return cache.arrays
+
+
+def _flat(tree: _caches.Tree) -> _caches.Tree:
     """From [1, D, R, ...] to the one batch axis [D * R, ...] that a module knows."""
     return _caches.on_lanes(jax.tree.map(lambda array: jax.lax.collapse(array, 0, 3), tree))
 

@@ -13,8 +13,8 @@ from flax import nnx
 from flax_modules import Attention, CachedAttention, CachedRecurrent, Recurrent
 from helpers import tiny
 
-from rljax import UsageError, models
-from rljax.models import FlaxModel, weights
+from rljax import UsageError, models, optimizers
+from rljax.models import Decoder, FlaxModel, scratch, weights
 
 TOKENS = np.array([[1, 2, 3, 0], [4, 5, 6, 7]], np.int32)
 MESH = jax.sharding.AbstractMesh((2, 4, 2), ("data", "fsdp", "tp"))
@@ -114,6 +114,47 @@ def test_the_layout_follows_annotations_and_splits_other_large_arrays():
     assert (copy.dtype, copy.sharding.spec) == (jnp.bfloat16, jax.P("tp", ("data", "fsdp")))
     linen_layout = weights.layout(FlaxModel.of(Attention(), tokenizer()), MESH)
     assert linen_layout["params/out/kernel"].sharding.spec == jax.P("tp", "fsdp")
+
+
+def test_an_optimiser_is_shown_each_layers_and_each_experts_matrix_as_flax_stores_it():
+    sizes = dict(
+        num_hidden_layers=3, mlp_only_layers=[0], num_experts=4, num_experts_per_tok=2, moe_intermediate_size=6
+    )
+    model = Decoder(scratch.describe_scratch("abcdefg", {"model_type": "qwen3_moe", **sizes})[0], "float32", 2)
+    rng = np.random.default_rng(0)
+    stored = {name: rng.random(like.shape, np.float32) for name, like in weights.layout(model, None).items()}
+    shown = jax.jit(functools.partial(optimizers.unstacked, stacks=weights.stacks(model)))(stored)
+    assert max(weight.ndim for weight in shown.values()) == 2
+    assert sum(weight.size for weight in shown.values()) == sum(weight.size for weight in stored.values())
+    expected = {
+        "embedding": stored["embedding"],
+        "head": stored["head"].T,
+        "layers/0/down/weight": stored["blocks/0/down/weight"][0].T,
+        "layers/1/qkv/k/lora_b": stored["blocks/1/qkv/k/lora_b"][0].T,
+        "layers/1/mlp_norm/scale": stored["blocks/1/mlp_norm/scale"][0],
+        "layers/2/experts/router": stored["blocks/1/experts/router"][1].T,
+        "layers/2/experts/1/up/weight": stored["blocks/1/experts/up/weight"][1, 1].T,
+    }
+    for name, weight in expected.items():
+        np.testing.assert_array_equal(shown[name], weight)
+
+
+def test_only_a_decoder_within_a_module_is_stacked_and_frozen():
+    class Wrapper(nnx.Module):
+        def __init__(self, decoder):
+            self.base = decoder
+            self.head = nnx.Param(np.eye(8, dtype=np.float32))
+
+        def __call__(self, tokens):
+            return self.base(tokens) @ self.head[...]
+
+    decoder, _ = tiny(lora_rank=2)
+    model = FlaxModel.of(Wrapper(decoder), tokenizer())
+    stacks = weights.stacks(model)
+    assert set(stacks) == {f"base/{name}" for name in weights.stacks(decoder)}
+    assert stacks["base/blocks/0/out/lora_a"].names == ("base/layers/0/out/lora_a", "base/layers/1/out/lora_a")
+    assert trained_names(model) == {"head", *(f"base/{name}" for name in trained_names(decoder))}
+    assert weights.stacks(FlaxModel.of(Recurrent(), tokenizer())) == {}
 
 
 class Noisy(Recurrent):

@@ -23,6 +23,8 @@ Answers = Callable[[Sequence[Solution]], Sequence[Hashable | None]]  # equal for
 
 
 class Scored(NamedTuple):
+    """A solution with its score, which is -inf in place of NaN."""
+
     solution: Solution
     score: float
 
@@ -44,7 +46,7 @@ def majority_vote(generate: Generate, answers: Answers, starts: Sequence[Solutio
 def best_of_n(generate: Generate, score: Score, starts: Sequence[Solution], *, budget: int = 16) -> list[Found]:
     """The best of `budget` samples, for each of `starts`. Cobbe et al. 2021, arXiv:2110.14168.
 
-    Here and in every search, one that was cut off is chosen only if all were.
+    Here and in every search, a solution that was cut off at the limit on length is chosen only if all were.
     """
     require(budget >= 1, f"The budget of a search must be at least 1, not {budget}.")
     groups, spent = branched(generate, score, [[start] for start in starts], budget, whole=True)
@@ -60,13 +62,16 @@ def weighted_vote(
     """
 
     def vote(found: Found) -> Found:
-        voters = [x for x in found.candidates if x.solution.finished and x.score > -math.inf]
-        require(all(x.score >= 0 for x in voters), "A weighted vote needs scores of 0 or more, such as probabilities.")
+        voters = [each for each in found.candidates if each.solution.finished and each.score > -math.inf]
+        require(
+            all(voter.score >= 0 for voter in voters),
+            "A weighted vote needs scores of 0 or more, such as probabilities.",
+        )
         sides = collections.defaultdict(list)
-        for answer, voter in zip(answers([x.solution for x in voters]), voters, strict=True):
-            sides[answer].append(voter)
-        sides.pop(None, None)
-        winners = max(sides.values(), key=lambda side: sum(x.score for x in side), default=found.candidates)
+        for answer, voter in zip(answers([voter.solution for voter in voters]), voters, strict=True):
+            if answer is not None:
+                sides[answer].append(voter)
+        winners = max(sides.values(), key=lambda side: sum(voter.score for voter in side), default=found.candidates)
         return dataclasses.replace(found, best=max(winners, key=_merit).solution)
 
     return list(map(vote, best_of_n(generate, score, starts, budget=budget)))
@@ -75,73 +80,94 @@ def weighted_vote(
 def beam_search(
     generate: Generate, score: Score, starts: Sequence[Solution], *, budget: int = 16, width: int = 4, rounds: int = 40
 ) -> list[Found]:
-    """Each round samples `budget` steps, and keeps the best `budget // width` different prefixes.
+    """Beam search: each round samples `budget` steps, and keeps the best `budget // width` different prefixes.
 
     Snell et al. 2024, arXiv:2408.03314. Whole solutions are set aside, and a task's search ends once it has `budget` of
     them. The last of the `rounds` samples to the end.
     """
-    count = _beams(budget, width, rounds)
+    count = _beam_count(budget, width, rounds)
     spent = [0] * len(starts)
     beams = [[start] * count for start in starts]
     pools = [list[Scored]() for _ in starts]
-    for left in reversed(range(rounds)):
-        groups, tokens = branched(generate, score, beams, width, whole=not left)
-        for i, pool in enumerate(pools):
-            grown = list(itertools.chain(*groups[i]))
-            spent[i] = spent[i] + tokens[i]
-            pool += [x for x in grown if x.solution.done]
-            ranked = sorted((x for x in dict.fromkeys(grown) if not x.solution.done), key=lambda x: -x.score)
-            kept = itertools.islice(itertools.cycle(ranked), count * (len(pool) < budget))
-            beams[i] = [x.solution for x in kept]
+    for number in range(1, rounds + 1):
+        groups, tokens = branched(generate, score, beams, width, whole=number == rounds)
+        for task, pool in enumerate(pools):
+            branches = list(itertools.chain(*groups[task]))
+            spent[task] += tokens[task]
+            pool += [branch for branch in branches if branch.solution.done]
+            if len(pool) >= budget:
+                beams[task] = []
+                continue
+            growing = [branch for branch in dict.fromkeys(branches) if not branch.solution.done]
+            ranked = sorted(growing, key=lambda branch: -branch.score)
+            # If there are too few different prefixes, the best are repeated.
+            beams[task] = [branch.solution for branch in itertools.islice(itertools.cycle(ranked), count)]
     return list(map(best_among, pools, spent))
 
 
 def dvts(
     generate: Generate, score: Score, starts: Sequence[Solution], *, budget: int = 16, width: int = 4, rounds: int = 40
 ) -> list[Found]:
-    """`budget // width` searches that never compete. Each samples `width` steps and keeps the best, until that is done.
+    """Diverse verifier tree search: `budget // width` greedy searches that never compete.
+
+    Each samples `width` next steps and keeps the best, until that one ends its solution.
 
     Beeching et al. 2024, "Scaling test-time compute with open models". Their searches end on a boxed answer too, and
     return their last round's steps, whole or not. Here the candidates are all the whole solutions that were met.
     """
-    count = _beams(budget, width, rounds)
+    count = _beam_count(budget, width, rounds)
     spent = [0] * len(starts)
     tips = [[start] * count for start in starts]
     pools = [list[Scored]() for _ in starts]
-    for left in reversed(range(rounds)):
-        groups, tokens = branched(generate, score, tips, width, whole=not left)
-        for i, pool in enumerate(pools):
-            spent[i] += tokens[i]
-            pool += [x for x in itertools.chain(*groups[i]) if x.solution.done]
-            tips[i] = [best for group in groups[i] if not (best := max(group, key=lambda x: x.score).solution).done]
+    for number in range(1, rounds + 1):
+        groups, tokens = branched(generate, score, tips, width, whole=number == rounds)
+        for task, pool in enumerate(pools):
+            spent[task] += tokens[task]
+            pool += [branch for branch in itertools.chain(*groups[task]) if branch.solution.done]
+            best = [max(group, key=lambda branch: branch.score).solution for group in groups[task]]
+            tips[task] = [solution for solution in best if not solution.done]
     return list(map(best_among, pools, spent))
 
 
 def branched(
     generate: Generate, score: Score, prefixes: Sequence[Sequence[Solution]], count: int, whole: bool
 ) -> tuple[list[list[list[Scored]]], list[int]]:
-    """For each task's prefixes, in one call of each function: their scored branches, and the tokens that they took."""
-    flat = list(itertools.chain(*prefixes))
-    grown = generate(flat, count, whole) if flat else []
-    distinct = list(dict.fromkeys(itertools.chain(*grown)))
-    scores = dict(zip(distinct, map(float, score(distinct)), strict=True)) if distinct else {}
-    groups = ([Scored(x, -math.inf if math.isnan(scores[x]) else scores[x]) for x in group] for group in grown)
-    found = [[next(groups) for _ in own] for own in prefixes]
-    return found, [
-        sum(len(x.solution.tokens) - len(prefix.tokens) for prefix, group in zip(*own, strict=True) for x in group)
-        for own in zip(prefixes, found, strict=True)
-    ]
+    """Samples and scores `count` branches of each task's prefixes, in one call of `generate` and one of `score`.
+
+    Returns the branches by task and by prefix, and the number of tokens that each task sampled.
+    """
+    all_prefixes = list(itertools.chain(*prefixes))
+    all_groups = generate(all_prefixes, count, whole) if all_prefixes else []
+    distinct = list(dict.fromkeys(itertools.chain(*all_groups)))
+    scores = {}
+    if distinct:
+        for solution, value in zip(distinct, map(float, score(distinct)), strict=True):
+            scores[solution] = -math.inf if math.isnan(value) else value
+    remaining = iter(all_groups)
+    branches = []
+    spent = []
+    for task_prefixes in prefixes:
+        groups = []
+        tokens = 0
+        for prefix in task_prefixes:
+            group = next(remaining)
+            groups.append([Scored(solution, scores[solution]) for solution in group])
+            tokens += sum(len(solution.tokens) - len(prefix.tokens) for solution in group)
+        branches.append(groups)
+        spent.append(tokens)
+    return branches, spent
 
 
 def best_among(candidates: list[Scored], tokens: int) -> Found:
+    """The result of a search that met these whole solutions, and sampled so many tokens."""
     return Found(max(candidates, key=_merit).solution, candidates, tokens)
 
 
-def _merit(x: Scored) -> tuple[bool, float]:
-    return x.solution.finished, x.score
+def _merit(candidate: Scored) -> tuple[bool, float]:
+    return candidate.solution.finished, candidate.score
 
 
-def _beams(budget: int, width: int, rounds: int) -> int:
+def _beam_count(budget: int, width: int, rounds: int) -> int:
     require(1 <= width <= budget, f"The width of a search must be from 1 to its budget of {budget}, not {width}.")
     require(rounds >= 1, f"A search needs at least one round, not {rounds}.")
     return budget // width

@@ -1,7 +1,6 @@
 """Monte-Carlo tree search over steps, guided by a value."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +11,8 @@ from rljax.sampling.search._strategies import Found, Generate, Score, Scored, be
 
 @dataclasses.dataclass(eq=False)
 class Node:
+    """A solution, or a prefix of one, in a search tree."""
+
     solution: Solution
     value: float = 0.0  # its score, until its children have had visits
     visits: int = 0
@@ -19,6 +20,7 @@ class Node:
     open: bool = True  # a prefix at or below it has yet to be expanded
 
     def walk(self) -> Iterator["Node"]:
+        """This node and all below it, depth first."""
         yield self
         for child in self.children:
             yield from child.walk()
@@ -42,7 +44,7 @@ def mcts(
     overrun. A search ends early once a finished solution scores `enough`.
     """
     roots, spent = grown(generate, score, starts, budget, width, exploration, enough)
-    leaves = ([Scored(x.solution, x.value) for x in root.walk() if x.solution.done] for root in roots)
+    leaves = [[Scored(node.solution, node.value) for node in root.walk() if node.solution.done] for root in roots]
     return list(map(best_among, leaves, spent))
 
 
@@ -55,41 +57,50 @@ def grown(
     exploration: float,
     enough: float = math.inf,
 ) -> tuple[list[Node], list[int]]:
-    """Each task's tree, and the tokens that it took."""
+    """Grows a tree for each task, as `mcts` describes. Returns the roots, and the tokens that each tree sampled."""
     require(min(budget, width) >= 1, f"The budget and the width of a search must be at least 1: {budget}, {width}.")
     roots = [Node(start) for start in starts]
     spent = [0] * len(starts)
-    paths = [[root] for root in roots]  # down to the node that is expanded next
-    for expansions in itertools.count(1):
-        groups, tokens = branched(generate, score, [[x.solution for x in path[-1:]] for path in paths], width, False)
-        for i, path in ((i, path) for i, path in enumerate(paths) if path):
-            spent[i] += tokens[i]
-            path[-1].children = [Node(x, value, open=not x.done) for x, value in dict.fromkeys(groups[i][0])]
+    paths = [[root] for root in roots]  # down to the node that is expanded next; empty once a search has ended
+    expansions = 0
+    while any(paths):
+        expansions += 1
+        tips = [[path[-1].solution] if path else [] for path in paths]
+        groups, tokens = branched(generate, score, tips, width, whole=False)
+        for task, path in enumerate(paths):
+            if not path:
+                continue
+            spent[task] += tokens[task]
+            branches = dict.fromkeys(groups[task][0])
+            path[-1].children = [Node(solution, value, open=not solution.done) for solution, value in branches]
             path.append(max(path[-1].children, key=lambda child: child.value))
             if path[-1].solution.done:
                 _back_up(path)
-                solved = any(x.solution.finished and x.value >= enough for x in roots[i].walk())
-                paths[i] = [] if solved or expansions >= budget else _selected(roots[i], exploration)
-        if not any(paths):
-            break
+                solved = any(node.solution.finished and node.value >= enough for node in roots[task].walk())
+                paths[task] = [] if solved or expansions >= budget else _selected(roots[task], exploration)
     return roots, spent
 
 
 def _selected(root: Node, exploration: float) -> list[Node]:
-    def promise(child: Node) -> float:
+    """The path to the next node to expand, by the upper confidence bound. It is empty if no node is left."""
+
+    def upper_bound(child: Node) -> float:
         bonus = exploration * math.sqrt(2 * math.log(path[-1].visits) / child.visits) if child.visits else 1.0
         return child.value + bonus
 
-    path = [root] * root.open
-    while path and path[-1].children:
-        path.append(max((child for child in path[-1].children if child.open), key=promise))
+    if not root.open:
+        return []
+    path = [root]
+    while path[-1].children:
+        path.append(max((child for child in path[-1].children if child.open), key=upper_bound))
     return path
 
 
 def _back_up(path: list[Node]) -> None:
+    """Counts a visit to each node of a path. A node's value becomes its children's mean, weighted by their visits."""
     for node in reversed(path):
         node.visits += 1
         if node.children:
             visited = [child for child in node.children if child.visits]
-            node.value = sum(x.value * x.visits for x in visited) / sum(x.visits for x in visited)
+            node.value = sum(child.value * child.visits for child in visited) / sum(child.visits for child in visited)
             node.open = any(child.open for child in node.children)
