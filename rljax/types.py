@@ -245,20 +245,24 @@ def one_turn(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     )
 
 
-class Transitions(NamedTuple):
-    """Steps of gym environments, as arrays [T, E, ...] over time and environments."""
+Tree = jax.Array | Mapping[str, "Tree"] | tuple["Tree", ...]  # a pytree of arrays, such as an observation
 
-    obs: Any
-    action: Any  # an index, or numbers that the environment clips to [-1, 1]
-    reward: Any
-    next_obs: Any  # where an episode ends, its true last observation
-    terminated: Any  # nothing follows
-    truncated: Any  # a limit cut the episode off, so `next_obs` still has a value
-    valid: Any  # false for a step that only resets the environment
-    extras: dict[str, Any]
+
+class Transitions(NamedTuple):
+    """Steps of gym environments. Every array has the same leading axes, such as [T, E] over time and environments."""
+
+    obs: Tree
+    action: Tree  # as `control.ActionSpec` describes it
+    reward: jax.Array
+    next_obs: Tree  # where an episode ends, its true last observation
+    terminated: jax.Array  # nothing follows
+    truncated: jax.Array  # a limit cut the episode off, so `next_obs` still has a value
+    valid: jax.Array  # false for a step that only resets the environment
+    extras: dict[str, jax.Array]  # what the agent's `act` added, and what the source of these steps says of them
+    info: Mapping[str, jax.Array] = {}  # numbers that the environment reported; NaN on a step where it did not
 
     @property
-    def ended(self) -> Any:
+    def ended(self) -> jax.Array:
         return self.terminated | self.truncated
 
 

@@ -3,8 +3,8 @@
     python tests/store.py tests/stored/format_N
 
 The folder must already hold `inputs/`. Each workdir is as a kill would leave it after step 2 of 3. What the unbroken
-run went on to compute is kept beside it. (For format 1's `gymnasium`, it is what the release computed on resuming,
-since that truncated the episodes under way.)
+run went on to compute is kept beside it. (For format 1's `gymnasium` and `flattened`, it is what the release computed
+on resuming, since that truncated the episodes under way.)
 """
 
 import json
@@ -44,6 +44,7 @@ RUNS = {
     "sac": ("control:sac", {}),
     "residual": ("control:residual", {}),
     "gymnasium": ("control:dqn", {"env.name": "small_numbers:Corridor-v0"}),
+    "flattened": ("control:ppo", {"env.name": "signposts:Signposts-v0", "model.widths": "(2,)"}),
 }
 
 

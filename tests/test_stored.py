@@ -56,7 +56,7 @@ def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied
     expected = EXPECTED[folder][name]
     before = untimed(workdir)
 
-    main(["eval", f"--workdir={workdir}", *(["--trust"] if name == "gymnasium" else [])])
+    main(["eval", f"--workdir={workdir}", *(["--trust"] if name in ("gymnasium", "flattened") else [])])
     found = {f"eval/{key}": value for key, value in json.loads(capsys.readouterr().out).items()}
     assert_same_metrics([found], [{key: value for key, value in before[-1].items() if key.startswith("eval/")}])
 

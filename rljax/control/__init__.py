@@ -1,1 +1,33 @@
-"""Control: small networks that learn gym environments. docs/control.md describes it."""
+"""Control: small networks that learn gym environments. docs/control.md describes it.
+
+These are the parts that an agent is written with. The shipped agents, in `rljax.recipes.control`, use no others.
+"""
+
+from rljax.control import networks
+from rljax.control.agent import Agent, AgentState, Replaying, Seen, Wrapper, within
+from rljax.control.net import Descent, Net, Report, merge_reports
+from rljax.control.replay import Experience, Replay
+from rljax.control.specs import ACTION_KINDS, ActionSpec, ArraySpec, Spec
+from rljax.types import Transitions, Tree
+
+__all__ = [
+    "ACTION_KINDS",
+    "ActionSpec",
+    "Agent",
+    "AgentState",
+    "ArraySpec",
+    "Descent",
+    "Experience",
+    "Net",
+    "Replay",
+    "Replaying",
+    "Report",
+    "Seen",
+    "Spec",
+    "Transitions",
+    "Tree",
+    "Wrapper",
+    "merge_reports",
+    "networks",
+    "within",
+]

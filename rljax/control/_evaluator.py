@@ -2,8 +2,10 @@
 
 import contextlib
 import math
+import os
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,70 +13,95 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
-from rljax.control import _recordings
-from rljax.control._actor import Actor, Position
+from rljax.control import _info
+from rljax.control._actor import Actor, Agents, Position
+from rljax.control._frames import FrameStack
+from rljax.control._recordings import Recordings
 from rljax.control.agent import Agent
-from rljax.control.simulators import _pictures
-from rljax.control.simulators.simulators import Gymnasium, simulator
-from rljax.types import Batch, State
+from rljax.control.simulators.making import make_simulator
+from rljax.errors import require
+from rljax.types import Batch, Metrics, Transitions
 
-_LONGEST_FILM = 1000
+_LONGEST_FILM = 1000  # steps
 
 
 class Evaluator:
-    def __init__(self, agent: Agent, config: ConfigDict):
-        self.agent = agent
-        self.config = config
-        self.settings = config.eval
-        self.arena = Actor(agent, simulator(config.env), config.eval.episodes, config.eval.explore)
+    """Has environments of its own, so that training's are left where they are."""
 
-    def __call__(self, state: State, keys: Array) -> Batch:
+    def __init__(self, agent: Agent, config: ConfigDict, flattens: bool):
+        self._config = config
+        self._flattens = flattens
+        simulator = make_simulator(config.env, flattens=flattens)
+        frames = FrameStack(config.env.frames)
+        self._actor = Actor(agent, simulator, frames, config.eval.episodes, config.eval.explore)
+        self._recordings = Recordings(simulator, frames)
+
+    def evaluate(self, agents: Agents, keys: Array, env_steps: int) -> Batch:
+        """The metrics of `eval.episodes` episodes for each agent, and a sample for each episode."""
+        settings = self._config.eval
+        chunks = []
+        tallies = []
         with _keeping_global_generators():
-            parts = [
-                steps if self.settings.record else steps._replace(obs=None, next_obs=None, action=None)
-                for steps in self.arena.first_episodes(state, keys, self.settings.max_steps)
-            ]
-        steps = jax.tree.map(lambda *x: np.concatenate(x, 1).swapaxes(1, 2), *parts)  # [seeds, episodes, T]
+            for chunk in self._actor.first_episodes(agents, keys, env_steps, settings.max_steps):
+                tallies.append(_info.tallies(chunk))
+                if not settings.record:  # they would take much memory
+                    chunk = chunk._replace(obs=(), next_obs=(), action=())
+                chunks.append(chunk._replace(info={}))
+        steps = jax.tree.map(lambda *arrays: np.concatenate(arrays, 1).swapaxes(1, 2), *chunks)  # [seeds, episodes, T]
         returns = steps.reward.sum(-1, np.float64, where=steps.valid)
         lengths = steps.valid.sum(-1)
-        samples = []
-        for at, length in np.ndenumerate(lengths):
-            episode = jax.tree.map(lambda x, at=at, length=length: x[at][:length], steps)
-            row = {"seed": self.config.seed + at[0], "reward": returns[at], "length": int(length)}
-            whole = _recordings.row_of(episode, self.agent.spec) if self.settings.record else {}
-            samples.append(row | {"terminated": bool(episode.terminated[-1])} | whole)
+        samples = [
+            self._sample(steps, index, returns[index], int(lengths[index])) for index in np.ndindex(returns.shape)
+        ]
+        metrics = self._scores(returns, lengths) | _info.means(_info.stacked(tallies))
+        return Batch(None, metrics, samples)
+
+    def _sample(self, steps: Transitions, index: tuple[int, ...], reward: float, length: int) -> dict[str, Any]:
+        episode = jax.tree.map(lambda array: array[index][:length], steps)
+        sample = {"seed": self._config.seed + index[0], "reward": reward, "length": length}
+        sample["terminated"] = bool(episode.terminated[-1])
+        if self._config.eval.record:
+            sample |= self._recordings.row_of(episode)
+        return sample
+
+    def _scores(self, returns: np.ndarray, lengths: np.ndarray) -> Metrics:
+        """The metrics of returns and lengths [seeds, episodes]. The error is over seeds, if there are several."""
         by_seed = returns.mean(1)
         units = by_seed if len(by_seed) > 1 else returns[0]
         error = units.std(ddof=1) / math.sqrt(len(units)) if len(units) > 1 else math.nan
         metrics = {"score": by_seed.mean(), "stderr": error, "length/mean": lengths.mean()}
         if len(by_seed) > 1:
-            metrics |= {"median": np.median(by_seed)} | {
-                f"seed_{self.config.seed + i}": x for i, x in enumerate(by_seed)
-            }
-        return Batch(None, {name: float(x) for name, x in metrics.items()} | {"episodes": returns.size}, samples)
+            metrics["median"] = np.median(by_seed)
+            metrics |= {f"seed_{self._config.seed + i}": score for i, score in enumerate(by_seed)}
+        return {name: float(value) for name, value in metrics.items()} | {"episodes": returns.size}
 
-    def film(self, state: State, keys: Array, path: str) -> None:
-        shown = self.arena.simulator
+    def film(self, agents: Agents, keys: Array, env_steps: int, path: str) -> None:
+        """Saves one episode of the first agent as a GIF."""
+        from PIL import Image
+
+        settings = self._config.eval
+        simulator = make_simulator(self._config.env, flattens=self._flattens, draws=True)
+        actor = Actor(self._actor.agent, simulator, self._actor.frames, 1, settings.explore)
         pictures = []
-        shown = shown if shown.pure else Gymnasium(self.config.env, render_mode="rgb_array")
 
-        def watch(at: Position) -> None:
-            pictures.append(_pictures.picture(shown, at.env, at.obs))
+        def watch(position: Position) -> None:
+            pictures.append(simulator.picture(position.env, actor.frames.newest(position.obs)))
 
-        first = jax.tree.map(lambda x: x[:1], meshes.fetch({name: state[name] for name in ("agent", "scales")}))
-        arena = Actor(self.agent, shown, 1, self.settings.explore)
-        most = min(self.settings.max_steps, _LONGEST_FILM)
-        list(arena.first_episodes(state | first, keys[:1], most, 1, watch))
-        _pictures.save_gif(pictures, path)
+        first_agent = jax.tree.map(lambda array: array[:1], meshes.fetch(agents))
+        max_steps = min(settings.max_steps, _LONGEST_FILM)
+        list(actor.first_episodes(first_agent, keys[:1], env_steps, max_steps, chunk=1, watch=watch))
+        require(pictures[0] is not None, "This environment draws nothing.")
+        first, *rest = [Image.fromarray(picture) for picture in pictures]
+        first.save(os.path.expanduser(path), "GIF", save_all=True, append_images=rest, duration=40, loop=0)
 
 
 @contextlib.contextmanager
 def _keeping_global_generators() -> Iterator[None]:
     """An environment may seed these when it is reset. Training would then repeat itself after every evaluation."""
-    of_numpy = np.random.get_state()
-    of_python = random.getstate()
+    numpy_state = np.random.get_state()
+    python_state = random.getstate()
     try:
         yield
     finally:
-        np.random.set_state(of_numpy)
-        random.setstate(of_python)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

@@ -9,60 +9,75 @@ from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
 from rljax.config import leaves, record
-from rljax.control.agent import Net
+from rljax.control._actor import Agents
+from rljax.control.agent import Agent, AgentState, Wrapper, layers_of
+from rljax.control.net import map_nets
 from rljax.errors import require
-from rljax.types import SavedRun, State
+from rljax.types import SavedRun
 
 _CLONING = "rljax.recipes:BC"
 
 
-def with_weights(state: State, earlier: SavedRun, config: ConfigDict, kept: tuple[str, ...]) -> State:
-    """With its networks and its normalisation. The optimisers, and the agent's parts in `kept`, stay fresh."""
-
-    def nets(tree: Any, fn: Any, *more: Any) -> Any:
-        return jax.tree.map(lambda x, *y: fn(x, *y) if isinstance(x, Net) else (x, *y)[-1], tree, *more, is_leaf=is_net)
-
-    def is_net(x: Any) -> bool:
-        return isinstance(x, Net)
-
-    check_same(earlier, config)
-    bare = nets(state["agent"], lambda net: dataclasses.replace(net, moments=None))
-    found = _restored(earlier, {"agent": bare, "scales": state["scales"]})
-    agent = nets(state["agent"], lambda new, old: dataclasses.replace(old, moments=new.moments), found["agent"])
-    return state | found | {"agent": agent | {key: state["agent"][key] for key in kept}}
+def with_weights(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
+    """Takes over that run's agents and normalisation. The optimisers, and what is `not_inherited`, stay fresh."""
+    check_same_agent(earlier, config)
+    without_optimizers = map_nets(lambda net: dataclasses.replace(net, moments=None), fresh.agent)
+    found = _restored(earlier, Agents(without_optimizers, fresh.scales))
+    inherited = map_nets(lambda new, old: dataclasses.replace(old, moments=new.moments), fresh.agent, found.agent)
+    return Agents(_with_fresh_entries(agent, inherited, fresh.agent), found.scales)
 
 
-def with_base(state: State, earlier: SavedRun, config: ConfigDict) -> State:
-    """With a cloned policy as the agent's "base", and with the scale of observations that it was trained on."""
-    _check(earlier, config, _CLONING, "normalize.observations")
-    like = {"agent": {"actor": state["agent"]["base"]}, "scales": dataclasses.replace(state["scales"], returns=None)}
-    found = _restored(earlier, like)
-    scales = dataclasses.replace(state["scales"], obs=found["scales"].obs)
-    return state | {"agent": state["agent"] | {"base": found["agent"]["actor"]}, "scales": scales}
+def _with_fresh_entries(agent: Agent, inherited: AgentState, fresh: AgentState) -> AgentState:
+    if isinstance(agent, Wrapper):
+        inherited = inherited | {"inner": _with_fresh_entries(agent.inner, inherited["inner"], fresh["inner"])}
+    return inherited | {key: fresh[key] for key in agent.not_inherited}
 
 
-def check_same(earlier: SavedRun, config: ConfigDict) -> None:
+def with_base(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
+    """Takes a cloned policy as the method's "base", with the scale of observations that it was trained on."""
+    _check_config(earlier, config, _CLONING, "normalize.observations")
+    state = jax.tree.map(lambda array: array, fresh.agent)  # a copy of its dicts, to write to
+    method_state = state
+    for _ in layers_of(agent)[:-1]:
+        method_state = method_state["inner"]
+    found = _restored(earlier, Agents({"actor": method_state["base"]}, dataclasses.replace(fresh.scales, returns=None)))
+    method_state["base"] = found.agent["actor"]
+    return Agents(state, dataclasses.replace(fresh.scales, obs=found.scales.obs))
+
+
+def check_same_agent(earlier: SavedRun, config: ConfigDict) -> None:
     """Refuses a config under which that run's agents would be other than they are."""
-    _check(earlier, config, record(config.recipe.agent.fn), "normalize.")
+    _check_config(earlier, config, record(config.recipe.agent.fn), "normalize.")
+    theirs = _wrappers_in(earlier.config)
+    ours = _wrappers_in(record(config))
+    require(theirs == ours, f"The run in {earlier.path} has the wrappers {theirs}, and this one has {ours}.")
 
 
-def _check(earlier: SavedRun, config: ConfigDict, agent: str, *more: str) -> None:
+def _wrappers_in(recorded: dict[str, Any]) -> list[str]:
+    return [wrapper["fn"] for wrapper in recorded["recipe"].get("wrappers", {}).values()]
+
+
+def _check_config(earlier: SavedRun, config: ConfigDict, agent_name: str, prefix: str) -> None:
+    """Requires that run to have this agent, the same networks, and the same settings under `prefix`."""
     theirs = dict(leaves(earlier.config))
-    wanted = {key: x for key, x in leaves(record(config)) if key.startswith(("model.", *more))}
-    for key, value in ({"recipe.agent.fn": agent} | wanted).items():
+    wanted = {"recipe.agent.fn": agent_name}
+    wanted |= {key: value for key, value in leaves(record(config)) if key.startswith(("model.", "env.frames", prefix))}
+    for key, value in wanted.items():
         found = theirs.get(key)
         require(found == value, f"The run in {earlier.path} has {key}={found!r}, and this one needs {value!r}.")
 
 
-def _restored(earlier: SavedRun, like: State) -> State:
+def _restored(earlier: SavedRun, like: Agents) -> Agents:
+    """That run's values for the arrays of `like`, with this run's seeds and shardings."""
     seeds = earlier.config["seeds"]
 
-    def theirs(x: jax.Array) -> jax.ShapeDtypeStruct:
-        everywhere = jax.NamedSharding(x.sharding.mesh, jax.P())  # type: ignore[attr-defined]
-        return jax.ShapeDtypeStruct((seeds, *x.shape[1:]), x.dtype, sharding=everywhere)
+    def as_stored(array: jax.Array) -> jax.ShapeDtypeStruct:
+        everywhere = jax.NamedSharding(array.sharding.mesh, jax.P())  # type: ignore[attr-defined]
+        return jax.ShapeDtypeStruct((seeds, *array.shape[1:]), array.dtype, sharding=everywhere)
 
-    def ours(found: np.ndarray, x: jax.Array) -> jax.Array:
-        return jax.make_array_from_callback(x.shape, x.sharding, found[np.arange(len(x)) % seeds].__getitem__)
+    def placed(stored: np.ndarray, array: jax.Array) -> jax.Array:
+        in_turn = stored[np.arange(len(array)) % seeds]
+        return jax.make_array_from_callback(array.shape, array.sharding, in_turn.__getitem__)
 
-    found = earlier.restore(jax.tree.map(theirs, like) | {"frozen": {}})
-    return jax.tree.map(ours, meshes.fetch({name: found[name] for name in like}), like)
+    found = earlier.restore(jax.tree.map(as_stored, like._asdict()) | {"frozen": {}})
+    return jax.tree.map(placed, meshes.fetch(Agents(found["agent"], found["scales"])), like)

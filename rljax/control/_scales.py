@@ -1,19 +1,23 @@
 """Normalising a control agent's observations and rewards. The statistics are a part of its checkpoint."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rljax.control.simulators.pixels import Pixels
-from rljax.types import Transitions
+from rljax.control._pixels import Pixels
+from rljax.control.specs import Nested
+from rljax.types import Transitions, Tree
 
-_LIMIT = 10.0
+_LIMIT = 10.0  # normalised numbers are clipped to this size
 
 
 class Moments(NamedTuple):
+    """The running mean and variance of an array, and how many values they are of."""
+
     mean: Array
     variance: Array
     seen: Array
@@ -22,49 +26,86 @@ class Moments(NamedTuple):
     def first(cls, shape: tuple[int, ...] = ()) -> "Moments":
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
 
-    def adding(self, x: Array, valid: Array) -> "Moments":
-        """Of all that it has seen, and the rows of `x` [T, E, ...] that are `valid` [T, E] (Chan et al. 1979)."""
+    def adding(self, values: Array, valid: Array) -> "Moments":
+        """Takes in those of `values` [T, E, ...] that are `valid` [T, E], by the formula of Chan et al. 1979."""
         count = valid.sum()
-        valid = jnp.expand_dims(valid, range(2, x.ndim))
-        mean = jnp.where(valid, x, 0).sum((0, 1)) / jnp.maximum(count, 1)
-        variance = jnp.where(valid, (x - mean) ** 2, 0).sum((0, 1)) / jnp.maximum(count, 1)
+        valid = jnp.expand_dims(valid, range(2, values.ndim))
+        mean = jnp.where(valid, values, 0).sum((0, 1)) / jnp.maximum(count, 1)
+        variance = jnp.where(valid, (values - mean) ** 2, 0).sum((0, 1)) / jnp.maximum(count, 1)
         share = count / jnp.maximum(self.seen + count, 1)
         gap = mean - self.mean
         variance = (1 - share) * self.variance + share * variance + share * (1 - share) * gap**2
         return Moments(self.mean + share * gap, variance, self.seen + count)
 
+    @property
+    def inverse_deviation(self) -> Array:
+        return jax.lax.rsqrt(self.variance + 1e-8)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Scales:
-    """`obs` and `returns` are None where `config.normalize` leaves that alone. Without `obs`, `pixels` applies."""
+    """How one agent's observations and rewards are normalised.
 
-    obs: Moments | None
+    Attributes:
+      obs: the moments of each array of an observation, or None without `normalize.observations`.
+      returns: the moments of a discounted sum of rewards, or None without `normalize.rewards`.
+      pixels: what is divided by 255, when there are no moments of observations.
+    """
+
+    obs: "Nested[Moments] | None"
     returns: Moments | None
     pixels: Pixels = dataclasses.field(default=Pixels(), metadata={"static": True})
 
-    def of_obs(self, obs: Array) -> Array:
-        if self.obs:
-            return jnp.clip((obs - self.obs.mean) * jax.lax.rsqrt(self.obs.variance + 1e-8), -_LIMIT, _LIMIT)
-        return self.pixels.scaled(obs)
+    def of_obs(self, obs: Tree) -> Tree:
+        """Normalises observations, to float32."""
+        if self.obs is None:
+            return self.pixels.scaled(obs)
 
-    def of_transitions(self, steps: Transitions) -> Transitions:
-        reward = steps.reward
-        if self.returns:  # A scale that was set from recorded episodes has seen nothing, and clips nothing.
-            limit = jnp.where(self.returns.seen > 0, _LIMIT, jnp.inf)
-            reward = jnp.clip(reward * jax.lax.rsqrt(self.returns.variance + 1e-8), -limit, limit)
-        return steps._replace(obs=self.of_obs(steps.obs), next_obs=self.of_obs(steps.next_obs), reward=reward)
+        def standardise(array: Array, moments: Moments) -> Array:
+            return jnp.clip((array - moments.mean) * moments.inverse_deviation, -_LIMIT, _LIMIT)
+
+        return jax.tree.map(standardise, obs, self.obs)
+
+    def of_reward(self, reward: Array) -> Array:
+        """Normalises rewards."""
+        if self.returns is None:
+            return reward
+        # A scale that was set from recorded episodes has seen nothing, and clips nothing.
+        limit = jnp.where(self.returns.seen > 0, _LIMIT, jnp.inf)
+        return jnp.clip(reward * self.returns.inverse_deviation, -limit, limit)
+
+    def of_transitions(
+        self, steps: Transitions, relabellings: Sequence[Callable[[Transitions], Transitions]] = ()
+    ) -> Transitions:
+        """Normalises both observations of each transition, applies `relabellings`, and then normalises the reward."""
+        steps = steps._replace(obs=self.of_obs(steps.obs), next_obs=self.of_obs(steps.next_obs))
+        for relabel in relabellings:
+            steps = relabel(steps)
+        return steps._replace(reward=self.of_reward(steps.reward))
 
     def with_obs(self, steps: Transitions) -> "Scales":
-        return dataclasses.replace(self, obs=self.obs and self.obs.adding(steps.obs.astype(jnp.float32), steps.valid))
+        """Takes the observations of [T, E] transitions into their moments."""
+        if self.obs is None:
+            return self
+
+        def add(array: Array, moments: Moments) -> Moments:
+            return moments.adding(array.astype(jnp.float32), steps.valid)
+
+        return dataclasses.replace(self, obs=jax.tree.map(add, steps.obs, self.obs))
 
     def with_rewards(self, steps: Transitions, discounted: Array, gamma: float) -> tuple["Scales", Array]:
-        """Rewards are divided by the deviation of a discounted sum of past ones. `discounted` [E] is that sum."""
-        if not self.returns:
+        """Takes the rewards of [T, E] transitions into the moments by whose deviation rewards are divided.
+
+        Those are the moments of `discounted` [E], a discounted sum of each episode's past rewards, which is also
+        returned as it stands after these steps.
+        """
+        if self.returns is None:
             return self, discounted
 
         def add(total: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            total = jnp.where(step[1], 0, gamma * total) + step[0]
+            reward, first = step
+            total = jnp.where(first, 0, gamma * total) + reward
             return total, total
 
         discounted, totals = jax.lax.scan(add, discounted, (steps.reward, steps.extras["first"]))

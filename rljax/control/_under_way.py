@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from rljax.control._actor import Actor, Position
-from rljax.control.simulators.simulators import Gymnasium
+from rljax.control.simulators.protocol import HostSimulator
 from rljax.types import Memory
 
 log = logging.getLogger("rljax")
@@ -21,63 +21,74 @@ _CONSEQUENCE = "From here on, this run differs from an unbroken one."
 class UnderWay:
     """The state says where the environments should be. Any that may be elsewhere are brought there by a replay."""
 
-    def __init__(self, arena: Actor, simulator: Gymnasium):
-        self.arena = arena
-        self.simulator = simulator
+    def __init__(self, actor: Actor):
+        self.actor = actor
+        self.simulator = cast(HostSimulator, actor.simulator)
         self._current: Memory | None = None  # what describes the environments, unless they have moved since
 
-    def save(self, at: Position) -> Memory:
-        on_host = at._replace(memory=[_stored(x) for x in jax.tree.leaves(at.memory)])
-        self._current = Memory({"position": on_host._asdict(), "episodes": self.simulator.episodes()})
+    def save(self, position: Position) -> Memory:
+        """The position and the episodes that led to it, as a checkpoint can hold them."""
+        memory = [_stored(array) for array in jax.tree.leaves(position.memory)]
+        on_host = position._asdict() | {"memory": memory}
+        self._current = Memory({"position": on_host, "episodes": self.simulator.episodes()})
         return self._current
 
     def take_up(self, saved: Memory, keys: Array, step: int) -> tuple[Position, np.ndarray]:
-        """Where `step` begins, and which environments [agents, E] begin a new episode there, seeded by `keys`."""
+        """Brings the environments to where `step` begins.
+
+        Returns:
+          That position, and which environments [agents, E] had to begin a new episode instead, seeded by `keys`.
+        """
         in_place = saved is self._current
         self._current = None  # they are about to move, and an error may leave them anywhere
         if in_place:
-            at = self._position(saved)
-            return at, np.zeros_like(at.first)
+            position = self._position(saved)
+            return position, np.zeros_like(position.first)
 
         self.simulator.close()
-        name = self.simulator.name
         if self.simulator.why_no_replay or not saved.value.get("episodes"):
             if step > 1:
                 reason = self.simulator.why_no_replay or "the checkpoint does not hold their actions"
+                name = self.simulator.name
                 log.warning(f"The episodes under way in {name} are truncated, since {reason}. {_CONSEQUENCE}")
-            at = self.arena.start(keys)
-            return at, np.ones_like(at.first)
+            position = self.actor.start(keys)
+            return position, np.ones_like(position.first)
+        return self._replay(saved, keys)
 
+    def _replay(self, saved: Memory, keys: Array) -> tuple[Position, np.ndarray]:
+        name = self.simulator.name
         log.info(f"Replaying the episodes under way in {name}")
-        at, restarted = self.arena.resume(self._position(saved), saved.value["episodes"], keys)
+        frame, restarted = self.simulator.replay(saved.value["episodes"], self.actor.reset_keys(keys))
         if restarted.any():
             log.warning(
                 f"{restarted.sum()} of the {restarted.size} episodes under way in {name} went differently when "
                 f"replayed, and are truncated. {_CONSEQUENCE} To resume exactly, an environment must draw from "
                 "its np_random, and carry nothing else from one episode to the next."
             )
-        return at, restarted
+        position = self._position(saved)
+        obs = self.actor.frames.restart(position.obs, frame, restarted)
+        return position._replace(env=position.env & ~restarted, obs=obs, first=position.first | restarted), restarted
 
     def _position(self, saved: Memory) -> Position:
-        at = Position(**saved.value["position"])
+        fields = saved.value["position"]
         likes, structure = jax.tree.flatten(self._memory_layout)
-        leaves = [_restored(x, like) for x, like in zip(at.memory, likes, strict=True)]
-        return at._replace(memory=jax.tree.unflatten(structure, leaves))
+        arrays = [_restored(array, like) for array, like in zip(fields["memory"], likes, strict=True)]
+        return Position(**fields | {"memory": jax.tree.unflatten(structure, arrays)})
 
     @functools.cached_property
     def _memory_layout(self) -> Any:
-        return jax.eval_shape(lambda: self.arena.agent.first_memory(self.arena.envs))
+        return jax.eval_shape(lambda: self.actor.agent.first_memory(self.actor.envs))
 
 
-def _stored(x: Array) -> np.ndarray:
-    return np.asarray(jax.random.key_data(x) if _is_key(x) else x)
+def _stored(array: Array) -> np.ndarray:
+    return np.asarray(jax.random.key_data(array) if _is_key(array) else array)
 
 
-def _restored(x: np.ndarray, like: jax.ShapeDtypeStruct) -> Any:
+def _restored(array: np.ndarray, like: jax.ShapeDtypeStruct) -> Array | np.ndarray:
     if _is_key(like):
-        return jax.random.wrap_key_data(jnp.asarray(x))
-    return x.view(like.dtype) if x.dtype.kind == "V" else x  # NumPy's files lose the name of bfloat16
+        return jax.random.wrap_key_data(jnp.asarray(array))
+    return array.view(like.dtype) if array.dtype.kind == "V" else array  # NumPy's files lose the name of bfloat16
 
 
-def _is_key(x: Any) -> bool:
-    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+def _is_key(array: Array | jax.ShapeDtypeStruct) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

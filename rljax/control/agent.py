@@ -1,89 +1,39 @@
-"""What a control method is: an `Agent`, whose state holds a `Net` for each of its networks."""
+"""What a control method is: an `Agent`, which may have a replay buffer, and may be wrapped by others."""
 
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
-from flax import traverse_util
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax import optimizers
-from rljax.control.networks.small import MLP
-from rljax.control.replay import Experience
-from rljax.control.simulators.simulators import Spec
+from rljax.control.net import Net as Net
+from rljax.control.net import Report
+from rljax.control.networks import MLP, InputLayer, LinearHead, Network
+from rljax.control.replay import Experience, Replay
+from rljax.control.specs import ActionKind, Spec
 from rljax.errors import require
-from rljax.types import State, Transitions
+from rljax.types import Transitions, Tree
 
-Report = dict[str, Array]
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Net:
-    """A network with its weights, Adam's moments, and perhaps the weights of a target network. Call it."""
-
-    module: nn.Module = dataclasses.field(metadata={"static": True})
-    params: dict[str, Array]
-    moments: Any = None
-    delayed: dict[str, Array] | None = None
-
-    @classmethod
-    def of(cls, module: nn.Module, key: Array, *inputs: Any, target: bool = False) -> "Net":
-        params = traverse_util.flatten_dict(module.init(key, *inputs)["params"], sep="/")
-        moments = optax.scale_by_adam().init(params)._asdict()  # type: ignore[attr-defined]
-        return cls(module, params, moments, params if target else None)
-
-    def __call__(self, *inputs: Any) -> Any:
-        return self.module.apply({"params": traverse_util.unflatten_dict(self.params, sep="/")}, *inputs)
-
-    @property
-    def target(self) -> "Net":
-        assert self.delayed
-        return Net(self.module, self.delayed)
-
-    def followed(self, share: Any) -> "Net":
-        """With the target network moved by this share of the way to the trained one."""
-        return dataclasses.replace(self, delayed=optax.incremental_update(self.params, self.delayed, share))
-
-    def descend(
-        self, loss: Callable[["Net"], tuple[Array, Report]], optimizer: Mapping[str, Any], scale: float = 1.0
-    ) -> tuple["Net", Report]:
-        """One update on `loss(net)`, at `scale` times the learning rate. Nothing but `net` gets a gradient."""
-        gradient_of = jax.value_and_grad(lambda params: loss(Net(self.module, params)), has_aux=True)
-        (value, report), gradient = gradient_of(self.params)
-        settings = {**optimizer, "rate": scale * optimizer["rate"]}
-        params, moments, norm = optimizers.apply(
-            self.params, optax.ScaleByAdamState(**self.moments), gradient, settings
-        )
-        report = report | {"loss": value, "grad_norm": norm, "skipped_updates": ~jnp.isfinite(norm)}
-        return Net(self.module, params, moments._asdict(), self.delayed), report
-
-
-def together(**reports: Report) -> Report:
-    """One report of several networks' updates, with each loss also under its network's name."""
-    merged = {name: x for report in reports.values() for name, x in report.items()}
-    merged |= {f"losses/{name}": report["loss"] for name, report in reports.items()}
-    merged |= {name: sum(x[name].mean() for x in reports.values()) for name in ("loss", "skipped_updates")}  # type: ignore[misc]
-    return merged | {"grad_norm": jnp.sqrt(sum(x["grad_norm"].mean() ** 2 for x in reports.values()))}
+# All that an agent learns, as a pytree whose entries are its own to choose: nets, arrays, and dicts of those.
+AgentState = dict[str, Any]
+Setting = TypeVar("Setting")
 
 
 class Seen(NamedTuple):
     """What an agent acts on, in E environments."""
 
-    obs: Array  # [E, ...] normalised
-    first: Array  # [E] it begins an episode
+    obs: Tree  # [E, ...] normalised
+    first: Array  # [E] whether it begins an episode
     reward: Array  # [E] the environment's own, for the last action
-    env_steps: Array  # that training has taken
+    env_steps: Array  # that training has taken so far
 
 
-def within(default: Any, least: float = -math.inf, most: float = math.inf) -> Any:
+def within(default: Setting, least: float = -math.inf, most: float = math.inf) -> Setting:
     """Declares an agent's setting with its bounds, both inclusive: `epsilon: float = within(0.05, 0, 1)`.
 
     A subclass that only gives the setting another default keeps these bounds.
@@ -102,10 +52,12 @@ def _declared_bounds(agent: type) -> dict[str, tuple[float, float]]:
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
-    """A subclass has `init`, `act` and `learn`, each pure and written for one seed. Its fields are its settings.
+    """A control method. A subclass has `init`, `act` and `learn`, each pure and written for one seed.
+
+    Its keyword-only fields are its settings, which appear in the config under `recipe.agent`.
 
     Attributes:
-      spec: the environment's spaces.
+      spec: what it observes and does.
       model: `config.model`.
       gamma: the discount.
     """
@@ -115,47 +67,66 @@ class Agent:
     _: dataclasses.KW_ONLY
     gamma: float = within(0.99, 0, 1)
 
-    online: ClassVar[bool] = True  # it acts while it trains
-    needs_data: ClassVar[bool] = False
-    discrete: ClassVar[tuple[bool, ...]] = (True, False)  # the kinds of action that it can take
-    not_inherited: ClassVar[tuple[str, ...]] = ()  # parts of its state that `init_from` leaves alone
+    online: ClassVar[bool] = True  # whether it acts while it trains
+    needs_data: ClassVar[bool] = False  # whether it cannot learn without recorded episodes
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")  # those that it can take
+    info_keys: ClassVar[tuple[str, ...]] = ()  # the numbers of the environment's `info` that it learns from
+    not_inherited: ClassVar[tuple[str, ...]] = ()  # the entries of its state that `init_from` leaves fresh
+    _section: ClassVar[str] = "recipe.agent."  # how a message names its settings
 
     def __post_init__(self) -> None:
         for name, (least, most) in _declared_bounds(type(self)).items():
             value = getattr(self, name)
             if isinstance(value, numbers.Real):
                 wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-                require(least <= float(value) <= most, f"recipe.agent.{name} must be {wanted}, not {value}.")
+                require(least <= float(value) <= most, f"{self._section}{name} must be {wanted}, not {value}.")
 
     def check(self, rollout: ConfigDict) -> None:
-        """Refuses sizes that it cannot work with."""
+        """Raises `UsageError` for settings, or sizes in `config.rollout`, that it cannot work with."""
 
-    def init(self, key: Array, returns: Array) -> State:
-        """`returns` [2] are the worst and the best of the recorded episodes, if there are any."""
+    def init(self, key: Array, returns: Array) -> AgentState:
+        """The state before any learning. `returns` [2] are the worst and the best of the recorded episodes, if any."""
         raise NotImplementedError
 
-    def first_memory(self, count: int) -> Any:
-        """What it carries from step to step in each of `count` environments."""
+    def first_memory(self, count: int) -> Tree:
+        """What it carries from step to step while it acts, as arrays [count, ...] for `count` environments."""
         return ()
 
-    def act(self, state: State, memory: Any, seen: Seen, key: Array, explore: bool) -> tuple[Array, Any, Report]:
-        """The actions, the next memory, and arrays [E, ...] for the `extras` of these transitions."""
+    def act(self, state: AgentState, memory: Tree, seen: Seen, key: Array, explore: bool) -> tuple[Tree, Tree, Report]:
+        """Returns the actions [E], the next memory, and any arrays [E, ...] to keep in the transitions' `extras`."""
         raise NotImplementedError
 
-    def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
-        """Runs after each `rollout.length` steps. The means of the report's arrays are logged."""
+    def remember(self, state: AgentState, replay: Replay, fresh: Transitions, key: Array) -> Replay:
+        """Writes to the replay buffer, if it has one. It runs once a round, before `learn`, and during the warm-up too.
+
+        `fresh` is the round's transitions [T, E]. Like the buffer's, they are not normalised.
+        """
+        return replay.adding(fresh)
+
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
+        """Returns the next state, and arrays whose means are logged. It runs after each `rollout.length` steps."""
         raise NotImplementedError
 
-    def mlp(self, outputs: int = 0, **more: Any) -> MLP:
-        return MLP(self.spec.shape, tuple(self.model.widths), self.model.activation, outputs, **more)
+    def input_layer(self) -> Callable[..., Array]:
+        """The first part of each of its networks. Override it to read observations in another way."""
+        return InputLayer(self.spec.arrays)
+
+    def torso(self, layer_norm: bool = False) -> Callable[..., Array]:
+        """The hidden layers of each of its networks, as `config.model` says. Override it for a module of your own."""
+        return MLP(tuple(self.model.widths), self.model.activation, layer_norm)
+
+    def mlp(self, outputs: int = 0, *, gain: float = 1.0, layer_norm: bool = False) -> Network:
+        """A network of its input layer, its torso, and a linear head whose first weights are scaled by `gain`."""
+        return Network(self.input_layer(), self.torso(layer_norm), LinearHead(outputs, gain) if outputs else None)
 
     @property
-    def obs(self) -> Array:
-        """An example, to make a network with."""
-        return jnp.zeros((1, *self.spec.shape))
+    def obs(self) -> Tree:
+        """A batch of one observation, to initialise a network with."""
+        return jax.tree.map(lambda array: jnp.zeros((1, *array.shape)), self.spec.observation)
 
     @property
     def action(self) -> Array:
+        """A batch of one action as a vector, to initialise a critic with."""
         return jnp.zeros((1, self.spec.actions))
 
 
@@ -164,11 +135,11 @@ class Replaying(Agent):
     """An agent with a replay buffer.
 
     Attributes:
-      capacity: the transitions that it keeps.
+      capacity: how many transitions the buffer keeps.
       warmup: the environment steps before it begins to learn.
       batch: the transitions of an update.
       n_steps: how many rewards a target adds up before it bootstraps.
-      data_share: of each batch comes from recorded episodes, if there are any.
+      data_share: the share of each batch that comes from recorded episodes, if there are any.
     """
 
     capacity: int = within(1_000_000, 1)
@@ -182,12 +153,69 @@ class Replaying(Agent):
         require(self.capacity >= least, f"recipe.agent.capacity must hold a round's {least} transitions.")
 
     def sample(self, experience: Experience, key: Array) -> Transitions:
-        """[batch], with `extras["discount"]` for the value of `next_obs`."""
-        recorded = round(self.data_share * self.batch) if experience.data else 0
-        sources = zip((experience.replay, experience.data), (self.batch - recorded, recorded), strict=True)
-        parts = [
-            experience.sample(source, jax.random.fold_in(key, i), count, self.n_steps)
-            for i, (source, count) in enumerate(sources)
-            if count
-        ]
-        return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+        """Draws [batch] transitions from the buffer, followed by those from recorded episodes."""
+        recorded = 0 if experience.data is None else round(self.data_share * self.batch)
+        parts = []
+        if recorded < self.batch:
+            replay_key = jax.random.fold_in(key, 0)
+            parts.append(experience.sample(experience.replay, replay_key, self.batch - recorded, self.n_steps))
+        if recorded:
+            parts.append(experience.sample(experience.data, jax.random.fold_in(key, 1), recorded, self.n_steps))
+        return _concatenated(parts)
+
+
+def _concatenated(batches: list[Transitions]) -> Transitions:
+    """Joins batches, with only the extras that all of them have."""
+    shared = set.intersection(*(set(batch.extras) for batch in batches))
+    batches = [batch._replace(extras={name: batch.extras[name] for name in shared}) for batch in batches]
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *batches)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wrapper(Agent):
+    """An agent around another, to change its rewards, its actions or what it remembers, whatever its method.
+
+    By itself it changes nothing. Override any method, and call `super()` to reach the inner agent. The state has that
+    agent's under "inner", and any further entries are the wrapper's own. `control_config(wrappers=...)` takes
+    subclasses, whose settings appear under `recipe.wrappers.NAME`.
+
+    Attributes:
+      inner: the agent that it wraps, which may be another wrapper. The discount is that one's.
+    """
+
+    inner: Agent
+    gamma: float = dataclasses.field(default=0.0, init=False)
+
+    action_kinds = ("discrete", "multi_discrete", "continuous", "hybrid")
+    _section = "The wrapper's setting "
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", self.inner.gamma)
+        super().__post_init__()
+
+    def check(self, rollout: ConfigDict) -> None:
+        self.inner.check(rollout)
+
+    def init(self, key: Array, returns: Array) -> AgentState:
+        return {"inner": self.inner.init(key, returns)}
+
+    def first_memory(self, count: int) -> Tree:
+        return self.inner.first_memory(count)
+
+    def act(self, state: AgentState, memory: Tree, seen: Seen, key: Array, explore: bool) -> tuple[Tree, Tree, Report]:
+        return self.inner.act(state["inner"], memory, seen, key, explore)
+
+    def remember(self, state: AgentState, replay: Replay, fresh: Transitions, key: Array) -> Replay:
+        return self.inner.remember(state["inner"], replay, fresh, key)
+
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
+        inner, report = self.inner.learn(state["inner"], experience, key)
+        return state | {"inner": inner}, report
+
+
+def layers_of(agent: Agent) -> list[Agent]:
+    """An agent's wrappers from the outermost in, and last the method itself."""
+    layers = [agent]
+    while isinstance(layers[-1], Wrapper):
+        layers.append(layers[-1].inner)
+    return layers

@@ -1,91 +1,203 @@
 """What a control agent learns from: fresh transitions, a replay buffer, and recorded episodes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
+from rljax.advantages.control import n_step_reward
 from rljax.control._scales import Scales
-from rljax.control.simulators.simulators import Spec
-from rljax.types import Transitions
+from rljax.control.net import Descent
+from rljax.control.specs import Spec
+from rljax.errors import UsageError, require
+from rljax.types import Transitions, Tree
+
+Arrays = TypeVar("Arrays")
 
 
 class Replay(NamedTuple):
-    """A ring of raw transitions for each environment, in order of time. Recorded episodes are one full ring."""
+    """A replay buffer: for each environment, a ring of transitions in the order of time. They are not normalised.
+
+    Recorded episodes are one full ring. A transition's slot is its place in the flattened [E, size].
+    """
 
     steps: Transitions  # [E, size]
     next: Array  # [E] the place that is written next
-    filled: Array  # [E]
+    filled: Array  # [E] how many places have been written
 
     @classmethod
-    def empty(cls, spec: Spec, envs: int, size: int) -> "Replay":
-        def zeros(dtype: Any, *shape: int) -> Array:
+    def empty(
+        cls,
+        spec: Spec,
+        envs: int,
+        size: int,
+        extras: Mapping[str, jax.ShapeDtypeStruct] | None = None,
+        info_keys: Sequence[str] = (),
+    ) -> "Replay":
+        """A buffer with room for these `extras`, given by their shapes [E, ...], and these numbers of `info`."""
+
+        def zeros(dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Array:
             return jnp.zeros((envs, size, *shape), dtype)
 
-        obs = zeros(spec.dtype, *spec.shape)
-        action = zeros(int) if spec.discrete else zeros(float, spec.actions)
-        steps = Transitions(obs, action, zeros(float), obs, zeros(bool), zeros(bool), zeros(bool), {})
+        obs = jax.tree.map(lambda array: zeros(array.dtype, array.shape), spec.observation)
+        steps = Transitions(
+            obs=obs,
+            action=spec.action.zeros(envs, size),
+            reward=zeros(float),
+            next_obs=obs,
+            terminated=zeros(bool),
+            truncated=zeros(bool),
+            valid=zeros(bool),
+            extras=jax.tree.map(lambda like: zeros(like.dtype, like.shape[1:]), dict(extras or {})),
+            info={name: zeros(float) for name in info_keys},
+        )
         return cls(steps, jnp.zeros(envs, int), jnp.zeros(envs, int))
 
     def adding(self, fresh: Transitions) -> "Replay":
-        """With the valid ones of [T, E]."""
-        (envs, size) = self.steps.reward.shape
+        """Appends the valid transitions of a [T, E] batch, as the steps that follow each ring's newest."""
+        envs, size = self.steps.reward.shape
+        require(len(fresh.valid) <= size, f"recipe.agent.capacity must hold {fresh.valid.size} transitions at once.")
+        fresh = fresh._replace(
+            extras={name: fresh.extras[name] for name in self.steps.extras},
+            info={name: fresh.info[name] for name in self.steps.info},
+        )
         added = fresh.valid.cumsum(0)
-        at = jnp.arange(envs), jnp.where(fresh.valid, (self.next + added - 1) % size, size)
-        steps = jax.tree.map(lambda x, new: x.at[at].set(new, mode="drop"), self.steps, fresh._replace(extras={}))
+        places = jnp.where(fresh.valid, (self.next + added - 1) % size, size)  # one beyond the ring is dropped
+
+        def write(ring: Array, values: Array) -> Array:
+            return ring.at[jnp.arange(envs), places].set(values, mode="drop")
+
+        steps = jax.tree.map(write, self.steps, fresh)
         return Replay(steps, (self.next + added[-1]) % size, jnp.minimum(self.filled + added[-1], size))
 
-    def cut(self, restarted: Any) -> "Replay":
-        """With the episodes under way truncated, in the environments that have `restarted` [..., E]."""
-        last = jnp.arange(self.steps.reward.shape[-1]) == (self.next[..., None] - 1) % self.steps.reward.shape[-1]
-        return self._replace(steps=self.steps._replace(truncated=self.steps.truncated | (last & restarted[..., None])))
+    def inserting(self, steps: Transitions) -> "Replay":
+        """Appends the valid ones of [T, E] transitions that the agent has made up, such as relabelled copies.
 
-    def windows(self, key: Array, count: int, length: int) -> Transitions:
-        """[count, length] from random starts. `valid` ends with the episode, or with what has been written."""
-        (envs, size) = self.steps.reward.shape
-        keys = jax.random.split(key)
-        env = jax.random.randint(keys[0], (count, 1), 0, envs)
-        back = jax.random.randint(keys[1], (count, 1), 0, self.filled[env]) - jnp.arange(length)
-        steps = jax.tree.map(lambda x: x[env, (self.next[env] - 1 - back) % size], self.steps)
-        return steps._replace(valid=(back >= 0) & (steps.ended.cumsum(1) == steps.ended))
+        No n-step window runs from the ring's earlier steps into them, or from them into its later ones.
+        """
+        written = steps.valid.any(0)
+        return self.cut(written).adding(steps).cut(written)
+
+    def cut(self, where: Array) -> "Replay":
+        """Marks the newest transition as truncated, in each ring that `where` [E] chooses."""
+        envs, size = self.steps.reward.shape
+        truncated = self.steps.truncated.at[jnp.arange(envs), (self.next - 1) % size].max(where)
+        return self._replace(steps=self.steps._replace(truncated=truncated))
+
+    def updating(self, slots: Array, **extras: Array) -> "Replay":
+        """Overwrites some extras, such as priorities, of the transitions in `slots` [N]."""
+        places = jnp.divmod(slots, self.steps.reward.shape[1])
+        changed = {name: self.steps.extras[name].at[places].set(values) for name, values in extras.items()}
+        return self._replace(steps=self.steps._replace(extras=self.steps.extras | changed))
+
+    def windows(self, key: Array, count: int, length: int, weights: Array | None = None) -> Transitions:
+        """Draws [count, length] consecutive transitions, with their slots as `extras["slot"]`.
+
+        A window is `valid` until its episode ends, or what has been written does. Its start is drawn uniformly, or in
+        proportion to `weights` [E, size].
+        """
+        size = self.steps.reward.shape[1]
+        env, start_age = self._starts(key, count, weights)
+        age = start_age - jnp.arange(length)  # 0 is a ring's newest transition
+        places = (self.next[env] - 1 - age) % size
+        steps = jax.tree.map(lambda ring: ring[env, places], self.steps)
+        in_first_episode = steps.ended.cumsum(1) == steps.ended
+        return steps._replace(valid=(age >= 0) & in_first_episode, extras=steps.extras | {"slot": env * size + places})
+
+    def _starts(self, key: Array, count: int, weights: Array | None) -> tuple[Array, Array]:
+        """The ring and the age, each [count, 1], of the transitions that windows start from."""
+        envs, size = self.steps.reward.shape
+        if weights is None:
+            env_key, age_key = jax.random.split(key)
+            env = jax.random.randint(env_key, (count, 1), 0, envs)
+            return env, jax.random.randint(age_key, (count, 1), 0, self.filled[env])
+        chances = jnp.where(self.steps.valid, weights, 0.0).ravel()
+        env, place = jnp.divmod(jax.random.choice(key, envs * size, (count, 1), p=chances / chances.sum()), size)
+        return env, (self.next[env] - 1 - place) % size
+
+
+class Sharing(Protocol):
+    """Splits one axis of a pytree's arrays over the devices that one agent has."""
+
+    def __call__(self, arrays: Arrays, axis: int, /) -> Arrays: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Experience:
-    """What `Agent.learn` gets. All that it hands out is normalised.
+    """What `Agent.learn` gets. All the transitions that it hands out are normalised.
 
     Attributes:
-      fresh: this round's transitions [T, E]. `extras` has "first", and what `act` added.
+      fresh: this round's transitions [T, E], or None offline. Their `extras` have what `act` added; "first", which
+        begins an episode; and the episode's "total" reward and "length" so far. Their `info` has `Agent.info_keys`.
       memory: the agent's, as this round began.
-      replay, data, expert: to `sample` from. The last two are recorded episodes, and the best of them.
-      round: how many came before this one.
+      replay: the buffer of a `Replaying` agent. It and the next two are sources for `sample` and `windows`.
+      data: the recorded episodes, if there are any. Their `extras` have the return "to_go" and the "time".
+      expert: the expert's episodes, for an agent that has the setting `expert_share`.
+      round: how many rounds came before this one.
       optimizer: for `Net.descend`.
+      scales: normalises transitions.
+      gamma: the agent's discount.
+      shared: splits a batch over devices.
+      raw_fresh: `fresh`, before it was normalised or relabelled.
+      relabellings: the functions that `relabelled` has added.
     """
 
-    fresh: Any
-    memory: Any
-    replay: Any
-    data: Any
-    expert: Any
+    fresh: Transitions | None
+    memory: Tree
+    replay: Replay | None
+    data: Replay | None
+    expert: Replay | None
     round: Array
-    optimizer: Mapping[str, Any]
+    optimizer: Descent
     scales: Scales
     gamma: float
-    shared: Callable[[Any, int], Any]  # splits an axis of arrays over the devices that one agent has
+    shared: Sharing
+    raw_fresh: Transitions | None = None
+    relabellings: tuple[Callable[[Transitions], Transitions], ...] = ()
 
-    def windows(self, source: Replay, key: Array, count: int, length: int) -> Transitions:
-        """[count, length] consecutive transitions, which are `valid` until their episode ends."""
-        return self.scales.of_transitions(self.shared(source.windows(key, count, length), 0))
+    def relabelled(self, relabel: Callable[[Transitions], Transitions]) -> "Experience":
+        """The same experience, with `relabel` applied to `fresh` and to every transition that is drawn from it.
 
-    def sample(self, source: Replay, key: Array, count: int, n_steps: int = 1) -> Transitions:
-        """[count] transitions of up to `n_steps` each. The value of `next_obs` counts by `extras["discount"]`."""
-        steps = self.windows(source, key, count, n_steps)
-        taken = steps.valid.sum(1)
-        first = jax.tree.map(lambda x: x[:, 0], steps)
-        last = first if n_steps == 1 else jax.tree.map(lambda x: x[jnp.arange(count), taken - 1], steps)
-        reward = (steps.reward * self.gamma ** jnp.arange(n_steps)).sum(1, where=steps.valid)
-        discount = jnp.where(last.terminated, 0.0, self.gamma**taken)
-        return last._replace(obs=first.obs, action=first.action, reward=reward, extras={"discount": discount})
+        A wrapper changes rewards with it. `relabel` gets transitions with two leading axes, before any n-step sum.
+        Their observations are normalised, and their rewards are still in the environment's units. The buffer is left
+        as it is, so old transitions always get today's labels.
+        """
+        relabellings = (*self.relabellings, relabel)
+        fresh = None if self.raw_fresh is None else self.scales.of_transitions(self.raw_fresh, relabellings)
+        return dataclasses.replace(self, fresh=fresh, relabellings=relabellings)
+
+    def windows(
+        self, source: Replay | None, key: Array, count: int, length: int, weights: Array | None = None
+    ) -> Transitions:
+        """Draws [count, length] consecutive transitions from `source`, as `Replay.windows` does."""
+        if source is None:
+            raise UsageError("There is nothing to sample: a replay buffer needs Replaying, and episodes data.path.")
+        steps = self.shared(source.windows(key, count, length, weights), 0)
+        return self.scales.of_transitions(steps, self.relabellings)
+
+    def sample(
+        self, source: Replay | None, key: Array, count: int, n_steps: int = 1, weights: Array | None = None
+    ) -> Transitions:
+        """Draws [count] transitions from `source`, each of which merges up to `n_steps` consecutive ones.
+
+        `obs`, `action`, `extras` and `info` are the first step's, and `next_obs` and the flags are the last's.
+        `extras["discount"]` is the weight of the value of `next_obs`.
+        """
+        steps = self.windows(source, key, count, n_steps, weights)
+        first = jax.tree.map(lambda array: array[:, 0], steps)
+        last = first
+        if n_steps > 1:
+            ends = steps.valid.sum(1) - 1
+            last = jax.tree.map(lambda array: array[jnp.arange(count), ends], steps)
+        reward, discount = n_step_reward(steps.reward, steps.terminated, steps.valid, gamma=self.gamma)
+        return first._replace(
+            reward=reward,
+            next_obs=last.next_obs,
+            terminated=last.terminated,
+            truncated=last.truncated,
+            extras=first.extras | {"discount": discount},
+        )

@@ -1,64 +1,103 @@
 """The config of a control experiment, with each method's own defaults. docs/control.md describes the keys."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import optax
+from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import optimizers
-from rljax.config import bind, leaves, node, override
+from rljax.config import bind, function_name, leaves, node, override
+from rljax.control import Agent, Wrapper
 from rljax.control.learner import BASE, EPISODES, Control
+from rljax.errors import require
 from rljax.recipes import control
-from rljax.recipes._online import bound
 from rljax.recipes.control._needs import cloned_policy, recording
 from rljax.recipes.text_defaults import DEVICES, read_variant
 
+Settings = dict[str, object]  # by dotted key
+
 
 class ControlMethod(NamedTuple):
-    agent: type
+    agent: type[Agent]
     paper: str
-    settings: dict[str, Any]  # for an environment that has none of its own
+    settings: Settings  # for an environment that has no tuned ones
 
 
-def _sized(steps: int, envs: int, length: int, rounds: int, rate: float) -> dict[str, Any]:
-    sizes = {"rollout.envs": envs, "rollout.length": length, "rollout.rounds": rounds}
-    return sizes | {"steps": steps, "optimizer.learning_rate": rate}
+def _sized(*, steps: int, envs: int, length: int, rounds: int, rate: float) -> Settings:
+    return {
+        "steps": steps,
+        "rollout.envs": envs,
+        "rollout.length": length,
+        "rollout.rounds": rounds,
+        "optimizer.learning_rate": rate,
+    }
 
 
-_PPO = {"model.widths": (64, 64), "model.activation": "tanh", "normalize.observations": True, "normalize.rewards": True}
-_PPO |= {"optimizer.schedule": "linear", "optimizer.eps": 1e-5, "optimizer.clip_norm": 0.5}
-_MEMORY = _PPO | _sized(50, 32, 32, 4, 1e-3) | {"env.name": "MemoryChain-bsuite", "model.widths": (64,)}
-_MEMORY |= {"recipe.agent.entropy_coef": 0.01, "recipe.agent.epochs": 2}
-_CONTINUOUS = {"env.name": "Pendulum-v1"}
-_OFFLINE = _CONTINUOUS | _sized(50, 1, 1, 2000, 3e-4)
-_OFFLINE |= {"optimizer.schedule": "cosine", "normalize.observations": True, "normalize.rewards": True}
-_TRANSFORMER = {"optimizer.learning_rate": 1e-4, "optimizer.weight_decay": 1e-4, "optimizer.clip_norm": 0.25}
+_NORMALIZED: Settings = {"normalize.observations": True, "normalize.rewards": True}
+_CONTINUOUS: Settings = {"env.name": "Pendulum-v1"}
+_ON_POLICY: Settings = {
+    **_NORMALIZED,
+    "model.widths": (64, 64),
+    "model.activation": "tanh",
+    "optimizer.schedule": "linear",
+    "optimizer.eps": 1e-5,
+    "optimizer.clip_norm": 0.5,
+}
+_PPO: Settings = {
+    **_ON_POLICY,
+    **_sized(steps=61, envs=4, length=512, rounds=8, rate=3e-4),
+    "recipe.agent.epochs": 10,
+    "recipe.agent.minibatches": 32,
+}
+_MEMORY: Settings = {
+    **_ON_POLICY,
+    **_sized(steps=50, envs=32, length=32, rounds=4, rate=1e-3),
+    "env.name": "MemoryChain-bsuite",
+    "model.widths": (64,),
+    "recipe.agent.entropy_coef": 0.01,
+    "recipe.agent.epochs": 2,
+}
+_DQN: Settings = {
+    **_sized(steps=50, envs=10, length=1, rounds=1000, rate=2.5e-4),
+    "model.widths": (128, 128),
+    "optimizer.schedule": "linear",
+}
+_SAC: Settings = {**_CONTINUOUS, **_sized(steps=100, envs=1, length=1, rounds=10_000, rate=3e-4)}
+_DSAC_T: Settings = {
+    **_CONTINUOUS,
+    **_sized(steps=100, envs=1, length=2, rounds=5000, rate=1e-4),
+    "model.widths": (256, 256, 256),
+    "model.activation": "gelu",
+}
+_RESIDUAL: Settings = {
+    **_CONTINUOUS,
+    **_sized(steps=20, envs=1, length=1, rounds=10_000, rate=1e-4),
+    "normalize.observations": True,
+}
+_OFFLINE: Settings = {
+    **_CONTINUOUS,
+    **_NORMALIZED,
+    **_sized(steps=50, envs=1, length=1, rounds=2000, rate=3e-4),
+    "optimizer.schedule": "cosine",
+}
+_TRANSFORMER: Settings = {
+    **_OFFLINE,
+    "optimizer.learning_rate": 1e-4,
+    "optimizer.weight_decay": 1e-4,
+    "optimizer.clip_norm": 0.25,
+}
 
 CONTROL = {
-    "ppo": ControlMethod(
-        control.PPO,
-        "Proximal Policy Optimization Algorithms, arXiv:1707.06347",
-        _PPO | _sized(61, 4, 512, 8, 3e-4) | {"recipe.agent.epochs": 10, "recipe.agent.minibatches": 32},
-    ),
-    "dqn": ControlMethod(
-        control.DQN,
-        "Deep Reinforcement Learning with Double Q-learning, arXiv:1509.06461",
-        _sized(50, 10, 1, 1000, 2.5e-4) | {"model.widths": (128, 128), "optimizer.schedule": "linear"},
-    ),
-    "sac": ControlMethod(
-        control.SAC,
-        "Soft Actor-Critic Algorithms and Applications, arXiv:1812.05905",
-        _CONTINUOUS | _sized(100, 1, 1, 10_000, 3e-4),
-    ),
+    "ppo": ControlMethod(control.PPO, "Proximal Policy Optimization Algorithms, arXiv:1707.06347", _PPO),
+    "dqn": ControlMethod(control.DQN, "Deep Reinforcement Learning with Double Q-learning, arXiv:1509.06461", _DQN),
+    "sac": ControlMethod(control.SAC, "Soft Actor-Critic Algorithms and Applications, arXiv:1812.05905", _SAC),
     "dsac_t": ControlMethod(
-        control.DSACT,
-        "Distributional Soft Actor-Critic with Three Refinements, arXiv:2310.05858",
-        _CONTINUOUS | _sized(100, 1, 2, 5000, 1e-4) | {"model.widths": (256, 256, 256), "model.activation": "gelu"},
+        control.DSACT, "Distributional Soft Actor-Critic with Three Refinements, arXiv:2310.05858", _DSAC_T
     ),
     "residual": ControlMethod(
-        control.Residual,
-        "Residual Off-Policy RL for Finetuning Behavior Cloning Policies, arXiv:2509.19301",
-        _CONTINUOUS | _sized(20, 1, 1, 10_000, 1e-4) | {"normalize.observations": True},
+        control.Residual, "Residual Off-Policy RL for Finetuning Behavior Cloning Policies, arXiv:2509.19301", _RESIDUAL
     ),
     "gtrxl": ControlMethod(control.GTrXL, "Stabilizing Transformers for RL, arXiv:1910.06764", _MEMORY),
     "s5": ControlMethod(control.S5, "Structured State Space Models for In-Context RL, arXiv:2303.03982", _MEMORY),
@@ -67,53 +106,139 @@ CONTROL = {
     "f_dvl": ControlMethod(control.FDVL, "Dual RL, arXiv:2302.08560", _OFFLINE),
     "recoil": ControlMethod(control.ReCOIL, "Dual RL, arXiv:2302.08560", _OFFLINE),
     "decision_transformer": ControlMethod(
-        control.DecisionTransformer,
-        "Multi-Objective Decision Transformers, arXiv:2308.16379",
-        _OFFLINE | _TRANSFORMER,
+        control.DecisionTransformer, "Multi-Objective Decision Transformers, arXiv:2308.16379", _TRANSFORMER
     ),
 }
+
+_SMOKE: Settings = {
+    "steps": 3,
+    "model.widths": (16,),
+    "rollout.envs": 4,
+    "rollout.length": 4,
+    "rollout.rounds": 4,
+    "env.max_steps": 12,
+    "optimizer.schedule": "constant",
+    "eval.episodes": 4,
+}
+_SMOKE_AGENT_LIMITS = dict(
+    batch=16, capacity=128, warmup=32, exploring=64, target_every=3, epochs=2, minibatches=2, updates=2, critics=3,
+    critic_rounds=2, width=16, layers=1, states=4, window=4, context=4,
+)  # fmt: skip
 
 
 def control_config(
     variant: str = "",
     *,
     method: str = "ppo",
-    agent: type | None = None,
-    potential: Callable[..., Any] | ConfigDict | None = None,
-    settings: Mapping[str, Any] | None = None,
-    tuned: Mapping[str, Mapping[str, Mapping[str, Any]]] | None = None,
+    agent: type[Agent] | None = None,
+    wrappers: Mapping[str, type[Wrapper] | ConfigDict] | None = None,
+    env: Callable[..., object] | None = None,
+    potential: Callable[..., Array] | ConfigDict | None = None,
+    optimizer: Callable[..., optax.GradientTransformation] | ConfigDict | None = None,
+    schedule: Callable[..., optax.Schedule] | ConfigDict | None = None,
+    settings: Mapping[str, object] | None = None,
+    tuned: Mapping[str, Mapping[str, Mapping[str, object]]] | None = None,
 ) -> ConfigDict:
     """The config of an experiment in which small networks learn a gym environment.
 
     Args:
       variant: comma-separated words: a method, and `smoke` for a run of seconds.
       method: the one to use if the variant names none.
-      agent: a subclass of that method's class, or of `learners.Agent`, to take its place.
+      agent: a subclass of that method's class, or of `control.Agent`, to take its place.
+      wrappers: subclasses of `control.Wrapper` by name, to go around the agent, the innermost first.
+      env: `env()` returns a new Gymnasium or gymnax environment, in place of `env.name`. It is given `env.args`.
       potential: a JAX function of one `obs`, by which rewards are shaped for training. Scores stay unshaped.
+      optimizer: `optimizer(learning_rate)` returns an optax transformation, in place of AdamW.
+      schedule: `schedule(learning_rate, steps)` returns an optax schedule over the run's steps.
       settings: the experiment's own defaults, by dotted key.
-      tuned: further ones by `env.name` and then by method, which `settings` and any override come before.
+      tuned: further defaults by `env.name` and then by method. `settings` and any override win over them.
     """
     chosen, smoke = read_variant(variant, CONTROL, method)
+    _check_parts(agent, wrappers or {}, env, optimizer, schedule)
 
+    # Runs record this function by its name, as `env.defaults`.
     def defaults(name: str, method: str = chosen) -> ConfigDict:
-        own = method == chosen
-        kind = (own and agent) or CONTROL[method].agent
-        config = _plain(kind, potential and bound(potential), defaults)
-        changes = CONTROL[method].settings | dict((tuned or {}).get(name.split(":")[-1], {}).get(method, {}))
-        known = dict(leaves(config))  # a user's own agent need not have the method's settings
-        changes = {key: x for key, x in changes.items() if key in known or not key.startswith("recipe.agent.")}
-        changes |= dict(settings or {}) if own else {}
-        config.env.name = config.env.defaults_for = name
+        """The config of `method` on the environment `name`. Another method than the chosen one is for `needs`."""
+        is_chosen = method == chosen
+        config = _plain(agent if is_chosen and agent else CONTROL[method].agent)
+        config.env.name = name
+        config.env.defaults_for = name
+        config.env.defaults = defaults
+        config.env.make = node(fn=env) if env else None
+        config.env.potential = _bound(potential) if potential else None
+        changes = _method_settings(config, method, (tuned or {}).get(name.split(":")[-1], {}))
+        if is_chosen:
+            for wrapper_name, wrapper in (wrappers or {}).items():
+                config.recipe.wrappers[wrapper_name] = _bound(wrapper)
+            if optimizer:
+                config.optimizer.make = _bound(optimizer)
+                for key in optimizers.ADAMW_KEYS:  # the method's defaults for these are AdamW's
+                    changes.pop(f"optimizer.{key}", None)
+            if schedule:
+                with config.optimizer.ignore_type():
+                    config.optimizer.schedule = _bound(schedule)
+                changes.pop("optimizer.schedule", None)
+            changes |= settings or {}
         config = override(config, changes | {"env.name": name})
-        small = {key: min(x, _SMOKE_MOST[key]) for key, x in leaves(config) if key in _SMOKE_MOST}
-        return override(config, small | _SMOKE) if smoke else config
+        return _shrunk(config) if smoke else config
 
-    return defaults((settings or {}).get("env.name") or CONTROL[chosen].settings.get("env.name", "CartPole-v1"))
+    default_name = function_name(env) if env else CONTROL[chosen].settings.get("env.name", "CartPole-v1")
+    return defaults(str((settings or {}).get("env.name") or default_name))
 
 
-def _plain(agent: Any, potential: ConfigDict | None, defaults: Callable[..., ConfigDict]) -> ConfigDict:
-    needs = {EPISODES: bind(recording)} if agent.needs_data else {}
-    needs |= {BASE: bind(cloned_policy)} if issubclass(agent, control.Residual) else {}
+def _check_parts(agent: object, wrappers: object, env: object, optimizer: object, schedule: object) -> None:
+    require(not _is_wrapper(agent), "A Wrapper goes around an agent. Give it as wrappers={name: its class}.")
+    require(
+        isinstance(wrappers, Mapping) and all(_is_wrapper(getattr(each, "fn", each)) for each in wrappers.values()),
+        "wrappers must map a name to each subclass of rljax.control.Wrapper.",
+    )
+    require(
+        env is None or callable(env),
+        "env must be a function that makes a new environment, such as its class. To choose one by name, set env.name.",
+    )
+    require(
+        optimizer is None or callable(getattr(optimizer, "fn", optimizer)),
+        "optimizer must be a function from a learning rate to an optax transformation, such as optax.sgd.",
+    )
+    require(
+        schedule is None or callable(getattr(schedule, "fn", schedule)),
+        "schedule must be a function of (learning_rate, steps). To choose one by name, set optimizer.schedule.",
+    )
+
+
+def _is_wrapper(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Wrapper)
+
+
+def _bound(fn: Callable[..., object] | ConfigDict) -> ConfigDict:
+    return fn if isinstance(fn, ConfigDict) else bind(fn)
+
+
+def _method_settings(config: ConfigDict, method: str, tuned: Mapping[str, Mapping[str, object]]) -> Settings:
+    """A method's general settings, and then its tuned ones. A user's own agent need not have them all."""
+    known = dict(leaves(config))
+    settings = CONTROL[method].settings | dict(tuned.get(method, {}))
+    return {key: value for key, value in settings.items() if key in known or not key.startswith("recipe.agent.")}
+
+
+def _shrunk(config: ConfigDict) -> ConfigDict:
+    """The config of a smoke run."""
+    changes = dict(_SMOKE)
+    if not isinstance(config.optimizer.schedule, str):  # the user's own is a part of what is tried out
+        del changes["optimizer.schedule"]
+    for name, limit in _SMOKE_AGENT_LIMITS.items():
+        if name in config.recipe.agent:
+            changes[f"recipe.agent.{name}"] = min(config.recipe.agent[name], limit)
+    return override(config, changes)
+
+
+def _plain(agent: type[Agent]) -> ConfigDict:
+    """Every key of a control config, before any method's settings."""
+    needs = {}
+    if agent.needs_data:
+        needs[EPISODES] = bind(recording)
+    if issubclass(agent, control.Residual):
+        needs[BASE] = bind(cloned_policy)
     return node(
         seed=0,
         seeds=1,
@@ -123,20 +248,22 @@ def _plain(agent: Any, potential: ConfigDict | None, defaults: Callable[..., Con
         compile_cache="auto",
         env=dict(
             name="",
+            make=None,
             args={},
             max_steps=0,
+            frames=1,
             vector="sync",
             autoreset="same_step",
             replay=True,
-            potential=potential,
-            defaults=defaults,
+            potential=None,
+            defaults=None,
             defaults_for="",
         ),
         model=dict(widths=(256, 256), activation="relu"),
         normalize=dict(observations=False, rewards=False),
         data=dict(path="", expert_path=""),
         needs=needs,
-        recipe=dict(learner=Control, kind="control", agent=bind(agent), models={}),
+        recipe=dict(learner=Control, kind="control", agent=bind(agent), wrappers={}, models={}),
         rollout=dict(envs=1, length=1, rounds=1000),
         optimizer=optimizers.DEFAULTS | dict(learning_rate=3e-4, clip_norm=0.0),
         mesh=dict(fsdp=0, tp=0),
@@ -145,14 +272,3 @@ def _plain(agent: Any, potential: ConfigDict | None, defaults: Callable[..., Con
         checkpoint=dict(every=0, minutes=10.0, keep=2),
         log=dict(samples=4, wandb=""),
     )
-
-
-_SMOKE = {"steps": 3, "model.widths": (16,), "rollout.envs": 4, "rollout.length": 4, "rollout.rounds": 4}
-_SMOKE |= {"env.max_steps": 12, "optimizer.schedule": "constant", "eval.episodes": 4}
-_SMOKE_MOST = {
-    f"recipe.agent.{key}": most
-    for key, most in dict(
-        batch=16, capacity=128, warmup=32, exploring=64, target_every=3, epochs=2, minibatches=2, updates=2, critics=3,
-        critic_rounds=2, width=16, layers=1, states=4, window=4, context=4,
-    ).items()
-}  # fmt: skip

@@ -10,15 +10,14 @@ import pytest
 from ml_collections import ConfigDict
 
 from rljax import advantages
-from rljax.control.agent import Seen
-from rljax.control.networks.distributions import Gaussian
-from rljax.control.networks.small import patches
-from rljax.control.simulators.simulators import Spec
+from rljax.control import ActionSpec, ArraySpec, Seen, Spec, Transitions
+from rljax.control.networks import Gaussian
+from rljax.control.specs import ActionPart
+from rljax.losses.control import dsac_t_critic
 from rljax.recipes import control
-from rljax.recipes.control import _dsac_t
-from rljax.types import Transitions
 
-SPEC, MODEL = Spec((3,), np.float32, True, 2, 0, 1), ConfigDict({"widths": (8,), "activation": "tanh"})
+SPEC = Spec(ArraySpec((3,)), ActionSpec.of(ActionPart(np.array(0), np.array(1))))
+MODEL = ConfigDict({"widths": (8,), "activation": "tanh"})
 RNG = np.random.default_rng(0)
 
 
@@ -93,17 +92,11 @@ def test_a_decision_transformer_acts_on_the_window_that_it_trains_on():
     assert (logits == other)[0].all(-1).tolist() == [True, False, False]  # no action is seen before it is predicted
 
 
-def test_patches_are_a_convolutions_windows():
-    image = RNG.permutation(11 * 13 * 2).reshape(1, 11, 13, 2)
-    windows = np.lib.stride_tricks.sliding_window_view(image, (4, 4), (1, 2))[:, ::2, ::2]
-    np.testing.assert_array_equal(np.sort(patches(image, 4, 2)), np.sort(windows.reshape(1, 4, 5, -1)))
-
-
 def test_double_dqn_chooses_with_one_network_and_values_with_the_other():
     def q(_):
         return jnp.array([[1.0, 0.0]])
 
-    q.target, batch = lambda _: jnp.array([[2.0, 6.0]]), transitions(reward=1, extras={"discount": 0.5})
+    q.target, batch = lambda _: jnp.array([[2.0, 6.0]]), transitions(reward=[1], extras={"discount": [0.5]})
     assert [control.DQN(SPEC, MODEL, double=x).targets(q, batch)[0] for x in (True, False)] == [2, 4]
 
 
@@ -117,9 +110,8 @@ def test_a_squashed_action_has_the_density_that_it_reports():
 def test_sacs_target_has_the_lesser_critic_and_the_entropy():
     state = {"actor": lambda _: jnp.zeros((20000, 2)), "log_alpha": lambda: math.log(0.5)}
     critic = types.SimpleNamespace(target=lambda _, action: jnp.stack([action + 7, action + 4]))
-    targets = control.SAC(SPEC, MODEL).targets(
-        state, critic, transitions(reward=1, extras={"discount": 0.9}), jax.random.key(0)
-    )
+    batch = transitions(reward=np.ones(20000), extras={"discount": np.full(20000, 0.9)})
+    targets = control.SAC(SPEC, MODEL).targets(state, critic, batch, jax.random.key(0))
     entropy = 0.5 * math.log(2 * math.pi * math.e) - 1.5 - math.exp(-3)  # tanh takes off about the variance
     assert targets.mean() == pytest.approx(1 + 0.9 * (4 + 0.5 * entropy), abs=0.01)
 
@@ -146,11 +138,11 @@ def test_each_value_loss_is_least_where_its_paper_says():
 
 
 def test_dsac_ts_critic_learns_its_mean_from_the_expected_return_and_its_deviation_from_the_drawn_one():
-    slopes = jax.grad(_dsac_t.critic_loss, (0, 1))
+    slopes = jax.grad(lambda q, deviation, drawn: dsac_t_critic(q, deviation, [1.0], [drawn], [2.0]).sum(), (0, 1))
     one = jnp.ones((1, 1))
-    mean, deviation = slopes(3 * one, 2 * one, 1.0, 7.0, 2 * one)
+    mean, deviation = slopes(3 * one, 2 * one, 7.0)
     assert (mean[0, 0], deviation[0, 0]) == pytest.approx((4 / 4.1 * 2, 4 / 4.1 * (4 - 8) / 2.1))
-    far = [slopes(3 * one, 2 * one, 1.0, drawn, 2 * one)[1] for drawn in (9.0, 90.0)]
+    far = [slopes(3 * one, 2 * one, drawn)[1] for drawn in (9.0, 90.0)]
     assert far[0] == far[1]  # beyond three deviations
 
 

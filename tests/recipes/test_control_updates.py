@@ -10,18 +10,16 @@ import numpy as np
 import optax
 import pytest
 
+from rljax.control import ActionSpec, ArraySpec, Descent, Net, Spec, Transitions
 from rljax.control._scales import Moments, Scales
-from rljax.control.agent import Net
-from rljax.control.networks.distributions import Categorical, Gaussian
-from rljax.control.replay import Replay
-from rljax.control.simulators.simulators import Spec
+from rljax.control.networks import Categorical, Gaussian
+from rljax.control.specs import ActionPart
 from rljax.recipes import control
-from rljax.types import Transitions
 
-DISCRETE, CONTINUOUS = Spec((2,), np.float32, True, 2, 0, 1), Spec((2,), np.float32, False, 1, -1, 1)
+DISCRETE = Spec(ArraySpec((2,)), ActionSpec.of(ActionPart(np.array(0), np.array(1))))
+CONTINUOUS = Spec(ArraySpec((2,)), ActionSpec.of(ActionPart(-np.ones(1), np.ones(1))))
 RATE, NOISE = 0.1, 0.7
-# With no momentum and a huge epsilon, Adam is plain gradient descent.
-DESCENT = dict(rate=RATE * 1e7, eps=1e7, b1=0.0, b2=0.0, weight_decay=0.0, clip_norm=0.0, critic_scale=1.0)
+DESCENT = Descent(dict(rate=RATE, learning_rate=RATE, clip_norm=0.0), optax.sgd(RATE))
 
 
 def drawn(seed, *shape):
@@ -42,13 +40,13 @@ def fixed_noise(monkeypatch):
 class Module:
     fn: object
 
-    def apply(self, variables, *inputs):
-        return self.fn(variables["params"]["w"], *inputs)
+    def run(self, params, variables, inputs, training):
+        return self.fn(params["w"], *inputs), variables
 
 
 def net(w, target=None, fn=lambda w, *inputs: jnp.concatenate(inputs, -1) @ w):
     params = {"w": np.float32(w)}
-    moments = optax.ScaleByAdamState(np.int32(0), *[{"w": np.zeros_like(params["w"])}] * 2)._asdict()
+    moments = DESCENT.transformation.init(params)
     return Net(Module(fn), params, moments, None if target is None else {"w": np.float32(target)})
 
 
@@ -237,20 +235,6 @@ def test_a_decision_transformer_predicts_each_action_and_observation_and_the_nex
         return sum(coef * np.mean(x**2) / 2 for coef, x in zip((1, 0.3, 0.2), errors, strict=True))
 
     assert_weights(found["net"], descended(loss, w))
-
-
-def test_a_batch_takes_its_share_from_recorded_episodes():
-    experience = types.SimpleNamespace(replay=1, data=2, sample=lambda source, key, count, _: np.full(count, source))
-    found = control.SAC(CONTINUOUS, None, batch=4, data_share=0.25).sample(experience, jax.random.key(0))
-    assert found.tolist() == [1, 1, 1, 2]
-
-
-def test_starting_afresh_truncates_the_newest_step_of_each_environment():
-    never = np.zeros((2, 3), bool)
-    steps = Transitions(None, None, 0.0 * never, None, never, never, ~never, {})
-    replay = Replay(steps, np.array([2, 0]), None)
-    assert replay.cut(np.array([True, True])).steps.truncated.tolist() == [[0, 1, 0], [0, 0, 1]]
-    assert replay.cut(np.array([False, True])).steps.truncated.tolist() == [[0, 0, 0], [0, 0, 1]]
 
 
 def test_rewards_are_scaled_by_discounted_sums_within_episodes_and_both_observations_alike():

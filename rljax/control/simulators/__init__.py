@@ -1,1 +1,1 @@
-"""Many copies of a gym environment, stepped together."""
+"""Many copies of a gym environment, stepped together: gymnax's on the devices, and Gymnasium's on the host."""

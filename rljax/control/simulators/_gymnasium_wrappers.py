@@ -8,24 +8,31 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
+
+from rljax.control import _info
+from rljax.control.simulators._spaces import structure_of
 
 _GENERATORS = {np.random.Generator, np.random.RandomState, random.Random}
 
 
 class Copying(gymnasium.Wrapper):
-    """Copies each observation, since an environment may write its next one into the same array.
+    """Copies each observation, and keeps only the numbers of each step's `info`, as floats.
 
-    A vector environment keeps an episode's last observation while it resets, and does not copy it.
+    An environment may write its next observation into the same array, and a vector environment keeps an episode's last
+    one while it resets, without copying it. It also gives each entry of `info` the type that the first copy reported,
+    so a 0 there would turn another copy's 0.5 into 0.
     """
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        obs, info = self.env.reset(seed=seed, options=options)
-        return _copied(obs), info
+        obs, _ = self.env.reset(seed=seed, options=options)
+        return _copied(obs), {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return _copied(obs), reward, terminated, truncated, info
+        numbers = {name: float(np.asarray(value).item()) for name, value in _info.numbers_in(info)}
+        return _copied(obs), reward, terminated, truncated, numbers
 
 
 def _copied(obs: Any) -> Any:
@@ -48,7 +55,10 @@ class Replayable(gymnasium.Wrapper):
         self.replayed = False
         self._seed: int | None = None
         self._ended = False
-        self._actions = bytearray()
+        parts = structure_of(env.action_space)
+        self._action_spaces = jax.tree.leaves(parts)
+        self._action_structure: Any = jax.tree.structure(parts)
+        self._actions: list[bytearray] = []  # for each array of an action, its bytes at every step
         self._checksums = array.array("I")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -56,27 +66,33 @@ class Replayable(gymnasium.Wrapper):
         self.to_replay = None
         obs = self._replay(episode) if episode else None
         self.replayed = obs is not None
-        return (obs, {}) if self.replayed else self._begin(seed, options)
+        if self.replayed:
+            return obs, {}
+        return self._begin(seed, options)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self._ended:  # a replay got this far, so the vector environment does not know that this step only resets
             obs, info = self._begin()
             return obs, 0.0, False, False, info
-        self._last_action = np.asarray(action)
-        self._actions += self._last_action.tobytes()  # first, since the environment may change it
+        self._last_action = [np.asarray(part) for part in self._action_structure.flatten_up_to(action)]
+        for kept, part in zip(self._actions, self._last_action, strict=True):
+            kept.extend(part.tobytes())  # first, since the environment may change it
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._ended = bool(terminated or truncated)
         self._checksums.append(self._checksum(obs, reward, terminated, truncated))
         return obs, reward, terminated, truncated, info
 
     def episode(self) -> dict[str, Any]:
-        """The one under way, as plain data that later steps leave alone."""
-        actions = np.frombuffer(bytes(self._actions), self._last_action.dtype)
+        """The episode under way, as plain data that later steps leave alone."""
+        actions = [
+            np.frombuffer(bytes(kept), last.dtype).reshape(-1, *last.shape)
+            for kept, last in zip(self._actions, self._last_action, strict=True)
+        ]
         return {
             "seed": self._seed,
             "was_seeded": self._was_seeded,
             "generators": self._first_generators,
-            "actions": actions.reshape(-1, *self._last_action.shape),
+            "actions": self._action_structure.unflatten(actions),
             "checksums": np.array(self._checksums, np.uint32),
         }
 
@@ -87,13 +103,13 @@ class Replayable(gymnasium.Wrapper):
         self._first_generators = {name: _state_of(generator) for name, generator in self._generators()}
         obs, info = self.env.reset(seed=seed, options=options)
         self._ended = False
-        self._last_action = np.zeros(self.action_space.shape or ())
-        self._actions = bytearray()
+        self._last_action = [np.zeros(space.shape or ()) for space in self._action_spaces]
+        self._actions = [bytearray() for _ in self._action_spaces]
         self._checksums = array.array("I", [self._checksum(obs)])
         return obs, info
 
     def _replay(self, episode: dict[str, Any]) -> Any:
-        """Its last observation, or None at the first result that differs."""
+        """Plays an episode again. Returns its last observation, or None at the first result that differs."""
         obs, _ = self._begin(episode["seed"])  # for whatever the environment draws only when it is seeded
         if not episode["was_seeded"]:
             for name, generator in self._generators():
@@ -102,8 +118,9 @@ class Replayable(gymnasium.Wrapper):
             obs, _ = self._begin()
         if self._checksums[-1] != episode["checksums"][0]:
             return None
-        for action, checksum in zip(episode["actions"].copy(), episode["checksums"][1:], strict=True):
-            obs = self.step(action)[0]
+        actions = [part.copy() for part in jax.tree.leaves(episode["actions"])]
+        for time, checksum in enumerate(episode["checksums"][1:]):
+            obs = self.step(self._action_structure.unflatten([part[time] for part in actions]))[0]
             if self._checksums[-1] != checksum:
                 return None
         return obs

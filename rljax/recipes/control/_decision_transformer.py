@@ -1,7 +1,6 @@
 """Offline control as the modelling of sequences, on the decoder of the language models."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -11,16 +10,17 @@ import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax.control.agent import Agent, Net, Report, Seen, within
-from rljax.control.networks.distributions import Categorical, Gaussian
-from rljax.control.networks.small import MLP, dense
-from rljax.control.replay import Experience
+from rljax.control import ACTION_KINDS, ActionSpec, Agent, AgentState, Experience, Net, Report, Seen, Tree, within
+from rljax.control.networks import Distribution, Gaussian, LinearHead, Network, dense, over_actions
 from rljax.errors import require
+from rljax.losses.control import behaviour_cloning
 from rljax.models import Decoder
 from rljax.models.families import read_architecture
 from rljax.models.weights import filled, layout
-from rljax.recipes._arrays import mean_where
-from rljax.types import State
+from rljax.optimizers import Stack
+
+# Consecutive steps [B, K]: the scaled return "to_go", the "obs", the "action" as a vector, and the "time".
+Window = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,8 @@ class DecisionTransformer(Agent):
     error. The layers are Llama's, with no dropout, and there are no tokens for regions of actions.
 
     Attributes:
+      state_coef: the weight of predicting observations.
+      return_coef: the weight of predicting returns.
       target: the return that it acts for. By default, the best in the data.
       context: the steps that it reads.
       horizon: steps beyond this share one embedding of their time.
@@ -49,106 +51,144 @@ class DecisionTransformer(Agent):
 
     online = False
     needs_data = True
-    not_inherited = ("best",)  # it aims at the new data's
+    action_kinds = ACTION_KINDS
+    not_inherited = ("best",)  # it aims at the new data's best return
 
     def check(self, rollout: ConfigDict) -> None:
         require(self.width % (2 * self.heads) == 0, "recipe.agent.width must be a multiple of twice its heads.")
 
-    def init(self, key: Array, returns: Array) -> State:
-        module = Sequence(self.mlp(self.width).copy(widths=()), self.spec.actions, self.spec.discrete, *self._sizes)
-        scale = jnp.maximum(jnp.abs(returns).max(), 1e-6)
-        return {"net": Net.of(module, key, self.first_memory(1)["steps"]), "best": returns[1], "scale": scale}
+    def init(self, key: Array, returns: Array) -> AgentState:
+        decoder = _abstract_decoder(self.width, self.layers, self.heads)
+        encoder = Network(self.input_layer(), head=LinearHead(self.width))
+        obs_size = sum(array.size for array in self.spec.arrays)
+        module = TrajectoryModel(encoder, self.spec.action, obs_size, self.width, self.layers, self.heads, self.horizon)
+        net = Net.of(module, key, self._empty_window(1), stacks=_stacks(decoder))
+        return {"net": net, "best": returns[1], "scale": jnp.maximum(jnp.abs(returns).max(), 1e-6)}
 
-    @property
-    def _sizes(self) -> tuple[int, ...]:
-        return self.layers, self.heads, self.horizon
+    def _empty_window(self, count: int) -> Window:
+        def zeros(*shape: int) -> Array:
+            return jnp.zeros((count, self.context, *shape), jnp.float32)
 
-    def first_memory(self, count: int) -> Any:
-        zeros = functools.partial(jnp.zeros, dtype=jnp.float32)
-        shapes = {"to_go": (), "obs": self.spec.shape, "action": (self.spec.actions,), "time": ()}
-        steps = {name: zeros((count, self.context, *shape)) for name, shape in shapes.items()}
-        return {"steps": steps, "to_go": zeros(count), "time": jnp.zeros(count, int)}
+        obs = jax.tree.map(lambda array: zeros(*array.shape), self.spec.observation)
+        return {"to_go": zeros(), "obs": obs, "action": zeros(self.spec.actions), "time": zeros()}
 
-    def act(self, state: State, memory: Any, seen: Seen, key: Array, explore: bool) -> tuple[Array, Any, Report]:
+    def first_memory(self, count: int) -> Tree:
+        return {"steps": self._empty_window(count), "to_go": jnp.zeros(count), "time": jnp.zeros(count, int)}
+
+    def act(self, state: AgentState, memory: Tree, seen: Seen, key: Array, explore: bool) -> tuple[Tree, Tree, Report]:
+        last: Any = memory
         target = state["best"] if self.target == math.inf else self.target
-        to_go = jnp.where(seen.first, target, memory["to_go"] - seen.reward)
-        time = jnp.where(seen.first, 0, memory["time"] + 1)
-        # The window fills from the left, so causality hides what an earlier episode has left in it.
-        at = jnp.arange(len(time)), jnp.minimum(time, self.context - 1)
-        slide = jax.vmap(lambda x, full: jnp.where(full, jnp.roll(x, -1, 0), x))
-        steps = {name: slide(x, time >= self.context) for name, x in memory["steps"].items()}
+        to_go = jnp.where(seen.first, target, last["to_go"] - seen.reward)
+        time = jnp.where(seen.first, 0, last["time"] + 1)
+        # The window fills from the left, so causality hides what an earlier episode has left in it. Then it slides.
+        newest = jnp.arange(len(time)), jnp.minimum(time, self.context - 1)
+        slide = jax.vmap(lambda steps, is_full: jnp.where(is_full, jnp.roll(steps, -1, 0), steps))
+        window = jax.tree.map(lambda steps: slide(steps, time >= self.context), last["steps"])
         now = {"to_go": to_go / state["scale"], "obs": seen.obs, "time": time.astype(jnp.float32)}
-        steps |= {name: steps[name].at[at].set(x) for name, x in now.items()}
-        policy = jax.tree.map(lambda x: x[at], state["net"](steps)["action"])
+        for name, value in now.items():
+            window[name] = jax.tree.map(lambda steps, step: steps.at[newest].set(step), window[name], value)
+        policy = jax.tree.map(lambda array: array[newest], state["net"](window)["action"])
         action = policy.sample(key) if explore else policy.mode()
-        steps["action"] = steps["action"].at[at].set(self._encoded(action))
-        return action, {"steps": steps, "to_go": to_go, "time": time}, {}
+        window["action"] = window["action"].at[newest].set(self.spec.action.as_vector(action))
+        return action, {"steps": window, "to_go": to_go, "time": time}, {}
 
-    def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
         batch = experience.windows(experience.data, key, self.batch, self.context)
-        to_go = batch.extras["to_go"] / state["scale"]
         valid = batch.valid
-        steps = {"to_go": to_go, "obs": batch.obs, "action": self._encoded(batch.action), "time": batch.extras["time"]}
+        to_go = batch.extras["to_go"] / state["scale"]
+        action = self.spec.action.as_vector(batch.action)
+        window = {"to_go": to_go, "obs": batch.obs, "action": action, "time": batch.extras["time"]}
+        flat_obs = jnp.concatenate([array.reshape(*valid.shape, -1) for array in jax.tree.leaves(batch.obs)], -1)
+        next_to_go = jnp.roll(to_go, -1, 1)[..., None]
+        has_next = valid[:, 1:]
 
-        def loss(net: Net) -> tuple[Array, Report]:
-            heads = net(steps)
-            flat = batch.obs.reshape(*valid.shape, -1)
-            later = valid[:, 1:]
-            of_returns = heads["to_go"].logprob(jnp.roll(to_go, -1, 1)[..., None])[:, :-1]
-            terms = {
-                "losses/action": -heads["action"].logprob(batch.action).mean(where=valid),
-                "losses/state": -heads["obs"].logprob(flat).mean(where=valid) / flat.shape[-1],
-                "losses/return": -mean_where(of_returns, later),
-            }
-            coefs = 1, self.state_coef, self.return_coef
-            return jnp.stack([coef * x for coef, x in zip(coefs, terms.values(), strict=True)]).sum(), terms
+        def loss(net: Net[dict[str, Distribution]]) -> tuple[Array, Report]:
+            predicted = net(window)
+            action_loss = behaviour_cloning(predicted["action"].logprob(batch.action)).mean(where=valid)
+            state_loss = -predicted["obs"].logprob(flat_obs).mean(where=valid) / flat_obs.shape[-1]
+            return_logprobs = predicted["to_go"].logprob(next_to_go)[:, :-1]
+            return_loss = -return_logprobs.sum(where=has_next) / jnp.maximum(has_next.sum(), 1)
+            total = action_loss + self.state_coef * state_loss + self.return_coef * return_loss
+            return total, {"losses/action": action_loss, "losses/state": state_loss, "losses/return": return_loss}
 
         net, report = state["net"].descend(loss, experience.optimizer)
         return state | {"net": net}, report
 
-    def _encoded(self, action: Array) -> Array:
-        return jax.nn.one_hot(action, self.spec.actions) if self.spec.discrete else action.clip(-1, 1)
 
+class TrajectoryModel(nn.Module):
+    """From a `Window` to the distributions of each step's observation and action, and of the next return to go.
 
-class Sequence(nn.Module):
-    """From steps [B, K] to the distribution of each observation, each action, and each next return to go."""
+    A step is three tokens: its return to go, its observation and its action. Each predicts the one that follows it.
+    """
 
-    encoder: MLP
-    actions: int
-    discrete: bool
+    encoder: Network
+    action: ActionSpec
+    obs_size: int
+    width: int
     layers: int
     heads: int
     horizon: int
 
     @nn.compact
-    def __call__(self, steps: dict[str, Array]) -> dict[str, Categorical | Gaussian]:
-        width = self.encoder.outputs
-        (count, length) = steps["time"].shape
-        time = nn.Embed(self.horizon, width)(jnp.minimum(steps["time"].astype(int), self.horizon - 1))
-        parts = nn.Dense(width)(steps["to_go"][..., None]), self.encoder(steps["obs"]), nn.Dense(width)(steps["action"])
-        x = nn.LayerNorm()(jnp.stack(parts, 2) + time[:, :, None]).reshape(count, 3 * length, width)
-        x = self._decoder(width).hidden(x, jnp.broadcast_to(jnp.arange(3 * length), x.shape[:2]), _causal)[0]
-        of_obs = x[:, 0::3]
-        of_action = x[:, 1::3]
-        of_return = x[:, 2::3]
-        outputs = dense(self.actions * (1 if self.discrete else 2), 0.01)(of_action)
+    def __call__(self, window: Window) -> dict[str, Distribution]:
+        count, length = window["time"].shape
+        time = nn.Embed(self.horizon, self.width)(jnp.minimum(window["time"].astype(int), self.horizon - 1))
+        embedded = [
+            nn.Dense(self.width)(window["to_go"][..., None]),
+            self.encoder(window["obs"]),
+            nn.Dense(self.width)(window["action"]),
+        ]
+        tokens = nn.LayerNorm()(jnp.stack(embedded, 2) + time[:, :, None]).reshape(count, 3 * length, self.width)
+        positions = jnp.broadcast_to(jnp.arange(3 * length), tokens.shape[:2])
+        hidden, _ = self._decoder().hidden(tokens, positions, _causal)
+        options = sum(self.action.choices)
+        action_outputs = dense(options + 2 * self.action.numbers, 0.01)(hidden[:, 1::3])
+        numbers = Gaussian.from_outputs(action_outputs[..., options:]) if self.action.numbers else None
         return {
-            "obs": Gaussian.of(dense(2 * math.prod(self.encoder.shape), 0.01)(of_obs)),
-            "action": Categorical(outputs) if self.discrete else Gaussian.of(outputs),
-            "to_go": Gaussian.of(dense(2, 0.01)(of_return)),
+            "obs": Gaussian.from_outputs(dense(2 * self.obs_size, 0.01)(hidden[:, 0::3])),
+            "action": over_actions(self.action, action_outputs[..., :options], numbers),
+            "to_go": Gaussian.from_outputs(dense(2, 0.01)(hidden[:, 2::3])),
         }
 
-    def _decoder(self, width: int) -> Decoder:
-        sizes = dict(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=self.layers, vocab_size=1)
-        sizes |= dict(num_attention_heads=self.heads, num_key_value_heads=self.heads)
-        config = {"model_type": "llama", "tie_word_embeddings": True, "bos_token_id": None, "eos_token_id": 0} | sizes
-        decoder = Decoder(read_architecture(config, {}), jnp.float32)
-        drawn = nn.initializers.normal(0.02)
-        weights = {
-            name: self.param(name.replace("/", "."), nn.initializers.ones if "norm" in name else drawn, like.shape)
-            for name, like in layout(decoder, None).items()
-        }
+    def _decoder(self) -> Decoder:
+        """The language models' decoder, with its weights as parameters of this module."""
+        decoder = _abstract_decoder(self.width, self.layers, self.heads)
+        weights = {}
+        for name, like in layout(decoder, None).items():
+            initializer = nn.initializers.ones if "norm" in name else nn.initializers.normal(0.02)
+            weights[name] = self.param(_param_name(name), initializer, like.shape)
         return filled(decoder, weights)
+
+
+def _abstract_decoder(width: int, layers: int, heads: int) -> Decoder:
+    """A Llama without weights. It is given embeddings, so its vocabulary is one unused token."""
+    config = dict(
+        model_type="llama",
+        hidden_size=width,
+        intermediate_size=4 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=heads,
+        vocab_size=1,
+        tie_word_embeddings=True,
+        bos_token_id=None,
+        eos_token_id=0,
+    )
+    return Decoder(read_architecture(config, {}), jnp.float32)
+
+
+def _param_name(weight_name: str) -> str:
+    return weight_name.replace("/", ".")  # a slash would nest it
+
+
+def _stacks(decoder: Decoder) -> dict[str, Stack]:
+    """The decoder's weights that are stacked over its layers. Its matrices are stored [out, in]."""
+    stacks = {}
+    for name, like in layout(decoder, None).items():
+        if name.startswith("blocks/0/"):
+            layer_names = [name.replace("blocks/0/", f"layers/{layer}/") for layer in range(like.shape[0])]
+            stacks[_param_name(name)] = Stack(axes=1, transposed=like.ndim == 3, names=tuple(layer_names))
+    return stacks
 
 
 def _causal(q: Array, k: Array, v: Array, window: int | None, sinks: None, cache: None) -> tuple[Array, None]:

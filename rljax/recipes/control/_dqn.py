@@ -1,15 +1,14 @@
 """DQN."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rljax.control.agent import Net, Replaying, Report, Seen, within
-from rljax.control.replay import Experience
-from rljax.types import State, Transitions
+from rljax.advantages.control import double_q_target
+from rljax.control import AgentState, Experience, Net, Replaying, Report, Seen, Transitions, Tree, within
+from rljax.losses.control import squared_td_error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,9 +18,10 @@ class DQN(Replaying):
     It has Adam and a squared error, in place of RMSProp and a clipped one.
 
     Attributes:
+      double: whether the trained network, rather than the target one, chooses the next action in a target.
       target_every: the rounds between copies into the target network.
       exploring: the environment steps over which the share of random actions falls from 1 to `epsilon`.
-      updates: in each round.
+      updates: how many it makes in each round.
     """
 
     capacity: int = 100_000
@@ -33,37 +33,37 @@ class DQN(Replaying):
     epsilon: float = within(0.05, 0, 1)
     updates: int = within(1, 1)
 
-    discrete = (True,)
+    action_kinds = ("discrete",)
 
-    def init(self, key: Array, returns: Array) -> State:
+    def init(self, key: Array, returns: Array) -> AgentState:
         return {"q": Net.of(self.mlp(self.spec.actions), key, self.obs, target=True)}
 
-    def act(self, state: State, memory: Any, seen: Seen, key: Array, explore: bool) -> tuple[Array, Any, Report]:
-        best = state["q"](seen.obs).argmax(-1)
-        keys = jax.random.split(key)
-        epsilon = jnp.maximum(1 - (1 - self.epsilon) * seen.env_steps / self.exploring, self.epsilon) * explore
-        random = jax.random.randint(keys[0], best.shape, 0, self.spec.actions)
-        return jnp.where(jax.random.uniform(keys[1], best.shape) < epsilon, random, best), memory, {}
+    def act(self, state: AgentState, memory: Tree, seen: Seen, key: Array, explore: bool) -> tuple[Tree, Tree, Report]:
+        greedy = state["q"](seen.obs).argmax(-1)
+        if not explore:
+            return greedy, memory, {}
+        action_key, coin_key = jax.random.split(key)
+        epsilon = jnp.maximum(1 - (1 - self.epsilon) * seen.env_steps / self.exploring, self.epsilon)
+        random = jax.random.randint(action_key, greedy.shape, 0, self.spec.actions)
+        return jnp.where(jax.random.uniform(coin_key, greedy.shape) < epsilon, random, greedy), memory, {}
 
-    def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
         def update(q: Net, key: Array) -> tuple[Net, Report]:
             batch = self.sample(experience, key)
             targets = self.targets(q, batch)
 
             def loss(q: Net) -> tuple[Array, Report]:
-                values = _chosen(q(batch.obs), batch.action)
-                return jnp.square(values - targets).mean(), {"q": values.mean()}
+                values = (q(batch.obs) * self.spec.action.as_vector(batch.action)).sum(-1)
+                return squared_td_error(values, targets).mean(), {"q": values.mean()}
 
             return q.descend(loss, experience.optimizer)
 
         q, report = jax.lax.scan(update, state["q"], jax.random.split(key, self.updates))
-        return {"q": q.followed((experience.round + 1) % self.target_every == 0)}, report
+        is_time_to_copy = (experience.round + 1) % self.target_every == 0
+        return {"q": q.followed(is_time_to_copy)}, report
 
-    def targets(self, q: Any, batch: Transitions) -> Array:
-        later = q.target(batch.next_obs)
-        best = (q(batch.next_obs) if self.double else later).argmax(-1)
-        return batch.reward + batch.extras["discount"] * _chosen(later, best)
-
-
-def _chosen(values: Array, actions: Array) -> Array:
-    return (values * jax.nn.one_hot(actions, values.shape[-1])).sum(-1)
+    def targets(self, q: Net, batch: Transitions) -> Array:
+        """What the values [batch] of the actions that were taken are trained towards."""
+        next_q = q.target(batch.next_obs)
+        selector = q(batch.next_obs) if self.double else next_q
+        return double_q_target(batch.reward, batch.extras["discount"], next_q, selector)

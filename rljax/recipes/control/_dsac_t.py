@@ -1,21 +1,18 @@
 """Distributional soft actor-critic with three refinements."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
-from jax.lax import stop_gradient
 from ml_collections import ConfigDict
 
-from rljax.control.agent import Net, Report, together, within
-from rljax.control.networks.distributions import Gaussian
-from rljax.control.replay import Experience
+from rljax.advantages.control import dsac_t_targets
+from rljax.control import AgentState, Experience, Net, Report, Transitions, merge_reports, within
+from rljax.control.networks import Gaussian
 from rljax.errors import require
+from rljax.losses.control import dsac_t_critic
 from rljax.recipes.control._sac import SAC
-from rljax.types import State, Transitions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,11 +20,11 @@ class DSACT(SAC):
     """Duan et al. 2023, "DSAC-T", arXiv:2310.05858. Each critic gives the mean and the deviation of the return.
 
     The critics' loss is that of the authors' code, which has Huber errors and bounded weights where the paper has
-    neither. Unlike there, the weight of the entropy starts at 1 and is trained as in `SAC`.
+    neither. Unlike there, the temperature starts at 1 and is trained as in `SAC`.
 
     Attributes:
-      updates: of the critics in each round, for one of the actor and the target networks.
-      alpha_scale: of the learning rate, for the weight of the entropy.
+      updates: how often the critics are updated in each round. The actor and the target networks are updated once.
+      alpha_scale: multiplies the learning rate of the temperature.
     """
 
     updates: int = 2
@@ -37,52 +34,45 @@ class DSACT(SAC):
         super().check(rollout)
         require(self.subset == self.critics, "DSAC-T takes the least of all its critics, so subset must equal critics.")
 
-    def init(self, key: Array, returns: Array) -> State:
+    def init(self, key: Array, returns: Array) -> AgentState:
         state = super().init(key, returns)
-        actor = dataclasses.replace(state["actor"], delayed=state["actor"].params)
+        actor = dataclasses.replace(state["actor"], delayed=state["actor"].params)  # it has a target network too
         critic = self.critic(jax.random.fold_in(key, 2), outputs=2)
+        # "spread" is each critic's running mean of its deviations, and 0 before the first update.
         return state | {"actor": actor, "critic": critic, "spread": jnp.zeros(self.critics)}
 
-    def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
-        def update(state: State, keys: Array) -> tuple[State, Any]:
-            batch = self.sample(experience, keys[0])
-            targets = self.both_targets(state, batch, keys[1])
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
+        def update_critic(state: AgentState, keys: Array) -> tuple[AgentState, tuple[Report, Transitions]]:
+            batch_key, target_key = keys
+            batch = self.sample(experience, batch_key)
+            expected, drawn = self.both_targets(state, batch, target_key)
 
             def loss(critic: Net) -> tuple[Array, Report]:
-                q, deviation = _split(critic(batch.obs, batch.action))
-                mean = stop_gradient(deviation.mean(1))
+                q, deviations = _mean_and_deviation(critic(batch.obs, batch.action))
                 old = state["spread"]
-                spread = jnp.where(old > 0, old + self.polyak * (mean - old), mean)
-                return critic_loss(q, deviation, *targets, spread[:, None]), {"q": q.mean(), "spread": spread}
+                new = deviations.mean(1)
+                spread = jnp.where(old > 0, old + self.polyak * (new - old), new)
+                each = dsac_t_critic(q, deviations, expected, drawn, spread)
+                return each.mean(1).sum(), {"q": q.mean(), "spread": spread}
 
             critic, report = state["critic"].descend(loss, experience.optimizer)
-            return state | {"critic": critic, "spread": report["spread"]}, (report, batch.obs)
+            return state | {"critic": critic, "spread": report["spread"]}, (report, batch)
 
         keys = jax.random.split(key, (self.updates + 1, 2))
-        state, (report, obs) = jax.lax.scan(update, state, keys[1:])
-        state, reports = self.improve(state, obs[-1], experience, keys[0, 0], self.alpha_scale)
+        state, (critic_report, batches) = jax.lax.scan(update_critic, state, keys[1:])
+        last_obs = jax.tree.map(lambda array: array[-1], batches.obs)
+        state, reports = self.improve(state, last_obs, experience, keys[0, 0], self.alpha_scale)
         state |= {name: state[name].followed(self.polyak) for name in ("actor", "critic")}
-        return state, together(critic=report, **reports)
+        return state, merge_reports(critic=critic_report, **reports)
 
-    def both_targets(self, state: State, batch: Transitions, key: Array) -> tuple[Array, Array]:
-        """The expected return and a drawn one, both from the target critic with the lesser mean."""
-        keys = jax.random.split(key)
-        action, logprob = Gaussian.of(state["actor"].target(batch.next_obs)).squashed(keys[0])
-        q, deviation = _split(state["critic"].target(batch.next_obs, action))
-        deviation = jnp.take_along_axis(deviation, q.argmin(0)[None], 0)[0]
-        expected = batch.reward + batch.extras["discount"] * (q.min(0) - jnp.exp(state["log_alpha"]()) * logprob)
-        noise = jnp.clip(jax.random.normal(keys[1], expected.shape), -3, 3)
-        return expected, expected + batch.extras["discount"] * deviation * noise
+    def both_targets(self, state: AgentState, batch: Transitions, key: Array) -> tuple[Array, Array]:
+        """The expected return [batch] and a drawn one, under the target actor and the target critics."""
+        action_key, noise_key = jax.random.split(key)
+        action, logprobs = Gaussian.from_outputs(state["actor"].target(batch.next_obs)).squashed(action_key)
+        q, deviations = _mean_and_deviation(state["critic"].target(batch.next_obs, action))
+        noise = jax.random.normal(noise_key, logprobs.shape)
+        return dsac_t_targets(batch.reward, batch.extras["discount"], q, deviations, logprobs, self.alpha(state), noise)
 
 
-def critic_loss(q: Any, deviation: Any, expected: Array, drawn: Array, spread: Array) -> Array:
-    """For [critics, N]. `spread` is each critic's running mean of `deviation`."""
-    fixed = stop_gradient(deviation)
-    miss = stop_gradient(jnp.clip(drawn - q, -3 * spread, 3 * spread))
-    weights = jnp.clip(spread**2 / (fixed**2 + 0.1), 0.1, 10)
-    slope = (fixed**2 - optax.huber_loss(miss, delta=50)) / (fixed + 0.1)
-    return (weights * (optax.huber_loss(q - expected, delta=50) + deviation * slope)).mean(1).sum()
-
-
-def _split(outputs: Array) -> tuple[Array, Array]:
+def _mean_and_deviation(outputs: Array) -> tuple[Array, Array]:
     return outputs[..., 0], jax.nn.softplus(outputs[..., 1])

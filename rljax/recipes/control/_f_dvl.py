@@ -1,18 +1,15 @@
 """Dual value learning."""
 
 import dataclasses
-from typing import Any
 
-import jax
-import jax.numpy as jnp
-import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax.control.agent import within
+from rljax.advantages.control import td_target
+from rljax.control import Transitions, within
 from rljax.errors import require, unknown
+from rljax.losses.control import chi_square_dual, gumbel_regression, huber_td_error, total_variation_dual
 from rljax.recipes.control._iql import IQL
-from rljax.types import Transitions
 
 _DIVERGENCES = ("chi_square", "total_variation", "reverse_kl")
 
@@ -24,15 +21,16 @@ class FDVL(IQL):
     The losses are those of the authors' code.
 
     Attributes:
+      divergence: "chi_square", "total_variation", or "reverse_kl", which is extreme Q-learning.
       lam: the nearer to 1, the nearer V is to the best Q.
-      temperature: takes its place under "reverse_kl", which is extreme Q-learning.
+      temperature: takes the place of `lam` under "reverse_kl".
     """
 
     divergence: str = "chi_square"
     lam: float = within(0.7, 0, 1)
     temperature: float = within(2.0, 0)
     layer_norm: bool = True
-    expectile: float = dataclasses.field(default=0.0, init=False)
+    expectile: float = dataclasses.field(default=0.0, init=False)  # not a setting here
 
     def check(self, rollout: ConfigDict) -> None:
         if self.divergence not in _DIVERGENCES:
@@ -40,17 +38,13 @@ class FDVL(IQL):
         bounded = self.divergence != "total_variation" or self.lam >= 0.5
         require(bounded, "Under total_variation, recipe.agent.lam must be at least 0.5, or the loss has no minimum.")
 
-    def value_loss(self, advantages: Any) -> Array:
+    def value_loss(self, advantages: Array) -> Array:
         if self.divergence == "reverse_kl":
-            return gumbel_loss(advantages / self.temperature)
-        conjugate = advantages + advantages**2 / 4 if self.divergence == "chi_square" else advantages
-        return (self.lam * jnp.maximum(conjugate, 0) - (1 - self.lam) * advantages).mean()
+            return gumbel_regression(advantages, temperature=self.temperature).mean()
+        if self.divergence == "chi_square":
+            return chi_square_dual(advantages, lam=self.lam).mean()
+        return total_variation_dual(advantages, lam=self.lam).mean()
 
-    def critic_loss(self, q: Any, batch: Transitions, next_values: Array) -> Array:
-        return optax.huber_loss(q - batch.reward - batch.extras["discount"] * next_values, delta=20).mean(1).sum()
-
-
-def gumbel_loss(x: Array) -> Array:
-    """The mean of `exp(x) - x - 1`, with `x` held below 7, and scaled down by the largest `exp(x)`."""
-    x = jnp.minimum(x, 7)
-    return (jnp.exp(x) - x - 1).mean() * jnp.exp(-jax.lax.stop_gradient(jnp.maximum(x.max(), -1)))
+    def critic_loss(self, q: Array, batch: Transitions, next_values: Array) -> Array:
+        targets = td_target(batch.reward, batch.extras["discount"], next_values)
+        return huber_td_error(q, targets, delta=20).mean(1).sum()

@@ -9,6 +9,7 @@ _SHARED = (
     "compile_cache",
     "env.args.",
     "env.max_steps",
+    "env.frames",
     "env.vector",
     "env.autoreset",
     "env.replay",
@@ -18,18 +19,29 @@ _SHARED = (
 
 
 def recording(config: ConfigDict, *, path: str = "", evaluations: int = 10, episodes: int = 20) -> ConfigDict:
-    """Episodes of mixed quality: those of a PPO agent, exploring, at even intervals while it learns."""
-    run = _like(config, "ppo")
-    own = {"eval.every": max(run.steps // max(evaluations, 1), 1), "eval.episodes": episodes, "log.samples": episodes}
-    return override(run, own | {"seeds": 1, "eval.record": True, "eval.explore": True})
+    """The run that records episodes of mixed quality: those of a PPO agent, exploring, at intervals while it learns."""
+    run = _in_same_environment(config, "ppo")
+    changes = {
+        "seeds": 1,
+        "eval.every": max(run.steps // max(evaluations, 1), 1),
+        "eval.episodes": episodes,
+        "eval.record": True,
+        "eval.explore": True,
+        "log.samples": episodes,
+    }
+    return override(run, changes)
 
 
 def cloned_policy(config: ConfigDict, *, path: str = "") -> ConfigDict:
-    """A `bc` run on the same episodes."""
+    """The `bc` run, on the same episodes, whose policy is corrected."""
     same = ("seeds", "model.", "data.path", "normalize.observations", "needs.episodes.")
-    return override(_like(config, "bc"), {key: x for key, x in leaves(config) if key.startswith(same)})
+    return override(_in_same_environment(config, "bc"), _settings_under(config, same))
 
 
-def _like(config: ConfigDict, method: str) -> ConfigDict:
-    shared = {key: x for key, x in leaves(config) if key.startswith(_SHARED)}
-    return override(config.env.defaults(config.env.name, method), shared)
+def _in_same_environment(config: ConfigDict, method: str) -> ConfigDict:
+    """The default config of another method, with this run's environment and devices."""
+    return override(config.env.defaults(config.env.name, method), _settings_under(config, _SHARED))
+
+
+def _settings_under(config: ConfigDict, prefixes: tuple[str, ...]) -> dict[str, object]:
+    return {key: value for key, value in leaves(config) if key.startswith(prefixes)}

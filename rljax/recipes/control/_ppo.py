@@ -2,20 +2,47 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax.control.agent import Agent, Net, Report, Seen, within
-from rljax.control.networks.small import ActorCritic, Policy
-from rljax.control.replay import Experience
+from rljax.advantages.control import truncated_gae
+from rljax.control import (
+    ACTION_KINDS,
+    Agent,
+    AgentState,
+    ArraySpec,
+    Experience,
+    Net,
+    Report,
+    Seen,
+    Transitions,
+    Tree,
+    within,
+)
+from rljax.control.networks import MLP, ActorCritic, InputLayer, LinearHead, Network, Policy
 from rljax.errors import require
-from rljax.types import State, Transitions
+
+Step = TypeVar("Step")
+
+
+class Minibatch(NamedTuple):
+    """What PPO's loss reads of each step. Arrays are [T, rows, ...]."""
+
+    obs: Tree
+    first: Array
+    action: Tree
+    valid: Array
+    old_logprobs: Array
+    old_values: Array
+    advantages: Array
+    returns: Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +51,12 @@ class PPO(Agent):
 
     It has the details of Huang et al. 2022, "The 37 Implementation Details of PPO", except that a time limit
     bootstraps, that values are clipped only if `value_clip` is set, and that normalisation moves between rounds.
+
+    Attributes:
+      lam: GAE's lambda.
+      clip: how far the ratio of an action's probabilities may move from 1.
+      epochs: the passes over each round's transitions.
+      minibatches: the updates of each pass.
     """
 
     lam: float = within(0.95, 0, 1)
@@ -34,84 +67,100 @@ class PPO(Agent):
     epochs: int = within(4, 1)
     minibatches: int = within(4, 1)
 
+    action_kinds = ACTION_KINDS
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether it has a memory, so that a minibatch must hold whole sequences."""
+        return bool(jax.tree.leaves(self.first_memory(1)))
+
     def check(self, rollout: ConfigDict) -> None:
-        rows, what = (
-            (rollout.envs, "") if self.first_memory(1) else (rollout.envs * rollout.length, " * rollout.length")
-        )
-        require(
-            rows % self.minibatches == 0, f"recipe.agent.minibatches must divide rollout.envs{what}, which is {rows}."
-        )
+        rows = rollout.envs if self.is_recurrent else rollout.envs * rollout.length
+        what = "rollout.envs" if self.is_recurrent else "rollout.envs * rollout.length"
+        require(rows % self.minibatches == 0, f"recipe.agent.minibatches must divide {what}, which is {rows}.")
 
-    def network(self) -> nn.Module:
-        return ActorCritic(Policy(self.mlp(self.spec.actions, gain=0.01), self.spec.discrete), self.mlp(1))
+    def network(self) -> nn.Module | nnx.Module:
+        """The actor and the critic, as one module that is called as `networks.ActorCritic` is."""
+        return ActorCritic(Policy(self.mlp(self.spec.actions, gain=0.01), self.spec.action), self.mlp(1))
 
-    def init(self, key: Array, returns: Array) -> State:
-        return {"net": Net.of(self.network(), key, self.first_memory(1), self.obs[None], jnp.ones((1, 1), bool))}
+    def around(self, core: nn.Module, width: int) -> nn.Module:
+        """A network with a `core` that has memory, after one layer that encodes and before the actor and the critic."""
+        encoder = Network(self.input_layer(), MLP((width,), self.model.activation))
+        from_core = InputLayer((ArraySpec((width,)),))
+        actor = Network(from_core, self.torso(), LinearHead(self.spec.actions, gain=0.01))
+        critic = Network(from_core, self.torso(), LinearHead(1))
+        return ActorCritic(Policy(actor, self.spec.action), critic, encoder, core)
 
-    def act(self, state: State, memory: Any, seen: Seen, key: Array, explore: bool) -> tuple[Array, Any, Report]:
-        memory, policy, _ = state["net"](memory, seen.obs[None], seen.first[None])
+    def init(self, key: Array, returns: Array) -> AgentState:
+        first = jnp.ones((1, 1), bool)
+        return {"net": Net.of(self.network(), key, self.first_memory(1), _as_sequence(self.obs), first)}
+
+    def act(self, state: AgentState, memory: Tree, seen: Seen, key: Array, explore: bool) -> tuple[Tree, Tree, Report]:
+        memory, policy, _ = state["net"](memory, _as_sequence(seen.obs), seen.first[None])
         action = policy.sample(key) if explore else policy.mode()
-        return action[0], memory, {"logprobs": policy.logprob(action)[0]}
+        return jax.tree.map(lambda array: array[0], action), memory, {"logprobs": policy.logprob(action)[0]}
 
-    def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
         net = state["net"]
-        steps = experience.fresh
         memory = experience.memory
-        _, policy, values = net(memory, steps.obs, steps.extras["first"])
-        gap = jnp.abs(policy.logprob(steps.action) - steps.extras["logprobs"])
-        credit, returns = self.credit(steps, values, self.next_values(net, memory, steps))
-        rows = dict(
-            obs=steps.obs, action=steps.action, valid=steps.valid, values=values, credit=credit, returns=returns
-        )
-        rows |= {name: steps.extras[name] for name in ("first", "logprobs")}
-        if not memory:  # then each step can go into any minibatch
-            rows = jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), rows)
+        steps = experience.fresh
+        assert steps is not None
+        first = steps.extras["first"]
+        old_logprobs = steps.extras["logprobs"]
+        _, policy, values = net(memory, steps.obs, first)
+        logprob_gap = jnp.abs(policy.logprob(steps.action) - old_logprobs)  # between acting and learning
+        estimates, returns = self.credit(steps, values, self.next_values(net, memory, steps))
+        rows = Minibatch(steps.obs, first, steps.action, steps.valid, old_logprobs, values, estimates, returns)
+        if not self.is_recurrent:  # then each step is a sequence of its own, and can go into any minibatch
+            rows = jax.tree.map(lambda array: array.reshape(1, -1, *array.shape[2:]), rows)
 
         def update(net: Net, chosen: Array) -> tuple[Net, Report]:
-            batch = experience.shared(jax.tree.map(lambda x: x[:, chosen], rows), 1)
-            start = jax.tree.map(lambda x: x[chosen], memory)
-            return net.descend(lambda net: self.loss(net, start, batch), experience.optimizer)
+            batch = experience.shared(jax.tree.map(lambda array: array[:, chosen], rows), 1)
+            first_memory = jax.tree.map(lambda array: array[chosen], memory)
+            return net.descend(lambda net: self.loss(net, first_memory, batch), experience.optimizer)
 
-        orders = jax.vmap(lambda key: jax.random.permutation(key, rows["valid"].shape[1]))
-        chosen = orders(jax.random.split(key, self.epochs)).reshape(self.epochs * self.minibatches, -1)
-        net, report = jax.lax.scan(update, net, chosen)
-        return {"net": net}, report | {"logprob_gap": gap}
+        shuffle = jax.vmap(lambda key: jax.random.permutation(key, rows.valid.shape[1]))
+        minibatches = shuffle(jax.random.split(key, self.epochs)).reshape(self.epochs * self.minibatches, -1)
+        net, report = jax.lax.scan(update, net, minibatches)
+        return {"net": net}, report | {"logprob_gap": logprob_gap}
 
-    def next_values(self, net: Net, memory: Any, steps: Transitions) -> Array:
-        """[T, E], of each `next_obs` within its own episode."""
-        if not memory:
-            return net(memory, steps.next_obs, steps.ended)[2]
+    def next_values(self, net: Net, memory: Tree, steps: Transitions) -> Array:
+        """The value [T, E] of each `next_obs`, with the memory of the episode that it belongs to."""
+        if not self.is_recurrent:
+            _, _, values = net(memory, steps.next_obs, steps.ended)
+            return values
 
-        def look_ahead(memory: Any, step: Transitions) -> tuple[Any, Array]:
-            memory = net(memory, step.obs[None], step.extras["first"][None])[0]
-            return memory, net(memory, step.next_obs[None], jnp.zeros_like(step.ended)[None])[2][0]
+        def look_ahead(memory: Tree, step: Transitions) -> tuple[Tree, Array]:
+            step = _as_sequence(step)
+            memory, _, _ = net(memory, step.obs, step.extras["first"])
+            _, _, values = net(memory, step.next_obs, jnp.zeros_like(step.ended))
+            return memory, values[0]
 
-        return jax.lax.scan(look_ahead, memory, steps)[1]
+        _, values = jax.lax.scan(look_ahead, memory, steps)
+        return values
 
     def credit(self, steps: Transitions, values: Array, next_values: Array) -> tuple[Array, Array]:
-        """Advantages and returns [T, E]. Where an episode or the round is cut off, a value stands for the rest."""
-        last = steps.ended.at[-1].set(True)
-        rewards = steps.reward + jnp.where(last & ~steps.terminated, self.gamma * next_values, 0)
-        discounts: Any = self.gamma * ~last.T
-        credit, returns = advantages.gae(rewards.T, values.T, steps.valid.T, gamma=discounts, lam=self.lam)
-        return credit.T, returns.T
+        """The advantages and the returns [T, E]."""
+        flags = steps.terminated, steps.truncated, steps.valid
+        return truncated_gae(steps.reward, values, next_values, *flags, gamma=self.gamma, lam=self.lam)
 
-    def loss(self, net: Net, memory: Any, batch: dict[str, Array]) -> tuple[Array, Report]:
-        _, policy, values = net(memory, batch["obs"], batch["first"])
-        logprobs = policy.logprob(batch["action"])
-        credit = advantages.whiten(batch["credit"], batch["valid"])
+    def loss(self, net: Net, memory: Tree, batch: Minibatch) -> tuple[Array, Report]:
+        """The loss of one minibatch, and the means of its terms."""
+        _, policy, values = net(memory, batch.obs, batch.first)
+        logprobs = policy.logprob(batch.action)
+        whitened = advantages.whiten(batch.advantages, batch.valid)
         terms = {
-            "losses/policy": losses.ppo_clip(logprobs, batch["logprobs"], credit, low=self.clip, high=self.clip),
-            "losses/value": losses.value_clip(values, batch["values"], batch["returns"], clip=self.value_clip),
+            "losses/policy": losses.ppo_clip(logprobs, batch.old_logprobs, whitened, low=self.clip, high=self.clip),
+            "losses/value": losses.value_clip(values, batch.old_values, batch.returns, clip=self.value_clip),
             "entropy": policy.entropy(),
-            "kl": batch["logprobs"] - logprobs,
+            "kl": batch.old_logprobs - logprobs,
         }
-        means = {name: x.sum(where=batch["valid"]) / jnp.maximum(batch["valid"].sum(), 1) for name, x in terms.items()}
+        count = jnp.maximum(batch.valid.sum(), 1)
+        means = {name: term.sum(where=batch.valid) / count for name, term in terms.items()}
         loss = means["losses/policy"] + self.value_coef * means["losses/value"] - self.entropy_coef * means["entropy"]
         return loss, means
 
-    def around(self, core: nn.Module, width: int) -> nn.Module:
-        """A network with a `core` that has memory, between a layer that encodes and the two heads."""
-        head = self.mlp().copy(shape=(width,))
-        actor = Policy(head.copy(outputs=self.spec.actions, gain=0.01), self.spec.discrete)
-        return ActorCritic(actor, head.copy(outputs=1), self.mlp().copy(widths=(width,)), core)
+
+def _as_sequence(step: Step) -> Step:
+    """Gives the arrays [E, ...] of one step an axis of time: [1, E, ...]."""
+    return jax.tree.map(lambda array: array[None], step)

@@ -1,19 +1,17 @@
 """Imitation from a few expert episodes and many others, without rewards."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax.control.agent import within
-from rljax.control.replay import Experience
+from rljax.advantages.control import recoil_target
+from rljax.control import Experience, Transitions, within
 from rljax.errors import require
-from rljax.recipes.control._f_dvl import gumbel_loss
+from rljax.losses.control import gumbel_regression, squared_td_error
 from rljax.recipes.control._iql import IQL
-from rljax.types import Transitions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,7 +25,8 @@ class ReCOIL(IQL):
 
     Attributes:
       expert_share: without `data.expert_path`, this share of the episodes, by return, are the expert's.
-      temperature: of the soft maximum of Q that V learns.
+      bound: the size of the implied rewards.
+      temperature: V learns the soft maximum of Q at this temperature.
     """
 
     expert_share: float = within(0.1, 1e-9, 1)
@@ -35,20 +34,22 @@ class ReCOIL(IQL):
     temperature: float = within(5.0, 0)
     beta: float = 0.1
     layer_norm: bool = True
-    expectile: float = dataclasses.field(default=0.0, init=False)
+    expectile: float = dataclasses.field(default=0.0, init=False)  # not a setting here
 
     def check(self, rollout: ConfigDict) -> None:
         require(self.gamma < 1 and self.batch % 2 == 0, "ReCOIL needs a gamma below 1, and an even batch.")
 
     def sample(self, experience: Experience, key: Array) -> Transitions:
-        """The expert's half comes first."""
-        sources = zip((experience.expert, experience.data), jax.random.split(key), strict=True)
-        return jax.tree.map(lambda *x: jnp.concatenate(x), *(experience.sample(*x, self.batch // 2) for x in sources))
+        """Draws the first half of a batch from the expert's episodes, and the second from all."""
+        expert_key, data_key = jax.random.split(key)
+        expert = experience.sample(experience.expert, expert_key, self.batch // 2)
+        others = experience.sample(experience.data, data_key, self.batch // 2)
+        return jax.tree.map(lambda *halves: jnp.concatenate(halves), expert, others)
 
-    def value_loss(self, advantages: Any) -> Array:
-        return gumbel_loss(advantages / self.temperature)
+    def value_loss(self, advantages: Array) -> Array:
+        return gumbel_regression(advantages, temperature=self.temperature).mean()
 
-    def critic_loss(self, q: Any, batch: Transitions, next_values: Array) -> Array:
-        most = self.bound / (1 - self.gamma)
-        others = -self.bound + self.gamma * jnp.where(batch.terminated, -most, next_values)
-        return jnp.square(q - others.at[: len(others) // 2].set(most)).mean(1).sum()
+    def critic_loss(self, q: Array, batch: Transitions, next_values: Array) -> Array:
+        is_expert = jnp.arange(len(next_values)) < len(next_values) // 2
+        targets = recoil_target(is_expert, batch.terminated, next_values, gamma=self.gamma, bound=self.bound)
+        return squared_td_error(q, targets).mean(1).sum()

@@ -1,19 +1,17 @@
 """Soft actor-critic."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax.control.agent import Net, Replaying, Report, Seen, together, within
-from rljax.control.networks.distributions import Gaussian
-from rljax.control.networks.small import Ensemble, Scalar
-from rljax.control.replay import Experience
+from rljax.advantages.control import soft_q_target
+from rljax.control import AgentState, Experience, Net, Replaying, Report, Seen, Transitions, Tree, merge_reports, within
+from rljax.control.networks import Ensemble, Gaussian, Scalar
 from rljax.errors import require
-from rljax.types import State, Transitions
+from rljax.losses.control import sac_actor, sac_temperature, squared_td_error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,8 +22,11 @@ class SAC(Replaying):
     arXiv:2302.02948). Its log-probabilities are of actions scaled to [-1, 1].
 
     Attributes:
-      updates: of the critics in each round, for one of the actor.
-      critics: a target takes the least of `subset` random ones. The actor follows their mean, if they are more.
+      updates: how often the critics are updated in each round. The actor is updated once.
+      critics: how many there are.
+      subset: a target takes the least of this many random critics. If that is not all, the actor follows their mean.
+      layer_norm: whether the critics have it.
+      polyak: the share of the way that the target critics move after each update.
       entropy_scale: the entropy aimed at is minus this for each of an action's numbers.
     """
 
@@ -36,69 +37,83 @@ class SAC(Replaying):
     polyak: float = within(0.005, 0, 1)
     entropy_scale: float = within(1.0, 0)
 
-    discrete = (False,)
+    action_kinds = ("continuous",)
 
     def check(self, rollout: ConfigDict) -> None:
         super().check(rollout)
         require(self.subset <= self.critics, "recipe.agent.subset must be at most recipe.agent.critics.")
 
-    def init(self, key: Array, returns: Array) -> State:
-        keys = jax.random.split(key)
-        actor = Net.of(self.mlp(2 * self.spec.actions, gain=0.01), keys[0], self.obs)
-        return {"actor": actor, "critic": self.critic(keys[1]), "log_alpha": Net.of(Scalar(), key)}
+    def init(self, key: Array, returns: Array) -> AgentState:
+        actor_key, critic_key = jax.random.split(key)
+        actor = Net.of(self.mlp(2 * self.spec.actions, gain=0.01), actor_key, self.obs)
+        return {"actor": actor, "critic": self.critic(critic_key), "log_alpha": Net.of(Scalar(), key)}
 
     def critic(self, key: Array, outputs: int = 1) -> Net:
+        """All the critics as one net, from observations and actions [N] to [critics, N, outputs]."""
         critics = Ensemble(self.mlp(outputs, layer_norm=self.layer_norm), self.critics)
         return Net.of(critics, key, self.obs, self.action, target=True)
 
-    def act(self, state: State, memory: Any, seen: Seen, key: Array, explore: bool) -> tuple[Array, Any, Report]:
-        policy = Gaussian.of(state["actor"](seen.obs))
+    def act(self, state: AgentState, memory: Tree, seen: Seen, key: Array, explore: bool) -> tuple[Tree, Tree, Report]:
+        policy = Gaussian.from_outputs(state["actor"](seen.obs))
         if not explore:
             return jnp.tanh(policy.mean), memory, {}
         random = jax.random.uniform(key, policy.mean.shape, minval=-1)
-        return jnp.where(seen.env_steps < self.warmup, random, policy.squashed(key)[0]), memory, {}
+        sampled, _ = policy.squashed(key)
+        return jnp.where(seen.env_steps < self.warmup, random, sampled), memory, {}
 
-    def learn(self, state: State, experience: Experience, key: Array) -> tuple[State, Report]:
-        def update(critic: Net, keys: Array) -> tuple[Net, Any]:
-            batch = self.sample(experience, keys[0])
-            targets = self.targets(state, critic, batch, keys[1])
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
+        def update_critic(critic: Net, keys: Array) -> tuple[Net, tuple[Report, Transitions]]:
+            batch_key, target_key = keys
+            batch = self.sample(experience, batch_key)
+            targets = self.targets(state, critic, batch, target_key)
 
             def loss(critic: Net) -> tuple[Array, Report]:
                 q = critic(batch.obs, batch.action)[..., 0]
-                return jnp.square(q - targets).mean(1).sum(), {"q": q.mean()}
+                return squared_td_error(q, targets).mean(1).sum(), {"q": q.mean()}
 
             critic, report = critic.descend(loss, experience.optimizer)
-            return critic.followed(self.polyak), (report, batch.obs)
+            return critic.followed(self.polyak), (report, batch)
 
         keys = jax.random.split(key, (self.updates + 1, 2))
-        critic, (report, obs) = jax.lax.scan(update, state["critic"], keys[1:])
-        state, reports = self.improve(state | {"critic": critic}, obs[-1], experience, keys[0, 0])
-        return state, together(critic=report, **reports)
+        critic, (critic_report, batches) = jax.lax.scan(update_critic, state["critic"], keys[1:])
+        last_obs = jax.tree.map(lambda array: array[-1], batches.obs)
+        state, reports = self.improve(state | {"critic": critic}, last_obs, experience, keys[0, 0])
+        return state, merge_reports(critic=critic_report, **reports)
 
-    def targets(self, state: State, critic: Any, batch: Transitions, key: Array) -> Array:
-        keys = jax.random.split(key)
-        action, logprob = Gaussian.of(state["actor"](batch.next_obs)).squashed(keys[0])
-        later = self.least(critic.target(batch.next_obs, action)[..., 0], keys[1])
-        return batch.reward + batch.extras["discount"] * (later - jnp.exp(state["log_alpha"]()) * logprob)
+    def targets(self, state: AgentState, critic: Net, batch: Transitions, key: Array) -> Array:
+        """What the critics' values [batch] are trained towards."""
+        action_key, subset_key = jax.random.split(key)
+        action, logprobs = Gaussian.from_outputs(state["actor"](batch.next_obs)).squashed(action_key)
+        next_q = self.least(critic.target(batch.next_obs, action)[..., 0], subset_key)
+        return soft_q_target(batch.reward, batch.extras["discount"], next_q, logprobs, self.alpha(state))
 
     def least(self, q: Array, key: Array) -> Array:
-        return (q if self.subset == self.critics else jax.random.permutation(key, q)[: self.subset]).min(0)
+        """The least [N] of `subset` random critics' values, from those of all [critics, N]."""
+        if self.subset < self.critics:
+            q = jax.random.permutation(key, q)[: self.subset]
+        return q.min(0)
+
+    def alpha(self, state: AgentState) -> Array:
+        """The temperature, which is the weight of the entropy."""
+        return jnp.exp(state["log_alpha"]())
 
     def improve(
-        self, state: State, obs: Array, experience: Experience, key: Array, alpha_scale: float = 1.0
-    ) -> tuple[State, dict[str, Report]]:
-        """An update of the actor, and of the weight of its entropy."""
+        self, state: AgentState, obs: Tree, experience: Experience, key: Array, alpha_scale: float = 1.0
+    ) -> tuple[AgentState, dict[str, Report]]:
+        """Updates the actor on `obs`, and then the temperature, at `alpha_scale` times the learning rate."""
 
         def actor_loss(actor: Net) -> tuple[Array, Report]:
-            action, logprob = Gaussian.of(actor(obs)).squashed(key)
-            q = state["critic"](obs, action)[..., 0]
-            value = q.min(0) if self.subset == self.critics else q.mean(0)
-            return (jnp.exp(state["log_alpha"]()) * logprob - value).mean(), {"entropy": -logprob.mean()}
+            action, logprobs = Gaussian.from_outputs(actor(obs)).squashed(key)
+            each_q = state["critic"](obs, action)[..., 0]
+            q = each_q.min(0) if self.subset == self.critics else each_q.mean(0)
+            return sac_actor(logprobs, q, self.alpha(state)).mean(), {"entropy": -logprobs.mean()}
+
+        actor, actor_report = state["actor"].descend(actor_loss, experience.optimizer)
 
         def alpha_loss(log_alpha: Net) -> tuple[Array, Report]:
             alpha = jnp.exp(log_alpha())
-            return alpha * (acted["entropy"] + self.entropy_scale * self.spec.actions), {"alpha": alpha}
+            target_entropy = -self.entropy_scale * self.spec.actions
+            return sac_temperature(alpha, actor_report["entropy"], target_entropy=target_entropy), {"alpha": alpha}
 
-        actor, acted = state["actor"].descend(actor_loss, experience.optimizer)
-        log_alpha, weighed = state["log_alpha"].descend(alpha_loss, experience.optimizer, alpha_scale)
-        return state | {"actor": actor, "log_alpha": log_alpha}, {"actor": acted, "alpha": weighed}
+        log_alpha, alpha_report = state["log_alpha"].descend(alpha_loss, experience.optimizer, alpha_scale)
+        return state | {"actor": actor, "log_alpha": log_alpha}, {"actor": actor_report, "alpha": alpha_report}

@@ -1,8 +1,13 @@
-"""How the stored runs of control agents differ between formats."""
+"""How the stored runs of control agents differ between formats.
+
+How a run's networks read observations is in its spaces.json, which `control/_assets.py` reads.
+"""
 
 from rljax.runtime.workdir._new_keys import Default
 
 DEFAULTS = (
     Default("env.replay", True, 2, then=True, now=True),
+    Default("env.make", True, 2, then=None, now=None),
+    Default("env.frames", True, 2, then=1, now=1),
     Default("optimizer.make", True, 2, then=None, now=None),
 )

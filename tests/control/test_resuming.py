@@ -13,10 +13,11 @@ from gymnasium import spaces
 from helpers import gym, untimed
 
 import rljax
-from rljax.control._actor import Actor
+from rljax.control._actor import Actor, Agents
+from rljax.control._frames import FrameStack
 from rljax.control._scales import Scales
 from rljax.control._under_way import UnderWay
-from rljax.control.simulators.simulators import simulator
+from rljax.control.simulators.making import make_simulator
 from rljax.learners import Agent, Replaying
 from rljax.runtime.workdir import _host_data
 from rljax.types import Memory
@@ -63,7 +64,8 @@ class Remembering(Agent):
         return {"sum": jnp.zeros(count, jnp.bfloat16), "key": jax.random.key(0)}
 
     def act(self, state, memory, seen, key, explore):
-        total = jnp.where(seen.first, 0, memory["sum"]) + seen.obs[:, 0] + seen.reward
+        (obs,) = jax.tree.leaves(seen.obs)
+        total = jnp.where(seen.first, 0, memory["sum"]) + obs.reshape(len(obs), -1)[:, 0] + seen.reward
         memory = {"sum": total.astype(jnp.bfloat16), "key": jax.random.fold_in(memory["key"], 1)}
         action = jnp.sin(total + jax.random.normal(memory["key"]))
         return (action > 0).astype(int) if self.spec.discrete else action[:, None], memory, {}
@@ -77,7 +79,7 @@ class Counting(Replaying):
         return {"rounds": jnp.zeros(())}
 
     def act(self, state, memory, seen, key, explore):
-        return jax.random.uniform(key, (len(seen.obs), 1), minval=-1), memory, {}
+        return jax.random.uniform(key, (len(seen.first), 1), minval=-1), memory, {}
 
     def learn(self, state, experience, key):
         return {"rounds": state["rounds"] + 1}, {}
@@ -87,14 +89,15 @@ KEYS = jax.random.split(jax.random.key(0), 2)
 
 
 def under_way(changes):
-    world = simulator(gym("ppo", {"env.name": "Walk-v0"} | changes).env, resumable=True)
-    return UnderWay(Actor(Remembering(world.spec, None), world, 4, True), world)
+    settings = gym("ppo", {"env.name": "Walk-v0"} | changes).env
+    simulator = make_simulator(settings, resumable=True)
+    return UnderWay(Actor(Remembering(simulator.spec, None), simulator, FrameStack(settings.frames), 4, True))
 
 
 def play(episodes, saved, step, length=7):
     """What a step leaves for the next, its transitions, and which environments it restarted."""
     at, restarted = episodes.take_up(saved, KEYS, step)
-    at, steps = episodes.arena.play({"agent": {}, "scales": Scales(None, None)}, at, KEYS, 0.0, length)
+    at, steps = episodes.actor.play(Agents({}, Scales(None, None)), at, KEYS, 0.0, length)
     return episodes.save(at), steps, restarted
 
 
@@ -113,10 +116,11 @@ def arrays(state):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize(
-    ("vector", "mode"), [("sync", "same_step"), ("sync", "next_step"), ("sync", "disabled"), ("async", "next_step")]
+    ("vector", "mode", "frames"),
+    [("sync", "same_step", 3), ("sync", "next_step", 3), ("sync", "disabled", 1), ("async", "next_step", 1)],
 )
-def test_replayed_episodes_go_on_as_they_would_have(vector, mode, messages):
-    episodes = under_way({"env.vector": vector, "env.autoreset": mode})
+def test_replayed_episodes_go_on_as_they_would_have(vector, mode, frames, messages):
+    episodes = under_way({"env.vector": vector, "env.autoreset": mode, "env.frames": frames})
     saved, before, _ = play(episodes, Memory({}), 1)
     assert before.ended[:, -1].any() and not before.ended.any(1).all()  # some have just ended, and some never
     expected = play(episodes, saved, 2)[1]
@@ -164,7 +168,7 @@ def test_only_an_episode_that_goes_otherwise_is_truncated(monkeypatch, messages)
     jax.tree.map(lambda x, y: np.testing.assert_array_equal(x[0, others], y[0, others]), found, expected)
     last = 15  # of the first step
     assert found.truncated[0, odd, last] and not expected.ended[0, odd, last]
-    assert found.obs[0, odd, last + 1] != found.next_obs[0, odd, last]
+    assert found.obs["place"][0, odd, last + 1] != found.next_obs["place"][0, odd, last]
     assert "1 of the 4 episodes under way in Walk-v0 went differently" in messages[-1]
 
     fresh = learner.update(state | {"under_way": Memory({})}, None, 2)[0]["replay"].steps

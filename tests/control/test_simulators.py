@@ -1,4 +1,4 @@
-"""What a control agent is handed by its environments, and by its replay buffer."""
+"""What a control agent is handed by its environments."""
 
 import dataclasses
 import itertools
@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import command, gym, lines, run
+from helpers import command, gym, run
 from PIL import Image, ImageSequence
 
 import rljax
 from rljax import UsageError
-from rljax.control._actor import Actor
+from rljax.control._actor import Actor, Agents
+from rljax.control._frames import FrameStack
 from rljax.control._scales import Moments, Scales
-from rljax.control.replay import Experience, Replay
-from rljax.control.simulators.simulators import simulator
+from rljax.control.simulators.making import make_simulator
 from rljax.learners import Agent
-from rljax.types import Transitions
 
 
 class Clock(gymnasium.Env):
@@ -42,7 +41,7 @@ class Clock(gymnasium.Env):
 gymnasium.register("Clock-v0", Clock, max_episode_steps=3)
 for name, made in {
     "Pixels": {"sees": spaces.Box(0, 255, (40, 40, 3), np.uint8), "does": spaces.Discrete(2, start=5)},
-    "Parts": {"sees": spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 1, (2,)))},
+    "Dials": {"does": spaces.Box(0, 3, (2,), int)},
     "Words": {"sees": spaces.Text(5)},
     "Buttons": {"does": spaces.MultiBinary(2)},
     "Unbounded": {"does": spaces.Box(-np.inf, np.inf, (1,))},
@@ -110,15 +109,36 @@ gymnasium.register("Reusing-v0", Reusing, vector_entry_point=ReusingVector)
 @dataclasses.dataclass(frozen=True)
 class Steady(Agent):
     def act(self, state, memory, seen, key, explore):
-        return jnp.ones(len(seen.obs), int) if self.spec.discrete else jnp.full((len(seen.obs), 1), 0.5), memory, {}
+        count = len(seen.first)
+        return jnp.ones(count, int) if self.spec.discrete else jnp.full((count, 1), 0.5), memory, {}
 
 
 def played(changes, length=8):
     """[length] transitions of the second environment."""
-    world, keys = simulator(gym("ppo", changes).env), jax.random.split(jax.random.key(0), 1)
-    arena = Actor(Steady(world.spec, None), world, 2, True)
-    steps = arena.play({"agent": {}, "scales": Scales(None, None)}, arena.start(keys), keys, 0.0, length)[1]
+    settings = gym("ppo", changes).env
+    simulator = make_simulator(settings)
+    keys = jax.random.split(jax.random.key(0), 1)
+    actor = Actor(Steady(simulator.spec, None), simulator, FrameStack(settings.frames), 2, True)
+    _, steps = actor.play(Agents({}, Scales(None, None)), actor.start(keys), keys, 0.0, length)
     return jax.tree.map(lambda x: np.asarray(x)[0, :, 1], steps)
+
+
+@pytest.mark.parametrize("mode", ["same_step", "next_step", "disabled"])
+def test_stacked_frames_are_of_one_episode_and_end_with_its_true_last_observation(mode):
+    steps = played({"env.name": "Clock-v0", "env.max_steps": 0, "env.autoreset": mode, "env.frames": 3})
+    steps = jax.tree.map(lambda x: x[steps.valid][:6], steps)
+    assert steps.obs[..., 0].tolist() == [[0, 0, 0], [0, 0, 1], [0, 1, 2]] * 2
+    assert steps.next_obs[..., 0].tolist() == [[0, 0, 1], [0, 1, 2], [1, 2, 3]] * 2
+
+
+def test_frames_are_stacked_within_a_scan_as_they_are_from_a_recorded_episode():
+    changes = {"env.name": "CartPole-v1", "env.max_steps": 3}
+    single = played(changes, length=6)
+    stacked = played(changes | {"env.frames": 2}, length=6)
+    for episode in (slice(3), slice(3, 6)):
+        expected = FrameStack(2).of_episode(np.concatenate([single.obs[episode], single.next_obs[episode][-1:]]))
+        np.testing.assert_array_equal(stacked.obs[episode], expected[:-1])
+        np.testing.assert_array_equal(stacked.next_obs[episode], expected[1:])
 
 
 @pytest.mark.parametrize("mode", ["same_step", "next_step", "disabled"])
@@ -145,8 +165,9 @@ def test_an_environment_may_reuse_its_arrays(vector, mode, nested):
     changes = {"env.name": "Reusing-v0", "env.max_steps": 3, "env.vector": vector, "env.autoreset": mode}
     steps = played(changes | ({"env.args.nested": True} if nested else {}))
     steps = jax.tree.map(lambda x: x[steps.valid][:6], steps)
-    assert steps.obs[:, 0].tolist() == [0, 1, 2] * 2
-    assert steps.next_obs[:, 0].tolist() == steps.extras["total"].tolist() == [1, 2, 3] * 2
+    obs, next_obs = jax.tree.leaves((steps.obs, steps.next_obs))
+    assert obs[:, 0].tolist() == [0, 1, 2] * 2
+    assert next_obs[:, 0].tolist() == steps.extras["total"].tolist() == [1, 2, 3] * 2
     assert steps.truncated.tolist() == [False, False, True] * 2
 
 
@@ -176,14 +197,12 @@ def test_cartpole_capped_at_three_steps(changes):
     assert steps.next_obs[2, 1] > 0.5 > 0.05 > abs(steps.obs[3, 1])  # three pushes, and then a new episode
 
 
-@pytest.mark.parametrize(("method", "name", "mode"), [("ppo", "Pixels", "next_step"), ("sac", "Parts", "same_step")])
-def test_images_and_nested_observations_train_and_resume(method, name, mode, tmp_path):
-    config = gym(method, {"env.name": f"{name}-v0", "env.max_steps": 0, "env.autoreset": mode, "seeds": 2})
-    rljax.train(config, tmp_path)
-    state = rljax.train(rljax.config.override(config, {"steps": 4}), tmp_path)
-    assert [line["length/mean"] for line in lines(tmp_path)[1:]] == [3] * 4
-    assert state["env_steps"] == 4 * 64 * (0.75 if mode == "next_step" else 1) and lines(tmp_path)[-1]["grad_norm"] > 0
-    assert name != "Pixels" or 15 <= lines(tmp_path)[-1]["eval/score"] <= 18
+def test_an_image_trains_and_steps_that_only_reset_are_not_counted():
+    config = gym("ppo", {"env.name": "Pixels-v0", "env.max_steps": 0, "env.autoreset": "next_step"})
+    learner = config.recipe.learner(config)
+    _, metrics = learner.update(learner.init(), None, 1)
+    assert (metrics["length/mean"], metrics["env_steps"]) == (3, 48)
+    assert metrics["grad_norm"] > 0 and 15 <= metrics["reward/mean"] <= 18  # its actions are 5 and 6
 
 
 @pytest.mark.parametrize(
@@ -191,7 +210,10 @@ def test_images_and_nested_observations_train_and_resume(method, name, mode, tmp
     [
         ("ppo", {"env.name": "CartPol-v1"}, "CartPole-v1"),
         ("ppo", {"env.name": "Words-v0"}, "observation space Text"),
-        ("ppo", {"env.name": "Buttons-v0"}, "action space MultiBinary"),
+        ("ppo", {"env.name": "Dials-v0"}, "a Box of floats"),
+        ("dqn", {"env.name": "Buttons-v0"}, "DQN needs discrete actions; Buttons-v0 has actions of several choices"),
+        ("sac", {"env.name": "Buttons-v0"}, "SAC needs continuous actions"),
+        ("ppo", {"env.frames": 0}, "env.frames must be at least 1"),
         ("ppo", {"env.name": "Unbounded-v0"}, "finite bounds"),
         ("ppo", {"env.autoreset": "next"}, "next_step"),
         ("ppo", {"recipe.agent.minibatches": 3}, "must divide"),
@@ -217,32 +239,11 @@ def test_a_run_with_environments_in_other_processes_exits(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_the_workers_of_a_finished_run_are_closed_without_a_signal():
-    world = simulator(gym("ppo", {"env.name": "Clock-v0", "env.vector": "async"}).env)
+    world = make_simulator(gym("ppo", {"env.name": "Clock-v0", "env.vector": "async"}).env)
     world.reset(np.zeros((1, 2, 2), np.uint32))
     workers = world.vectors[0].processes
     del world
     assert [worker.exitcode for worker in workers] == [0, 0]
-
-
-def test_n_step_samples_stop_at_an_episodes_end_and_at_the_newest_step():
-    time = np.arange(9, dtype=np.float32)[:, None]  # in a ring of 7, with a step that only resets
-    obs, flags = time[..., None], (time == 3, time == 6, time != 4)
-    steps = Transitions(obs, np.zeros((9, 1, 1), "f"), 2**time, obs + 0.5, *flags, {})
-    replay = Replay.empty(simulator(gym("ppo", {"env.name": "Clock-v0"}).env).spec, 1, 7)
-    for part in (slice(5), slice(5, None)):
-        replay = replay.adding(jax.tree.map(lambda x, part=part: jnp.asarray(x[part]), steps))
-    experience = Experience(*[None] * 7, Scales(None, None), 0.5, lambda x, _: x)
-    batch = jax.jit(lambda replay: experience.sample(replay, jax.random.key(0), 200, 3))(replay)
-    found = np.stack([batch.obs[:, 0], batch.reward, batch.next_obs[:, 0], batch.extras["discount"]], 1)
-    assert np.unique(found, axis=0).tolist() == [
-        [1, 6, 3.5, 0],
-        [2, 8, 3.5, 0],
-        [3, 8, 3.5, 0],
-        [5, 64, 6.5, 0.25],  # a time limit bootstraps
-        [6, 64, 6.5, 0.5],
-        [7, 256, 8.5, 0.25],
-        [8, 256, 8.5, 0.5],
-    ]
 
 
 def test_running_moments_are_those_of_all_valid_rows():

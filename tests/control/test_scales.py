@@ -11,9 +11,9 @@ from helpers import gym, lines
 import rljax
 from rljax import UsageError
 from rljax.config import override
-from rljax.control import _recordings
-from rljax.control.simulators.pixels import Pixels
-from rljax.control.simulators.simulators import flattened, simulator
+from rljax.control._recordings import Recordings
+from rljax.control.simulators._spaces import ObservationEncoder
+from rljax.control.simulators.making import make_simulator
 
 
 def box(high, *shape, dtype=np.uint8):
@@ -54,16 +54,16 @@ gymnasium.register("Cue-v0", Cue)
     ],
 )
 def test_only_images_are_divided(space, divisor):
-    scaled = Pixels.of(space).scaled(space.high)
+    scaled = ObservationEncoder("", space).pixels().scaled(space.high)
     assert scaled.dtype == np.float32
     np.testing.assert_array_equal(scaled, space.high / divisor)
 
 
-def test_images_are_divided_within_a_flattened_observation():
-    inner = spaces.Tuple([box(255, 2), box(255, 28, 28)])
-    space = spaces.Dict(a=spaces.Discrete(3), b=inner, c=box(9, 1))
-    obs = {"a": 1, "b": (np.uint8([255, 3]), np.full((28, 28), 255, np.uint8)), "c": np.uint8([9])}
-    assert Pixels.of(space).scaled(flattened(space, [obs])).tolist() == [[0, 1, 0, 255, 3, *[1] * 28 * 28, 9]]
+def test_only_the_images_of_a_nested_observation_are_divided():
+    space = spaces.Dict(b=spaces.Tuple([box(255, 2), box(255, 28, 28)]), a=spaces.Discrete(3))
+    encoder = ObservationEncoder("", space)
+    obs = encoder.encode_each([{"a": 1, "b": (np.uint8([255, 3]), np.full((28, 28), 255, np.uint8))}])
+    assert encoder.to_row(encoder.pixels().scaled(obs)).tolist() == [[255, 3, *[1] * 28 * 28, 0, 1, 0]]
 
 
 def test_dqn_learns_from_small_whole_numbers(tmp_path):
@@ -102,4 +102,4 @@ def test_a_recorded_observation_that_is_no_byte_is_refused(number, tmp_path):
     row = {"observations": [[1], [number]], "actions": [1], "rewards": [1], "terminated": True}
     (tmp_path / "a.jsonl").write_text(json.dumps(row))
     with pytest.raises(UsageError, match="line 1: observations must be whole numbers from 0 to 255"):
-        _recordings.read(str(tmp_path / "a.jsonl"), simulator(gym("bc", {"env.name": "Cue-v0"}).env).spec)
+        Recordings(make_simulator(gym("bc", {"env.name": "Cue-v0"}).env)).read(str(tmp_path / "a.jsonl"))

@@ -15,8 +15,8 @@ import rljax
 from rljax import UsageError
 from rljax.cli import main
 from rljax.config import override
-from rljax.control import _recordings
-from rljax.control.simulators.simulators import simulator
+from rljax.control._recordings import Recordings
+from rljax.control.simulators.making import make_simulator
 
 # Each one-step episode pays more, the nearer the action is to the observation's sign. The data are random.
 BANDIT = {"env.name": "Sign-v0", "model.widths": (32,), "rollout.rounds": 100, "optimizer.learning_rate": 3e-3}
@@ -110,7 +110,7 @@ def test_eval_films_and_records_and_another_run_starts_from_this_one(two_seeds, 
     score = json.loads(capsys.readouterr().out.splitlines()[-1])["score"]
     assert Image.open(tmp_path / "a.gif").n_frames > 6
     config = gym("ppo", {"seeds": 2, "env.name": "Pendulum-v1", "init_from": str(two_seeds[0])})
-    episodes = _recordings.read(str(tmp_path / "a.jsonl"), simulator(config.env).spec)
+    episodes = Recordings(make_simulator(config.env)).read(str(tmp_path / "a.jsonl"))
     assert len(episodes) == 8 and np.mean([x.reward.sum() for x in episodes]) == pytest.approx(score)
     rljax.train(config, tmp_path / "next")
     assert lines(tmp_path / "next")[0]["eval/score"] == lines(two_seeds[0])[-1]["eval/score"]
@@ -160,17 +160,18 @@ def test_the_environments_name_selects_its_settings_and_overrides_win():
 def test_a_minari_data_set_reads_as_it_was_played(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env, spec = minari.DataCollector(gymnasium.make("Pendulum-v1", max_episode_steps=2)), simulator(gym("bc").env).spec
+    env = minari.DataCollector(gymnasium.make("Pendulum-v1", max_episode_steps=2))
+    recordings = Recordings(make_simulator(gym("bc").env))
     first, rewards = env.reset(seed=0)[0], [env.step(np.float32([torque]))[1] for torque in (-2, 1)]
     env.create_dataset("mine/swing-v0")
     for path in ("minari:mine/swing-v0", str(tmp_path / "mine/swing-v0")):
-        (episode,) = _recordings.read(path, spec)
+        (episode,) = recordings.read(path)
         np.testing.assert_allclose(
             [*episode.obs[0], *episode.action[:, 0], *episode.reward], [*first, -1, 0.5, *rewards]
         )
         assert episode.truncated.tolist() == [False, True] and not episode.terminated.any()
     with pytest.raises(UsageError, match="minari download mine/other-v0"):
-        _recordings.read("minari:mine/other-v0", spec)
+        recordings.read("minari:mine/other-v0")
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_a_broken_episode_is_named(change, words, tmp_path):
     row = {"observations": [[0, 0, 0]] * 2, "actions": [[1]], "rewards": [1], "terminated": False}
     (tmp_path / "a.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(row | change)}\n")
     with pytest.raises(UsageError, match=words):
-        _recordings.read(str(tmp_path / "a.jsonl"), simulator(gym("bc").env).spec)
+        Recordings(make_simulator(gym("bc").env)).read(str(tmp_path / "a.jsonl"))
 
 
 @pytest.mark.parametrize(("method", "name", "words"), [("rover", "Taxi-v4", None), ("nlpo", "Blackjack-v1", ())])

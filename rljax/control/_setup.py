@@ -1,0 +1,83 @@
+"""Making the agent that a config describes, and refusing what cannot work before any training."""
+
+import logging
+
+import jax
+from ml_collections import ConfigDict
+
+from rljax.config import Stage, at_least, function_name
+from rljax.control._assets import Conventions
+from rljax.control.agent import Agent, Replaying, layers_of
+from rljax.control.networks import ACTIVATIONS
+from rljax.control.simulators.protocol import Simulator
+from rljax.control.specs import Spec
+from rljax.errors import require, unknown
+
+log = logging.getLogger("rljax")
+
+_KINDS_IN_WORDS = {
+    "discrete": "discrete actions",
+    "multi_discrete": "actions of several choices (MultiDiscrete, MultiBinary, or a Dict or Tuple)",
+    "continuous": "continuous actions",
+    "hybrid": "actions that mix choices and numbers",
+}
+
+
+def check_config(config: ConfigDict) -> None:
+    at_least(config, 1, "seeds", "rollout.envs", "rollout.length", "rollout.rounds")
+    at_least(config, 1, "eval.episodes", "eval.max_steps", "env.frames")
+    if config.model.activation not in ACTIVATIONS:
+        raise unknown("model.activation", config.model.activation, ACTIVATIONS)
+    widths_are_counts = all(type(width) is int and width > 0 for width in config.model.widths)
+    require(widths_are_counts, "model.widths must be positive integers.")
+
+
+def make_agent(config: ConfigDict, spec: Spec) -> Agent:
+    """The method, inside each of the recipe's wrappers in turn."""
+    agent = Stage.of(config.recipe.agent)({"spec": spec, "model": config.model})
+    for bound in config.recipe.get("wrappers", {}).values():
+        wrapper = Stage.of(bound)
+        agent = wrapper.fn(spec, config.model, inner=agent, **wrapper.settings)
+    return agent
+
+
+def check_agent(agent: Agent, simulator: Simulator, config: ConfigDict) -> None:
+    """Refuses an agent that does not fit the environment, the data or the rollout's sizes."""
+    agent.check(config.rollout)
+    kind = agent.spec.action.kind
+    for layer in layers_of(agent):
+        wanted = ", or ".join(_KINDS_IN_WORDS[own] for own in layer.action_kinds)
+        require(
+            kind in layer.action_kinds,
+            f"{type(layer).__name__} needs {wanted}; {simulator.name} has {_KINDS_IN_WORDS[kind]}. "
+            "PPO takes actions of every kind.",
+        )
+    method = layers_of(agent)[-1]
+    name = type(method).__name__
+    reads_episodes = method.needs_data or isinstance(method, Replaying)
+    require(
+        reads_episodes or not config.data.path, f"data.path is set, but {name} does not learn from recorded episodes."
+    )
+    require(
+        hasattr(method, "expert_share") or not config.data.expert_path,
+        f"data.expert_path is set, but {name} does not tell an expert's episodes from others.",
+    )
+    for layer in layers_of(agent):
+        require(
+            not layer.info_keys or not (method.needs_data or config.data.path),
+            f"{function_name(type(layer))} learns from the environment's info, which recorded episodes do not have.",
+        )
+    require(simulator.pure or jax.process_count() == 1, "Gymnasium's environments run in one process only.")
+
+
+def log_observations(agent: Agent, simulator: Simulator, conventions: Conventions, normalized: bool) -> None:
+    """Says how the arrays of an observation are read, where the user might expect otherwise."""
+    for path, array in jax.tree.leaves_with_path(agent.spec.observation):
+        if len(array.shape) > 1:
+            how = "an image, so it goes through convolutions" if array.image_axes else "no image, so it is flattened"
+            log.info(f"The observation{jax.tree_util.keystr(path)}, of shape {array.shape}, counts as {how}.")
+    if simulator.encoder.has_other_bytes() and not (normalized or conventions.pixels.divides_bytes):
+        log.info(
+            f"The observations of {simulator.name} have bytes that are not images, so those are not divided by 255. "
+            "If they are large, as Atari's RAM is, set normalize.observations."
+        )

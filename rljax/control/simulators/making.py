@@ -1,0 +1,73 @@
+"""Making the simulator that `config.env` describes: by its name, or by the user's function."""
+
+import functools
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rljax.config import function_name
+from rljax.control.simulators.protocol import Simulator
+from rljax.errors import UsageError, require, unknown
+from rljax.extras import library, making
+
+_AUTORESET_MODES = ("same_step", "next_step", "disabled")
+_VECTORS = ("sync", "async", "vector_entry_point")
+
+
+def make_simulator(
+    settings: ConfigDict, *, resumable: bool = False, flattens: bool = False, draws: bool = False
+) -> Simulator:
+    """The user's own environment; or else gymnax's of that name, if it has one; or else Gymnasium's.
+
+    Args:
+      settings: `config.env`.
+      resumable: whether Gymnasium's copies keep their episodes under way, for a replay.
+      flattens: whether observations are read as by an earlier release. See `ObservationEncoder`.
+      draws: whether `picture` will be called.
+    """
+    require(settings.max_steps >= 0, f"env.max_steps must be at least 0, not {settings.max_steps}.")
+    for key, known in (("autoreset", _AUTORESET_MODES), ("vector", _VECTORS)):
+        if settings[key] not in known:
+            raise unknown(f"env.{key}", settings[key], known)
+    gymnasium = library("gymnasium")
+    # These import Gymnasium, which is optional.
+    from rljax.control.simulators._gymnasium import Gymnasium
+    from rljax.control.simulators._gymnax import Gymnax
+
+    if not settings.make:
+        in_gymnax = library("gymnax").registered_envs
+        if settings.name in in_gymnax:
+            return Gymnax.named(settings, flattens)
+        if ":" not in settings.name and settings.name not in gymnasium.registry:
+            raise unknown("environment", settings.name, {*in_gymnax, *gymnasium.registry})
+        return Gymnasium(settings, None, resumable=resumable, flattens=flattens, draws=draws)
+
+    name = function_name(settings.make.fn)
+    require(
+        settings.name == name,
+        f"env.name is {settings.name!r}, but this experiment makes its own environment with {name}. Leave it alone.",
+    )
+    make = functools.partial(settings.make.fn, **settings.args.to_dict())
+    with making(name):
+        made = make()
+    if isinstance(made, gymnasium.Env):
+        _check_makes_new_copies(name, made, make())
+        return Gymnasium(settings, make, resumable=resumable, flattens=flattens, draws=draws)
+    if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):  # as `gymnax.make` returns it
+        return Gymnax(settings, *made, flattens)
+    if _is_gymnax(made):
+        return Gymnax(settings, made, made.default_params, flattens)
+    raise UsageError(f"{name} must return one Gymnasium or gymnax environment, not a {type(made).__name__}.")
+
+
+def _is_gymnax(env: object) -> bool:
+    return hasattr(env, "default_params")  # gymnax's wrappers do not subclass its Environment
+
+
+def _check_makes_new_copies(name: str, first: Any, second: Any) -> None:
+    require(
+        first.unwrapped is not second.unwrapped,
+        f"{name} returns the same environment each time. It must make a new one, since many are stepped side by side.",
+    )
+    first.close()
+    second.close()

@@ -1,0 +1,73 @@
+"""All that acting knows of an environment. Arrays have the leading axes [agents, E], for each agent's E copies."""
+
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from jax import Array
+
+from rljax.control.specs import Spec
+from rljax.types import Tree
+
+if TYPE_CHECKING:  # it imports Gymnasium, which is optional
+    from rljax.control.simulators._spaces import ObservationEncoder
+
+EnvState = TypeVar("EnvState")
+Episodes = list[list[dict[str, object]]]  # by agent and copy, what it takes to play the episode under way again
+
+
+class Outcome(NamedTuple):
+    """What one step of every copy gave."""
+
+    obs: Tree  # the next one to act on, which may begin another episode
+    next_obs: Tree  # the one that this action led to
+    reward: Array
+    terminated: Array
+    truncated: Array
+    valid: Array  # false for a step that only resets
+    info: dict[str, Array]  # the numbers of the environment's `info`; NaN for a copy that did not report one
+
+
+class Simulator(Protocol[EnvState]):
+    """Copies of an environment that reset themselves when an episode ends. Observations and actions are pytrees.
+
+    Attributes:
+      name: for messages.
+      pure: whether `reset` and `step` are JAX functions, which can be compiled together with the agent.
+      spec: of one frame.
+      encoder: turns the environment's own observations into those of `spec`.
+    """
+
+    name: str
+    pure: bool
+    spec: Spec
+    encoder: "ObservationEncoder"
+
+    def reset(self, keys: Array) -> tuple[EnvState, Tree]:
+        """Begins an episode in every copy, and gives the first observations. `keys` are key data [agents, E, 2]."""
+
+    def step(self, state: EnvState, keys: Array, action: Tree) -> tuple[EnvState, Outcome]:
+        """Takes the agents' actions, as `spec.action` describes them."""
+
+    def picture(self, state: EnvState, obs: Tree) -> np.ndarray:
+        """An RGB picture [H, W, 3] of the first copy."""
+
+
+class HostSimulator(Simulator[np.ndarray], Protocol):
+    """A simulator that is not `pure`. No checkpoint can hold its copies, so a resumed run replays their episodes.
+
+    Its state only says which episodes have just ended.
+
+    Attributes:
+      why_no_replay: empty, unless its episodes may not be played again.
+    """
+
+    why_no_replay: str
+
+    def episodes(self) -> Episodes:
+        """The episodes under way. The list is empty unless they can be replayed."""
+
+    def replay(self, episodes: Episodes, keys: Array) -> tuple[Tree, np.ndarray]:
+        """Plays them again. Gives the observations, and which copies went differently and were reset by `keys`."""
+
+    def close(self) -> None:
+        """Closes the copies. The next reset makes new ones."""
