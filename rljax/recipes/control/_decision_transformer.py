@@ -16,8 +16,7 @@ from rljax.errors import require
 from rljax.losses.control import behaviour_cloning
 from rljax.models import Decoder
 from rljax.models.families import read_architecture
-from rljax.models.weights import filled, layout
-from rljax.optimizers import Stack
+from rljax.models.weights import filled, layout, stacks
 
 # Consecutive steps [B, K]: the scaled return "to_go", the "obs", the "action" as a vector, and the "time".
 Window = dict[str, Any]
@@ -62,7 +61,8 @@ class DecisionTransformer(Agent):
         encoder = Network(self.input_layer(), head=LinearHead(self.width))
         obs_size = sum(array.size for array in self.spec.arrays)
         module = TrajectoryModel(encoder, self.spec.action, obs_size, self.width, self.layers, self.heads, self.horizon)
-        net = Net.of(module, key, self._empty_window(1), stacks=_stacks(decoder))
+        stacked = {_param_name(name): stack for name, stack in stacks(decoder).items()}
+        net = Net.of(module, key, self._empty_window(1), stacks=stacked)
         return {"net": net, "best": returns[1], "scale": jnp.maximum(jnp.abs(returns).max(), 1e-6)}
 
     def _empty_window(self, count: int) -> Window:
@@ -179,16 +179,6 @@ def _abstract_decoder(width: int, layers: int, heads: int) -> Decoder:
 
 def _param_name(weight_name: str) -> str:
     return weight_name.replace("/", ".")  # a slash would nest it
-
-
-def _stacks(decoder: Decoder) -> dict[str, Stack]:
-    """The decoder's weights that are stacked over its layers. Its matrices are stored [out, in]."""
-    stacks = {}
-    for name, like in layout(decoder, None).items():
-        if name.startswith("blocks/0/"):
-            layer_names = [name.replace("blocks/0/", f"layers/{layer}/") for layer in range(like.shape[0])]
-            stacks[_param_name(name)] = Stack(axes=1, transposed=like.ndim == 3, names=tuple(layer_names))
-    return stacks
 
 
 def _causal(q: Array, k: Array, v: Array, window: int | None, sinks: None, cache: None) -> tuple[Array, None]:

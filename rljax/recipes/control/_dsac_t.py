@@ -59,7 +59,8 @@ class DSACT(SAC):
             return state | {"critic": critic, "spread": report["spread"]}, (report, batch)
 
         keys = jax.random.split(key, (self.updates + 1, 2))
-        state, (critic_report, batches) = jax.lax.scan(update_critic, state, keys[1:])
+        state, outputs = jax.lax.scan(update_critic, state, keys[1:])
+        critic_report, batches = outputs
         last_obs = jax.tree.map(lambda array: array[-1], batches.obs)
         state, reports = self.improve(state, last_obs, experience, keys[0, 0], self.alpha_scale)
         state |= {name: state[name].followed(self.polyak) for name in ("actor", "critic")}

@@ -75,7 +75,8 @@ class SAC(Replaying):
             return critic.followed(self.polyak), (report, batch)
 
         keys = jax.random.split(key, (self.updates + 1, 2))
-        critic, (critic_report, batches) = jax.lax.scan(update_critic, state["critic"], keys[1:])
+        critic, outputs = jax.lax.scan(update_critic, state["critic"], keys[1:])
+        critic_report, batches = outputs
         last_obs = jax.tree.map(lambda array: array[-1], batches.obs)
         state, reports = self.improve(state | {"critic": critic}, last_obs, experience, keys[0, 0])
         return state, merge_reports(critic=critic_report, **reports)
