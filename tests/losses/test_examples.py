@@ -4,6 +4,7 @@ import doctest
 import functools
 import importlib
 import inspect
+import pathlib
 import pkgutil
 import re
 
@@ -19,6 +20,7 @@ MODULES = [
     for package in PACKAGES
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
 ]
+PAGE = pathlib.Path(__file__).parents[2] / "docs/formulas.md"
 NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 
 
@@ -65,6 +67,15 @@ def test_every_public_function_has_an_example_that_calls_it():
         return any(f"{fn.__name__}(" in x.source for x in examples) and any(x.want for x in examples)
 
     assert [fn.__name__ for package in PACKAGES for fn in public_functions(package) if not has_example(fn)] == []
+
+
+def test_the_page_lists_every_function_and_its_examples_run():
+    text = PAGE.read_text()
+    for package in PACKAGES:
+        section = text.split(f"## `{package.__name__}`")[1].split("\n## ")[0]
+        assert sorted(re.findall(r"`(\w+)`", section)) == sorted(set(package.__all__) - {"control"})
+    results = doctest.DocTestRunner(verbose=False).run(doctest.DocTestParser().get_doctest(text, {}, "page", None, 0))
+    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from rljax.experiments import arithmetic
 
 import rljax
 from rljax import advantages
+from rljax.config import Stage
 from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying
 
 A = np.array
@@ -219,3 +220,37 @@ def test_archers_transitions_and_critic():
     same(sum(x.reward for x in found), data.rewards.sum())
     estimates = A([[[[1, 2, 9, 9], [9, 9, 3, 4.0]]]])
     same(_archer.critic_error(estimates, A([[[0, 0, 1, 1.0]]])), [[[5, 13]]])
+
+
+@pytest.mark.parametrize("method", ["ilql", "mc_returns"])
+def test_the_learned_values_steer_the_clone_to_the_token_that_earned_more(method):
+    """The data has each of two tokens once, as a whole episode, and only the second is rewarded."""
+    recipe = getattr(rljax.recipes, method)()
+    mask = np.ones((1, 2, 1), bool)
+    batch = dict(hidden=np.ones((1, 2, 1, 8), np.float32), tokens=A([[[0], [1]]]), rewards=np.float32([[0, 1]]))
+    batch |= dict(mask=mask, bootstrap=~mask, turn_rewards=None, turn_ids=None)
+
+    def loss(head):
+        arrays = batch | {name: Stage.of(fn)(batch | {"head": head}) for name, fn in recipe.readouts.items()}
+        arrays["delayed_q"] = jax.lax.stop_gradient(arrays["q"])
+        for name, stage in recipe.derive.items():
+            arrays[name] = Stage.of(stage)(arrays)
+        return sum(term.coef * Stage.of(term)(arrays).mean() for term in recipe.losses.values())
+
+    def descend(_, head):
+        return jax.tree.map(lambda weights, slope: weights - 0.02 * slope, head, jax.grad(loss)(head))
+
+    @jax.jit
+    def steered_logits(head):
+        head = jax.lax.fori_loop(0, 200, descend, head)
+
+        def rollout(tasks, model):
+            assert (model.model, model.guide) == ("clone", "q network")
+            return model.steer(np.float32([3, 0]), model.read(batch["hidden"][0, 0, 0], model.head))
+
+        rollout.model = "q network"
+        return Stage.of(recipe.evaluate)(dict(rollout=rollout, tasks=[], reference="clone", head=head))
+
+    head = Stage.of(recipe.head)(dict(width=8, vocabulary=2, rng=np.random.default_rng(0)))
+    # The clone prefers the first token by 3. Q comes to the rewards, and counts 16 times.
+    np.testing.assert_allclose(steered_logits(head), [3, 16], atol=0.5)
