@@ -5,6 +5,7 @@ positional parameters are named for the arrays that a recipe gives it, and its k
 A loss is not reduced: a step's loss is `sum(weights * loss)`. The examples show their results to three decimals.
 """
 
+from rljax.losses import control
 from rljax.losses._clipping import ppo_clip, reinforce
 from rljax.losses._critics import (
     archer_critic,
@@ -66,8 +67,8 @@ from rljax.losses._weights import constant_length, pair_mean, prompt_mean, seque
 
 __all__ = [
     "a_lol", "align_distil", "archer_critic", "bradley_terry", "chord_imitation", "chord_imitation_weights",
-    "chord_policy_weights", "chord_schedule", "chosen_prompt_mean", "cispo", "constant_length", "convex_kl", "copg",
-    "copo", "correct_token_mean", "cql_penalty", "crm_peer_review", "dpo", "dppo", "drpo", "drpo_excess_kl",
+    "chord_policy_weights", "chord_schedule", "chosen_prompt_mean", "cispo", "constant_length", "control", "convex_kl",
+    "copg", "copo", "correct_token_mean", "cql_penalty", "crm_peer_review", "dpo", "dppo", "drpo", "drpo_excess_kl",
     "drpo_kl_hinge", "effective_sample_size", "entropy_bonus", "ess_rate_scale", "expectile_error", "final_score",
     "given_sequence_mean", "gspo", "implicit_prm", "importance_weighted_clip", "importance_weighted_reinforce",
     "importance_weights", "ipo", "kl", "kto", "kto_reference_point", "labelled_step_mean", "log_ratio", "logistic",
