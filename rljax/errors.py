@@ -18,20 +18,22 @@ class Unavailable(Exception):
 class LostProcess(RuntimeError):
     """Another process of the run has died. Starting again may well succeed."""
 
-    STATUS = 42  # one that xpk restarts a workload on
+    STATUS = 42  # an exit status on which xpk restarts a workload
 
 
 def require(condition: object, message: str) -> None:
+    """Raises UsageError with the message unless the condition is true."""
     if not condition:
         raise UsageError(message)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a misspelt name: it offers the nearest one, and lists them all when they are few."""
+    """Returns the error for a misspelt name. It offers the nearest known name, and lists all if they are few."""
     names = sorted(known)
     message = f"Unknown {kind} {name!r}."
-    shuffled = [other for other in names if sorted(other) == sorted(name)]  # difflib makes little of swapped letters
-    if nearest := difflib.get_close_matches(name, shuffled or names, n=1):
+    anagrams = [other for other in names if sorted(other) == sorted(name)]  # difflib makes little of swapped letters
+    nearest = difflib.get_close_matches(name, anagrams or names, n=1)
+    if nearest:
         message += f" Did you mean {nearest[0]!r}?"
     if 0 < len(names) <= 60:
         message += f" Known: {', '.join(names)}."

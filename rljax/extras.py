@@ -3,12 +3,13 @@
 import contextlib
 import importlib
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
 
 from rljax.errors import UsageError
 
 
-def library(name: str) -> Any:
+def library(name: str) -> ModuleType:
+    """Imports an optional package, or raises a UsageError that says how to install it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -19,7 +20,7 @@ def library(name: str) -> Any:
 
 @contextlib.contextmanager
 def making(name: str) -> Iterator[None]:
-    """Turns a wrong name, a wrong argument or a missing simulator into a message."""
+    """Turns an environment's wrong name, wrong argument or missing simulator into a UsageError."""
     try:
         yield
     except (library("gymnasium").error.Error, ImportError, TypeError) as error:

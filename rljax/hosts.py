@@ -5,7 +5,7 @@ They are collectives: every process must make the same calls in the same order.
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,30 +13,34 @@ from jax.experimental import multihost_utils
 
 from rljax.errors import UsageError
 
+T = TypeVar("T")
+
 
 class SharedError(UsageError):
-    """One that every process raises at the same point, so that they can still save a checkpoint together."""
+    """An error that every process raises at the same point, so that they can still save a checkpoint together."""
 
 
 def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def gather(value: Any) -> list[Any]:
-    """Every process's `value`, in order of process. It travels as JSON."""
+def gather(value: T) -> list[T]:
+    """Returns every process's `value`, in order of process. It travels as JSON, so tuples arrive as lists."""
     if jax.process_count() == 1:
         return [value]
     text = json.dumps(value, default=jsonable).encode()
     with jax.set_mesh(None):
         longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
         padded = text.ljust(max(1 << longest.bit_length(), 1024))  # few sizes, since each is compiled
-        return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))]
+        rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
 
 
-def gather_results(fn: Callable[[], Any]) -> list[Any]:
-    """What `fn` returns in every process. If it is refused in any, all raise that."""
+def gather_results(fn: Callable[[], T]) -> list[T]:
+    """Calls `fn` in every process, and returns all the results. A UsageError in any is raised in all."""
     if jax.process_count() == 1:
         return [fn()]
+    outcome: dict[str, Any]
     try:
         outcome = {"result": fn()}
     except UsageError as error:
@@ -48,10 +52,11 @@ def gather_results(fn: Callable[[], Any]) -> list[Any]:
     return [outcome["result"] for outcome in outcomes]
 
 
-def on_leader(fn: Callable[[], Any]) -> Any:
-    """Calls `fn` in the first process only. All wait for it, and get its result or its refusal."""
+def on_leader(fn: Callable[[], T]) -> T:
+    """Calls `fn` in the first process only. All wait for it, and get its result or its error."""
     if jax.process_count() == 1:
         return fn()
+    outcome: dict[str, Any]
     try:
         outcome = {"result": fn() if is_leader() else None}
     except (UsageError, OSError) as error:
@@ -62,5 +67,6 @@ def on_leader(fn: Callable[[], Any]) -> Any:
     return outcome["result"]
 
 
-def jsonable(value: Any) -> Any:
+def jsonable(value: object) -> object:
+    """The `default` for `json.dumps`: an array becomes a list, and anything else its text."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

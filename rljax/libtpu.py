@@ -2,7 +2,8 @@
 
 import os
 
-import jax  # noqa: F401  # on import it sets the first of these variables without TPU chips, and the second with them
+# On import, JAX sets TPU_SKIP_MDS_QUERY if the machine has no TPU chips, and TPU_ML_PLATFORM if it has some.
+import jax  # noqa: F401
 
 if "TPU_SKIP_MDS_QUERY" in os.environ and "TPU_ML_PLATFORM" not in os.environ:
     os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-1")

@@ -12,11 +12,11 @@ _PARAMETER = re.compile(rf"([?&](?:{_SECRET_NAME}|key|token|sig|signature)=)[^&#
 
 
 def in_text(text: str) -> str:
-    """Without the credentials of any URL in it."""
+    """Hides the credentials of any URL in a text."""
     return _PARAMETER.sub(rf"\1{HIDDEN}", _PASSWORD.sub(HIDDEN, text))
 
 
-def in_setting(key: str, value: Any) -> Any:
+def in_setting(key: str, value: object) -> object:
     """Hides a setting that is named like a secret, and the credentials of one that is a URL."""
     if not isinstance(value, str) or not value:
         return value
@@ -26,7 +26,7 @@ def in_setting(key: str, value: Any) -> Any:
 
 
 def in_record(record: Any, key: str = "") -> Any:
-    """`in_setting` for every value of a config's record, or of its overrides."""
+    """Applies `in_setting` to every value of a recorded config or of its overrides, at any depth."""
     if isinstance(record, dict):
         return {name: in_record(value, str(name)) for name, value in record.items()}
     if isinstance(record, list):

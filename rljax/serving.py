@@ -1,4 +1,4 @@
-"""The side of a `rewards._workers.Worker` that runs in its process. It imports nothing that is slow to load."""
+"""The loop of a worker process, which answers a reward's requests. It imports nothing that is slow to load."""
 
 import contextlib
 import json
@@ -7,13 +7,16 @@ import resource
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any
 
 _MEMORY_BYTES = 2 << 30
 
 
-def serve(answer: Callable[..., Any], prepare: Callable[[], Any]) -> None:
-    """One request a line in, and one answer a line out, until the parent closes the pipe or dies."""
+def serve(answer: Callable[..., object], prepare: Callable[[], object]) -> None:
+    """Answers requests until the parent closes the pipe or dies.
+
+    A request is a line of standard input, with a JSON list of arguments for `answer`. The result goes out as a line of
+    JSON. `prepare` runs once first, before the limit on memory is set.
+    """
     answers = sys.stdout
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (some libraries print)
     prepare()

@@ -6,10 +6,16 @@ import itertools
 import json
 import os
 import sys
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from rljax.cli._sample import read_template_flag
 from rljax.errors import UsageError, require
+
+if TYPE_CHECKING:
+    from rljax.chat import Template
+    from rljax.data.examples import Masked
+    from rljax.data.json_rows import Row
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,71 +39,100 @@ def run(arguments: argparse.Namespace) -> None:
     from rljax.data.files import Limits
     from rljax.data.shapes import Shaper
 
-    a = arguments
-    require(not (a.tokens and a.kind == "episodes"), "--tokens does not show episodes.")
-    shaper = Shaper(a.kind, a.columns, a.chat)
-    if a.tokens:
-        from rljax.chat.jinja import set_chat_template
-        from rljax.models.hf import model_files
-        from rljax.models.scratch import describe_scratch
+    require(not (arguments.tokens and arguments.kind == "episodes"), "--tokens does not show episodes.")
+    shaper = Shaper(arguments.kind, arguments.columns, arguments.chat)
+    template = _load_template(arguments) if arguments.tokens else None
+    if template:
+        shaper.questions_as_chats = bool(template.tokenizer.chat_template)
+    limits = Limits(
+        max_rows=Limits.max_rows if arguments.max_rows is None else arguments.max_rows,
+        max_bytes=Limits.max_bytes if arguments.max_bytes is None else arguments.max_bytes,
+    )
+    rows = loading.shaped(loading.located(arguments.file, arguments.encoding, shaper, limits), shaper)
 
-        template_args = read_template_flag(a.template_args)
-        scratch = a.model == "scratch"
-        model = describe_scratch("", {}) if scratch else model_files.describe_with_tokenizer(a.model)
-        set_chat_template(model[1], a.chat_template)
-        shaper.questions_as_chats = bool(model[1].chat_template)
-    limits = Limits(**{key: x for key in ("max_rows", "max_bytes") if (x := getattr(a, key)) is not None})
-    rows = loading.shaped(loading.located(a.file, a.encoding, shaper, limits), shaper)
-    separator = a.separator.replace("\\n", "\n")
-    shown = _with_tokens(rows[: a.limit], a.kind, *model, separator, template_args) if a.tokens else rows[: a.limit]
-    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        sys.stdout.writelines(f"{encode(row)}\n" for row in shown)
-        sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    columns = collections.Counter(itertools.chain.from_iterable(rows))
-    chats = sum(isinstance(row.get("prompt", row.get("messages")), list) for row in rows)
-    listed = ", ".join(name if count == len(rows) else f"{name} (in {count})" for name, count in columns.items())
-    print(f"{len(rows)} rows of {a.kind}: {chats} chat, {len(rows) - chats} plain. Columns: {listed}.", file=sys.stderr)
+    shown = rows[: arguments.limit]
+    if template:
+        _print_rows(_with_tokens(shown, arguments.kind, template, arguments.separator.replace("\\n", "\n")))
+    else:
+        _print_rows(shown)
+    print(_summary(rows, arguments.kind), file=sys.stderr)
     if shaper.plain_questions:
         print("A model that has a chat template gets each question as a user's message.", file=sys.stderr)
 
 
-def _with_tokens(
-    rows: list[dict[str, Any]], kind: str, architecture: Any, tokenizer: Any, separator: str, args: dict[str, Any]
-) -> Any:
+def _load_template(arguments: argparse.Namespace) -> "Template":
+    """Loads the model's tokenizer and stop tokens, but not its weights."""
     from rljax.chat import Template
+    from rljax.chat.jinja import set_chat_template
+    from rljax.models.hf import model_files
+    from rljax.models.scratch import describe_scratch
+
+    template_args = read_template_flag(arguments.template_args)
+    if arguments.model == "scratch":
+        architecture, tokenizer = describe_scratch("", {})
+    else:
+        architecture, tokenizer = model_files.describe_with_tokenizer(arguments.model)
+    set_chat_template(tokenizer, arguments.chat_template)
+    return Template.of_model(tokenizer, template_args, architecture.stop_ids)
+
+
+def _print_rows(rows: Iterable["Row"]) -> None:
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        sys.stdout.writelines(f"{encode(row)}\n" for row in rows)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python's own flush at exit must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _summary(rows: list["Row"], kind: str) -> str:
+    counts = collections.Counter(itertools.chain.from_iterable(rows))
+    columns = ", ".join(name if count == len(rows) else f"{name} (in {count})" for name, count in counts.items())
+    chats = sum(isinstance(row.get("prompt", row.get("messages")), list) for row in rows)
+    return f"{len(rows)} rows of {kind}: {chats} chat, {len(rows) - chats} plain. Columns: {columns}."
+
+
+def _with_tokens(rows: list["Row"], kind: str, template: "Template", separator: str) -> Iterator["Row"]:
+    for number, row in enumerate(rows, 1):
+        try:
+            sequences = _sequences(row, kind, template, separator)
+        except UsageError as error:
+            raise UsageError(f"Row {number}: {error}") from error
+        yield row | {"tokens": [_spans(ids, trained, template) for ids, trained in sequences]}
+
+
+def _sequences(row: "Row", kind: str, template: "Template", separator: str) -> list["Masked"]:
+    """Returns each token sequence that the model reads for a row, with a mask of the tokens that are trained on."""
     from rljax.data.examples import Writer, as_group
     from rljax.data.step_rows import StepWriter, as_solution
     from rljax.data.tasks import encode_prompts
 
-    template = Template.of_model(tokenizer, args, architecture.stop_ids)
+    if kind == "prompts":
+        (ids,) = encode_prompts(template, [row])
+        return [(ids, [False] * len(ids))]
 
-    def spans(ids: list[int], trained: list[bool]) -> list[dict[str, Any]]:
-        runs = [
-            (on, [i for i, _ in run]) for on, run in itertools.groupby(zip(ids, trained, strict=True), lambda x: x[1])
-        ]
-        return [{"trained": on, "text": tokenizer.decode(part), "ids": part} for on, part in runs]
+    if kind == "steps":  # a label is learnt at its step's last token
+        (example,) = StepWriter.of(template, separator)(as_solution(row, separator))
+        ids = example.tokens.tolist() + example.responses[0].tolist()
+        trained = [False] * len(ids)
+        for end, label in zip(example.ends[0], example.row["labels"][0], strict=True):
+            if label is not None:
+                trained[len(example.tokens) + end] = True
+        return [(ids, trained)]
 
-    def tokens(row: dict[str, Any]) -> list[Any]:
-        if kind == "prompts":
-            (ids,) = encode_prompts(template, [row])
-            return [spans(ids, [False] * len(ids))]
-        if kind == "steps":  # a label is learned at its step's last token
-            (x,) = StepWriter.of(template, separator)(as_solution(row, separator))
-            read = len(x.tokens) + x.ends[0][[label is not None for label in x.row["labels"][0]]]
-            ids = [*x.tokens.tolist(), *x.responses[0].tolist()]
-            return [spans(ids, [i in read for i in range(len(ids))])]
-        return [
-            spans([*x.tokens.tolist(), *ids.tolist()], [False] * len(x.tokens) + mask.tolist())
-            for x in Writer(template)(as_group(row))
-            for ids, mask in zip(x.responses, x.masks, strict=True)
-        ]
+    sequences = []
+    for example in Writer(template)(as_group(row)):
+        prompt = example.tokens.tolist()
+        for response, mask in zip(example.responses, example.masks, strict=True):
+            sequences.append((prompt + response.tolist(), [False] * len(prompt) + mask.tolist()))
+    return sequences
 
-    for number, row in enumerate(rows, 1):
-        try:
-            yield row | {"tokens": tokens(row)}
-        except UsageError as error:
-            raise UsageError(f"Row {number}: {error}") from error
+
+def _spans(ids: list[int], trained: list[bool], template: "Template") -> list[dict[str, object]]:
+    """Splits a sequence into runs of tokens that are all trained on, or all not."""
+    spans = []
+    for is_trained, pairs in itertools.groupby(zip(ids, trained, strict=True), key=lambda pair: pair[1]):
+        span_ids = [token for token, _ in pairs]
+        spans.append({"trained": is_trained, "text": template.tokenizer.decode(span_ids), "ids": span_ids})
+    return spans

@@ -26,12 +26,25 @@ def run(arguments: argparse.Namespace) -> None:
     from rljax.runtime.logs import display
     from rljax.runtime.logs.records import json_line
 
-    a = arguments
-    config = _saved_config.under(a.config, a.workdir) if a.config else _saved_config.revived(a.workdir, a.trust)
-    config = _search.with_flags(configs.override(_saved_config.for_this_machine(config), a.overrides), a)
+    if arguments.config:
+        config = _saved_config.under(arguments.config, arguments.workdir)
+    else:
+        config = _saved_config.revived(arguments.workdir, arguments.trust)
+    config = _saved_config.for_this_machine(config)
+    config = configs.override(config, arguments.overrides)
+    config = _search.with_flags(config, arguments)
     _saved_config.check_no_secret_is_missing(config)
-    swapped = [*a.overrides, *(f"needs.{name}.path" for name in ("verifier", "base") if getattr(a, name))]
-    result = runtime.evaluate(config, a.workdir, gif=a.gif, record=a.record, overwrite=a.overwrite, swapped=swapped)
+
+    # A model that the user has named on purpose need not be the one that the run used.
+    swapped = [*arguments.overrides, *(f"needs.{name}.path" for name in _search.model_flags(arguments))]
+    result = runtime.evaluate(
+        config,
+        arguments.workdir,
+        gif=arguments.gif,
+        record=arguments.record,
+        overwrite=arguments.overwrite,
+        swapped=swapped,
+    )
     if hosts.is_leader():
         display.show_evaluation(int(result["step"]), result)
         print(json_line(result))

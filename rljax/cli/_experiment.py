@@ -6,27 +6,35 @@ import pathlib
 import pkgutil
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rljax.errors import require, unknown
 
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+GetConfig = Callable[[str], "ConfigDict"]  # an experiment's `get_config(variant)`
+
 
 def split(config: str) -> tuple[str, str]:
-    """`NAME_OR_FILE:VARIANT` as the two, with a file's path made absolute."""
+    """Splits `NAME_OR_FILE[:VARIANT]` into the experiment and the variant. A file's path is made absolute."""
     experiment, colon, variant = config.rpartition(":")
     if not colon or variant.endswith(".py"):
         experiment = config
         variant = ""
-    return str(pathlib.Path(experiment).expanduser().resolve()) if experiment.endswith(".py") else experiment, variant
+    if experiment.endswith(".py"):
+        experiment = str(pathlib.Path(experiment).expanduser().resolve())
+    return experiment, variant
 
 
 def shipped() -> list[str]:
+    """Returns the names of the experiments that come with rljax."""
     package = importlib.import_module("rljax.experiments")
     return [module.name for module in pkgutil.iter_modules(package.__path__) if not module.ispkg]
 
 
-def load(experiment: str) -> Callable[[str], Any]:
-    """The experiment's `get_config`."""
+def load(experiment: str) -> GetConfig:
+    """Imports a shipped experiment or a file, and returns its `get_config`."""
     if not experiment.endswith(".py"):
         if experiment not in shipped():
             raise unknown("experiment", experiment, shipped())

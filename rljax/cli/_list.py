@@ -18,5 +18,6 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(rows))
         return
     width = max(len(row["name"]) for row in rows) + 4
-    for name, experiment, paper in [rows[0], *(row.values() for row in rows)]:
-        print(f"{name:{width}}{experiment:14}{paper}")
+    header = {column: column for column in rows[0]}
+    for row in [header, *rows]:
+        print(f"{row['name']:{width}}{row['experiment']:14}{row['paper']}")

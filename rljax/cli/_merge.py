@@ -22,11 +22,14 @@ def run(arguments: argparse.Namespace) -> None:
     from rljax.models.hf import output_folder
 
     output_folder.check_replaceable(output)
-    base, *trained = map(runtime.load_reader, (arguments.base, *arguments.trained))
+    base = runtime.load_reader(arguments.base)
+    trained = [runtime.load_reader(path) for path in arguments.trained]
     for path, reader in zip(arguments.trained, trained, strict=True):
         same = reader.tokenizer.get_vocab() == base.tokenizer.get_vocab()
         require(same, f"{path} does not have the tokenizer of {arguments.base}, so it was not trained from that.")
-    merged = models.merge(base.model, [x.model for x in trained], method=arguments.method, rescale=arguments.rescale)
+    merged = models.merge(
+        base.model, [reader.model for reader in trained], method=arguments.method, rescale=arguments.rescale
+    )
     with output_folder.replacing(output) as new:
         models.export(merged, trained[0].tokenizer, new)
     print(f"Wrote {output}", file=sys.stderr)

@@ -33,18 +33,25 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _report(plan: dict[str, Any]) -> Iterator[str]:
-    need = f"{'' if plan['exact'] else 'at least '}{_size(plan['bytes_per_device'])} of {_size(plan['capacity_bytes'])}"
-    yield f"{'Fits' if plan['fits'] else 'Does not fit'} {plan['topology']}: {need} on each of {plan['devices']}"
+    """Yields the lines of the report for people."""
+    verdict = "Fits" if plan["fits"] else "Does not fit"
+    need = f"{_size(plan['bytes_per_device'])} of {_size(plan['capacity_bytes'])}"
+    if not plan["exact"]:
+        need = f"at least {need}"
+    yield f"{verdict} {plan['topology']}: {need} on each of {plan['devices']}"
     yield f"devices, with prompts of {plan['prompt_tokens']} tokens and every response at full length."
+
     for phase, parts in plan["memory"].items():
         mesh = ", ".join(f"{axis} {size}" for axis, size in plan["mesh"][phase].items())
         yield f"\n{phase.capitalize()} ({mesh}): {_size(sum(parts.values()))}"
-        yield from (f"  {name:32}{_size(size):>11}" for name, size in parts.items())
+        for name, size in parts.items():
+            yield f"  {name:32}{_size(size):>11}"
+
     if any(program["collectives"] for program in plan["programs"].values()):
         yield "\nCollectives (a loop's body counts once), with the largest array of each:"
     for name, program in plan["programs"].items():
-        for kind, found in program["collectives"].items():
-            yield f"  {name:11}{found['count']:5} {kind:20}{_size(found['largest_bytes']):>11}"
+        for kind, collective in program["collectives"].items():
+            yield f"  {name:11}{collective['count']:5} {kind:20}{_size(collective['largest_bytes']):>11}"
     if plan["advice"]:
         yield f"\n{plan['advice']}"
 

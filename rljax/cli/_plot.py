@@ -10,8 +10,9 @@ import sys
 
 from rljax.errors import require
 
+# A plot's metadata has this signature, so that the command can replace its own files without asking.
 _SIGNATURE = "Drawn by rljax plot"
-_SIGNED_AS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}  # fields that each format stores as plain text
+_SIGNATURE_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}  # each is stored as plain text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     require("://" not in arguments.output, f"--output must be a local file, not {arguments.output}.")
     output = pathlib.Path(arguments.output).expanduser()
     kind = output.suffix.lower().removeprefix(".")
-    require(kind in _SIGNED_AS, f"--output must end in .png, .svg or .pdf: {output}.")
+    require(kind in _SIGNATURE_FIELDS, f"--output must end in .png, .svg or .pdf: {output}.")
     require(not output.is_dir(), f"{output} is a folder. Name a file with --output.")
     require(
         arguments.overwrite or not output.exists() or _SIGNATURE.encode() in output.read_bytes(),
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     figure = runtime.plot(*arguments.workdirs, metrics=arguments.metric or ())
     drawn = io.BytesIO()  # so that a failure to draw leaves the old file
-    figure.savefig(drawn, format=kind, dpi=110, metadata={_SIGNED_AS[kind]: _SIGNATURE})
+    figure.savefig(drawn, format=kind, dpi=110, metadata={_SIGNATURE_FIELDS[kind]: _SIGNATURE})
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(drawn.getvalue())
     print(f"Wrote {output}", file=sys.stderr)

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_template_flag(text: str) -> dict[str, Any]:
+    """Parses the JSON of --template_args."""
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError) as error:
@@ -42,31 +43,37 @@ def run(arguments: argparse.Namespace) -> None:
     from rljax.evaluation import searching
     from rljax.runtime import asking
 
-    a = arguments
-    sampler = sampling.Sampler(a.max_new_tokens, a.temperature, a.top_k, a.top_p, a.min_p)
-    template_args = read_template_flag(a.template_args)
-    config, solver = _search.for_sampling(a)
-    if solver:
-        print(f"{a.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
-    model: Any
-    model, tokenizer = asking.load_writer(solver or a.workdir or a.model)
-    own = asking.Manner.of(a.workdir) if a.workdir else asking.Manner()
-    manner = asking.Manner(
-        plain=a.plain or (own.plain and not a.system),
-        system=a.system or own.system,
-        template_args={**own.template_args, **template_args},
-        stop=(*a.stop, *own.stop),
-        stop_ids=own.stop_ids,
+    sampler = sampling.Sampler(
+        arguments.max_new_tokens, arguments.temperature, arguments.top_k, arguments.top_p, arguments.min_p
     )
-    prompt = manner.prompt(a.prompt, tokenizer)
+    template_args = read_template_flag(arguments.template_args)
+    config, solver = _search.for_sampling(arguments)
+    if solver:
+        print(f"{arguments.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
+    model: Any  # guided decoding replaces it with a mixture of models
+    model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model)
+
+    # The model is prompted as in its run, except where a flag says otherwise.
+    of_run = asking.Manner.of(arguments.workdir) if arguments.workdir else asking.Manner()
+    manner = asking.Manner(
+        plain=arguments.plain or (of_run.plain and not arguments.system),
+        system=arguments.system or of_run.system,
+        template_args={**of_run.template_args, **template_args},
+        stop=(*arguments.stop, *of_run.stop),
+        stop_ids=of_run.stop_ids,
+    )
+    prompt = manner.prompt(arguments.prompt, tokenizer)
     template = manner.template(model, tokenizer)
     sampler = manner.sampler(sampler, template)
-    if method := config.search.methods:
-        search = _search.of_prompt(a, config, sampler, model, prompt, template)
+
+    method = config.search.methods
+    if method:
+        search = _search.of_prompt(arguments, config, sampler, model, prompt, template)
         if method not in searching.SAMPLED:
-            found = search(method)
-            print("\n---\n".join(search.texts([x.best for x in found])))
-            print(f"The search sampled {sum(x.tokens for x in found)} tokens.", file=sys.stderr)
+            results = search(method)
+            print("\n---\n".join(search.texts([result.best for result in results])))
+            print(f"The search sampled {sum(result.tokens for result in results)} tokens.", file=sys.stderr)
             return
         model = search.guided(method)
-    print("\n---\n".join(asking.replies(sampler, model, template, [prompt], a.seed, a.samples)))
+    replies = asking.replies(sampler, model, template, [prompt], arguments.seed, arguments.samples)
+    print("\n---\n".join(replies))

@@ -3,9 +3,18 @@
 import argparse
 import dataclasses
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rljax.errors import require
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from rljax.chat import Template
+    from rljax.chat.messages import Prompt
+    from rljax.evaluation.searching import Search
+    from rljax.models import Decoder
+    from rljax.sampling import Sampler
 
 _SETTINGS = ("budget", "width", "summary", "strength")
 _MODELS = ("verifier", "base")
@@ -25,68 +34,104 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--separator", help="what ends a step; \\n is a newline (the run's, or else \\n\\n)")
 
 
-def with_flags(config: Any, a: argparse.Namespace) -> Any:
-    """A run's config, with the settings and the models that the flags name."""
+def model_flags(arguments: argparse.Namespace) -> dict[str, str]:
+    """Returns the path of each model that a flag names, by the model's role: "verifier" or "base"."""
+    return {name: getattr(arguments, name) for name in _MODELS if getattr(arguments, name)}
+
+
+def with_flags(config: "ConfigDict", arguments: argparse.Namespace) -> "ConfigDict":
+    """Returns a run's config with the search settings and the models that the flags name."""
     from rljax import config as configs
     from rljax import rewards
     from rljax.evaluation import searching
 
-    changes = {f"search.{name}": getattr(a, name) for name in _SETTINGS} | {"search.methods": a.search}
-    if a.separator is not None:
-        separator = a.separator.replace("\\n", "\n")
+    changes = {f"search.{name}": getattr(arguments, name) for name in _SETTINGS} | {"search.methods": arguments.search}
+    if arguments.separator is not None:
+        separator = arguments.separator.replace("\\n", "\n")
         changes |= {"boundaries.separator": separator, "boundaries.length": 0, "boundaries.unlikely": 0}
     changes = {key: value for key, value in changes.items() if value is not None}
-    require("search" in config or not (changes or a.verifier or a.base), "A control agent cannot search.")
+    paths = model_flags(arguments)
+    require("search" in config or not (changes or paths), "A control agent cannot search.")
+
     config = configs.override(config, changes)
-    for name in (name for name in _MODELS if getattr(a, name)):
+    for name, path in paths.items():
         require(name in searching.needed(config.search), f"Nothing would use --{name}. Name a search with --search.")
-        own = config.recipe.models if name in config.recipe.models else config.needs
-        own[name] = configs.bind(rewards.pretrained, path=getattr(a, name))
+        section = config.recipe.models if name in config.recipe.models else config.needs
+        section[name] = configs.bind(rewards.pretrained, path=path)
     return config
 
 
-def for_sampling(a: argparse.Namespace) -> tuple[Any, str]:
-    """The parts of a config that a search reads. If the workdir holds a verifier, also where its solver is."""
+def for_sampling(arguments: argparse.Namespace) -> tuple["ConfigDict", str]:
+    """Returns a config with the parts that a search reads, and the solver's path or "".
+
+    There is a solver if the workdir holds a verifier: it is the model whose solutions that verifier scored.
+    """
     from rljax import config as configs
     from rljax import rewards
     from rljax.evaluation import searching
     from rljax.runtime.workdir.folder import Workdir
     from rljax.sampling import Boundaries
 
-    header = Workdir(a.workdir).header() if a.workdir else {"config": {}}
+    workdir = arguments.workdir
+    header = Workdir(workdir).header() if workdir else {"config": {}}
     saved = dict(configs.leaves(header["config"]))
-    solver = ""
     boundaries = header["config"].get("boundaries", dataclasses.asdict(Boundaries()))
     config = configs.node(search=searching.DEFAULTS, boundaries=boundaries, needs={}, recipe={"models": {}})
+    solver = ""
     if "recipe.models.solver.path" in saved:
-        named = saved["recipe.models.solver.path"] or saved["init_from"] or saved.get("needs.start.path")
-        solver = named or (os.path.join(a.workdir, "start") if "needs.start.path" in saved else saved["model.name"])
-        moved = os.path.join(header.get("directory", ""), solver)
-        solver = moved if named and os.path.exists(moved) else solver
-        require(solver != "scratch", f"{a.workdir} holds a verifier, whose solver had random weights and was not kept.")
-        config.needs.verifier = configs.bind(rewards.pretrained, path=a.workdir)
-    config = with_flags(config, a)
-    require(a.samples >= 1, f"The number of responses must be at least 1, not {a.samples}.")
-    require(len(searching.methods(config.search)) <= 1, "`rljax sample` takes one search at a time.")
-    config.search.methods = "".join(searching.methods(config.search))
+        solver = _solver_path(saved, workdir, header.get("directory", ""))
+        require(solver != "scratch", f"{workdir} holds a verifier, whose solver had random weights and was not kept.")
+        config.needs.verifier = configs.bind(rewards.pretrained, path=workdir)
+
+    config = with_flags(config, arguments)
+    require(arguments.samples >= 1, f"The number of responses must be at least 1, not {arguments.samples}.")
+    methods = searching.methods(config.search)
+    require(len(methods) <= 1, "`rljax sample` takes one search at a time.")
+    config.search.methods = methods[0] if methods else ""
     searching.check(config.search, set(config.needs))
     return config, solver
 
 
-def of_prompt(a: argparse.Namespace, config: Any, sampler: Any, model: Any, prompt: Any, template: Any) -> Any:
-    """A `Search` with a task for each of the samples wanted."""
+def _solver_path(saved: dict[str, Any], workdir: str, started_in: str) -> str:
+    """Finds a verifier's solver from the run's `saved` settings: a model that it named, or the one it began from."""
+    named = saved["recipe.models.solver.path"] or saved["init_from"] or saved.get("needs.start.path")
+    if named:
+        as_the_run_saw_it = os.path.join(started_in, named)  # a relative path is relative to that folder
+        return as_the_run_saw_it if os.path.exists(as_the_run_saw_it) else named
+    if "needs.start.path" in saved:  # the run trained its own start
+        return os.path.join(workdir, "start")
+    return saved["model.name"]
+
+
+def of_prompt(
+    arguments: argparse.Namespace,
+    config: "ConfigDict",
+    sampler: "Sampler",
+    model: "Decoder",
+    prompt: "Prompt",
+    template: "Template",
+) -> "Search":
+    """Returns a search over `--samples` copies of one prompt."""
     import jax
 
     from rljax import runtime, sampling
     from rljax.evaluation import searching
 
-    rule = sampling.Boundaries(**config.boundaries)
+    boundaries = sampling.Boundaries(**config.boundaries)
     readers = {}
     for name in searching.needed(config.search):
         reader = runtime.load_reader(config.needs[name].path)
         readers[name] = dataclasses.replace(reader, template_args=template.forms.jinja.args)
-        searching.compare_steps(readers[name], rule)
-    prompts = [prompt] * a.samples
-    key = jax.random.key(a.seed)
-    tokens = [template.encode(prompt)] * a.samples
-    return searching.Search(config.search, sampler, model, prompts, tokens, key, rule, readers, [template] * a.samples)
+        searching.compare_steps(readers[name], boundaries)
+    count = arguments.samples
+    return searching.Search(
+        settings=config.search,
+        sampler=sampler,
+        model=model,
+        prompts=[prompt] * count,
+        tokens=[template.encode(prompt)] * count,
+        key=jax.random.key(arguments.seed),
+        boundaries=boundaries,
+        models=readers,
+        templates=[template] * count,
+    )

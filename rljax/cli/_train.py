@@ -8,8 +8,6 @@ import argparse
 import logging
 import os
 import shlex
-from collections.abc import Callable
-from typing import Any
 
 from rljax.cli import _experiment
 
@@ -29,14 +27,22 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def start(
-    get_config: Callable[[str], Any], experiment: str, variant: str, overrides: dict[str, str], workdir: str
+    get_config: _experiment.GetConfig, experiment: str, variant: str, overrides: dict[str, str], workdir: str
 ) -> None:
+    """Trains an experiment to its end, and says what can be done next."""
     from rljax import config, runtime
     from rljax.runtime.trained import is_control
 
-    origin = {"experiment": experiment, "variant": variant, "overrides": overrides, "directory": os.getcwd()}
+    origin = origin_of(experiment, variant, overrides)
     settings = config.override(get_config(variant), overrides)
     runtime.train(settings, workdir, origin=origin)
-    hint = "To load the model in transformers: rljax export --workdir={} --output=FOLDER"
-    hint = "To watch it: rljax eval --workdir={} --gif=episode.gif" if is_control(settings) else hint
-    logging.getLogger("rljax").info(f"Done. {hint.format(shlex.quote(workdir))}")
+    if is_control(settings):
+        hint = f"To watch it: rljax eval --workdir={shlex.quote(workdir)} --gif=episode.gif"
+    else:
+        hint = f"To load the model in transformers: rljax export --workdir={shlex.quote(workdir)} --output=FOLDER"
+    logging.getLogger("rljax").info(f"Done. {hint}")
+
+
+def origin_of(experiment: str, variant: str, overrides: dict[str, str]) -> dict[str, object]:
+    """Returns what a workdir records of the command that started it, so that `rljax eval` can rebuild the config."""
+    return {"experiment": experiment, "variant": variant, "overrides": overrides, "directory": os.getcwd()}

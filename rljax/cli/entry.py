@@ -9,13 +9,13 @@ import errno
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 from absl import app
 from absl.flags import argparse_flags
 
-from rljax.cli import _data, _eval, _export, _list, _merge, _plan, _plot, _sample, _sweep, _train
+from rljax.cli import _data, _eval, _experiment, _export, _list, _merge, _plan, _plot, _sample, _sweep, _train
 from rljax.errors import LostProcess, UsageError, require, unknown
 
 _COMMANDS = {
@@ -31,6 +31,8 @@ _COMMANDS = {
     "list": _list,
 }
 _PREFIX = "--config."
+# A full disk, a quota, a lack of permission and the like: the user's to mend, so they get no traceback.
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
@@ -40,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Runs `rljax`."""
+    """Runs the `rljax` command, on `argv` or else on the process's own arguments."""
     if argv is None and sys.argv[1:2] == ["train"]:
         _use_huge_pages()
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
@@ -59,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         _COMMANDS[arguments.command].run(arguments)
 
 
-def run_experiment(get_config: Callable[[str], Any]) -> None:
+def run_experiment(get_config: _experiment.GetConfig) -> None:
     """Makes an experiment file an absl binary: `python FILE --variant=... --workdir=... --config.KEY=VALUE`."""
 
     def parse(argv: list[str]) -> argparse.Namespace:
@@ -92,7 +94,10 @@ def _use_huge_pages() -> None:
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Takes out `--config.key=value`, `--config.key value` and a bare `--config.key`, which means True."""
+    """Separates the config overrides from the other arguments.
+
+    An override is `--config.key=value`, `--config.key value`, or a bare `--config.key`, which means True.
+    """
     rest = []
     overrides = {}
     words = list(argv)
@@ -102,12 +107,18 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             rest.append(word)
             continue
         key, equals, value = word.removeprefix(_PREFIX).partition("=")
-        overrides[key] = value if equals else words.pop(0) if words and not words[0].startswith("--") else "True"
+        if equals:
+            overrides[key] = value
+        elif words and not words[0].startswith("--"):
+            overrides[key] = words.pop(0)
+        else:
+            overrides[key] = "True"
     return rest, overrides
 
 
 @contextlib.contextmanager
 def _reporting() -> Iterator[None]:
+    """Turns the errors that a user can mend into one line on standard error, and quietens the libraries."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it would announce that torch is missing
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
@@ -118,9 +129,10 @@ def _reporting() -> Iterator[None]:
         print(f"rljax: {error}", file=sys.stderr)
         sys.exit(error.STATUS)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+        if error.errno not in _DISK_ERRORS:
             raise
-        sys.exit(f"rljax: {error.strerror}{f': {error.filename}' if error.filename else ''}. Checkpoints are unharmed.")
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        sys.exit(f"rljax: {cause}. Checkpoints are unharmed.")
     except KeyboardInterrupt:
         print("rljax: Interrupted.", file=sys.stderr)
         sys.exit(130)

@@ -20,11 +20,15 @@ from rljax.watchdog import terminated
 
 STOPPED = 128 + signal.SIGTERM  # the status of a run that has saved after SIGTERM, and is not finished
 _HEARTBEAT_SECONDS = 45  # of silence, after which a process counts as dead and JAX ends the others
+# Words by which JAX's errors show that another process is out of reach.
 _LOST = re.compile(r"gloo|nccl|coordination|barrier|UNAVAILABLE|socket|connection", re.IGNORECASE)
 
 
 def arguments(settings: ConfigDict, environ: Mapping[str, str]) -> dict[str, Any] | None:
-    """What to pass to `jax.distributed.initialize`, or None for a run that is alone and so must contact nothing."""
+    """Returns the arguments for `jax.distributed.initialize`; None for a lone process, which must contact nothing.
+
+    `settings` is `config.distributed`. If that names no coordinator, `environ` shows whether this is a cluster.
+    """
     address = settings.coordinator
     count = settings.num_processes
     index = settings.process_id
@@ -40,20 +44,33 @@ def arguments(settings: ConfigDict, environ: Mapping[str, str]) -> dict[str, Any
         if address.startswith(("localhost:", "127.", "[::1]:")):  # or JAX would listen on every interface
             given["coordinator_bind_address"] = address
         return given | {"cluster_detection_method": "deactivate"}
-    tasks = int(environ.get("SLURM_STEP_NUM_TASKS", environ.get("SLURM_NTASKS", 1)))
-    if "SLURM_STEP_NODELIST" in environ and tasks > 1:
-        # JAX gives each task one GPU. That is wrong for a task that has a node, or was handed its own GPUs.
-        sharing = tasks > int(environ.get("SLURM_STEP_NUM_NODES", 1)) and "," in environ.get(
-            "CUDA_VISIBLE_DEVICES", ","
-        )
-        return {"num_processes": tasks} | ({} if sharing else {"local_device_ids": []})
+    slurm_tasks = int(environ.get("SLURM_STEP_NUM_TASKS", environ.get("SLURM_NTASKS", 1)))
+    if "SLURM_STEP_NODELIST" in environ and slurm_tasks > 1:
+        return _slurm_arguments(slurm_tasks, environ)
+    if count or _may_be_tpu_pod(environ):
+        return {}  # JAX finds the other processes itself
+    return None
+
+
+def _slurm_arguments(tasks: int, environ: Mapping[str, str]) -> dict[str, Any]:
+    """JAX gives each Slurm task one GPU. That is right only where several tasks see all the GPUs of one node."""
+    tasks_share_nodes = tasks > int(environ.get("SLURM_STEP_NUM_NODES", 1))
+    visible = environ.get("CUDA_VISIBLE_DEVICES")
+    sees_several_gpus = visible is None or "," in visible
+    if tasks_share_nodes and sees_several_gpus:
+        return {"num_processes": tasks}
+    return {"num_processes": tasks, "local_device_ids": []}  # all the GPUs that the task sees
+
+
+def _may_be_tpu_pod(environ: Mapping[str, str]) -> bool:
+    """Whether this machine uses TPU chips, and may be one host of several."""
     workers = environ.get("TPU_PROCESS_ADDRESSES", environ.get("TPU_WORKER_HOSTNAMES"))
     if workers is None:  # a TPU VM, which learns its slice from the metadata server
-        pod = "TPU_SKIP_MDS_QUERY" not in environ
+        may_have_peers = "TPU_SKIP_MDS_QUERY" not in environ
     else:  # GKE or Colab
-        pod = "," in workers or int(environ.get("MEGASCALE_NUM_SLICES", 1)) > 1
-    # JAX sets this variable on import if the machine has TPU chips.
-    return {} if count or (pod and "TPU_ML_PLATFORM" in environ and environ.get("JAX_PLATFORMS") != "cpu") else None
+        may_have_peers = "," in workers or int(environ.get("MEGASCALE_NUM_SLICES", 1)) > 1
+    has_chips = "TPU_ML_PLATFORM" in environ  # JAX sets this on import if it finds any
+    return may_have_peers and has_chips and environ.get("JAX_PLATFORMS") != "cpu"
 
 
 def join(settings: ConfigDict) -> None:
@@ -98,25 +115,31 @@ def failing_together() -> Iterator[None]:
 
 def was_lost(error: BaseException) -> bool:
     """Whether JAX raised this because it could not reach another process."""
-    native = isinstance(error, jax.errors.JaxRuntimeError) or str(error).startswith(("UNKNOWN:", "INTERNAL:"))
-    return jax.process_count() > 1 and native and bool(_LOST.search(str(error)))
+    from_jax = isinstance(error, jax.errors.JaxRuntimeError) or str(error).startswith(("UNKNOWN:", "INTERNAL:"))
+    return jax.process_count() > 1 and from_jax and bool(_LOST.search(str(error)))
 
 
 def _leave(status: int, leader: bool) -> None:
     """Runs before JAX's own exit handler, which would wait for processes that are waiting for this one."""
     sys.stdout.flush()
     sys.stderr.flush()
-    time.sleep(2 * leader)  # when the leader goes, JAX aborts the others, which may have a message to print
+    if leader:
+        time.sleep(2)  # when the leader goes, JAX aborts the others, which may have a message to print
     os._exit(status)
+
+
+def _note_sigterm(*_: object) -> None:
+    if not terminated.is_set():  # `set` takes a lock, which the handler of an earlier signal may still hold
+        terminated.set()
 
 
 @contextlib.contextmanager
 def catching_sigterm() -> Iterator[None]:
-    """SIGTERM sets `terminated`, in place of ending the process."""
+    """Within the block, SIGTERM sets `watchdog.terminated` in place of ending the process."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    earlier = signal.signal(signal.SIGTERM, lambda *_: None if terminated.is_set() else terminated.set())
+    earlier = signal.signal(signal.SIGTERM, _note_sigterm)
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ from rljax.runtime.logs import display
 
 
 def prepare_process(config: ConfigDict, workdir: epath.PathLike = "") -> None:
+    """Joins the run's other processes, and sets up messages and the compile cache. Call it before any JAX work."""
     _cluster.join(config.distributed)
     display.show_messages(quiet=not hosts.is_leader())
     compile_cache.enable(config.compile_cache, workdir)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 import logging
 import math
 import sys
@@ -18,13 +17,14 @@ with warnings.catch_warnings(action="ignore"):  # in a notebook without widgets,
 
 log = logging.getLogger("rljax")
 
-_PATIENCE = 10
+_PATIENCE = 10  # steps in a row for which one of these metrics may be 1 before its warning is given
 _STUCK = {
     "groups/no_signal": "all responses to a prompt have had the same reward, so most methods have nothing to learn "
     "from. Read samples.jsonl: the task may be too hard or too easy, or the reward may not read the replies.",
     "length/truncated": "every response has been cut off at rollout.max_new_tokens, or by the limits in env. Raise "
     "them, or check the stop ids.",
 }
+# The metrics that count replies which an evaluation leaves out, each with the reason.
 _LEFT_OUT = {
     "unavailable": "a reward or the environment was unavailable",
     "unreadable_gold": "their gold answer is unreadable",
@@ -34,9 +34,8 @@ _LEFT_OUT = {
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.auto.tqdm.write(
-            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr
-        )
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.auto.tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
 def show_messages(quiet: bool = False) -> None:
@@ -48,22 +47,27 @@ def show_messages(quiet: bool = False) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(done: int, steps: int) -> Iterator[Any]:
-    # In a log file, every redraw would stay.
+def progress_bar(done: int, steps: int) -> Iterator[tqdm.auto.tqdm]:
+    """Shows a bar that starts at `done` of `steps`, unless nothing is left to do or rljax has been told to be quiet."""
+    # In a log file every redraw would stay, so there the bar is redrawn rarely.
     interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
     hidden = done == steps or not log.isEnabledFor(logging.INFO)
     with tqdm.auto.tqdm(initial=done, total=steps, unit="step", mininterval=interval, disable=hidden) as bar:
         yield bar
 
 
-def advance(bar: Any, metrics: Metrics) -> None:
-    names = {"reward": "reward/mean", "length": "length/mean", "entropy": "entropy"}
-    names = names if "reward/mean" in metrics else {"loss": "loss", "epoch": "epoch"}
+def advance(bar: tqdm.auto.tqdm, metrics: Metrics) -> None:
+    """Moves the bar on by a step, and shows that step's main metrics beside it."""
+    if "reward/mean" in metrics:
+        names = {"reward": "reward/mean", "length": "length/mean", "entropy": "entropy"}
+    else:
+        names = {"loss": "loss", "epoch": "epoch"}
     bar.set_postfix({label: f"{metrics[name]:.3g}" for label, name in names.items() if name in metrics}, refresh=False)
     bar.update()
 
 
 def warn_if_stuck(streaks: collections.Counter[str], metrics: Metrics) -> None:
+    """Warns when a sign that nothing can be learnt has lasted. `streaks` keeps the counts from step to step."""
     for name, what in _STUCK.items():
         streaks[name] = streaks[name] + 1 if metrics.get(name) == 1 else 0
         if streaks[name] == _PATIENCE:
@@ -71,22 +75,34 @@ def warn_if_stuck(streaks: collections.Counter[str], metrics: Metrics) -> None:
 
 
 def show_evaluation(step: int, metrics: Metrics) -> None:
-    error = f" +- {metrics['stderr']:.3f}" if math.isfinite(metrics["stderr"]) else ""
-    median = f"; the median seed has {metrics['median']:.3f}" if "median" in metrics else ""
-    log.info(f"Step {step}: eval/score {metrics['score']:.3f}{error} on {_mean_over(metrics)}{median}")
+    """Logs an evaluation's score, with a further line for a verifier, a search or a reward model."""
+    line = f"Step {step}: eval/score {metrics['score']:.3f}"
+    if math.isfinite(metrics["stderr"]):
+        line += f" +- {metrics['stderr']:.3f}"
+    line += f" on {_mean_over(metrics)}"
+    if "median" in metrics:
+        line += f"; the median seed has {metrics['median']:.3f}"
+    log.info(line)
+
     if "f1" in metrics:
-        shares = f"{metrics['flawed_accuracy']:.3f} of the flawed solutions, and passes {metrics['clean_accuracy']:.3f}"
-        log.info(f"  F1 {metrics['f1']:.3f}: it finds the first wrong step in {shares} of the clean ones.")
-    if searches := [key.removeprefix("tokens/") for key in metrics if key.startswith("tokens/")]:
-        log.info("  " + ", ".join(f"{x} {metrics[x]:.3f} ({metrics[f'tokens/{x}']:.0f} tokens)" for x in searches))
+        log.info(
+            f"  F1 {metrics['f1']:.3f}: it finds the first wrong step in {metrics['flawed_accuracy']:.3f} of the "
+            f"flawed solutions, and passes {metrics['clean_accuracy']:.3f} of the clean ones."
+        )
+    searches = [key.removeprefix("tokens/") for key in metrics if key.startswith("tokens/")]
+    if searches:
+        results = [f"{name} {metrics[name]:.3f} ({metrics[f'tokens/{name}']:.0f} tokens)" for name in searches]
+        log.info("  " + ", ".join(results))
     if "longer_wins" in metrics:
-        share, low, high = (f"{metrics[f'accuracy{end}']:.3f}" for end in ("", "_low", "_high"))
-        longer = f"Always picking the longer would get {metrics['longer_wins']:.3f}."
-        log.info(f"  It orders {share} of {metrics['pairs']} pairs rightly (95%: {low} to {high}). {longer}")
+        log.info(
+            f"  It orders {metrics['accuracy']:.3f} of {metrics['pairs']} pairs rightly "
+            f"(95%: {metrics['accuracy_low']:.3f} to {metrics['accuracy_high']:.3f}). "
+            f"Always picking the longer would get {metrics['longer_wins']:.3f}."
+        )
 
 
 def _mean_over(metrics: Metrics) -> str:
-    """What a score is the mean over."""
+    """Describes what a score is the mean over, and what was left out of it."""
     if "tasks" not in metrics:
         return f"{metrics['episodes']} episodes"
     trained_on = metrics.get("trained_on", 0)
@@ -104,21 +120,30 @@ def _mean_over(metrics: Metrics) -> str:
 
 
 def show_samples(step: int, samples: list[dict[str, Any]]) -> None:
+    """Logs a line for each sample: its prompt, its response or episode, and its reward."""
     for sample in samples:
         prompt = last_text(sample["prompt"] or "")
-        reward = "unscored" if sample["reward"] is None else f"reward {sample['reward']:.3g}"
-        cut = "" if sample["finished"] else ", cut off"
-        said = sample["completion"]
+        response = sample["completion"]
+        notes = ["unscored" if sample["reward"] is None else f"reward {sample['reward']:.3g}"]
+        if not sample["finished"]:
+            notes.append("cut off")
         if "failure" in sample:
-            cut += ", failed"
+            notes.append("failed")
         if "actions" in sample:
-            seen = [last_text(x).strip() for x in sample["observations"]]
-            seen[0] = "" if seen[0] == prompt.strip() else seen[0]  # an agent's first request
-            said = " | ".join(filter(None, itertools.chain(*zip(seen, [*sample["actions"], ""], strict=True))))
-            cut += f", {len(sample['actions'])} turns"
-        log.info(f"  step {step}  {_brief(prompt, 80)} -> {_brief(said, 200)}  ({reward}{cut})")
+            response = _transcript(sample, prompt)
+            notes.append(f"{len(sample['actions'])} turns")
+        log.info(f"  step {step}  {_brief(prompt, 80)} -> {_brief(response, 200)}  ({', '.join(notes)})")
+
+
+def _transcript(episode: dict[str, Any], prompt: str) -> str:
+    """Returns an episode's observations and actions in turn, on one line."""
+    first, *later = [last_text(observation).strip() for observation in episode["observations"]]
+    texts = [] if first == prompt.strip() else [first]  # an agent's first request is the prompt again
+    for action, observation in zip(episode["actions"], later, strict=True):
+        texts += [action, observation]
+    return " | ".join(filter(None, texts))
 
 
 def _brief(text: str, most: int) -> str:
-    # repr, so that control characters in a response cannot act on the terminal.
+    """Returns the text's start and end, as a repr so that its control characters cannot act on the terminal."""
     return repr(text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}")

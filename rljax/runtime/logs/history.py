@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from etils import epath
+from numpy.typing import ArrayLike
 
 from rljax.config import leaves
 from rljax.errors import require
@@ -19,70 +20,101 @@ _LONGEST_LABEL = 80
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """The settings and the logged metrics of one run."""
+
     path: str
     variant: str
     settings: dict[str, Any]  # all that decides what it learns, apart from the seed
-    lines: list[dict[str, Any]]
+    lines: list[dict[str, Any]]  # of metrics.jsonl
 
     @classmethod
     def read(cls, workdir: Workdir) -> "Run":
         header = workdir.header()
-        file = workdir.path / "metrics.jsonl"
-        settings = {k: v for k, v in leaves(header["config"]) if k != "seed" and not may_change(k)}
+        settings = {key: value for key, value in leaves(header["config"]) if key != "seed" and not may_change(key)}
         settings["steps"] = header["config"]["steps"]  # schedules stretch with it
-        whole = file.read_text().split("\n")[:-1] if file.exists() else []  # a live run may be in mid-line
-        return cls(str(workdir.path), header.get("variant") or "", settings, list(map(json.loads, whole)))
+        file = workdir.path / "metrics.jsonl"
+        text = file.read_text() if file.exists() else ""
+        whole_lines = text.split("\n")[:-1]  # a live run may be in the middle of its last
+        return cls(str(workdir.path), header.get("variant") or "", settings, list(map(json.loads, whole_lines)))
 
     def curve(self, metric: str) -> dict[int, float]:
+        """Returns a metric's values by step."""
         return {line["step"]: line[metric] for line in self.lines if line.get(metric) is not None}
 
 
 def metrics(workdir: epath.PathLike) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each metric that a run has logged so far, as its steps [N] and its values [N]."""
+    """Returns each metric that a run has logged so far, as its steps [N] and its values [N]."""
     run = Run.read(Workdir(workdir))
-    curves = {name: run.curve(name) for name in {name: 0 for line in run.lines for name in line if name != "step"}}
-    return {name: (np.array([*curve], int), np.array([*curve.values()], float)) for name, curve in curves.items()}
+    names = dict.fromkeys(name for line in run.lines for name in line if name != "step")  # an ordered set
+    result = {}
+    for name in names:
+        curve = run.curve(name)
+        result[name] = (np.array(list(curve), int), np.array(list(curve.values()), float))
+    return result
 
 
 def find(folders: Sequence[epath.PathLike]) -> list[Run]:
-    """The runs at or, as in a sweep, under each folder."""
+    """Reads the run in each folder, or all the runs below it, as in a sweep."""
+    runs = []
+    for folder in folders:
+        found = _runs_under(Workdir(folder))
+        require(found, f"There is no run in {folder}.")
+        runs += found
+    return runs
 
-    def under(workdir: Workdir) -> list[Run]:
-        if (workdir.path / "config.json").exists() and (workdir.path / "metrics.jsonl").exists():
-            return [Run.read(workdir)]
-        inside = sorted(workdir.path.iterdir()) if workdir.path.is_dir() else []
-        return [run for path in inside if path.is_dir() for run in under(Workdir(path))]
 
-    found = [under(Workdir(folder)) for folder in folders]
-    for folder, runs in zip(folders, found, strict=True):
-        require(runs, f"There is no run in {folder}.")
-    return [run for runs in found for run in runs]
+def _runs_under(folder: Workdir) -> list[Run]:
+    if (folder.path / "config.json").exists() and (folder.path / "metrics.jsonl").exists():
+        return [Run.read(folder)]
+    children = sorted(folder.path.iterdir()) if folder.path.is_dir() else []
+    return [run for child in children if child.is_dir() for run in _runs_under(Workdir(child))]
 
 
 def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """Runs that differ only by seed, under a label that tells them from the rest.
+    """Groups the runs that differ only by seed, each group under a label that tells it from the others.
 
-    That is their variant and the settings in which they differ; or their folder, where those would be too many to read.
+    The label is the variant and the settings in which the groups differ. Where those would be too long to read, or
+    there is only one group, it is the runs' folder.
     """
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        rivals = [other.settings for other in runs if other.variant == run.variant]
-        own = [f"{key}={value}" for key, value in run.settings.items() if any(x.get(key) != value for x in rivals)]
-        groups.setdefault(" ".join([run.variant, *own]).strip() or "default", []).append(run)
+        groups.setdefault(_label(run, runs), []).append(run)
     if len(groups) > 1 and all(len(label) <= _LONGEST_LABEL for label in groups):
         return groups
+
     root = os.path.commonpath([os.path.dirname(run.path) for run in runs])
-    names = [os.path.commonprefix([os.path.relpath(run.path, root) for run in own]) for own in groups.values()]
-    names = [re.sub(r"[-_/ ]*(seed)?[-_=/ ]*$", "", name) for name in names]
-    usable = all(names) and len(set(names)) == len(names)
-    return dict(zip(names, groups.values(), strict=True)) if usable else groups
+    folders = [_shared_folder_name(group, root) for group in groups.values()]
+    if all(folders) and len(set(folders)) == len(folders):
+        return dict(zip(folders, groups.values(), strict=True))
+    return groups
 
 
-def interquartile(values: Any) -> tuple[Any, Any, Any]:
-    """The mean of the middle half of `values` [..., seeds], and its 95% bootstrap interval (Agarwal et al. 2021)."""
+def _label(run: Run, runs: Sequence[Run]) -> str:
+    """Returns the run's variant, and each setting in which another run of that variant differs."""
+    peers = [other for other in runs if other.variant == run.variant]
+    words = [run.variant]
+    for key, value in run.settings.items():
+        if any(peer.settings.get(key) != value for peer in peers):
+            words.append(f"{key}={value}")
+    return " ".join(words).strip() or "default"
+
+
+def _shared_folder_name(runs: Sequence[Run], root: str) -> str:
+    """Returns the start that the runs' paths share, without an ending such as "/seed=" or "-"."""
+    shared = os.path.commonprefix([os.path.relpath(run.path, root) for run in runs])
+    return re.sub(r"[-_/ ]*(seed)?[-_=/ ]*$", "", shared)
+
+
+def interquartile(values: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the interquartile mean of `values` [..., seeds], and the two ends of its 95% bootstrap interval.
+
+    That is the mean of the middle half, as Agarwal et al. (2021) advise.
+    """
     import scipy.stats  # slow to import, and training does not need it
 
     values = np.asarray(values, float)
-    draws = np.random.default_rng(0).integers(values.shape[-1], size=(2000, values.shape[-1]))
-    low, high = np.percentile(scipy.stats.trim_mean(values[..., draws], 0.25, axis=-1), [2.5, 97.5], axis=-1)
+    seeds = values.shape[-1]
+    draws = np.random.default_rng(0).integers(seeds, size=(2000, seeds))
+    resampled_means = scipy.stats.trim_mean(values[..., draws], 0.25, axis=-1)
+    low, high = np.percentile(resampled_means, [2.5, 97.5], axis=-1)
     return scipy.stats.trim_mean(values, 0.25, axis=-1), low, high

@@ -1,19 +1,27 @@
 """Drawing runs' learning curves."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from etils import epath
 
 from rljax.errors import require, unknown
 from rljax.runtime.logs import history
 
-_METRICS = ("reward/mean", "eval/score", "entropy", "length/mean")
-_WITHOUT_REWARDS = ("loss", "eval/score")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.typing import ColorType
+
+# The metrics that are drawn unless the user names others.
+_ONLINE_METRICS = ("reward/mean", "eval/score", "entropy", "length/mean")
+_OFFLINE_METRICS = ("loss", "eval/score")
 
 
-def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> Any:
-    """A matplotlib figure with a panel for each metric.
+def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> "Figure":
+    """Returns a matplotlib figure with a panel for each metric.
 
     Runs that differ only by seed become one line, their interquartile mean, with a 95% bootstrap band.
 
@@ -25,46 +33,75 @@ def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> Any:
 
     require(workdirs, "Name a workdir to plot.")
     groups = history.grouped(history.find(workdirs))
-    known = {name for runs in groups.values() for run in runs for line in run.lines for name in line}
-    metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-    for name in set(metrics) - known:
-        raise unknown("metric", name, known)
-    ks = [] if metrics else sorted(int(name.split("@")[1]) for name in known if name.startswith("eval/pass@"))
-    metrics = metrics or [name for name in (_METRICS if _METRICS[0] in known else _WITHOUT_REWARDS) if name in known]
-    require(metrics, "These runs have logged nothing yet.")
-    panels = len(metrics) + (len(ks) > 1)
-    columns = 2 if panels == 4 else min(panels, 3)
-    rows = -(-panels // columns)
+    logged = {name for runs in groups.values() for run in runs for line in run.lines for name in line}
+    metrics, ks = _choose_panels([metrics] if isinstance(metrics, str) else list(metrics), logged)
+    count = len(metrics) + 1 if ks else len(metrics)
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+
     with pyplot.rc_context({"text.parse_math": False}):  # a label holds the user's text
         figure = pyplot.figure(figsize=(4.5 * columns, 3.2 * rows + 0.25 * len(groups)), layout="constrained")
         pyplot.close(figure)  # or a notebook would show it twice
-        axes = [figure.add_subplot(rows, columns, i + 1) for i in range(panels)]
+        panels = [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+        palette = pyplot.colormaps["tab10" if len(groups) <= 10 else "tab20"]
         lines = []
-        colours = pyplot.colormaps["tab10" if len(groups) <= 10 else "tab20"]
-        for i, runs in enumerate(groups.values()):
+        labels = []
+        for i, (label, runs) in enumerate(groups.items()):
+            colour = palette(i % 20)
             drawn = [
-                _draw(panel, [run.curve(name) for run in runs], color=colours(i % 20))
-                for panel, name in zip(axes, metrics, strict=False)
+                _draw(panel, [run.curve(name) for run in runs], colour)
+                for panel, name in zip(panels, metrics, strict=False)
             ]
+            if ks:
+                _draw_pass_at_k(panels[-1], runs, ks, colour)
             lines.append(drawn[0])
-            for pick, dashes in ((min, ":"), (max, "-")) if len(ks) > 1 else ():
-                ends = [{k: c[pick(c)] for k in ks if (c := run.curve(f"eval/pass@{k}"))} for run in runs]
-                _draw(axes[-1], ends, color=colours(i % 20), linestyle=dashes)
-        for panel, name in zip(axes, metrics, strict=False):
+            labels.append(f"{label[:120]} ({len(runs)} seeds)" if len(runs) > 1 else label[:120])
+
+        for panel, name in zip(panels, metrics, strict=False):
             panel.set(title=name, xlabel="step")
             panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        if len(ks) > 1:
+        if ks:
             title = "pass@k, before (dotted) and after"
-            axes[-1].set(title=title, xlabel="k", xscale="log", xticks=ks, xticklabels=ks)
-            axes[-1].minorticks_off()
-        labels = [label[:120] + f" ({len(runs)} seeds)" * (len(runs) > 1) for label, runs in groups.items()]
+            panels[-1].set(title=title, xlabel="k", xscale="log", xticks=ks, xticklabels=ks)
+            panels[-1].minorticks_off()
         figure.legend(lines, labels, loc="outside lower center", frameon=False)
     return figure
 
 
-def _draw(panel: Any, curves: list[dict[int, float]], **style: Any) -> Any:
-    places = sorted(set.intersection(*map(set, curves)))
-    found = [history.interquartile([curve[x] for curve in curves]) for x in places]
-    middle, low, high = zip(*found, strict=True) if places else [()] * 3
-    panel.fill_between(places, low, high, color=style["color"], alpha=0.15, linewidth=0)
-    return panel.plot(places, middle, marker="o" if len(places) < 12 else "", linewidth=1.3, **style)[0]
+def _choose_panels(wanted: list[str], logged: set[str]) -> tuple[list[str], list[int]]:
+    """Returns the metrics to draw, and the values of k for a last panel of pass@k; none if it is left out."""
+    for name in wanted:
+        if name not in logged:
+            raise unknown("metric", name, logged)
+    if wanted:
+        return wanted, []
+    usual = _ONLINE_METRICS if "reward/mean" in logged else _OFFLINE_METRICS
+    metrics = [name for name in usual if name in logged]
+    require(metrics, "These runs have logged nothing yet.")
+    ks = sorted(int(name.split("@")[1]) for name in logged if name.startswith("eval/pass@"))
+    return metrics, ks if len(ks) > 1 else []
+
+
+def _draw_pass_at_k(panel: "Axes", runs: list[history.Run], ks: list[int], colour: "ColorType") -> None:
+    """Draws pass@k against k, for the runs' first evaluation and for their last."""
+    before = []
+    after = []
+    for run in runs:
+        curves = {k: run.curve(f"eval/pass@{k}") for k in ks}
+        before.append({k: curve[min(curve)] for k, curve in curves.items() if curve})
+        after.append({k: curve[max(curve)] for k, curve in curves.items() if curve})
+    _draw(panel, before, colour, linestyle=":")
+    _draw(panel, after, colour)
+
+
+def _draw(panel: "Axes", curves: list[dict[int, float]], colour: "ColorType", linestyle: str = "-") -> "Line2D":
+    """Draws the curves' interquartile mean and its band, at the points that all of them have."""
+    points = sorted(set.intersection(*map(set, curves)))
+    summaries = [history.interquartile([curve[point] for curve in curves]) for point in points]
+    means = [mean for mean, _, _ in summaries]
+    lows = [low for _, low, _ in summaries]
+    highs = [high for _, _, high in summaries]
+    panel.fill_between(points, lows, highs, color=colour, alpha=0.15, linewidth=0)
+    marker = "o" if len(points) < 12 else ""
+    (line,) = panel.plot(points, means, marker=marker, linewidth=1.3, color=colour, linestyle=linestyle)
+    return line

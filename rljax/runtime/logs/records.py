@@ -22,13 +22,22 @@ _FILES = ("metrics.jsonl", "samples.jsonl")
 
 
 def json_line(value: dict[str, Any]) -> str:
-    """Strict JSON: a number that is not finite becomes null."""
-    finite = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in value.items()}
+    """Returns a dict as one line of strict JSON, in which a number that is not finite is null."""
+    finite = {key: None if isinstance(item, float) and not math.isfinite(item) else item for key, item in value.items()}
     return json.dumps(finite, default=jsonable)
 
 
 class Records:
-    """Opening cuts the logs back to the sizes noted with the checkpoint, so that no line is doubled or torn."""
+    """The logs of a run on a disk, and its dashboards.
+
+    Opening them cuts each log back to its size at the checkpoint, so that no line is doubled or torn, and replays the
+    metrics so far to the dashboards.
+
+    Args:
+      folder: the workdir.
+      sizes: each log's size in bytes, as `sizes()` gave it for the checkpoint that the run resumes from.
+      writers: dashboards besides TensorBoard.
+    """
 
     def __init__(self, folder: epath.Path, sizes: dict[str, int], writers: Sequence[Writer] = ()):
         self.folder = folder
@@ -46,7 +55,7 @@ class Records:
         self._draw(line)
 
     def sizes(self) -> dict[str, int]:
-        """Puts the logs on disk, and says how long they are."""
+        """Flushes the logs to the disk, and returns the size of each, to be noted with a checkpoint."""
         for file in self.files.values():
             os.fsync(file.fileno())
         return {name: os.fstat(file.fileno()).st_size for name, file in self.files.items()}
@@ -63,16 +72,19 @@ class Records:
         require(written == len(content), f"The disk is full: {self.files[name].name} could not be written.")
 
     def _draw(self, line: dict[str, Any]) -> None:
-        finite = {name: x for name, x in line.items() if name != "step" and x is not None and math.isfinite(x)}
+        """Sends a line's finite metrics to the dashboards."""
+        finite = {
+            name: value for name, value in line.items() if name != "step" and value is not None and math.isfinite(value)
+        }
         for writer in self.writers:
             writer.write(line["step"], finite)
 
 
 class UploadedRecords(Records):
-    """A bucket cannot append, so the logs grow on the local disk, and are uploaded whole now and then.
+    """The logs of a run in a bucket. That cannot append, so they grow on the local disk and are uploaded whole.
 
-    Nor has it locks, and a preempted run leaves no word. So the run that began last owns the workdir, and any other
-    stops at its next upload, which comes before each checkpoint.
+    A bucket has no locks either, and a preempted run could not release one. So the run that began last owns the
+    workdir, and any other stops at its next upload, which comes before each checkpoint.
     """
 
     def __init__(self, remote: epath.Path, sizes: dict[str, int], writers: Sequence[Writer] = ()):
@@ -81,13 +93,15 @@ class UploadedRecords(Records):
         folder = epath.Path(tempfile.mkdtemp(prefix="rljax-"))
         self.owner = uuid.uuid4().hex.encode()
         storage.write_whole(remote / "owner", self.owner)
-        for name in (name for name in _FILES if sizes.get(name)):
-            (folder / name).write_bytes((remote / name).read_bytes())
-        earlier = list(remote.glob("tensorboard/events.*"))
+        for name in _FILES:
+            if sizes.get(name):
+                (folder / name).write_bytes((remote / name).read_bytes())
+        earlier_events = list(remote.glob("tensorboard/events.*"))
         super().__init__(folder, sizes, writers)
         self._upload()
-        for events in (path for path in earlier if not (folder / "tensorboard" / path.name).exists()):
-            events.unlink()
+        for events in earlier_events:  # the new file of events has all that these had
+            if not (folder / "tensorboard" / events.name).exists():
+                events.unlink()
 
     def write(self, step: int, metrics: Metrics, samples: list[dict[str, Any]]) -> None:
         super().write(step, metrics, samples)
@@ -109,4 +123,5 @@ class UploadedRecords(Records):
             f"Another run has begun in {self.remote}, so this one stops without saving. Give each its own workdir.",
         )
         storage.copy_files(self.folder, self.remote)
+        # At most every 30 seconds, and for at most 2% of the run's time.
         self.next_upload = time.monotonic() + max(30, 50 * (time.monotonic() - started))

@@ -1,4 +1,4 @@
-"""The dashboards that follow a run. Each time that it starts, a writer gets all the steps so far."""
+"""The dashboards that follow a run. Each time that the run starts or resumes, a writer gets all the steps so far."""
 
 import importlib.util
 import os
@@ -15,13 +15,15 @@ from rljax.types import Metrics
 
 
 class Writer(Protocol):
+    """A dashboard."""
+
     def write(self, step: int, metrics: Metrics) -> None: ...
 
     def close(self) -> None: ...
 
 
 class TensorBoard:
-    """Not a SummaryWriter: on a full disk its thread dies, and the next write waits for ever."""
+    """Writes TensorBoard's events directly. A SummaryWriter's thread dies on a full disk, and then hangs the run."""
 
     def __init__(self, folder: epath.Path):
         from tensorboardX.event_file_writer import EventsWriter  # it imports torch, if that is installed
@@ -45,7 +47,7 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    """One run there for each workdir, which keeps its id. A step that is already there is not sent again."""
+    """Logs to one W&B run for each workdir, which keeps that run's id. No step is sent twice."""
 
     def __init__(self, project: str, workdir: epath.Path, config: dict[str, Any], resuming: bool):
         import wandb
@@ -55,21 +57,28 @@ class WeightsAndBiases:
             storage.write_whole(file, uuid.uuid4().hex.encode())
         entity, _, project = project.rpartition("/")
         folder = os.environ.get("WANDB_DIR") or (tempfile.gettempdir() if storage.is_remote(workdir) else workdir)
-        where: dict[str, Any] = dict(entity=entity or None, project=project, name=workdir.name, dir=os.fspath(folder))
-        # Not the console, which would be every redraw of the progress bar; and not a run that the user has open.
+        # The console would be every redraw of the progress bar. A run that the user has open is left alone.
         settings = wandb.Settings(console="off", quiet=True, reinit="create_new")
         try:
-            self.run = wandb.init(**where, id=file.read_text(), resume="allow", settings=settings)
+            self.run = wandb.init(
+                entity=entity or None,
+                project=project,
+                name=workdir.name,
+                dir=os.fspath(folder),
+                id=file.read_text(),
+                resume="allow",
+                settings=settings,
+            )
         except wandb.Error as error:
             raise UsageError(
                 f"Weights & Biases did not start: {' '.join(str(error).split())[:300]} "
                 "Run `wandb login`, set WANDB_MODE=offline, or clear log.wandb."
             ) from error
         self.run.config.update(config, allow_val_change=True)
-        self.first = self.run.step
+        self.first_new_step = self.run.step
 
     def write(self, step: int, metrics: Metrics) -> None:
-        if step >= self.first:
+        if step >= self.first_new_step:
             self.run.log(metrics, step=step, commit=True)
 
     def close(self) -> None:
@@ -77,5 +86,7 @@ class WeightsAndBiases:
 
 
 def check(project: str) -> None:
-    installed = not project or importlib.util.find_spec("wandb")
-    require(installed, "log.wandb needs the package wandb. Install rljax with the extra `wandb`.")
+    """Refuses a W&B project if the package is not installed."""
+    if project:
+        installed = importlib.util.find_spec("wandb")
+        require(installed, "log.wandb needs the package wandb. Install rljax with the extra `wandb`.")

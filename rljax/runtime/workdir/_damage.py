@@ -14,13 +14,18 @@ Files = dict[str, list[int]]  # by path within the folder: the size, and perhaps
 
 
 def files_in(folder: epath.Path) -> Files:
-    """A bucket has checksums of its own, and many processes write more than one of them could read in good time."""
-    checked = not is_remote(folder) and jax.process_count() == 1
-    return {name: [size, _checksum(folder / name)] if checked else [size] for name, size in _sizes(folder).items()}
+    """Lists a checkpoint's files with their sizes, and for a single process on a disk with their checksums.
+
+    A bucket has checksums of its own, and many processes write more than one of them could read in good time.
+    """
+    sizes = _sizes(folder)
+    if is_remote(folder) or jax.process_count() > 1:
+        return {name: [size] for name, size in sizes.items()}
+    return {name: [size, _checksum(folder / name)] for name, size in sizes.items()}
 
 
 def difference(folder: epath.Path, files: Files) -> str:
-    """The first way in which the folder is not as noted, or nothing."""
+    """Describes the first way in which the folder differs from the noted `files`; "" if it does not."""
     sizes = _sizes(folder)
     for name, (size, *checksum) in files.items():
         if name not in sizes:
@@ -38,7 +43,9 @@ def _sizes(folder: epath.Path) -> dict[str, int]:
 
         root = os.fspath(folder).removeprefix("gs://") + "/"
         found = fsspec.filesystem("gcs").find(os.fspath(folder), detail=True)
-        return {name.removeprefix(root): int(x["size"]) for name, x in found.items() if not name.endswith("/")}
+        return {
+            name.removeprefix(root): int(details["size"]) for name, details in found.items() if not name.endswith("/")
+        }
     files = (path for path in pathlib.Path(folder).rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
@@ -49,7 +56,8 @@ def _checksum(path: epath.Path) -> int:
 
 
 @functools.lru_cache(4096)  # one command asks for the latest checkpoint several times
-def _read_checksum(path: str, *unchanged: int) -> int:
+def _read_checksum(path: str, *file_status: int) -> int:
+    """Returns a file's CRC-32. The other arguments are only the cache's key: they change when the file does."""
     checksum = 0
     with open(path, "rb") as file:
         while chunk := file.read(1 << 24):

@@ -36,16 +36,19 @@ _MAY_CHANGE = (
     "steps", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.",
     "eval.every", "log.", "env.timeout", "env.workers", "env.replay", "scoring.", "data.max_rows", "data.max_bytes",
 )  # fmt: skip
-_REACHING_A_JUDGE = re.compile(r"(needs|recipe\.models)\.[^.]+\.(url|key_variable|timeout|retries|concurrency)")
-_OURS = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard")
+# Nor do these, which say how a remote judge is reached.
+_JUDGE_CONNECTION = re.compile(r"(needs|recipe\.models)\.[^.]+\.(url|key_variable|timeout|retries|concurrency)")
+_RUN_FILES = ("checkpoints", "metrics.jsonl", "model", "samples.jsonl", "tensorboard")
 
 
 def may_change(key: str) -> bool:
-    """When a run resumes."""
-    return key.startswith(_MAY_CHANGE) or bool(_REACHING_A_JUDGE.fullmatch(key))
+    """Whether a config key may have another value when a run resumes."""
+    return key.startswith(_MAY_CHANGE) or bool(_JUDGE_CONNECTION.fullmatch(key))
 
 
 class Workdir:
+    """The folder of one run, on a disk or in a bucket. Its *header*, config.json, records how the run was started."""
+
     def __init__(self, path: epath.PathLike):
         require(os.fspath(path), "The workdir is empty. Name a folder with --workdir.")
         self.path = storage.resolve(path)
@@ -54,17 +57,18 @@ class Workdir:
     @functools.cached_property
     def assets(self) -> pathlib.Path:
         """A local folder with the model's config and tokenizer, in today's format."""
-        old = self.header()["first_format"] == 1
-        if not old and not storage.is_remote(self.path):
+        needs_migration = self.header()["first_format"] == 1
+        if not needs_migration and not storage.is_remote(self.path):
             return pathlib.Path(self.path, "model")
         copy = pathlib.Path(tempfile.mkdtemp(prefix="rljax-"))
         atexit.register(shutil.rmtree, copy, ignore_errors=True)
         storage.copy_files(self.path / "model", copy)
-        if old:
+        if needs_migration:
             formats.migrate_assets(copy)
         return copy
 
     def write_assets(self, save: Callable[[pathlib.Path], None]) -> None:
+        """Replaces the folder `model` with the files that `save` writes into a local folder."""
         if (self.path / "model").exists():  # an earlier start may have had another model
             (self.path / "model").rmtree()
         with tempfile.TemporaryDirectory() as folder:
@@ -72,7 +76,7 @@ class Workdir:
             storage.copy_files(pathlib.Path(folder), self.path / "model")
 
     def stored_header(self) -> dict[str, Any]:
-        """The contents of config.json."""
+        """Returns the header as it was stored, in the format of the release that wrote it."""
         file = self.path / "config.json"
         require(file.exists(), f"{self.path} is not the workdir of a run: it has no config.json.")
         try:
@@ -84,48 +88,43 @@ class Workdir:
         return header
 
     def header(self) -> dict[str, Any]:
-        """The same, in today's format."""
+        """Returns the header, migrated to today's format."""
         return formats.header_of(self.stored_header())
 
     def check(self, config: ConfigDict) -> None:
-        """Refuses a folder that holds something else, or a run with another config."""
+        """Refuses a folder that holds something else, or a run with another config. Warns of smaller changes."""
         if not (self.path / "config.json").exists():
-            for name in _OURS:
-                require(
-                    not (self.path / name).exists(), f"{self.path} holds {name}, but no run. Choose another workdir."
-                )
+            for name in _RUN_FILES:
+                if (self.path / name).exists():
+                    raise UsageError(f"{self.path} holds {name}, but no run. Choose another workdir.")
             return
         header = self.header()
         if not self.has_trained():
             return
         self._check_checkpoints(header)
+        self._check_same_config(header, config)
+        self._warn_of_edited_code(header, config)
+        _warn_of_another_environment(header["environment"])
+
+    def _check_same_config(self, header: dict[str, Any], config: ConfigDict) -> None:
         old = dict(leaves(header["config"]))
         new = dict(leaves(record(formats.with_kept_defaults(config, header))))
-        changes = [
-            f"{key} was {old.get(key, 'unset')!r} and is now {new.get(key, 'unset')!r}"
-            for key in old | new
-            if old.get(key, ...) != new.get(key, ...) and not may_change(key)
-        ]
-        for part in ("recipe.derive.", "rewards."):
-            orders = [[key for key in side if key.startswith(part)] for side in (old, new)]
-            if not changes and orders[0] != orders[1]:
-                changes = [f"{part[:-1]} is in another order"]
+        changes = _config_changes(old, new)
+        if len(changes) > 6:
+            changes = [*changes[:6], "..."]
         require(
             not changes,
-            f"{self.path} holds a run with another config: {'; '.join(changes[:6])}{'; ...' * (len(changes) > 6)}. "
+            f"{self.path} holds a run with another config: {'; '.join(changes)}. "
             f"Choose a new workdir; to start it from this run's weights, add --config.init_from={self.path}.",
         )
-        if edited := [name for name, now in _code(config).items() if header["code"].get(name, now) != now]:
+
+    def _warn_of_edited_code(self, header: dict[str, Any], config: ConfigDict) -> None:
+        edited = [name for name, now in _code(config).items() if header["code"].get(name, now) != now]
+        if edited:
             log.warning(
                 f"{', '.join(edited)} changed since the run in {self.path} began. Its earlier steps are kept, and "
                 "are not those of the new code. To start afresh, choose a new workdir."
             )
-        then = header["environment"]
-        now = _environment()
-        if differences := [
-            f"{key} was {then.get(key)!r} and is {now[key]!r}" for key in now if then.get(key) != now[key]
-        ]:
-            log.warning(f"Rounding may differ from an unbroken run: {'; '.join(differences)}.")
 
     def _check_checkpoints(self, header: dict[str, Any]) -> None:
         """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints may not."""
@@ -139,14 +138,16 @@ class Workdir:
             )
 
     def _logged_step(self) -> int:
+        """The last step in metrics.jsonl, whose first line is step 0; -1 if it has none."""
         metrics = self.path / "metrics.jsonl"
         return metrics.read_bytes().count(b"\n") - 1 if metrics.exists() else -1
 
     def has_trained(self) -> bool:
-        """False for a run that stopped before its first step, which has nothing to lose."""
+        """Whether the run has finished a step or a checkpoint. One that has not has nothing to lose."""
         return any(self.path.glob("checkpoints/*/progress.json")) or self._logged_step() > 0
 
     def write_header(self, config: ConfigDict, origin: dict[str, Any], resuming: bool) -> None:
+        """Writes config.json. `origin` is how the run was started: its experiment, variant and overrides."""
         header = {
             "format": formats.FORMAT,
             "first_format": self.header()["first_format"] if resuming else formats.FORMAT,
@@ -162,7 +163,7 @@ class Workdir:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps other runs out, except in a bucket. The system lets go of the lock however the process ends."""
+        """Locks the workdir against other runs, except in a bucket. The lock goes however the process ends."""
         with contextlib.ExitStack() as stack:
             if not storage.is_remote(self.path):
                 hosts.on_leader(lambda: self._lock(stack))
@@ -179,30 +180,59 @@ class Workdir:
             ) from error
 
     def _check_shared(self) -> None:
-        """Each process writes its own part of a checkpoint, which on a disk of its own would be lost to the others."""
+        """Refuses a workdir that some process cannot see, since each writes its own part of a checkpoint."""
         if jax.process_count() > 1:
-            sign = self.path / hosts.on_leader(lambda: f".shared-{uuid.uuid4().hex}")
-            hosts.on_leader(sign.touch)
+            probe = self.path / hosts.on_leader(lambda: f".shared-{uuid.uuid4().hex}")
+            hosts.on_leader(probe.touch)
             self.path.mkdir(parents=True, exist_ok=True)  # NFS would remember for a minute that it was missing
-            seen = hosts.gather(sign.exists())
-            hosts.on_leader(sign.unlink)
+            seen = hosts.gather(probe.exists())
+            hosts.on_leader(probe.unlink)
             require(all(seen), f"The processes do not share the workdir {self.path}. Use a shared disk or gs://.")
 
 
+def _config_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Describes each difference between two flattened configs that would change what a run learns."""
+    changes = []
+    for key in old | new:
+        is_same = key in old and key in new and old[key] == new[key]
+        if not is_same and not may_change(key):
+            changes.append(f"{key} was {old.get(key, 'unset')!r} and is now {new.get(key, 'unset')!r}")
+    if changes:
+        return changes
+    for section in ("recipe.derive", "rewards"):  # in these the order matters too
+        old_order = [key for key in old if key.startswith(f"{section}.")]
+        new_order = [key for key in new if key.startswith(f"{section}.")]
+        if old_order != new_order:
+            return [f"{section} is in another order"]
+    return []
+
+
+def _warn_of_another_environment(then: dict[str, Any]) -> None:
+    now = _environment()
+    differences = [f"{key} was {then.get(key)!r} and is {now[key]!r}" for key in now if then.get(key) != now[key]]
+    if differences:
+        log.warning(f"Rounding may differ from an unbroken run: {'; '.join(differences)}.")
+
+
 def _code(config: ConfigDict) -> dict[str, str]:
-    """A digest of the text of each of the user's own functions and classes in a config; not of those that they call."""
-    found: dict[str, set[str]] = collections.defaultdict(set)  # lambdas share a name
-    for _, fn in leaves(config):
-        if callable(fn) and not str(getattr(fn, "__module__", "")).startswith("rljax."):
-            # A class by its methods, since a notebook keeps no text for the whole.
-            for part in filter(inspect.isfunction, vars(fn).values() if inspect.isclass(fn) else [fn]):
-                with contextlib.suppress(OSError):  # not everything has a text
-                    found[function_name(fn)].add(inspect.getsource(part))
-    return {name: digest(sorted(texts))[:16] for name, texts in found.items()}
+    """Returns a digest of the source of each of the user's functions and classes in a config, by name.
+
+    The functions that those call are not followed.
+    """
+    sources: dict[str, set[str]] = collections.defaultdict(set)  # a set, since lambdas share a name
+    for _, value in leaves(config):
+        if not callable(value) or str(getattr(value, "__module__", "")).startswith("rljax."):
+            continue
+        # A class counts by its methods, since a notebook keeps no source for the whole.
+        members = vars(value).values() if inspect.isclass(value) else [value]
+        for function in filter(inspect.isfunction, members):
+            with contextlib.suppress(OSError):  # not every function has a source
+                sources[function_name(value)].add(inspect.getsource(function))
+    return {name: digest(sorted(texts))[:16] for name, texts in sources.items()}
 
 
 def _environment() -> dict[str, Any]:
-    """All that, besides the config, decides the bits of a result."""
+    """Returns the versions and the hardware, which with the config decide the exact bits of a result."""
     packages = ("rljax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {name: importlib.metadata.version(name) for name in packages} | {

@@ -14,7 +14,7 @@ def is_remote(path: epath.PathLike) -> bool:
 
 
 def resolve(path: epath.PathLike) -> epath.Path:
-    """An absolute local path, or a gs:// one whose bucket answers."""
+    """Makes a local path absolute. Of a gs:// path, checks that its bucket answers."""
     text = os.fspath(path)
     if not is_remote(text):
         return epath.Path(os.path.abspath(os.path.expanduser(text)))
@@ -24,10 +24,12 @@ def resolve(path: epath.PathLike) -> epath.Path:
     require(importlib.util.find_spec("gcsfs"), f"{text} needs gcsfs. Install rljax with the extra `gcs`.")
     import fsspec.config
 
-    # Other processes, and Orbax's own client, write there too.
+    # Cached listings would go stale, since other processes and Orbax's own client write there too.
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
     try:
-        epath.Path(f"gs://{bucket}").exists() or next(epath.Path(f"gs://{bucket}").iterdir(), None)
+        root = epath.Path(f"gs://{bucket}")
+        if not root.exists():
+            next(root.iterdir(), None)  # an account may list a bucket that it cannot see; if not, this raises why
     except Exception as error:
         reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         raise UsageError(f"The bucket {bucket} is missing, or closed to this account. ({reason})") from error
