@@ -1,8 +1,8 @@
 """From rewards to advantages: each paper's baseline, reward shaping or filter as a pure function of arrays.
 
 A batch has P prompts, G responses to each, and T tokens and K turns in a response. A function's positional parameters
-are named for the arrays that a recipe gives it, and its keyword-only parameters are its settings. The examples show
-their results to three decimals.
+are named for the arrays that a recipe gives it, and its keyword-only parameters are its settings. Results are
+float32, even of bfloat16 inputs. The examples show their results to three decimals.
 """
 
 from rljax.advantages import control

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rljax.advantages._masked import masked_mean
+from rljax.advantages.precision import in_float32
 from rljax.errors import require
 from rljax.marks import compares_group
 
@@ -24,6 +25,7 @@ def filter_outcome(valid: Array, correct: Array, *, right: bool) -> Array:
 
 
 @compares_group
+@in_float32
 def filter_best_and_random(rewards: Array, valid: Array, key: Array) -> Array:
     """Keeps each group's best response, and one of the others at random: the strategy BR of PF-PPO.
 
@@ -46,6 +48,7 @@ def filter_best_and_random(rewards: Array, valid: Array, key: Array) -> Array:
     return best | _first_best(jax.random.uniform(key, valid.shape), valid & ~best)
 
 
+@in_float32
 def filter_best_of_group(rewards: Array, correct: Array, valid: Array) -> Array:
     """Keeps each group's best response, as rejection-sampling fine-tuning does. The first wins a tie.
 
@@ -68,6 +71,7 @@ def filter_best_of_group(rewards: Array, correct: Array, valid: Array) -> Array:
     return _first_best(rewards, valid) & (correct | (rewards > worst))
 
 
+@in_float32
 def filter_small_advantages(advantages: Array, valid: Array, *, least: float = 0.01) -> Array:
     """Drops the responses whose advantage is less than `least` in size, as LOOP does.
 
@@ -81,6 +85,7 @@ def filter_small_advantages(advantages: Array, valid: Array, *, least: float = 0
     return valid & (jnp.abs(advantages) >= least)
 
 
+@in_float32
 def filter_low_variance(rewards: Array, valid: Array, *, least: float = 0.05) -> Array:
     """Drops the groups whose rewards have a standard deviation below `least`, as ReST-GRPO does.
 
@@ -94,6 +99,7 @@ def filter_low_variance(rewards: Array, valid: Array, *, least: float = 0.05) ->
     return valid & (rewards.std(-1, keepdims=True, where=valid) >= least)
 
 
+@in_float32
 def filter_one_sided(verdicts: Array, valid: Array, *, most: float = 0.6) -> tuple[Array, Array]:
     """BRPO's filter: drops a group in which nearly all responses beat their peer, or nearly all lose to it.
 
@@ -117,6 +123,7 @@ def filter_one_sided(verdicts: Array, valid: Array, *, most: float = 0.6) -> tup
 
 
 @compares_group
+@in_float32
 def filter_consistent(
     step_scores: Array,
     step_ends: Array,

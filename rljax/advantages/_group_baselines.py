@@ -7,9 +7,11 @@ from jax import Array
 
 from rljax.advantages._group import group_relative
 from rljax.advantages._masked import masked_mean
+from rljax.advantages.precision import in_float32
 from rljax.marks import compares_group
 
 
+@in_float32
 def remax(rewards: Array, greedy_rewards: Array) -> Array:
     """ReMax's advantage: each reward less that of the greedy response to the same prompt.
 
@@ -31,6 +33,7 @@ def remax(rewards: Array, greedy_rewards: Array) -> Array:
 
 
 @compares_group
+@in_float32
 def lite_ppo(rewards: Array, valid: Array) -> Array:
     """Lite PPO's advantage: each reward less its group's mean, over the standard deviation of the whole batch.
 
@@ -53,6 +56,7 @@ def lite_ppo(rewards: Array, valid: Array) -> Array:
 
 
 @compares_group
+@in_float32
 def opo(rewards: Array, valid: Array, mask: Array) -> Array:
     """OPO's advantage: each reward less the group's mean reward, weighted by the responses' lengths.
 
@@ -79,6 +83,7 @@ def opo(rewards: Array, valid: Array, mask: Array) -> Array:
 
 
 @compares_group
+@in_float32
 def gdpo(reward_parts: Array, reward_weights: Array, valid: Array, *, eps: float = 1e-4) -> Array:
     """GDPO's advantage: standardises each reward function in its group, and their weighted sum over the batch.
 
@@ -105,6 +110,7 @@ def gdpo(reward_parts: Array, reward_weights: Array, valid: Array, *, eps: float
 
 
 @compares_group
+@in_float32
 def max_rl(rewards: Array, valid: Array) -> Array:
     """MaxRL's advantage: each reward less its group's mean, over that mean.
 
@@ -126,6 +132,7 @@ def max_rl(rewards: Array, valid: Array) -> Array:
 
 
 @compares_group
+@in_float32
 def asymre(rewards: Array, valid: Array, *, delta: float = -0.1) -> Array:
     """AsymRE's advantage: each reward less a baseline of its group's mean plus `delta`.
 
@@ -147,6 +154,7 @@ def asymre(rewards: Array, valid: Array, *, delta: float = -0.1) -> Array:
 
 
 @compares_group
+@in_float32
 def vcpo(
     rewards: Array, valid: Array, logprobs: Array, sampler_logprobs: Array, mask: Array, grad_norms: Array
 ) -> Array:

@@ -4,9 +4,11 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
+from rljax.advantages.precision import in_float32
 from rljax.marks import with_memory
 
 
+@in_float32
 def overlong_penalty(
     rewards: Array, mask: Array, max_length: Array, *, share: float = 0.2, factor: float = 0.5
 ) -> Array:
@@ -33,6 +35,7 @@ def overlong_penalty(
     return rewards - factor * excess / share
 
 
+@in_float32
 def laser_length_bonus(
     rewards: Array, correct: Array, mask: Array, max_length: Array, *, bonus: float = 0.5, tokens: int = 0
 ) -> Array:
@@ -62,6 +65,7 @@ def laser_length_bonus(
     return rewards + bonus * (correct & (lengths <= target))
 
 
+@in_float32
 def kimi_length_penalty(
     rewards: Array, correct: Array, valid: Array, mask: Array, step: Array, *, weight: float = 0.4, start: int = 0
 ) -> Array:
@@ -96,6 +100,7 @@ def kimi_length_penalty(
 
 
 @with_memory(lambda num_tasks: jnp.full(num_tasks, jnp.inf))
+@in_float32
 def hapo_length_reward(
     memory: Array,
     rewards: Array,

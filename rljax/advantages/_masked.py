@@ -6,7 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rljax.advantages.precision import in_float32
 
+
+@in_float32
 def masked_mean(x: Array, mask: Array, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The mean of the entries of `x` that `mask` keeps, or 0 if it keeps none.
 

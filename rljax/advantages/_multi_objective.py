@@ -7,6 +7,7 @@ from jax import Array
 
 from rljax.advantages._masked import whiten
 from rljax.advantages._tokens import gae, token_rewards
+from rljax.advantages.precision import in_float32
 from rljax.errors import require
 from rljax.marks import with_memory
 
@@ -15,6 +16,7 @@ _MOST_OBJECTIVES = 5  # the hypervolume's grid has (_FRONT_SIZE + 1) ** objectiv
 
 
 @with_memory(lambda num_rewards: jnp.zeros((2, num_rewards)))
+@in_float32
 def lagrangian(
     memory: Array,
     reward_parts: Array,
@@ -87,6 +89,7 @@ def _empty_front(num_rewards: int) -> dict[str, Array]:
 
 
 @with_memory(_empty_front)
+@in_float32
 def hypervolume_scaling(
     memory: dict[str, Array],
     rewards: Array,
@@ -143,6 +146,7 @@ def hypervolume_scaling(
     return (memory["scale"] * rewards, memory["scale"]), next_memory
 
 
+@in_float32
 def hypervolume_contribution(point: Array, front: Array) -> Array:
     """The volume of the box from 0 to `point` that lies in none of the boxes from 0 to the points of `front`.
 

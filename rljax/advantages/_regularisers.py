@@ -6,10 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rljax.advantages import _tokens
+from rljax.advantages.precision import in_float32
 from rljax.marks import with_memory
 
 
 @with_memory(lambda: jnp.float32(1))
+@in_float32
 def token_kl_penalty(
     memory: Array,
     rewards: Array,
@@ -58,6 +60,7 @@ def token_kl_penalty(
     return (penalised, coef), memory * (1 + error * responses / horizon)
 
 
+@in_float32
 def sequence_kl_penalty(
     rewards: Array, logprobs: Array, ref_logprobs: Array, mask: Array, *, beta: float = 0.001
 ) -> Array:
@@ -84,6 +87,7 @@ def sequence_kl_penalty(
     return rewards - beta * (logprobs - ref_logprobs).sum(-1, where=mask)
 
 
+@in_float32
 def preference_as_reward(rewards: Array, reference_rewards: Array) -> Array:
     """PAR's bounded reward: the mean of `sigmoid(reward - reference reward)` over the reference's responses.
 
@@ -105,6 +109,7 @@ def preference_as_reward(rewards: Array, reference_rewards: Array) -> Array:
     return jnp.nan_to_num(jnp.nanmean(win_chances, -1))
 
 
+@in_float32
 def self_bleu_penalty(rewards: Array, self_bleu: Array, *, weight: float = 1.0) -> Array:
     """A novelty reward: each reward less `weight` times its response's BLEU against earlier responses.
 
@@ -118,6 +123,7 @@ def self_bleu_penalty(rewards: Array, self_bleu: Array, *, weight: float = 1.0) 
     return rewards - weight * self_bleu
 
 
+@in_float32
 def entropy_reward(token_rewards: Array, logprobs: Array, *, weight: float = 0.01) -> Array:
     """An entropy bonus in the reward: adds `-weight * logprobs` to each token's reward.
 

@@ -8,10 +8,12 @@ from jax.scipy.special import xlogy
 
 from rljax.advantages._group import group_relative
 from rljax.advantages._masked import masked_mean
+from rljax.advantages.precision import in_float32
 from rljax.marks import compares_group
 
 
 @compares_group
+@in_float32
 def mgpo(rewards: Array, correct: Array, valid: Array, *, lam: float = 1.0) -> Array:
     """MGPO's advantage: GRPO's, times `exp(-lam KL(p || 1/2))`, where `p` is the group's accuracy.
 
@@ -57,6 +59,7 @@ def signed_outcome(correct: Array, *, right: float = 1.0, wrong: float = -1.0) -
     return jnp.where(correct, right, wrong)
 
 
+@in_float32
 def copo_global(
     rewards: Array, correct: Array, valid: Array, answer_entropy: Array, *, sharpness: float = 5.0, bits: float = 1.0
 ) -> tuple[Array, Array]:
@@ -89,6 +92,7 @@ def copo_global(
     return group_relative(mean_rewards, valid.any(-1)), own_share
 
 
+@in_float32
 def exponential_weights(rewards: Array, valid: Array, *, temperature: float = 0.4) -> Array:
     """The weights of reward-weighted regression: `exp(reward / temperature)`, scaled to a mean of 1 over the batch.
 

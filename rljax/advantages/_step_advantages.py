@@ -13,9 +13,11 @@ from rljax.advantages import _tokens
 from rljax.advantages._group import group_relative
 from rljax.advantages._masked import masked_mean, whiten
 from rljax.advantages._turns import by_turn, to_tokens
+from rljax.advantages.precision import in_float32
 from rljax.marks import compares_group
 
 
+@in_float32
 def min_form_rewards(step_scores: Array, step_ends: Array, *, temperature: float = 0.1) -> Array:
     """PURE's min-form credit: weighs the steps by a soft minimum, so that their rewards add up to about the worst one.
 
@@ -40,6 +42,7 @@ def min_form_rewards(step_scores: Array, step_ends: Array, *, temperature: float
 
 
 @compares_group
+@in_float32
 def pure(step_rewards: Array, rewards: Array, mask: Array, max_length: Array, *, outcome: float = 1.0) -> Array:
     """PURE's advantage: each token's return, less the mean return of the group's other responses, whitened.
 
@@ -70,6 +73,7 @@ def pure(step_rewards: Array, rewards: Array, mask: Array, max_length: Array, *,
     return whiten(returns - baseline[..., None], mask)
 
 
+@in_float32
 def clip_delta_rewards(step_scores: Array, step_ends: Array, mask: Array, *, eta: float = 0.0) -> Array:
     """The Clip and Delta mechanisms: a step earns its clipped score less the next step's, so more steps earn no more.
 
@@ -99,6 +103,7 @@ def clip_delta_rewards(step_scores: Array, step_ends: Array, mask: Array, *, eta
     return jnp.where(ends, to_tokens(-jnp.diff(clipped, append=0.0), step_ids), 0.0)
 
 
+@in_float32
 def add_step_rewards(token_rewards: Array, step_rewards: Array, *, alpha: float = 1.0) -> Array:
     """Adds `alpha` times the process rewards to the token rewards. Both inputs and the result are [..., T].
 
@@ -111,6 +116,7 @@ def add_step_rewards(token_rewards: Array, step_rewards: Array, *, alpha: float 
 
 
 @compares_group
+@in_float32
 def pav(
     rewards: Array, step_scores: Array, step_ends: Array, mask: Array, valid: Array, *, alpha: float = 3.0
 ) -> Array:

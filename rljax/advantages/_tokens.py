@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from rljax.advantages._masked import whiten
 from rljax.advantages._turns import by_turn, to_tokens, turn_ends, turn_starts
+from rljax.advantages.precision import in_float32
 
 
 def token_rewards(
@@ -132,6 +133,7 @@ def turn_gae(
     return spread_over_turn(advantages), spread_over_turn(returns)
 
 
+@in_float32
 def discounted_returns(token_rewards: Array, mask: Array, *, gamma: float = 0.99) -> Array:
     """The Monte Carlo return from each token on. It steps over tokens outside the mask.
 
@@ -151,6 +153,7 @@ def discounted_returns(token_rewards: Array, mask: Array, *, gamma: float = 0.99
     return returns
 
 
+@in_float32
 def td_targets(token_rewards: Array, v: Array, mask: Array, bootstrap: Array, *, gamma: float = 0.99) -> Array:
     """One-step temporal-difference targets: each token's reward plus the discounted value before the next token.
 
@@ -175,6 +178,7 @@ def td_targets(token_rewards: Array, v: Array, mask: Array, bootstrap: Array, *,
     return returns
 
 
+@in_float32
 def reinforce_pp(token_rewards: Array, mask: Array, *, gamma: float = 1.0) -> Array:
     """The advantage of REINFORCE++: each token's return, whitened over the whole batch.
 

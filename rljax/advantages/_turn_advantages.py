@@ -14,10 +14,12 @@ from rljax.advantages._group import group_relative, leave_one_out
 from rljax.advantages._masked import masked_mean
 from rljax.advantages._tokens import discounted_returns
 from rljax.advantages._turns import by_turn, played_turns, to_tokens
+from rljax.advantages.precision import in_float32
 from rljax.marks import compares_group
 
 
 @compares_group
+@in_float32
 def gigpo(
     rewards: Array,
     turn_rewards: Array,
@@ -75,6 +77,7 @@ def gigpo(
     return to_tokens(of_episodes[..., None] + weight * of_turns, turn_ids)
 
 
+@in_float32
 def salt(
     advantages: Array,
     turn_rewards: Array,
@@ -122,6 +125,7 @@ def salt(
     return to_tokens(shared, turn_ids)
 
 
+@in_float32
 def empg(
     advantages: Array,
     sampler_entropy: Array,
@@ -173,6 +177,7 @@ def empg(
 
 
 @compares_group
+@in_float32
 def igpo(
     beliefs: Array,
     rewards: Array,
@@ -223,6 +228,7 @@ def igpo(
 
 
 @compares_group
+@in_float32
 def oprl(
     rewards: Array,
     valid: Array,
@@ -268,6 +274,7 @@ def oprl(
 
 
 @compares_group
+@in_float32
 def self_correction(
     turn_rewards: Array,
     logprobs: Array,
@@ -318,6 +325,7 @@ def self_correction(
     return to_tokens(of_attempts, turn_ids)
 
 
+@in_float32
 def group_relative_turns(x: Array, played: Array) -> Array:
     """Standardises `x` over all the played turns of all of a group's episodes.
 

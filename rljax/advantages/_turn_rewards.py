@@ -6,8 +6,10 @@ from jax import Array
 
 from rljax.advantages._tokens import token_rewards
 from rljax.advantages._turns import by_turn, played_turns, to_tokens, turn_ends
+from rljax.advantages.precision import in_float32
 
 
+@in_float32
 def gated_rewards(rewards: Array, turn_rewards: Array, mask: Array, turn_ids: Array, *, gate: float = 1.0) -> Array:
     """Gated reward accumulation (G-RA): earlier turns' rewards count only if the outcome reaches the `gate`.
 
@@ -36,6 +38,7 @@ def gated_rewards(rewards: Array, turn_rewards: Array, mask: Array, turn_ids: Ar
     return jnp.where(outcome >= gate - 1e-6, rewards, outcome)
 
 
+@in_float32
 def progress_rewards(scores: Array, legal: Array, mask: Array, turn_ids: Array, grounding: float) -> Array:
     """SPA's reward for each turn: its estimated progress, plus a bonus if its action was legal.
 

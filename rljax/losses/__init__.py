@@ -2,7 +2,8 @@
 
 A batch has P prompts, G responses to each, T tokens in a response, and V tokens in the vocabulary. A function's
 positional parameters are named for the arrays that a recipe gives it, and its keyword-only parameters are its settings.
-A loss is not reduced: a step's loss is `sum(weights * loss)`. The examples show their results to three decimals.
+A loss is not reduced: a step's loss is `sum(weights * loss)`. Results are float32, even of bfloat16 inputs.
+The examples show their results to three decimals.
 """
 
 from rljax.losses import control

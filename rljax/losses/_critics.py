@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rljax.advantages.precision import in_float32
+
 
 def value_clip(values: ArrayLike, old_values: ArrayLike, returns: ArrayLike, *, clip: float = 0.5) -> Array:
     """PPO's clipped value loss: half the larger squared error, of `values` or of `values` held near the old ones.
@@ -33,6 +35,7 @@ def value_clip(values: ArrayLike, old_values: ArrayLike, returns: ArrayLike, *, 
     return 0.5 * jnp.where(jnp.abs(clipped_error) > jnp.abs(error), clipped_error, error) ** 2
 
 
+@in_float32
 def multi_value_clip(values: Array, old_values: Array, returns: Array, *, clip: float = 0.5) -> Array:
     """`value_clip` for a critic with a head for each reward, summed over the heads.
 
@@ -46,6 +49,7 @@ def multi_value_clip(values: Array, old_values: Array, returns: Array, *, clip: 
     return value_clip(values, old_values, returns, clip=clip).sum(-1)
 
 
+@in_float32
 def value_error(scores: Array, returns: Array) -> Array:
     """Half the squared error of a value model's `scores`. Both inputs and the result are [..., T].
 
@@ -59,6 +63,7 @@ def value_error(scores: Array, returns: Array) -> Array:
     return 0.5 * jnp.square(scores - returns)
 
 
+@in_float32
 def q_error(q: Array, targets: Array) -> Array:
     """Half the squared error of each of several Q heads, summed over the heads.
 
@@ -79,6 +84,7 @@ def q_error(q: Array, targets: Array) -> Array:
     return 0.5 * jnp.square(q - targets[..., None]).sum(-1)
 
 
+@in_float32
 def expectile_error(v: Array, delayed_q: Array, *, tau: float = 0.7) -> Array:
     """ILQL's value loss: half the expectile regression loss of V against the least of the target Q heads.
 
@@ -101,6 +107,7 @@ def expectile_error(v: Array, delayed_q: Array, *, tau: float = 0.7) -> Array:
     return 0.5 * jnp.where(error < 0, 1 - tau, tau) * jnp.square(error)
 
 
+@in_float32
 def cql_penalty(all_q: Array, q: Array) -> Array:
     """The penalty of conservative Q-learning, which lowers the Q of the tokens that the data did not take.
 
@@ -121,6 +128,7 @@ def cql_penalty(all_q: Array, q: Array) -> Array:
     return (jax.nn.logsumexp(all_q, -1) - q).sum(-1)
 
 
+@in_float32
 def archer_critic(estimates: Array, targets: Array) -> Array:
     """The loss of ArCHer's critic of whole replies: the squared errors of two V heads and of two Q heads.
 

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from rljax.advantages import masked_mean
+from rljax.advantages.precision import in_float32
 from rljax.losses._log_ratios import LOG_RATIO_LIMIT
 from rljax.marks import compares_group
 
 
 @compares_group
+@in_float32
 def pacs(logprobs: Array, old_logprobs: Array, correct: Array, mask: Array, *, beta: float = 1.0) -> Array:
     """PACS's loss: a class-balanced cross-entropy that tells right responses from wrong ones.
 
@@ -46,6 +48,7 @@ def pacs(logprobs: Array, old_logprobs: Array, correct: Array, mask: Array, *, b
 
 
 @compares_group
+@in_float32
 def drpo(
     logprobs: Array, correct: Array, mask: Array, max_length: Array, *, lam: float = 0.1, tau: float = 10.0
 ) -> Array:
@@ -79,6 +82,7 @@ def drpo(
     return jnp.where(right.any(-1) & wrong.any(-1), tau * log_mean_exp - (right_weights * scores).sum(-1), 0.0)
 
 
+@in_float32
 def drpo_excess_kl(logprobs: Array, old_logprobs: Array, mask: Array, *, delta: float = 1e-4) -> Array:
     """How far KL(old policy || policy), averaged over all tokens, exceeds DRPO's bound `delta`; or 0.
 
@@ -92,6 +96,7 @@ def drpo_excess_kl(logprobs: Array, old_logprobs: Array, mask: Array, *, delta: 
     return jnp.maximum(masked_mean(old_logprobs - logprobs, mask) - delta, 0.0)
 
 
+@in_float32
 def drpo_kl_hinge(logprobs: Array, old_logprobs: Array, excess_kl: Array) -> Array:
     """DRPO's squared hinge on the KL, in a form that micro-batches can add up.
 
@@ -114,6 +119,7 @@ def drpo_kl_hinge(logprobs: Array, old_logprobs: Array, excess_kl: Array) -> Arr
 
 
 @compares_group
+@in_float32
 def p3o(logprobs: Array, old_logprobs: Array, rewards: Array, mask: Array, *, clip: float = 0.2) -> Array:
     """P3O's loss (V2): a policy gradient on the difference of two responses' rewards, clipped jointly.
 
@@ -145,6 +151,7 @@ def p3o(logprobs: Array, old_logprobs: Array, rewards: Array, mask: Array, *, cl
 
 
 @compares_group
+@in_float32
 def copg(logprobs: Array, ref_logprobs: Array, rewards: Array, mask: Array, *, beta: float = 0.001) -> Array:
     """CoPG's loss, which is least where two responses' log-ratios differ by their rewards' difference over `beta`.
 

@@ -5,9 +5,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rljax.advantages.precision import in_float32
 from rljax.losses._log_ratios import log_ratio, sequence_log_ratio, summed_logprobs
 
 
+@in_float32
 def negative_log_likelihood(logprobs: Array) -> Array:
     """The cross-entropy loss of supervised fine-tuning, `-logprobs`. The input and the result are [..., T].
 
@@ -18,6 +20,7 @@ def negative_log_likelihood(logprobs: Array) -> Array:
     return -logprobs
 
 
+@in_float32
 def chord_imitation(logprobs: Array, *, phi: bool = False) -> Array:
     """CHORD's loss on an expert's tokens: the negative log-likelihood, with the token weight of CHORD-phi if wanted.
 
@@ -65,6 +68,7 @@ def chord_schedule(step: Array, *, peak: float = 0.1, valley: float = 0.1, warmu
     return jnp.where(step - 1 < warmup, rising, falling)
 
 
+@in_float32
 def a_lol(logprobs: Array, ref_logprobs: Array, mask: Array, rewards: Array, *, clip: float = 0.9) -> Array:
     """A-LoL's loss: a response's negative log-likelihood, times its advantage and its clipped ratio to the reference.
 
@@ -89,6 +93,7 @@ def a_lol(logprobs: Array, ref_logprobs: Array, mask: Array, rewards: Array, *, 
     return -rewards * weight * summed_logprobs(logprobs, mask)
 
 
+@in_float32
 def reverse_kl(logprobs: Array, sampler_logprobs: Array, teacher_logprobs: Array) -> Array:
     """On-policy distillation's loss, whose expected gradient is that of KL(policy || teacher) at each visited prefix.
 
@@ -112,6 +117,7 @@ def reverse_kl(logprobs: Array, sampler_logprobs: Array, teacher_logprobs: Array
     return jax.lax.stop_gradient(logprobs - teacher_logprobs) * jnp.exp(log_ratio(logprobs, sampler_logprobs))
 
 
+@in_float32
 def align_distil(logprobs: Array, dpo: Array, reverse_dpo: Array, *, beta: float = 0.1, reach: float = 15.0) -> Array:
     """AlignDistil's loss: the KL to a teacher that extrapolates from a reverse DPO model, through a DPO model.
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from rljax.advantages.precision import in_float32
 from rljax.errors import require
 from rljax.losses._clipping import ppo_clip
 from rljax.losses._log_ratios import log_ratio
@@ -44,6 +45,7 @@ def importance_weights(
 
 
 @zero_without("advantages")
+@in_float32
 def importance_weighted_clip(
     logprobs: jax.Array,
     old_logprobs: jax.Array,
@@ -84,6 +86,7 @@ def importance_weighted_clip(
 
 
 @zero_without("advantages")
+@in_float32
 def importance_weighted_reinforce(
     logprobs: jax.Array, sampler_logprobs: jax.Array, advantages: jax.Array, mask: jax.Array, *, cap: float = 8.0
 ) -> jax.Array:
@@ -135,6 +138,7 @@ def effective_sample_size(logprobs: ArrayLike, sampler_logprobs: ArrayLike, mask
     return jnp.where(counted.any(), 1 / jnp.maximum(counted.sum() * jnp.square(shares).sum(), 1), 1.0)
 
 
+@in_float32
 def ess_rate_scale(
     logprobs: jax.Array, sampler_logprobs: jax.Array, mask: jax.Array, *, on_policy: float = 1.0
 ) -> jax.Array:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from rljax.advantages.precision import in_float32
 from rljax.errors import unknown
 from rljax.losses._log_ratios import log_ratio
 
@@ -41,6 +42,7 @@ def kl(logprobs: ArrayLike, ref_logprobs: ArrayLike, *, estimator: str = "k3") -
     return estimates[estimator]
 
 
+@in_float32
 def convex_kl(
     logprobs: jax.Array,
     old_logprobs: jax.Array,

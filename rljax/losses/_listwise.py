@@ -5,11 +5,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rljax.advantages.precision import in_float32
 from rljax.losses._group_losses import pairwise_differences
 from rljax.losses._log_ratios import mean_logprobs, summed_logprobs
 from rljax.losses._preference import logistic
 
 
+@in_float32
 def pro(logprobs: Array, mask: Array, rewards: Array, *, sft: float = 0.05, by_gap: bool = True) -> Array:
     """PRO's loss: each response against all that rank below it, plus the negative log-likelihood of the best.
 
@@ -56,6 +58,7 @@ def pro(logprobs: Array, mask: Array, rewards: Array, *, sft: float = 0.05, by_g
     return contests.sum(-1) - sft * (valid.sum(-1) - 1) ** 2 * sums[..., 0]
 
 
+@in_float32
 def tpo(
     logprobs: Array,
     ref_logprobs: Array,

@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from rljax.advantages.precision import in_float32
 from rljax.errors import require
 from rljax.losses._log_ratios import mean_logprobs, sequence_log_ratio, summed_logprobs
 
 
+@in_float32
 def preference_margin(pair: Array) -> Array:
     """How far the preferred response's number exceeds the other's. `pair` is [..., 2], and the result is [...].
 
@@ -25,6 +27,7 @@ def preference_margin(pair: Array) -> Array:
     return pair[..., 0] - pair[..., 1]
 
 
+@in_float32
 def logistic(margin: Array, label_smoothing: float = 0.0) -> Array:
     """The logistic loss, `-log sigmoid(margin)`.
 
@@ -76,6 +79,7 @@ def dpo(
     return logistic(beta * margin, label_smoothing)
 
 
+@in_float32
 def ipo(logprobs: Array, ref_logprobs: Array, mask: Array, *, beta: float = 0.1, per_token: bool = True) -> Array:
     """IPO's loss, `(h - 1 / (2 beta)) ** 2`, with `h` as in `dpo`.
 
@@ -99,6 +103,7 @@ def ipo(logprobs: Array, ref_logprobs: Array, mask: Array, *, beta: float = 0.1,
     return jnp.square(margin - 1 / (2 * beta))
 
 
+@in_float32
 def slic(logprobs: Array, mask: Array, *, beta: float = 0.1) -> Array:
     """SLiC's rank calibration loss: a hinge on the margin in log-probability, with no reference.
 
@@ -119,6 +124,7 @@ def slic(logprobs: Array, mask: Array, *, beta: float = 0.1) -> Array:
     return jax.nn.relu(1 - beta * preference_margin(summed_logprobs(logprobs, mask)))
 
 
+@in_float32
 def orpo(logprobs: Array, mask: Array) -> Array:
     """ORPO's odds-ratio term: the logistic loss on the margin in log-odds, by the mean log-probability per token.
 
@@ -140,6 +146,7 @@ def orpo(logprobs: Array, mask: Array) -> Array:
     return logistic(preference_margin(log_odds))
 
 
+@in_float32
 def simpo(
     logprobs: Array, mask: Array, *, beta: float = 2.0, gamma: float = 0.5, label_smoothing: float = 0.0
 ) -> Array:
@@ -164,6 +171,7 @@ def simpo(
     return logistic(beta * preference_margin(mean_logprobs(logprobs, mask)) - gamma, label_smoothing)
 
 
+@in_float32
 def madpo(
     logprobs: Array,
     ref_logprobs: Array,
@@ -208,6 +216,7 @@ def madpo(
     return weight * dpo(logprobs, ref_logprobs, mask, beta=beta)
 
 
+@in_float32
 def step_apo(logprobs: Array, ref_logprobs: Array, mask: Array, step_values: Array, *, beta: float = 0.3) -> Array:
     """Step-APO's loss: DPO's on two sibling steps, with the difference of their values as the target margin.
 

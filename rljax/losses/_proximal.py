@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from rljax.advantages import gae
+from rljax.advantages.precision import in_float32
 from rljax.losses._clipping import reinforce
 from rljax.losses._kl import kl
 from rljax.losses._log_ratios import log_ratio
 
 
+@in_float32
 def opmd(logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, *, tau: float = 0.1) -> Array:
     """Online policy mirror descent: REINFORCE on a whole response, plus `tau / 2` times its squared log-ratio.
 
@@ -35,6 +37,7 @@ def opmd(logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, *
     return reinforce(logprobs, advantages).sum(-1, where=mask) + tau / 2 * moved**2
 
 
+@in_float32
 def mdpo(logprobs: Array, old_logprobs: Array, advantages: Array, progress: Array) -> Array:
     """MDPO's loss: the unclipped surrogate, plus the KL to the old policy over a step size of `1 - progress`.
 
@@ -58,6 +61,7 @@ def mdpo(logprobs: Array, old_logprobs: Array, advantages: Array, progress: Arra
     return ratio * (kl(logprobs, old_logprobs) / (1 - progress) - advantages)
 
 
+@in_float32
 def rover(
     logprobs: Array, old_logprobs: Array, mean_logprob: Array, old_mean_logprob: Array, advantages: Array, mask: Array
 ) -> Array:

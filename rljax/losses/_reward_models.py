@@ -9,11 +9,13 @@ import optax
 from jax import Array
 
 from rljax.advantages import token_rewards, turn_ends
+from rljax.advantages.precision import in_float32
 from rljax.errors import require
 from rljax.losses._log_ratios import sequence_log_ratio
 from rljax.losses._preference import logistic, preference_margin
 
 
+@in_float32
 def final_score(scores: Array, mask: Array) -> Array:
     """A reward model's score of each whole response: the one after its last token.
 
@@ -27,6 +29,7 @@ def final_score(scores: Array, mask: Array) -> Array:
     return (jnp.where(mask, scores, 0.0) * token_rewards(1.0, mask)).sum(-1)
 
 
+@in_float32
 def bradley_terry(scores: Array, mask: Array, margin: Array, *, least: float = 0.0, centring: float = 0.0) -> Array:
     """The Bradley-Terry loss: the logistic loss on the difference of two responses' final scores.
 
@@ -50,6 +53,7 @@ def bradley_terry(scores: Array, mask: Array, margin: Array, *, least: float = 0
     return logistic(preference_margin(final) - margin[..., 0] - least) + centring * jnp.square(final.sum(-1))
 
 
+@in_float32
 def crm_peer_review(scores: Array, values: Array, mask: Array, *, noise: float = 0.2) -> tuple[Array, Array]:
     """CRM's peer review: each of two reward models chooses the pairs that it finds easiest, for the other to train on.
 
@@ -80,6 +84,7 @@ def crm_peer_review(scores: Array, values: Array, mask: Array, *, noise: float =
     return easiest(values), easiest(scores)
 
 
+@in_float32
 def vpl(rewards: Array, mean: Array, logvar: Array, step: Array, *, kl: float = 1e-4, cycle: int = 10000) -> Array:
     """VPL's negative evidence lower bound: the Bradley-Terry loss given a user's latent, plus that latent's KL.
 
@@ -106,6 +111,7 @@ def vpl(rewards: Array, mean: Array, logvar: Array, step: Array, *, kl: float = 
     return logistic(preference_margin(rewards)) + kl * annealing * divergence
 
 
+@in_float32
 def outcome_cross_entropy(scores: Array, mask: Array, correct: Array) -> Array:
     """An outcome reward model's loss: binary cross-entropy, with the final score as the logit of being correct.
 
@@ -118,6 +124,7 @@ def outcome_cross_entropy(scores: Array, mask: Array, correct: Array) -> Array:
     return jax.nn.softplus(jnp.where(correct, -1, 1) * final_score(scores, mask))
 
 
+@in_float32
 def step_cross_entropy(scores: Array, step_labels: Array) -> Array:
     """A process reward model's loss: binary cross-entropy, with each score as the logit that its step is good.
 
@@ -138,6 +145,7 @@ def step_cross_entropy(scores: Array, step_labels: Array) -> Array:
     return optax.sigmoid_binary_cross_entropy(scores, step_labels)
 
 
+@in_float32
 def step_squared_error(scores: Array, step_labels: Array) -> Array:
     """The loss of ReST-MCTS*'s value model: the squared error of each score's sigmoid.
 
@@ -151,6 +159,7 @@ def step_squared_error(scores: Array, step_labels: Array) -> Array:
     return jnp.square(jax.nn.sigmoid(scores) - step_labels)
 
 
+@in_float32
 def implicit_prm(logprobs: Array, ref_logprobs: Array, mask: Array, correct: Array, *, beta: float = 0.05) -> Array:
     """An implicit PRM's loss: binary cross-entropy, with a language model's log-ratio as the logit of being correct.
 
@@ -174,6 +183,7 @@ def implicit_prm(logprobs: Array, ref_logprobs: Array, mask: Array, correct: Arr
     return optax.sigmoid_binary_cross_entropy(logits, 1.0 * correct)
 
 
+@in_float32
 def spa_progress(scores: Array, rewards: Array, mask: Array, turn_ids: Array) -> Array:
     """The loss of SPA's progress estimator: its scores at the ends of the turns should add up to the episode's reward.
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rljax.advantages import by_turn, masked_mean, to_tokens
+from rljax.advantages.precision import in_float32
 from rljax.losses._clipping import ppo_clip, reinforce
 from rljax.losses._importance import importance_weights
 from rljax.losses._log_ratios import log_ratio
@@ -16,6 +17,7 @@ from rljax.marks import zero_without
 
 
 @zero_without("advantages")
+@in_float32
 def gspo(
     logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, *, low: float = 3e-4, high: float = 4e-4
 ) -> Array:
@@ -45,6 +47,7 @@ def gspo(
 
 
 @zero_without("advantages")
+@in_float32
 def turn_clip(
     logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, turn_ids: Array, *, clip: float = 0.2
 ) -> Array:
@@ -74,6 +77,7 @@ def turn_clip(
 
 
 @zero_without("advantages")
+@in_float32
 def cispo(logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, *, cap: float = 1.2) -> Array:
     """CISPO's loss: REINFORCE with `min(r, cap)` as a constant weight, so that no token loses its gradient.
 
@@ -97,6 +101,7 @@ def cispo(logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, 
 
 
 @zero_without("advantages")
+@in_float32
 def sapo(
     logprobs: Array, old_logprobs: Array, advantages: Array, *, positive: float = 1.0, negative: float = 1.05
 ) -> Array:
@@ -123,6 +128,7 @@ def sapo(
 
 
 @zero_without("advantages")
+@in_float32
 def dppo(logprobs: Array, sampler_logprobs: Array, advantages: Array, *, low: float = 0.2, high: float = 0.2) -> Array:
     """DPPO's loss: `-A r`, but 0 where a token's probability has already moved too far in the advantage's direction.
 
@@ -148,6 +154,7 @@ def dppo(logprobs: Array, sampler_logprobs: Array, advantages: Array, *, low: fl
 
 
 @zero_without("advantages")
+@in_float32
 def rec(
     logprobs: Array, old_logprobs: Array, advantages: Array, *, low: float = 0.2, high: float = 0.2, weigh: bool = False
 ) -> Array:
@@ -177,6 +184,7 @@ def rec(
 
 
 @zero_without("advantages")
+@in_float32
 def remix(
     logprobs: Array, old_logprobs: Array, sampler_logprobs: Array, advantages: Array, *, clip: float = 0.2
 ) -> Array:
@@ -204,6 +212,7 @@ def remix(
     return -advantages * jnp.where(clipped, jnp.clip(ratio, old_ratio - clip, old_ratio + clip), ratio)
 
 
+@in_float32
 def copo(
     logprobs: Array,
     old_logprobs: Array,

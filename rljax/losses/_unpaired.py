@@ -5,9 +5,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rljax.advantages.precision import in_float32
 from rljax.losses._log_ratios import sequence_log_ratio
 
 
+@in_float32
 def kto(
     logprobs: Array,
     ref_logprobs: Array,
@@ -45,6 +47,7 @@ def kto(
     return jnp.where(rewards > 0, desirable * jax.nn.sigmoid(-gain), undesirable * jax.nn.sigmoid(gain))
 
 
+@in_float32
 def kto_reference_point(
     mismatched_logprobs: Array, ref_logprobs: Array, mask: Array, valid: Array
 ) -> tuple[Array, Array]:
