@@ -4,20 +4,21 @@ import importlib
 from typing import Any
 
 _SUBPACKAGES = (
-    "advantages", "chat", "config", "data", "envs", "learners", "losses", "marks", "mesh", "models", "planning",
-    "recipes", "rewards", "runtime", "sampling", "types",
+    "advantages", "chat", "collection", "config", "control", "data", "envs", "learners", "losses", "marks", "mesh",
+    "models", "planning", "policies", "recipes", "rewards", "runtime", "sampling", "training", "types",
 )  # fmt: skip
 _HOMES = {
     "UsageError": "errors",
     "bind": "config",
     "use": "config",
-    "term": "learners",
+    "term": "training",
     "text_config": "recipes",
     "control_config": "recipes",
     "evaluate": "runtime",
     "plot": "runtime",
     "sample": "runtime",
     "train": "runtime",
+    "Run": "runtime",
     "run_experiment": "cli",
 }
 __all__ = [*_SUBPACKAGES, *_HOMES]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from rljax.config import Stage, at_least, function_name
@@ -184,6 +185,39 @@ def _restacked(slices: Weights, stacks: Mapping[str, Stack], like: Weights) -> W
 def first_state(params: Weights, transformation: optax.GradientTransformation | None = None) -> optax.OptState:
     """The state before any update, of a transformation or else of AdamW."""
     return (transformation or optax.scale_by_adam()).init(params)
+
+
+def sharded_first_state(
+    params: Weights, transformation: optax.GradientTransformation | None, shardings: optax.OptState
+) -> optax.OptState:
+    """`first_state`, laid out as `state_layout` says. Left to itself, the compiler would replicate it."""
+    return jax.jit(first_state, static_argnums=1, out_shardings=shardings)(params, transformation)
+
+
+def state_layout(
+    params: Mapping[str, jax.ShapeDtypeStruct],
+    mesh: Mesh,
+    transformation: optax.GradientTransformation | None,
+    stacks: Mapping[str, Stack],
+) -> optax.OptState:
+    """The shapes of `first_state`. An array that mirrors a weight is sharded as that is, and any other is replicated.
+
+    `stacks` are those that `per_matrix` was given, if the transformation is from there.
+    """
+    mirrors: dict[tuple[object, tuple[int, ...]], tuple[object, ...]] = {}  # the axes, by name and shape
+    for name, like in params.items():
+        stack = stacks.get(name, Stack(0, False, (name,)))
+        spec = (*like.sharding.spec, *[None] * like.ndim)[stack.axes : like.ndim]
+        order = -1 if stack.transposed else 1
+        mirrors |= {(own, like.shape[stack.axes :][::order]): spec[::order] for own in stack.names}
+
+    def placed(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        name = getattr(path[-1], "key", None) if path else None
+        sharding = jax.NamedSharding(mesh, jax.P(*mirrors.get((name, like.shape), ())))
+        return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
+
+    shapes = jax.eval_shape(functools.partial(first_state, transformation=transformation), dict(params))
+    return jax.tree.map_with_path(placed, shapes)
 
 
 @functools.partial(jax.jit, static_argnames="transformation", donate_argnames=("params", "state"))

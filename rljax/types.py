@@ -1,8 +1,10 @@
 """The vocabulary: the batches of text and of control, and the protocol that the loop runs."""
 
 import dataclasses
+import os
+import pathlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -10,9 +12,11 @@ import numpy as np
 from rljax import libtpu  # noqa: F401
 from rljax.errors import require, unknown
 
-__all__ = ["Field", "Rollouts", "Transitions"]
+__all__ = ["Field", "Learner", "Rollouts", "RunState", "Transitions"]
 
-State = dict[str, Any]
+State = dict[str, Any]  # of a control agent: its networks, and whatever else it keeps
+HostData = dict[Any, Any]  # numbers, text, NumPy arrays and batches, nested in lists and dicts
+Stored = dict[str, Any]  # a checkpoint: a tree of device arrays, numbers and `Memory`s
 Metrics = dict[str, float]
 
 _AXES = ("P", "PS", "PG", "PGT", "PGK", "PGG")
@@ -270,53 +274,89 @@ class Transitions(NamedTuple):
 class SavedRun:
     """A finished control run, for another to build on."""
 
-    path: Any
-    assets: Any  # the folder that its learner saved them in
+    path: os.PathLike[str]
+    assets: pathlib.Path  # the folder that its learner saved them in
     config: dict[str, Any]  # as recorded
-    restore: Callable[[State], State]  # gives the parts of its last state that are asked for, by their shapes
+    restore: Callable[[Stored], Stored]  # gives the parts of its last checkpoint that are asked for, by their shapes
 
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
-    """A part of the state that stays on the host, and may change its size: numbers, text, arrays and batches."""
+    """Marks a part of a checkpoint that stays on the host, and may change its size."""
 
-    value: dict[Any, Any]
+    value: HostData
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """What `collect` hands to `update`, with what the loop logs about it."""
+    """What `collect` hands to `update`, with what the loop logs about it. An evaluation gives one too."""
 
-    data: Any
+    data: Rollouts | None
     metrics: Metrics
-    samples: list[dict[str, Any]]
+    samples: list[dict[str, Any]]  # rows of samples.jsonl
 
 
-class Learner(Protocol):
-    """What the loop runs. All that a resumed run needs is in the state; `state["frozen"]` never changes."""
+@dataclasses.dataclass(frozen=True)
+class Queued:
+    """A batch that waits for its step."""
 
-    def init(self) -> State: ...
+    batch: Batch
+    updates: int  # the steps that its policy had been trained for
 
-    def abstract_state(self) -> State:
-        """The state's shapes, types and shardings, for restoring it without loading any weights first."""
+
+Train = TypeVar("Train")  # a learner's state, as far as updates change it
+Actor = TypeVar("Actor")  # and as far as collecting does
+Weights = TypeVar("Weights")  # what collecting needs of the first
+Start = TypeVar("Start", contravariant=True)  # what a run can begin from
+
+
+@dataclasses.dataclass(frozen=True)
+class RunState(Generic[Train, Actor]):
+    """All that a resumed run needs. Its two halves can change at the same time."""
+
+    train: Train
+    actor: Actor
+    queue: tuple[Queued, ...] = ()  # under `staleness`
+
+    def replace(self, **changes: object) -> "RunState[Train, Actor]":
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+
+class Learner(Protocol[Train, Actor, Weights, Start]):
+    """All that the runtime calls. No method changes its arguments, but `update` overwrites the arrays that it trains.
+
+    Making one checks the config and the data. Only then is it lent the other models that it `uses`, since those may
+    first have to be trained.
+    """
 
     def uses(self, name: str) -> bool:
         """Whether it may need the model that `config.needs` or `recipe.models` has under this name."""
 
-    def lend(self, name: str, source: Any) -> None:
-        """Takes one of the models that the run needs: a function from a mesh to it and its tokenizer, or a stand-in."""
+    def lend(self, name: str, source: object) -> None:
+        """Takes one of those models: a function that loads it onto a mesh, a `SavedRun`, or a stand-in."""
 
-    def collect(self, state: State, step: int) -> tuple[State, Batch]: ...
+    def init(self, start: Start | None = None) -> RunState[Train, Actor]: ...
 
-    def for_collecting(self, state: State) -> State:
-        """A copy of the state for one `collect` that runs, in another thread, during an `update` of the original."""
+    def abstract_state(self) -> RunState[Train, Actor]:
+        """The state's shapes, types and shardings, for restoring it without loading any weights first."""
 
-    def update(self, state: State, data: Any, step: int) -> tuple[State, Metrics]: ...
+    def snapshot(self, train: Train, copied: bool = False) -> Weights:
+        """What one `collect` needs. If it is `copied`, that may run while another thread updates `train`."""
 
-    def evaluate(self, state: State, step: int) -> Batch: ...
+    def collect(self, weights: Weights, actor: Actor, step: int) -> tuple[Actor, Batch]: ...
+
+    def update(self, train: Train, data: Rollouts | None, step: int) -> tuple[Train, Metrics]: ...
+
+    def evaluate(self, state: RunState[Train, Actor], step: int) -> Batch: ...
+
+    def stored(self, state: RunState[Train, Actor]) -> Stored:
+        """The state under the names that a checkpoint has. Its part "frozen" never changes, and is written once."""
+
+    def restored(self, tree: Stored) -> RunState[Train, Actor]:
+        """The inverse of `stored`. For an evaluation, the tree lacks what only training needs."""
 
     def fingerprint(self) -> str:
         """A digest of the inputs that the config does not hold, such as the rows of a data file."""
 
-    def save_assets(self, folder: Any) -> None:
+    def save_assets(self, folder: pathlib.Path) -> None:
         """Writes what is needed to use a checkpoint without the experiment's code."""

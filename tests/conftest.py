@@ -4,7 +4,6 @@ import importlib.metadata
 import logging
 import os
 import shutil
-import sys
 import tempfile
 
 import pytest
@@ -30,18 +29,12 @@ os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(50_000, 20, 100)  # tracing makes many objects, and torch and its like leave millions to look through
 
 
-def pytest_addoption(parser):
-    parser.addoption("--no-reuse", action="store_true", help="make every learner trace its own programs")
-
-
 def pytest_collection_modifyitems(items):
     """The longest tests first. One worker then starts most of the fork servers, and neither is left with a long one."""
     items.sort(key=lambda item: item.path.stem not in ("test_processes", "test_mesh", "test_resume", "test_notebooks"))
 
 
 def pytest_collection_finish(session):
-    if "rljax.learners" in sys.modules and not session.config.getoption("--no-reuse"):
-        importlib.import_module("reuse").install()
     gc.freeze()
 
 
@@ -49,9 +42,18 @@ def pytest_sessionfinish():
     gc.freeze()  # or pytest's last collections take so long that xdist interrupts them
 
 
-def pytest_runtest_setup(item):
-    if reuse := sys.modules.get("reuse"):
-        reuse.enabled = "monkeypatch" not in item.fixturenames
+@pytest.fixture
+def traced_anew():
+    """For a test that patches what a policy's programs are traced from. It neither uses others' nor leaves its own."""
+    from rljax.policies import protocol
+    from rljax.training import gradient
+
+    caches = (protocol._compiled_forward, gradient._compiled)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -19,6 +20,7 @@ from rljax.collection.episode import TurnIndex
 from rljax.envs.pool import EnvConfig, Games
 from rljax.envs.protocol import Action
 from rljax.models.weights import filled, is_adapter, weights_of
+from rljax.runtime import pipeline
 from rljax.types import Rollouts
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -164,12 +166,32 @@ def call(name, **arguments):
     return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 
-def collected(config, step=1):
-    """A learner with shaken weights, its state, and a step's batch."""
+def collect(learner, state, step):
+    return pipeline.collect(learner, state, step)
+
+
+def update(learner, state, data, step):
+    train, metrics = learner.update(state.train, data, step)
+    return state.replace(train=train), metrics
+
+
+def with_weights(state, **parts):
+    """The state, with other `params`, `reference` or `delayed` for its policy."""
+    return state.replace(train=dataclasses.replace(state.train, policy=state.train.policy.replace(**parts)))
+
+
+def started(config):
+    """A learner, and a state whose policy has moved away from its reference."""
     learner = config.recipe.learner(config)
     state = learner.init()
-    state["params"] |= learner.policy.split(weights_of(shaken(learner.model(state), scale=0.05)))[0]
-    return learner, *learner.collect(state, step)
+    moved = learner.policy.split(weights_of(shaken(learner.model(state), scale=0.05))).trained
+    return learner, with_weights(state, params=state.train.policy.params | moved)
+
+
+def collected(config, step=1):
+    """A learner with shaken weights, its state, and a step's batch."""
+    learner, state = started(config)
+    return learner, *collect(learner, state, step)
 
 
 def fixed_rollouts(prompt_lengths, lengths, rewards=None, vocabulary=257, seed=0):
@@ -200,8 +222,8 @@ def prompts_of(rollouts):
 
 def gradient(learner, state, rollouts):
     """The gradient of one update on the fast path, and what was measured with it."""
-    arrays = learner.updater.prepare(state, rollouts, 1, jax.random.key(0))
-    return learner.updater.gradient(state, rollouts, arrays, np.ones(len(rollouts.tokens), bool))
+    arrays = learner.trainer.prepare(state.train.policy, rollouts, 1, jax.random.key(0))
+    return learner.trainer.gradient(state.train.policy, rollouts, arrays)
 
 
 def assert_same_gradient(actual, expected, tolerance=1e-4):

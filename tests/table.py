@@ -19,7 +19,7 @@ TEACHER = 3 * np.array([[0, 0, 1], [1, 0, 0], [1, 0, 0], [1, 0, 0]], np.float32)
 
 def objective_of(method, changes=None):
     config = rljax.config.override(toy.get_config(method), changes or {})
-    return config, Objective(config)
+    return config, Objective.of_config(config)
 
 
 def read(table, tokens):
@@ -75,7 +75,7 @@ def loss_and_gradient(objective, arrays, memory, now):
     """As the learner would compute them, from a whole batch; the gradient is with respect to the outputs `now`."""
     arrays = objective.derive(arrays, memory)
     arrays |= objective.before_update(arrays | now)
-    weights, _ = objective.weigh(arrays)
+    weights, _ = objective.loss.weigh(arrays)
     shape, memory = arrays["valid"].shape, arrays.pop("memory")
     arrays = {
         k: jnp.broadcast_to(x[:, None], shape) if jnp.ndim(x) == 1 and k != "key" else x for k, x in arrays.items()

@@ -65,7 +65,7 @@ def test_a_run_is_used_from_python(configs):
 
 
 def test_the_experiment_trains(rewards):
-    assert rljax.train(rewards["get_config"]("smoke"), "run")["optimizer"].count == 3
+    assert rljax.train(rewards["get_config"]("smoke"), "run").train.policy.optimizer.count == 3
 
 
 def test_the_script_for_users_of_trl_scores_its_samples(from_trl):
@@ -74,7 +74,7 @@ def test_the_script_for_users_of_trl_scores_its_samples(from_trl):
 
 
 def test_the_environment_trains_and_the_tool_answers(environments):
-    assert rljax.train(environments["get_config"]("smoke"), "run")["optimizer"].count == 3
+    assert rljax.train(environments["get_config"]("smoke"), "run").train.policy.optimizer.count == 3
     assert "Rain in Oslo" in str(played(environments["env"], [call("weather", city="Oslo")])[-1].observation)
 
 
@@ -87,7 +87,7 @@ def test_the_agent_is_served_and_the_environment_from_trl_is_played(existing):
 def test_the_control_agent_is_set_up(control):
     config = control["get_config"]("smoke")
     learner = config.recipe.learner(config)
-    assert learner.agent.caution == 0.01 and learner.update(learner.init(), None, 1)[1]["env_steps"] == 64
+    assert learner.agent.caution == 0.01 and learner.update(learner.init().train, None, 1)[1]["env_steps"] == 64
 
 
 def test_the_judge_is_set_up(preferences):

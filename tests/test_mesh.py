@@ -23,7 +23,7 @@ def test_a_mesh_gives_the_metrics_of_one_device_and_its_checkpoint_restores_on_a
     ]
     run_forked(command("train", "--config=arithmetic:smoke", *flags, f"--workdir={tmp_path / 'eight'}"), EIGHT)
     state = rljax.train(smoke(settings), tmp_path / "eight")
-    assert all(len(x.devices()) == jax.device_count() for x in state["params"].values())
+    assert all(len(x.devices()) == jax.device_count() for x in state.train.policy.params.values())
     assert_same_metrics(untimed(tmp_path / "eight"), untimed(tmp_path / "one"))
 
 

@@ -11,8 +11,6 @@ import statistics
 import time
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from absl import app, flags
 from ml_collections import ConfigDict
 
@@ -28,16 +26,16 @@ flags.DEFINE_integer("budget", 40_000, "Environment steps.", lower_bound=1)
 flags.DEFINE_string("results", None, "A JSON Lines file, with a line for each run.", required=True)
 
 
-def trained(config: ConfigDict, start: Any = None, budget: float = math.inf) -> tuple[Any, dict[str, Any], int]:
+def trained(config: ConfigDict, start: Any = None, budget: float = math.inf) -> tuple[Any, Any, int]:
     """The learner, its last state, and the environment steps that it used."""
     learner = config.recipe.learner(config)
-    state = learner.init(jax.tree.map(jnp.copy, start))
+    state = learner.init(start)
     used = 0
     for step in range(1, config.steps + 1):
         state, _, metrics = pipeline.run_step(learner, state, step)
         if (used := used + int(metrics.get("env/steps", 0))) >= budget:
             break
-    return learner, state, used or sum(len(task.row["actions"]) for task in learner.tasks)
+    return learner, state, used or sum(len(task.row["actions"]) for task in learner.source.tasks)
 
 
 def within_budget(config: ConfigDict) -> int:

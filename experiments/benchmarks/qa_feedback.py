@@ -41,7 +41,7 @@ def main(_: list[str]) -> None:
         config.data.format = rljax.bind(as_ranking)
         settings = {"data.path": FLAGS.data, "data.holdout": 0.2, "eval.tasks": 0, "rollout.prompts": _PROMPTS}
         config = rljax.config.override(config, settings | json.loads(FLAGS.settings))
-        config.steps = math.ceil(len(config.recipe.learner(config).tasks) / config.rollout.prompts)
+        config.steps = math.ceil(len(config.recipe.learner(config).source.tasks) / config.rollout.prompts)
         rljax.train(config, workdir)
         last = json.loads((workdir / "metrics.jsonl").read_text().splitlines()[-1])
         figures = (last[f"eval/{x}"] for x in ("accuracy", "accuracy_low", "accuracy_high", "longer_wins", "pairs"))

@@ -56,8 +56,9 @@ def main() -> None:
     config = make_config(job)
     process.prepare_process(config)
     learner = config.recipe.learner(config)
-    learner.order = lambda position: position  # in the job's order, as the peers take them
-    state = jax.block_until_ready(learner.init())
+    learner.source.order = lambda position: position  # in the job's order, as the peers take them
+    state = learner.init()
+    jax.block_until_ready(state.train)
     driver.report_ready(["rljax", "jax", "flax"])
     timer = driver.StepTimer()
     steps = []
@@ -66,6 +67,7 @@ def main() -> None:
         timer.start_step()
         compiling.clear()
         state, batch, metrics = pipeline.run_step(learner, state, step)
+        assert batch.data
         timer.add_sampling(metrics.get("time/sample", 0), batch.data.mask.sum(-1).ravel().tolist())
         memory = jax.local_devices()[0].memory_stats() or {}
         more = {} if job.written else {"logprob_gap": metrics["logprob_gap"]}

@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
                 base = str(output.resolve() / output_folder.BASE)
         print(f"Wrote {output} {source}: an adapter for {base}", file=sys.stderr)
     else:
-        model, tokenizer, *_ = trained.load_run(arguments.workdir, None, step)
+        model, tokenizer = trained.load_decoder(arguments.workdir, step)
         with output_folder.replacing(output) as new:
             models.export(model, tokenizer, new)
         print(f"Wrote {output} {source}", file=sys.stderr)

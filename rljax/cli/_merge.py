@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from typing import Any
 
 from rljax.cli import _export
 from rljax.errors import require
@@ -27,9 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
     for path, reader in zip(arguments.trained, trained, strict=True):
         same = reader.tokenizer.get_vocab() == base.tokenizer.get_vocab()
         require(same, f"{path} does not have the tokenizer of {arguments.base}, so it was not trained from that.")
-    merged = models.merge(
-        base.model, [reader.model for reader in trained], method=arguments.method, rescale=arguments.rescale
-    )
+    decoders: list[Any] = [reader.model for reader in (base, *trained)]  # no other kind loads from a path alone
+    merged = models.merge(decoders[0], decoders[1:], method=arguments.method, rescale=arguments.rescale)
     with output_folder.replacing(output) as new:
         models.export(merged, trained[0].tokenizer, new)
     print(f"Wrote {output}", file=sys.stderr)

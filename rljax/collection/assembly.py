@@ -4,13 +4,33 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rljax.data.examples import Example
 from rljax.data.tasks import Task
+from rljax.errors import require
 from rljax.models import packed
 from rljax.rewards.grading import Grades, Status
 from rljax.sampling import Samples
 from rljax.types import Rollouts
+
+
+def of_samples(prompts: Sequence[Sequence[int]], samples: Samples, rewards: ArrayLike) -> Rollouts:
+    """The batch of what a `Sampler` gave for some prompts, with each response's reward.
+
+    `rewards` is [P, G], or flat in the order of `samples.rows()`. A row whose reward is NaN or None is left out, and
+    one with 1 or more counts as `correct`. A prompt's `task_ids` is its place among these.
+    """
+    rewards = np.array(rewards, np.float32)
+    shape = samples.lengths.shape
+    require(len(prompts) == shape[0], f"There are {len(prompts)} prompts, but the samples are of {shape[0]}.")
+    require(
+        rewards.shape in (shape, (samples.lengths.size,)),
+        f"There must be a reward for each of the {shape} responses, but they have the shape {rewards.shape}.",
+    )
+    require(not np.isinf(rewards).any(), "A reward is infinite.")
+    tasks = [Task(place, {}, list(tokens)) for place, tokens in enumerate(prompts)]
+    return assemble(tasks, samples, {}, np.nan_to_num(rewards), rewards >= 1, ~np.isnan(rewards), [0] * len(tasks))
 
 
 def assemble(

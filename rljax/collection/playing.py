@@ -14,12 +14,12 @@ from rljax.chat.contexts import Context
 from rljax.collection.assembly import graded_extras, with_rewards
 from rljax.collection.episode import Episode, batch_of, one_turn
 from rljax.collection.rollout import Rollout, mean
-from rljax.config import override
+from rljax.config import Stage, override
 from rljax.data.tasks import Task
 from rljax.envs.pool import EnvConfig, Games
 from rljax.envs.protocol import Action
 from rljax.errors import require
-from rljax.models import Decoder
+from rljax.models import LanguageModel
 from rljax.models.packed import bucket
 from rljax.rewards.grading import ENVIRONMENT
 from rljax.sampling import Guided, Sampler, Samples
@@ -34,7 +34,7 @@ COLUMNS = ("turn_rewards", "transcript")  # that reward functions also get
 class Playing(Rollout):
     """A `Rollout` whose responses are whole episodes. Those of a group begin with the same seed."""
 
-    world: EnvConfig
+    env: EnvConfig
     observed: bool = False  # an episode has begun with an observation
     whole_prompts: bool = True  # every context so far has begun with all the tokens of its task
 
@@ -44,7 +44,7 @@ class Playing(Rollout):
         group_size: int | None = None,
         temperature: float | None = None,
         prefix: Sequence[Sequence[int]] | None = None,
-        model: Decoder | Guided | None = None,
+        model: LanguageModel | Guided | None = None,
     ) -> Rollouts:
         """As `Rollout`'s. A prefix begins the first reply."""
         key = self.next_key()
@@ -54,9 +54,9 @@ class Playing(Rollout):
         episodes = [Episode(task, self.contexts) for task in tasks for _ in range(size)]
         starts = [list(ids) for ids in prefix or [[]] * len(tasks) for _ in range(size)]
         count = max(Session.most_rows(sampler, model, self.max_tokens) // size, 1) * size
-        count = min(count, getattr(self.world.env, "sessions", count))
+        count = min(count, getattr(self.env.env, "sessions", count))
         for first in range(0, len(episodes), count):
-            with Games.open(self.world) as games:
+            with Games.open(self.env) as games:
                 self._play(games, dict(list(enumerate(episodes))[first : first + count]), starts, sampler, model, key)
         failures = [x for x in episodes if x.failure]
         steps = [step for x in episodes for step in x.steps[1:]]
@@ -66,15 +66,13 @@ class Playing(Rollout):
 
     @property
     def max_tokens(self) -> int:
-        return min(self.world.settings.max_tokens, self.model.architecture.max_positions)
+        return min(self.env.settings.max_tokens, self.model.architecture.max_positions)
 
     def limited(self, max_turns: int) -> "Playing":
         """For episodes of fewer turns. It notes what it does in the same places."""
         self.rounds += 1
-        settings = override(self.world.settings, {"max_turns": max_turns})
-        return dataclasses.replace(
-            self, world=dataclasses.replace(self.world, settings=settings), rounds=self.rounds - 1
-        )
+        settings = override(self.env.settings, {"max_turns": max_turns})
+        return dataclasses.replace(self, env=dataclasses.replace(self.env, settings=settings), rounds=self.rounds - 1)
 
     def _play(
         self, games: Games, live: dict[int, Episode], starts: list[list[int]], sampler: Sampler, model: Any, key: Any
@@ -94,7 +92,7 @@ class Playing(Rollout):
             for i, episode in live.items():
                 episode.see(outcomes[i])
                 room = len(given[i]) + sampler.max_new_tokens
-                if context := episode.context(self.world.settings.max_turns, self.max_tokens, room):
+                if context := episode.context(self.env.settings.max_turns, self.max_tokens, room):
                     contexts[i] = context + given[i]
             if not (live := {i: live[i] for i in contexts}):
                 break
@@ -160,7 +158,7 @@ class Playing(Rollout):
 
     def _scored_episodes(self, groups: list[list[Episode]]) -> Rollouts:
         """Reward functions get as `completions` only what the model wrote. What they give goes to the last turn."""
-        batch = batch_of(groups, self.world.settings.max_turns, self.model.architecture.small)
+        batch = batch_of(groups, self.env.settings.max_turns, self.model.architecture.small)
         episodes = [x for group in groups for x in group]
         shape = batch.valid.shape
         self.rows |= {group[0].task.id: group[0].task.row for group in groups}
@@ -194,13 +192,15 @@ class Playing(Rollout):
     def task_columns(self, tasks: Sequence[Task]) -> dict[str, list[Any]]:
         return super().task_columns(tasks) | {name: [None] * len(tasks) for name in COLUMNS}
 
-    def logprobs(self, batch: Rollouts, model: Decoder | None = None, tasks: Sequence[Task] = ()) -> np.ndarray:
+    def _outputs(
+        self, batch: Rollouts, model: LanguageModel | None, tasks: Sequence[Task], **readouts: Stage
+    ) -> dict[str, np.ndarray]:
         require(
             self.whole_prompts or not tasks,
             "This method puts another prompt before the same episode. It cannot, where the chat template joins the "
             "prompt to an observation, or the environment writes the whole chat.",
         )
-        return super().logprobs(batch, model, tasks)
+        return super()._outputs(batch, model, tasks, **readouts)
 
     def metrics(self, rollouts: Rollouts) -> Metrics:
         turns = np.where(rollouts.mask, rollouts.turn_ids + 1, 0).max(-1)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,14 +21,21 @@ from rljax.data.json_rows import Row
 from rljax.data.step_rows import StepWriter
 from rljax.data.values import Text, as_chat
 from rljax.errors import require
-from rljax.models import Decoder
-from rljax.policies import packing
-from rljax.policies.budget import token_budget
+from rljax.models import LanguageModel
+from rljax.policies.making import outputs_of
 from rljax.sampling import Sampler
 from rljax.types import Rollouts
 
 SUMMARIES: dict[str, Any] = {"min": np.min, "product": np.prod, "last": lambda scores: scores[-1]}
 _HERE = "\ue000"  # stands for the text of a message, to find where a template puts it
+
+
+class Loaded(NamedTuple):
+    """A model as it comes from a workdir or a checkpoint."""
+
+    model: LanguageModel
+    tokenizer: Any
+    reference: LanguageModel | None = None  # of an implicit process reward model
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +46,12 @@ class Reader:
     `rows` give each prompt its `tools` and `chat_template_kwargs`.
     """
 
-    model: Decoder
+    model: LanguageModel
     tokenizer: Any
     mesh: Mesh | None = None
     template_args: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     turn: Callable[[], Any] = contextlib.nullcontext  # held while it uses the devices
-    reference: Decoder | None = None  # of an implicit process reward model
+    reference: LanguageModel | None = None  # of an implicit process reward model
 
     def scores(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:
         """[N]: a reward model's score at the last token of each whole text."""
@@ -60,7 +67,7 @@ class Reader:
         self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], rows: Sequence[Row] = ()
     ) -> list[np.ndarray]:
         """A process reward model's probability that each solution is sound after each of its steps."""
-        reading = self.model.architecture.steps
+        reading: Mapping[str, Any] = self.model.architecture.steps
         require(reading, "A process reward model is needed here: one from prm, math_shepherd or implicit_prm.")
         writer = StepWriter.of(Template(self.tokenizer, reading["template_args"], stop_ids=()), reading["separator"])
         prompts = [as_chat(prompt, "user") for prompt in prompts] if reading["chat"] else prompts
@@ -73,7 +80,7 @@ class Reader:
     ) -> np.ndarray:
         """[N]: the "min", "product" or "last" of `step_scores`; by default, what suits the way it was trained."""
         found = self.step_scores(prompts, steps, rows)
-        return np.array(list(map(SUMMARIES[summary or self.model.architecture.steps["summary"]], found)))
+        return np.array(list(map(SUMMARIES[summary or str(self.model.architecture.steps["summary"])], found)))
 
     def token_scores(self, batch: Rollouts) -> np.ndarray:
         """[P, G, T]: the score after each token. A language model's is `beta` times its log-ratio so far."""
@@ -141,8 +148,7 @@ class Reader:
         lengths = batch.prompt_mask.sum(-1)[:, None] + (batch.turn_ids >= 0).sum(-1)
         fits = lengths <= model.architecture.max_positions
         with self.turn():
-            budget = token_budget(model, mesh, 0, 0)
-            (outputs,) = packing.token_outputs(model, batch.replace(valid=batch.valid & fits), mesh, budget).values()
+            (outputs,) = outputs_of(model, batch.replace(valid=batch.valid & fits), mesh).values()
         return np.where(fits[..., None], outputs, np.float32("nan"))
 
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,10 +15,12 @@ from rljax.chat.contexts import Context, ContextRenderer
 from rljax.chat.replies import ReplyText
 from rljax.chat.template import FOLLOWS
 from rljax.collection.assembly import after, assemble, graded_extras, prompt_arrays
+from rljax.config import Stage, bind
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Task
-from rljax.models.decoder import Decoder
-from rljax.policies import packing
+from rljax.models import LanguageModel
+from rljax.policies.heads import GIVEN
+from rljax.policies.making import outputs_of
 from rljax.rewards.failures import Failure
 from rljax.rewards.grading import Grader, Grades, Status
 from rljax.rewards.scorer import Scorer, TrainerState
@@ -31,7 +33,7 @@ from rljax.types import Metrics, Rollouts
 class Rollout:
     """`rollout(tasks)`, as a recipe's `collect` gets it. It lasts one step, and notes what the step's log needs."""
 
-    model: Decoder
+    model: LanguageModel
     sampler: Sampler
     scorer: Scorer
     grader: Grader
@@ -48,6 +50,7 @@ class Rollout:
     logged: dict[str, list[float]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
     transcripts: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # of the tasks that it has scored, by their ids
+    readouts: dict[Hashable, Stage] = dataclasses.field(default_factory=dict)  # kept for the run, to compile once
 
     def __call__(
         self,
@@ -55,7 +58,7 @@ class Rollout:
         group_size: int | None = None,
         temperature: float | None = None,
         prefix: Sequence[Sequence[int]] | None = None,
-        model: Decoder | Guided | None = None,
+        model: LanguageModel | Guided | None = None,
     ) -> Rollouts:
         """Samples and scores a group for each task.
 
@@ -79,7 +82,7 @@ class Rollout:
         prompts: Sequence[Sequence[int]],
         group_size: int | None = None,
         temperature: float | None = None,
-        model: Decoder | Guided | None = None,
+        model: LanguageModel | Guided | None = None,
     ) -> Samples:
         """Single replies to tokens, with no scores."""
         sampler = self.sampler_at(temperature)
@@ -190,18 +193,37 @@ class Rollout:
         # What continues the assistant's own words needs nothing before it.
         return Context(end, task.tokens, template, plain=isinstance(prompt, str) or prompt[-1]["role"] == "assistant")
 
-    def logprobs(self, batch: Rollouts, model: Decoder | None = None, tasks: Sequence[Task] = ()) -> np.ndarray:
+    def logprobs(self, batch: Rollouts, model: LanguageModel | None = None, tasks: Sequence[Task] = ()) -> np.ndarray:
         """[P, G, T]: how likely `model` finds a batch's responses, to its own prompts or else to those of `tasks`."""
+        return self._outputs(batch, model, tasks)["logprobs"]
+
+    def readout(
+        self,
+        fn: Callable[..., jax.Array],
+        batch: Rollouts,
+        model: LanguageModel | None = None,
+        tasks: Sequence[Task] = (),
+        **settings: object,
+    ) -> np.ndarray:
+        """[P, G, T, ...]: `fn` of the whole vocabulary's `logprobs` before each token. The rest is as for `logprobs`.
+
+        Like a recipe's readout, `fn` may also ask for `tokens`, `hidden` and the batch's arrays [P, G, T, ...]. Each
+        function is compiled once, so it should not be made anew for each call.
+        """
+        stage = self.readouts.setdefault((fn, repr(settings)), Stage.of(bind(fn, **settings)))
+        stage.check({*GIVEN, *(name for name in batch.named() if batch.field(name).axes == "PGT")})
+        return self._outputs(batch, model, tasks, readout=stage)["readout"]
+
+    def _outputs(
+        self, batch: Rollouts, model: LanguageModel | None, tasks: Sequence[Task], **readouts: Stage
+    ) -> dict[str, np.ndarray]:
         assert self.sampler.mesh
-        batch = batch.replace(**prompt_arrays(tasks)) if tasks else batch
+        if model is None:
+            model = self.model
+        if tasks:
+            batch = batch.replace(**prompt_arrays(tasks))
         with self.turn():
-            return packing.token_outputs(
-                self.model if model is None else model,
-                batch,
-                self.sampler.mesh,
-                self.budget,
-                self.sampler.temperature or 1.0,
-            )["logprobs"]
+            return outputs_of(model, batch, self.sampler.mesh, self.budget, self.sampler.temperature or 1.0, **readouts)
 
     def texts(self, batch: Rollouts) -> list[list[str]]:
         """Each group's responses, without any observations. `chat.read_text` gives the parts of one."""

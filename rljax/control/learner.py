@@ -21,7 +21,7 @@ from rljax.control._under_way import UnderWay
 from rljax.control.replay import Replay
 from rljax.control.simulators.making import make_simulator
 from rljax.errors import require
-from rljax.types import Batch, Memory, Metrics, SavedRun, State, Transitions
+from rljax.types import Batch, Memory, Metrics, RunState, SavedRun, State, Stored, Transitions
 
 log = logging.getLogger("rljax")
 
@@ -113,8 +113,14 @@ class Control:
     def save_assets(self, folder: pathlib.Path) -> None:
         _assets.save(folder, self.agent.spec, self._conventions)
 
-    def abstract_state(self) -> State:
-        return _entries(self._rounds.layout) | self._first_on_host()
+    def abstract_state(self) -> RunState[State, None]:
+        return RunState(_entries(self._rounds.layout) | self._first_on_host(), None)
+
+    def stored(self, state: RunState[State, None]) -> Stored:
+        return dict(state.train)
+
+    def restored(self, tree: Stored) -> RunState[State, None]:
+        return RunState(tree, None)
 
     def _first_on_host(self) -> State:
         state: State = {"env_steps": 0, "frozen": {}}
@@ -122,7 +128,7 @@ class Control:
             state[UNDER_WAY] = Memory({})
         return state
 
-    def init(self, start: SavedRun | None = None) -> State:
+    def init(self, start: SavedRun | None = None) -> RunState[State, None]:
         config = self.config
         if BASE in self.lent:
             _assets.check_same_spaces(self.lent[BASE], self.agent.spec, config.env.name)
@@ -135,11 +141,13 @@ class Control:
             agents = _inheriting.with_base(self.agent, agents, self.lent[BASE], config)
         if start:
             agents = _inheriting.with_weights(self.agent, agents, start, config)
-        return _entries(state) | agents._asdict() | self._first_on_host()
+        return RunState(_entries(state) | agents._asdict() | self._first_on_host(), None)
 
-    def collect(self, state: State, step: int) -> tuple[State, Batch]:
-        """Does nothing: acting and learning take turns inside `update`."""
-        return state, Batch(None, {}, [])
+    def snapshot(self, train: State, copied: bool = False) -> None:
+        """Nothing: acting and learning take turns inside `update`."""
+
+    def collect(self, weights: None, actor: None, step: int) -> tuple[None, Batch]:
+        return None, Batch(None, {}, [])
 
     def update(self, state: State, data: None, step: int) -> tuple[State, Metrics]:
         on_devices = DeviceState(**{name: state[name] for name in _entries(self._rounds.layout)})
@@ -162,15 +170,17 @@ class Control:
             replay = jax.vmap(Replay.cut)(replay, jnp.asarray(restarted))
         return dataclasses.replace(state, replay=replay, envs=position)
 
-    def evaluate(self, state: State, step: int) -> Batch:
+    def evaluate(self, state: RunState[State, None], step: int) -> Batch:
         """Every evaluation meets the same episodes, unless it records them."""
         keys = self._rounds.keys(EVALUATING, step if self.config.eval.record else 0, self.config.seed)
-        return self._evaluator.evaluate(Agents(state["agent"], state["scales"]), keys, state["env_steps"])
+        return self._evaluator.evaluate(
+            Agents(state.train["agent"], state.train["scales"]), keys, state.train["env_steps"]
+        )
 
-    def film(self, state: State, path: str) -> None:
+    def film(self, state: RunState[State, None], path: str) -> None:
         """Saves an episode of the first agent as a GIF."""
         keys = self._rounds.keys(EVALUATING, 0, self.config.seed)
-        self._evaluator.film(Agents(state["agent"], state["scales"]), keys, state["env_steps"], path)
+        self._evaluator.film(Agents(state.train["agent"], state.train["scales"]), keys, state.train["env_steps"], path)
 
 
 def _entries(state: DeviceState) -> State:

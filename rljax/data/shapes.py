@@ -17,7 +17,7 @@ KINDS = ("prompts", "chats", "pairs", "labels", "rankings", "steps", "episodes")
 _NAMES = fields.NAMES | layouts.NAMES
 
 
-def _own_way(learner: Any, encode: Any) -> Any:
+def _own_way(encoder: object, encode: Any) -> Any:
     return encode
 
 
@@ -29,7 +29,7 @@ class Conventions:
     layout: Callable[[Row, layouts.Purpose], Row] = layouts.standard
     names: frozenset[str] = _NAMES  # of the columns whose case and spaces do not matter
     solution: Callable[[values.Text], str] = values.last_reply
-    # Each takes a learner and its way of encoding prompts or examples, and gives the way to use.
+    # Each takes a run's `Encoder` and its way of encoding prompts or examples, and gives the way to use.
     prompt_encoder: Callable[[Any, Any], Any] = _own_way
     example_encoder: Callable[[Any, Any], Any] = _own_way
     questions_as_chats: bool = True

@@ -60,18 +60,6 @@ def of_episodes(rollouts: Rollouts, score: Callable[[float], float]) -> Metrics:
     return plain | solved | {"score": score(plain["score"]), "stderr": error, "return": plain["score"]}
 
 
-def group_metrics(rollouts: Rollouts) -> Metrics:
-    """For a training batch: the share of its groups with one reward throughout, and of those with a right response."""
-    rows = rollouts.valid & rollouts.mask.any(-1)
-    spread = rollouts.rewards.max(1, where=rows, initial=-np.inf) - rollouts.rewards.min(1, where=rows, initial=np.inf)
-    groups = rows.any(1)
-    return {
-        "groups/no_signal": mean(spread[groups] == 0) if rows.shape[1] > 1 else float(np.ptp(rollouts.rewards) == 0),
-        "pass@1": mean(rollouts.correct[rows]),
-        f"pass@{rows.shape[1]}": mean((rollouts.correct & rows).any(1)[groups]),
-    }
-
-
 def pass_at_k(samples: int, passes: int, k: int) -> float:
     """The unbiased estimate of Chen et al. 2021, arXiv:2107.03374: the chance that k of the samples hold a pass."""
     return 1 - math.comb(samples - passes, k) / math.comb(samples, k)

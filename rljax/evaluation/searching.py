@@ -22,7 +22,7 @@ from rljax.config import Stage, bind
 from rljax.data.values import Text
 from rljax.errors import require, unknown
 from rljax.evaluation import scores
-from rljax.models import Decoder
+from rljax.models import LanguageModel
 from rljax.sampling import Boundaries, Brancher, Found, Guided, Sampler, Solution
 from rljax.types import Batch, Metrics
 
@@ -74,7 +74,7 @@ class Search:
 
     settings: ConfigDict
     sampler: Sampler
-    model: Decoder
+    model: LanguageModel
     prompts: Sequence[Text]
     tokens: Sequence[Sequence[int]]
     key: jax.Array
@@ -110,7 +110,7 @@ class Search:
         starts = [Solution(i) for i in range(len(self.tokens))]
         return [found for i in range(0, len(starts), size) for found in search(starts[i : i + size], budget=s.budget)]
 
-    def guided(self, method: str) -> Decoder | Guided:
+    def guided(self, method: str) -> LanguageModel | Guided:
         s = self.settings
         if method not in ("rlg", "vas"):
             return self.model

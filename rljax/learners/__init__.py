@@ -1,13 +1,17 @@
-"""The few ways to collect and update. What is public is what a recipe, a collector or a control agent is given."""
+"""The learner of language models, and what it gives to a recipe's collector and schedule.
 
-from rljax.collection.reader import Reader
-from rljax.collection.rollout import Rollout
-from rljax.collection.solution_steps import Steps
+The names of control agents are here too, where the docs show them. They are from `rljax.control`.
+"""
+
+from rljax.collection import Reader, Rollout, Steps
 from rljax.control.agent import Agent, Net, Replaying, within
 from rljax.control.replay import Experience
 from rljax.data.tasks import Task
-from rljax.learners.offline import Offline as Offline
-from rljax.learners.online import Online as Online
-from rljax.training.objective import term
+from rljax.learners.schedule import Trainee
+from rljax.learners.text import TextLearner
+from rljax.training import term
 
-__all__ = ["Agent", "Experience", "Net", "Reader", "Replaying", "Rollout", "Steps", "Task", "term", "within"]
+__all__ = [
+    "Agent", "Experience", "Net", "Reader", "Replaying", "Rollout", "Steps", "Task", "TextLearner", "Trainee", "term",
+    "within",
+]  # fmt: skip

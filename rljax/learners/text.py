@@ -1,57 +1,41 @@
-"""What every learner of text has: a model on its devices, its state, its update, and evaluation by sampling."""
+"""The one learner of language models. It joins a source of batches, a rollout engine and a trainer."""
 
 import copy
 import dataclasses
-import functools
-import json
 import logging
 import pathlib
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from rljax import mesh as meshes
-from rljax.chat import Template
-from rljax.chat.contexts import ContextRenderer
-from rljax.collection import assembly, playing
-from rljax.collection.device_lock import DeviceLock
-from rljax.collection.reader import Reader
-from rljax.collection.rollout import Rollout
+from rljax.collection.reader import Loaded
 from rljax.config import Stage, at_least
 from rljax.data import tokenized
-from rljax.data.json_rows import Row
-from rljax.data.shapes import Conventions
-from rljax.data.tasks import Task, encode_prompts, encode_tasks, naming, ordered, reworded
-from rljax.data.tokenized import Tokenized
-from rljax.envs.pool import EnvConfig
-from rljax.errors import require, unknown
-from rljax.evaluation import scores, searching
-from rljax.models import Decoder, weights
-from rljax.models.hf import exporting
-from rljax.models.weights import Weights
-from rljax.policies.decoder import Policy
+from rljax.errors import require
+from rljax.evaluation import searching
+from rljax.learners import _held_out, schedule
+from rljax.learners import state as states
+from rljax.learners.encoder import Encoder
+from rljax.learners.engine import Engine, sampler_of
+from rljax.learners.schedule import Trainee
+from rljax.learners.sources.source import SOLVER, Source
+from rljax.learners.state import ActorState, Snapshot, Storing, TextState, Trained
+from rljax.models import LanguageModel
+from rljax.optimizers import Optimizer
+from rljax.policies.making import TextPolicy
 from rljax.policies.placement import Placement
-from rljax.rewards.grading import ENVIRONMENT, Grader, History
-from rljax.rewards.scorer import Scorer, TrainerState
-from rljax.sampling import Boundaries, Sampler
-from rljax.training.objective import Objective
-from rljax.training.trainer import Updater
-from rljax.types import Batch, Memory, Metrics, Rollouts, State
+from rljax.sampling import Boundaries
+from rljax.training import Objective, Trainer
+from rljax.types import Batch, Metrics, Rollouts, RunState, Stored
 
 log = logging.getLogger("rljax")
 
-SAMPLING, _UPDATING, EVALUATING, REPLAYING = range(4)  # streams of random numbers
 START = "start"  # a run begins with the weights of the last model that it needs whose name begins so
-REWARD_HISTORY = "reward_history"  # the key of the state that holds the fields of a `History`
 
-
-def sampler_of(config: ConfigDict) -> Sampler:
-    """As `config.rollout` says, but for the stop strings, which need a tokenizer."""
-    return Sampler(**{k: v for k, v in config.rollout.items() if k not in ("prompts", "group_size", "stop")})
+Load = Callable[[Mesh], Loaded]
 
 
 def check_sizes(config: ConfigDict) -> None:
@@ -65,278 +49,190 @@ def check_sizes(config: ConfigDict) -> None:
     require(not (config.search.methods and config.env.make), "A search takes single-turn tasks, and no environment.")
 
 
-def scorer_of(config: ConfigDict, rows: Sequence[Row], world: EnvConfig | None = None) -> Scorer:
-    """The rewards, once they and any environment have accepted the rows."""
-    columns = {name for row in rows for name in row} - {"prompt"}
-    scorer = Scorer(config.rewards, columns | set(playing.COLUMNS if world else ()), config.scoring.timeout)
-    for key in ("eval.reward", "correct.reward"):
-        if config[key] and config[key] not in scorer.stages:
-            raise unknown(key, config[key], scorer.stages)
-    if not Conventions.of(config.data).checks_rows:
-        return scorer
-    for stage in scorer.stages.values():
-        if hasattr(stage.fn, "check_rows"):
-            stage.fn.check_rows(rows, **stage.settings)
-    if world and hasattr(world.env, "check_rows"):
-        world.env.check_rows(rows)
-    return scorer
-
-
-def with_own_memory(state: State) -> State:
-    """A collector changes its memory in place. If it then fails, the state that is saved must not have changed."""
-    return state | {"collector": copy.deepcopy(state["collector"])} if "collector" in state else state
-
-
-def checked(batch: Rollouts) -> Rollouts:
-    """What a collector returned, if each of its arrays has an entry for each prompt."""
-    count = len(batch.tokens)
-    for name, array in batch.extras.items():
-        require(
-            np.shape(array)[:1] in ((), (count,)),
-            f"recipe.collect added {name!r} with the shape {np.shape(array)}, to a batch of {count} prompts.",
-        )
-    return batch
+def trainer_of(config: ConfigDict, policy: TextPolicy, mesh: Mesh, objective: Objective | None = None) -> Trainer:
+    """The trainer that a config describes, for a policy that has no heads yet."""
+    objective = objective or Objective.of_config(config)
+    asked = config.rollout.stop_ids
+    policy = dataclasses.replace(
+        policy,
+        heads=objective.heads,
+        temperature=config.rollout.temperature,
+        stop_ids=None if asked is None else tuple(np.ravel(asked).tolist()),
+    )
+    return Trainer(
+        policy,
+        objective,
+        Optimizer.of(config),
+        mesh,
+        steps=config.steps,
+        micro_batch_tokens=config.compute.micro_batch_tokens,
+        skip_rows=config.compute.skip_rows,
+    )
 
 
 class TextLearner:
-    """A subclass adds the data, `collect` and `evaluate`. Making one loads no weights.
+    """Implements `types.Learner` for every text method. Making one checks the config and the data.
 
-    A subclass sets `config` and `assets` first, since reading its data asks whether the model `takes_chats`.
+    `recipe.source` says where batches come from, and `recipe.schedule` what is trained on them. `assets` is a
+    workdir's copy of the model's small files, for a run that takes up another's model.
     """
 
-    tasks: Tokenized[Any]
-    held_out: Tokenized[Any]
-    trained_on = 0.0  # the share of the held-out rows that equal a training row
-    own_models: tuple[str, ...] = ()  # names under which the trained model itself serves a search
-
-    def __init__(
-        self,
-        config: ConfigDict,
-        assets: pathlib.Path | None = None,
-        scorer: Scorer | None = None,
-        world: EnvConfig | None = None,
-    ):
+    def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
+        check_sizes(config)
+        recipe = config.recipe
         self.config = config
-        self.assets = assets
-        self.scorer = scorer
-        self.world = world
-        objective = Objective(config)
-        self.collector = Stage.of(config.recipe.collect)
-        self.evaluator = Stage.of(config.recipe.evaluate)
-        self.evaluator.check({"rollout", "tasks", "reference", "head", "recipe"})
-        self.start: Any = None
-        self.lent: dict[str, Any] = {}
-        searching.check(config.search, {*config.needs, *config.recipe.models, *self.own_models})
-        for name in set(self.own_models) & set(config.needs):
-            require(False, f"This run's own model is the {name}. To use another, evaluate the policy's run.")
+        objective = Objective.of_config(config)
+        self.schedule = Stage.of(recipe.schedule)
+        self.schedule.check({*schedule.INPUTS, *recipe.trainers})
+        Stage.of(recipe.evaluate).check(_held_out.INPUTS)
+        self.source: Source = recipe.source.fn(config, assets, objective)
+        self._check_search()
+        self.policy = self.source.encoder.policy
+        placement = Placement.of(config, self.policy.model, jax.devices())
+        if jax.device_count() > 1:
+            log.info(placement)
+        self.mesh = placement.training
+        self.trainer = trainer_of(config, self.policy, self.mesh, objective)
+        self.others = {name: self._other_trainer(name, node, assets) for name, node in recipe.trainers.items()}
+        self.engine = Engine(self.source.encoder, self.source.scorer, self.trainer, placement, len(self.source.tasks))
+        self._load_start: Load | None = None
+
+    def _check_search(self) -> None:
+        config = self.config
+        models = {*config.needs, *config.recipe.models}
+        if self.source.trains_verifier:
+            require(
+                searching.VERIFIER not in config.needs,
+                f"This run's own model is the {searching.VERIFIER}. To use another, evaluate the policy's run.",
+            )
+            models.add(searching.VERIFIER)
+        searching.check(config.search, models)
         require(
-            not config.search.methods or not config.recipe.scorer or self.own_models,
+            not config.search.methods or not config.recipe.scorer or self.source.trains_verifier,
             "A reward model samples nothing. To search with it, evaluate a policy's run, and give it as --verifier.",
         )
-        policy = self.policy
-        require(
-            config.recipe.scorer or not policy.model.architecture.labels,
-            f"{config.init_from or config.model.name} is a reward model, and this method trains a language model.",
-        )
-        self.placement = Placement.of(config, policy.model, jax.devices())
-        self.mesh = self.placement.training
-        self.turns = DeviceLock(self.placement.shares_devices)
-        if jax.device_count() > 1:
-            log.info(self.placement)
-        self.sampler = dataclasses.replace(
-            sampler_of(config), stop=config.rollout.stop, tokenizer=policy.tokenizer, mesh=self.placement.sampling
-        )
-        self.updater = Updater(config, policy, objective, self.mesh)
-        tools = getattr(world.env, "tools", ()) if world else ()
-        stop_ids = self.sampler.choice(policy.model).stop_ids
-        self.template = Template(policy.tokenizer, config.model.template_args.to_dict(), stop_ids, tools)
-        self.contexts = ContextRenderer(self.template, config.env.history)
-        self.encode_prompts = Conventions.of(config.data).prompt_encoder(self, self._encode_prompts)
 
-    def _encode_prompts(self, rows: Sequence[Row]) -> list[list[int]]:
-        if not self.world:
-            return encode_prompts(self.template, rows)
-        encoded = []
-        for row in rows:
-            with naming(row):
-                encoded.append(self.contexts.context(row).tokens)
-        return encoded
-
-    @functools.cached_property
-    def policy(self) -> Policy:
-        return Policy.of(self.config.model, self.assets, self.config.recipe.scorer, self.step_reading())
-
-    @property
-    def reads_plain_questions(self) -> bool:
-        """Whether its weights come from a run that gave them questions without the chat template."""
-        return bool(self.assets and json.loads((self.assets / "prompts.json").read_bytes())["plain_questions"])
-
-    def takes_chats(self) -> bool:
-        return bool(self.policy.tokenizer.chat_template) and not self.reads_plain_questions
-
-    def step_reading(self) -> dict[str, Any]:
-        """The `Architecture.steps` of the model that it trains."""
-        return {}
-
-    def abstract_state(self) -> State:
-        memory = {"collector": Memory({})} if "memory" in self.collector.needs else {}
-        return self.updater.abstract_state() | {"cursor": 0} | memory
-
-    def init(self, start: Decoder | None = None) -> State:
-        state = self.abstract_state()
-        start = self._start() if self.start else start
-        params, frozen = self.policy.split(self.policy.first_weights(self.mesh, self.config.seed, start))
-        state |= {"params": self.updater.network.first_params(params), "frozen": {"weights": frozen, "reference": {}}}
-        if "memory" in state:
-            state["memory"] = Memory(jax.device_get(self.updater.objective.first_memory(len(self.tasks))))
-        state = self.updater.with_delayed(self.updater.with_reference(state))
-        return state | {"optimizer": meshes.zeros(state["optimizer"])}
-
-    def _start(self) -> Decoder:
-        model, tokenizer, *_ = self.start(self.mesh)
-        self.policy.check_same_tokens("model to start from", tokenizer)
-        return model
+    def _other_trainer(self, name: str, node: ConfigDict, assets: pathlib.Path | None) -> Trainer:
+        taken = {*states.RESERVED, *schedule.INPUTS}
+        require(name not in taken, f"recipe.trainers may not have one named {name!r}.")
+        config = Stage.of(node)({"config": self.config, "all_tasks": self.source.tasks})
+        return trainer_of(config, Encoder(config, assets).policy, self.mesh)
 
     def uses(self, name: str) -> bool:
         if name.startswith(START):
             return name != START or not self.config.init_from
-        asked = self.collector.needs | self.updater.network.others | searching.needed(self.config.search)
-        return name not in self.own_models and (name in asked or bool(self.scorer and self.scorer.uses_models))
+        if self.source.trains_verifier and name == searching.VERIFIER:
+            return False
+        asked = self.source.models | self.trainer.policy.other_models | searching.needed(self.config.search)
+        if self.source.trains_verifier and name == SOLVER:
+            return name in asked
+        return name in asked or bool(self.source.scorer and self.source.scorer.uses_models)
 
-    def lend(self, name: str, source: Callable[[Any], tuple[Any, ...]] | Any) -> None:
+    @property
+    def evaluates_with_others(self) -> bool:
+        """Whether an evaluation needs any of the run's other models."""
+        judged = self.source.scorer and self.source.scorer.uses_models
+        return bool(judged or self.config.search.methods or SOLVER in self.source.models)
+
+    def lend(self, name: str, source: Load | object) -> None:
         if name.startswith(START):
-            self.start = source or self.start  # loaded only by `init`
+            if callable(source):
+                self._load_start = source  # only `init` calls it
             return
         if callable(source):
-            model, tokenizer, *reference = source(self.mesh)
-            require(tokenizer is not None, f"The {name} has no tokenizer files.")
-            if name in self.updater.network.others:
-                self.updater.lent[name] = model
-                self.policy.check_same_tokens(name, tokenizer)
-            source = self.reader(self._for_sampling(model), tokenizer, *map(self._for_sampling, reference))
-            searching.compare_steps(source, Boundaries(**self.config.boundaries))
-            if name in getattr(self.collector.fn, "shares_tokens", ()):
-                self.policy.check_same_tokens(name, tokenizer)
-        self.lent[name] = source
-        if self.scorer:
-            self.scorer.models[name] = source
+            source = self._reader_of(name, source(self.mesh))
+        self.engine.lent[name] = source
+        if self.source.scorer:
+            self.source.scorer.models[name] = source
 
-    def _for_sampling(self, model: Decoder) -> Decoder:
-        if self.placement.sampling == self.mesh and model.dtype == np.float32:
-            return model
-        return weights.filled(model, self.placement.to_sampling(model, weights.weights_of(model)))
+    def _reader_of(self, name: str, loaded: Loaded) -> object:
+        require(loaded.tokenizer is not None, f"The {name} has no tokenizer files.")
+        is_solver = self.source.trains_verifier and name == SOLVER
+        if is_solver:
+            scores = loaded.model.architecture.labels or loaded.model.architecture.steps
+            require(not scores, "A reward model cannot be the solver. Set recipe.models.solver.path.")
+        in_readouts = name in self.trainer.policy.other_models
+        if is_solver or in_readouts or name in getattr(self.source.collector.fn, "shares_tokens", ()):
+            self.policy.check_same_tokens(name, loaded.tokenizer)
+        if in_readouts:
+            self.trainer.models[name] = self.policy.companion(loaded.model)
+        reference = None if loaded.reference is None else self.engine.for_sampling(loaded.reference)
+        reader = self.engine.reader(self.engine.for_sampling(loaded.model), loaded.tokenizer, reference)
+        searching.compare_steps(reader, Boundaries(**self.config.boundaries))
+        return reader
 
-    def reader(self, model: Decoder, tokenizer: Any, reference: Decoder | None = None) -> Reader:
-        arguments = self.config.model.template_args.to_dict()
-        return Reader(model, tokenizer, self.placement.sampling, arguments, self.turns.sampling, reference)
+    def abstract_state(self) -> TextState:
+        others = {name: trainer.abstract_state() for name, trainer in self.others.items()}
+        return RunState(self._trained(self.trainer.abstract_state(), others), self.source.first_state())
 
-    def readers(self, state: State) -> dict[str, Any]:
-        """The models that a search can use."""
-        return self.lent
+    def init(self, start: LanguageModel | None = None) -> TextState:
+        """Each of `recipe.trainers` starts as a copy of the policy."""
+        if self._load_start:
+            loaded = self._load_start(self.mesh)
+            self.policy.check_same_tokens("model to start from", loaded.tokenizer)
+            start = loaded.model
+        seed = self.config.seed
+        tasks = len(self.source.tasks)
+        policy = self.trainer.init(seed, start, tasks=tasks)
+        model = self.trainer.model(policy)
+        others = {name: trainer.init(seed, model, tasks=tasks) for name, trainer in self.others.items()}
+        return RunState(self._trained(policy, others), self.source.first_state())
 
-    def model(self, state: State) -> Decoder:
-        return self.policy.holding(state["params"], state["frozen"]["weights"])
+    def _trained(self, policy: states.TrainState, others: dict[str, states.TrainState]) -> Trained:
+        return Trained(policy, others, {} if "memory" in self.schedule.needs else None)
 
-    def update(self, state: State, data: Rollouts, step: int) -> tuple[State, Metrics]:
-        data = assembly.with_failures_lowest(data)  # a subclass may have put a model's rewards in their place
-        with self.turns.updating(), jax.profiler.TraceAnnotation("update"):
-            started = time.perf_counter()
-            state, metrics = jax.block_until_ready(self.updater(state, data, step, self.key(_UPDATING, step)))
-            return state, metrics | {"time/update": time.perf_counter() - started}
+    def model(self, state: TextState) -> LanguageModel:
+        """The policy's model, which holds the state's own arrays."""
+        return self.trainer.model(state.train.policy)
 
-    def save_assets(self, folder: pathlib.Path) -> None:
-        exporting.write_description(self.policy.model.architecture, self.policy.tokenizer, folder)
-        plain = isinstance(self.tasks.rows[0]["prompt"], str)
-        (folder / "prompts.json").write_text(
-            json.dumps({"plain": plain, "plain_questions": self.reads_plain_questions})
-        )
+    def snapshot(self, train: Trained, copied: bool = False) -> Snapshot:
+        return self.engine.snapshot(train.policy, self.source.copies, copied)
 
-    def as_tasks(self, rows: Sequence[Row], split: str) -> Tokenized[Task]:
-        limit = min(self.config.data.max_prompt_tokens, self.policy.room_for_prompts(self.sampler.max_new_tokens))
-        return encode_tasks(rows, self.encode_prompts, limit, split, Conventions.of(self.config.data).lazy)
+    def collect(self, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]:
+        # A collector changes its memory in place. If it then fails, the state that is saved must not have changed.
+        actor = actor.replace(memory=copy.deepcopy(actor.memory))
+        try:
+            return self.source.collect(self.engine, weights, actor, step)
+        finally:
+            self.engine.lock.release()
 
-    def order_of(self, tasks: Tokenized[Any]) -> Callable[[int], int]:
-        """The id of the task at each position of the run."""
-        length = self.config.steps * self.config.rollout.prompts
-        return ordered(tasks.rows, self.config.seed, self.config.data.curriculum, length)
+    def update(self, train: Trained, data: Rollouts | None, step: int) -> tuple[Trained, Metrics]:
+        policy = Trainee(self.trainer, train.policy, self.engine, step)
+        others = {name: Trainee(other, train.others[name], self.engine, step) for name, other in self.others.items()}
+        memory = None if train.memory is None else dict(train.memory)  # not a deep copy: it may hold a replay buffer
+        inputs = {
+            "policy": policy,
+            "batch": data,
+            "step": step,
+            "rng": np.random.default_rng([self.config.seed, step, 1]),
+            "memory": memory,
+            "recipe": self.config.recipe,
+            "all_tasks": self.source.tasks,
+            "contexts": self.source.encoder.contexts,
+        }
+        metrics = self.schedule(inputs | others)
+        require(isinstance(metrics, dict), "recipe.schedule must return a dict of metrics.")
+        return Trained(policy.state, {name: other.state for name, other in others.items()}, memory), metrics
 
-    def evaluated(self, held_out: Tokenized[Any]) -> list[Any]:
-        """Those that every evaluation uses, so that two differ only by the weights."""
-        return held_out.chosen(self.config.eval.tasks)
-
-    def evaluate(self, state: State, step: int) -> Batch:
-        result = self.evaluate_held_out(state, step)
-        if self.trained_on:
-            result.metrics["trained_on"] = self.trained_on
+    def evaluate(self, state: TextState, step: int) -> Batch:
+        result = self.source.evaluate(self.engine, state, step)
+        if self.source.trained_on:
+            result.metrics["trained_on"] = self.source.trained_on
         return result
 
-    def evaluate_held_out(self, state: State, step: int) -> Batch:
-        return self.evaluate_by_sampling(state, self.held_out, step)
+    def stored(self, state: TextState) -> Stored:
+        others = {name: _storing(trainer.objective) for name, trainer in self.others.items()}
+        return states.stored(state, _storing(self.trainer.objective), others)
+
+    def restored(self, tree: Stored) -> TextState:
+        return states.restored(tree)
 
     def fingerprint(self) -> str:
-        return tokenized.fingerprint(self.tasks, self.held_out)
+        return tokenized.fingerprint(self.source.tasks, self.source.held_out)
 
-    def evaluate_by_sampling(self, state: State, held_out: Tokenized[Task], step: int) -> Batch:
-        """Every evaluation uses the same random numbers."""
-        settings = self.config.eval
-        sampler = dataclasses.replace(self.sampler, temperature=settings.temperature)
-        model = self.on_sampling_mesh(state, state["params"], copy=False)
-        kl = {}
-        everywhere = jax.NamedSharding(self.placement.sampling, jax.P())
-        with jax.default_device(self.placement.sampling.local_devices[0]):  # or the programs would be traced again
-            rollout = self.rollout(state, model, sampler, settings.samples, self.key(EVALUATING, 0), step)
-            tasks = sorted(self.evaluated(held_out), key=lambda task: len(task.tokens))
-            if self.config.search.methods:
-                return searching.evaluate(self.config.search, rollout, tasks, self.readers(state))
-            inputs = {"rollout": rollout, "tasks": tasks, "recipe": self.config.recipe}
-            if settings.kl or "reference" in self.evaluator.needs:
-                inputs["reference"] = self.on_sampling_mesh(state, self.updater.reference(state), copy=False)
-            if "head" in self.evaluator.needs:
-                inputs["head"] = jax.device_put(self.updater.network.head(state["params"]), everywhere)
-            rollouts = self.evaluator(inputs)
-            if settings.kl:
-                ratios = rollouts.extras["unfiltered_logprobs"] - rollout.logprobs(rollouts, inputs["reference"])
-                kl["kl"] = float(ratios.sum(-1, where=rollouts.mask)[rollouts.valid].mean())
-        described = rollout.metrics(rollouts)
-        metrics = {
-            name: x for name, x in described.items() if name.startswith(("rewards/", "length/", "env/", "attempt"))
-        }
-        if self.world and (settings.reward or next(iter(self.config.rewards))) == ENVIRONMENT:
-            summary = scores.of_episodes(rollouts, getattr(self.world.env, "score", float))
-        else:
-            summary = scores.of_batch(rollouts)
-        return Batch(rollouts, summary | metrics | kl, rollout.transcripts)
+    def save_assets(self, folder: pathlib.Path) -> None:
+        self.source.encoder.save_assets(folder, self.source.tasks.rows[0])
 
-    def rollout(
-        self, state: State, model: Decoder, sampler: Sampler, group_size: int, key: jax.Array, done: int
-    ) -> Rollout:
-        assert self.scorer
-        room = self.policy.room_for_prompts(sampler.max_new_tokens)
-        kind: Any = functools.partial(playing.Playing, world=self.world) if self.world else Rollout
-        history = History(**copy.deepcopy(state.get(REWARD_HISTORY, Memory({})).value))
-        score_from = self.config.eval.reward
-        grader = Grader(self.scorer, score_from, self.config.correct.reward, self.config.correct.at, history)
-        return kind(
-            model,
-            sampler,
-            self.scorer,
-            grader,
-            group_size,
-            key,
-            TrainerState(done, self.config.steps, state["cursor"] / len(self.tasks)),
-            self.turns.sampling,
-            functools.partial(reworded, self.encode_prompts, room),
-            self.updater.budget,
-            self.contexts,
-            Boundaries(**self.config.boundaries),
-        )
 
-    def on_sampling_mesh(self, state: State, params: Weights, copy: bool) -> Decoder:
-        """An update overwrites the weights that it trains, so sampling meanwhile needs a `copy`."""
-        parts = [{n: x for n, x in params.items() if not n.startswith("critic/")}, state["frozen"]["weights"]]
-        moves = self.placement.sampling != self.mesh
-        moved = [self.placement.to_sampling(self.policy.model, part) for part in parts[: 2 if moves else copy]]
-        return self.policy.holding(*parts, *moved)
-
-    def key(self, stream: int, step: int) -> jax.Array:
-        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), stream), step)
+def _storing(objective: Objective) -> Storing:
+    return Storing(reference_changes=bool(objective.reset_reference), remembers=objective.remembers)

@@ -10,20 +10,16 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rljax import mesh
 from rljax.models import attention, blocked, delta
 from rljax.models.blocked import take
 from rljax.models.decoder import Decoder
-
-# The logits that one device holds at a time.
-_CHUNK_BYTES = {"cpu": 1 << 28, "gpu": 1 << 31, "tpu": 1 << 29}
 
 RULED_OUT = -1e9  # the logit of a token that is not allowed; finite, so that entropies and divergences are
 
@@ -243,25 +239,8 @@ def _move(x: jax.Array, index: jax.Array, inverse: jax.Array) -> jax.Array:
 _move.defvjp(lambda x, index, inverse: (take(x, index), inverse), lambda inverse, g: (take(g, inverse), None, None))
 
 
-def token_outputs(model: Decoder, packed: Packed, temperature: Any) -> dict[str, jax.Array]:
-    """`logprobs` of every response token, or a reward model's `scores`: float32 [D * rows, T], zero on padding."""
-    if model.architecture.labels:
-        return by_row({"scores": model.scores(take(stream(model, packed), packed.places))}, packed)
-    return by_row(read_logits(model, hidden_before(model, packed), packed, temperature, {}, {}), packed)
-
-
-def by_row(outputs: dict[str, jax.Array], packed: Packed) -> dict[str, jax.Array]:
-    """From [D, M, ...] to [D * rows, T, ...], with zeros on padding."""
-    return {name: _gather(value, packed.rows) for name, value in outputs.items()}
-
-
 def _gather(x: jax.Array, index: jax.Array) -> jax.Array:
     return jax.lax.collapse(take(x, index), 0, 2)
-
-
-def hidden_before(model: Decoder, packed: Packed) -> jax.Array:
-    """The hidden state [D, M, W] from which each response token is predicted."""
-    return take(stream(model, packed), packed.previous)
 
 
 def stream(model: Decoder, packed: Packed, keep: str | None = None) -> jax.Array:
@@ -285,52 +264,9 @@ def stream(model: Decoder, packed: Packed, keep: str | None = None) -> jax.Array
     return model.hidden(packed.tokens, packed.positions, attend, keep=keep, recur=recur)[0]
 
 
-def entropy(logprobs: jax.Array) -> jax.Array:
-    return -(jnp.exp(logprobs) * logprobs).sum(-1)
-
-
 def restricted(logits: jax.Array, allowed: jax.Array | None) -> jax.Array:
     """Leaves the tokens in `allowed` [..., C], which holds ids plus one, and zeros. All zeros leave every token."""
     if allowed is None:
         return logits
     kept = (allowed[..., None] == jnp.arange(1, logits.shape[-1] + 1)).any(-2) | ~allowed.any(-1, keepdims=True)
     return jnp.where(kept, logits, RULED_OUT)
-
-
-def read_logits(
-    model: Decoder,
-    hidden: jax.Array,
-    packed: Packed,
-    temperature: Any,
-    readouts: Mapping[str, Callable[[dict[str, Any]], jax.Array]],
-    others: Mapping[str, tuple[Decoder, jax.Array]],
-) -> dict[str, jax.Array]:
-    """The `logprobs` [D, M] of the targets, and each readout. Logits exist a chunk at a time.
-
-    A readout gets the `tokens`, `hidden`, the whole vocabulary's `logprobs`, and those of `others`: models with hidden
-    states.
-    """
-    (lanes, count) = packed.targets.shape
-    table = model.output_table()
-    tables = {name: other.output_table() for name, (other, _) in others.items()}
-
-    def read(chunk: tuple[Any, ...]) -> dict[str, jax.Array]:
-        hidden, targets, allowed, states = chunk
-        logits = restricted(model.logits(hidden, table) / temperature, allowed)
-        normaliser = jax.nn.logsumexp(logits, axis=-1)
-        # A masked sum, not a gather: its gradient fuses with the softmax's, and it works on a sharded vocabulary.
-        chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(-1)
-        whole = {name: others[name][0].logits(x, tables[name]) / temperature for name, x in states.items()}
-        whole = {name: jax.nn.log_softmax(restricted(x, allowed)) for name, x in whole.items()}
-        whole |= {"logprobs": logits - normaliser[..., None], "tokens": targets, "hidden": hidden.astype(jnp.float32)}
-        return {name: fn(whole) for name, fn in readouts.items()} | {"logprobs": chosen - normaliser}
-
-    tp = jax.sharding.get_abstract_mesh().shape.get("tp", 1)
-    most = max(tp * _CHUNK_BYTES[mesh.platform()] // (4 * model.architecture.vocab_size * (1 + len(others))), 1)
-    chunks = next(n for n in range(math.ceil(count / most), count + 1) if count % n == 0)
-    inputs = hidden, packed.targets, packed.allowed, {name: states for name, (_, states) in others.items()}
-    if chunks == 1:
-        return read(inputs)
-    inputs = jax.tree.map(lambda x: x.reshape(lanes, chunks, -1, *x.shape[2:]).swapaxes(0, 1), inputs)
-    outputs = jax.lax.map(jax.checkpoint(read, prevent_cse=False), inputs)
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(lanes, count, *x.shape[3:]), outputs)

@@ -9,36 +9,38 @@ from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
 from rljax import optimizers
-from rljax.collection import assembly
+from rljax.collection import of_samples
 from rljax.config import Stage
-from rljax.data.tasks import Task
-from rljax.learners import text
+from rljax.learners.engine import sampler_of
+from rljax.models import Decoder
 from rljax.models import weights as weights_lib
 from rljax.planning._compiler import Phase, bytes_per_device
-from rljax.policies.network import DELAYED
+from rljax.policies.heads import DELAYED
 from rljax.policies.placement import Placement
 from rljax.sampling import Samples, decode
 from rljax.sampling.sampler import for_decoding, in_place, unroll
-from rljax.training.objective import GRAD_NORMS
-from rljax.training.trainer import Updater
-from rljax.types import State
+from rljax.training import Trainer, TrainState
+from rljax.training.loss import Arrays
+from rljax.training.objective import GRAD_NORMS, fields_of
+from rljax.types import Field, Rollouts
 
 
-def held(state: State) -> dict[str, int]:
+def held(state: TrainState) -> dict[str, int]:
     """What a run keeps on its training devices all the time."""
     parts = {
-        "weights": (state["params"], state["frozen"]["weights"]),
-        "optimiser state": state["optimizer"],
-        "reference weights": Updater.reference(state),
-        "delayed weights": state.get(DELAYED, {}),
+        "weights": (state.params, state.frozen),
+        "optimiser state": state.optimizer,
+        "reference weights": state.reference,
+        "delayed weights": state.delayed,
     }
-    return {name: size for name, part in parts.items() if (size := bytes_per_device(part))}
+    sizes = {name: bytes_per_device(part) for name, part in parts.items()}
+    return {name: size for name, size in sizes.items() if size}
 
 
-def sample(phase: Phase, config: ConfigDict, updater: Updater, placement: Placement, prompt_tokens: int) -> None:
+def sample(phase: Phase, config: ConfigDict, hollow: Decoder, placement: Placement, prompt_tokens: int) -> None:
+    """Compiles the reading of prompts and the decoding, for an abstract model."""
     mesh = placement.sampling
-    hollow = updater.policy.model
-    sampler = text.sampler_of(config)
+    sampler = sampler_of(config)
     weights = weights_lib.layout(hollow, mesh)
     if mesh != placement.training or config.staleness:
         weights = placement.sampling_layout(hollow)
@@ -66,48 +68,61 @@ def sample(phase: Phase, config: ConfigDict, updater: Updater, placement: Placem
     phase.programs["decode"]["slots"] = layout.slots
 
 
-def update(phase: Phase, config: ConfigDict, updater: Updater, prompt_tokens: int) -> None:
-    state = updater.abstract_state()
-    mesh = updater.mesh
+def update(phase: Phase, config: ConfigDict, trainer: Trainer, hollow: Decoder, prompt_tokens: int) -> None:
+    """Compiles the gradient of a micro-batch, and the optimiser's step."""
+    state = trainer.abstract_state()
+    mesh = trainer.mesh
+    batch = _fullest_batch(config, prompt_tokens)
+    calls = trainer.calls(batch, _derived(trainer, batch))
+    call = next(calls)
+    if next(calls, None):
+        phase.held["gradient"] = bytes_per_device(state.params)  # the sum so far
+    # Models that readouts borrow are taken to be like the policy.
+    like = weights_lib.filled(hollow, weights_lib.layout(hollow, mesh))
+    trainer.models = dict.fromkeys(trainer.policy.other_models - {DELAYED}, like)
+    if trainer.models:
+        phase.held["other models"] = bytes_per_device(trainer.models)
+    with jax.set_mesh(mesh):
+        abstract = call._replace(lanes=_on_lanes(call.lanes, mesh))
+        gradient, _ = phase.run(
+            "gradient", "gradient", trainer.summed.program, state.params, trainer.constants(state), *abstract
+        )
+        phase.held["gradient"] = bytes_per_device(gradient)
+        settings = trainer.optimizer.arguments(1), trainer.transformation, trainer.rate_scales
+        phase.run("optimiser", None, optimizers.apply, state.params, state.optimizer, gradient, *settings)
+    phase.programs["gradient"]["micro_batch_tokens"] = abstract.lanes.inputs.tokens.shape[1]  # type: ignore[union-attr]
+
+
+def _fullest_batch(config: ConfigDict, prompt_tokens: int) -> Rollouts:
+    """A batch in which every prompt and every response is as long as it may be, with all that the collector adds."""
     shape = (config.rollout.prompts, config.rollout.group_size, config.rollout.max_new_tokens)
     zeros = np.zeros(shape, np.float32)
     ones = np.ones(shape[:2], np.float32)
     samples = Samples(zeros.astype(np.int32), np.full(shape[:2], shape[2]), ones > 0, zeros, zeros, zeros)
-    tasks = [Task(0, {}, [0] * prompt_tokens)] * shape[0]
-    scores = dict.fromkeys(config.rewards, ones)
-    rollouts = assembly.assemble(tasks, samples, scores, ones, ones > 0, ones > 0, [0] * shape[0])
-    added = getattr(Stage.of(config.recipe.collect).fn, "adds", {})
-    rollouts = rollouts.adding(
-        **{
-            name: np.ones((*shape[:2], shape[1]) if name == "beats" else shape[:rank], np.float32)
-            for name, rank in added.items()
-        }
-    )
-    objective = updater.objective
-    critic = config.recipe.critic
-    values = zeros[..., None].repeat(updater.network.heads, -1) if critic and critic.per_reward else zeros
-    outputs = {p + n: values if n == "values" else zeros for p in ("", "old_", "ref_") for n in objective.outputs}
-    outputs = {name: x for name, x in outputs.items() if not name.endswith("hidden")}
-    arrays = updater.derive(rollouts, outputs | {GRAD_NORMS: ones}, objective.first_memory(1), 1, jax.random.key(0))
-    arrays |= jax.device_get(objective.before_update(arrays))
-    (*inputs, shared), options = next(batches := updater.summed.micro_inputs(rollouts, arrays, skip_rows=False))
-    if next(batches, None):
-        phase.held["gradient"] = bytes_per_device(state["params"])  # the sum so far
-    settings = updater.optimizer.arguments(1)
-    hollow = updater.policy.model
-    # Models that readouts borrow are taken to be like the policy.
-    like = weights_lib.filled(hollow, weights_lib.layout(hollow, mesh))
-    updater.lent = dict.fromkeys(updater.network.others - {DELAYED}, like)
-    if updater.lent:
-        phase.held["other models"] = bytes_per_device(updater.lent)
-    with jax.set_mesh(mesh):
-        weights = state["params"], updater.fixed(state)
-        gradient, _ = phase.run(
-            "gradient", "gradient", updater.summed.of_micro_batch, *weights, *_on_lanes(inputs, mesh), shared, **options
-        )
-        phase.held["gradient"] = bytes_per_device(gradient)
-        phase.run("optimiser", None, optimizers.apply, state["params"], state["optimizer"], gradient, settings)
-    phase.programs["gradient"]["micro_batch_tokens"] = inputs[0].tokens.shape[1]
+    batch = of_samples([[0] * prompt_tokens] * shape[0], samples, ones)
+    batch = batch.adding(**{f"reward_{name}": ones for name in config.rewards})
+    fields = fields_of(config.recipe)
+    sizes = dict(zip("PGT", shape, strict=True)) | {"S": prompt_tokens, "K": 1}
+    for name, added in getattr(Stage.of(config.recipe.collect).fn, "adds", {}).items():
+        field = fields[name]
+        own_shape = [*(sizes[axis] for axis in field.axes), *(size or 1 for size in field.tail)]
+        if isinstance(added, Field):  # its type is not declared, and whole numbers can serve as indices too
+            batch = batch.adding(**{name: np.ones(own_shape, np.int32)}).declaring(**{name: field})
+        else:
+            batch = batch.adding(**{name: np.ones(own_shape, np.float32)})
+    return batch
+
+
+def _derived(trainer: Trainer, batch: Rollouts) -> Arrays:
+    """What the recipe's stages make of the batch, if all the model's outputs are zero."""
+    outputs: Arrays = {GRAD_NORMS: np.ones(batch.valid.shape, np.float32)}
+    for name, field in trainer.policy.outputs.items():
+        if name != "hidden":
+            zeros = np.zeros((*batch.tokens.shape, *(size or 1 for size in field.tail)), np.float32)
+            outputs |= {copy + name: zeros for copy in ("", "old_", "ref_")}
+    objective = trainer.objective
+    arrays = trainer.derive(batch, outputs, objective.first_memory(1), 1, jax.random.key(0))
+    return arrays | jax.device_get(objective.before_update(arrays))
 
 
 def _on_lanes(tree: Any, mesh: Mesh) -> Any:

@@ -14,10 +14,9 @@ from rljax.errors import UsageError, require
 from rljax.learners import text
 from rljax.planning import _programs
 from rljax.planning._compiler import Overflow, Phase, bytes_per_device, devices_of
-from rljax.policies.decoder import Policy, lighter_weights
+from rljax.policies import DecoderPolicy
+from rljax.policies.making import lighter_weights, without_tokenizer
 from rljax.policies.placement import Placement
-from rljax.training.objective import Objective
-from rljax.training.trainer import Updater
 
 log = logging.getLogger("rljax")
 
@@ -38,8 +37,9 @@ def plan(config: ConfigDict, topology: str, *, prompt_tokens: int = 0) -> dict[s
     require(prompt_tokens >= 0, f"prompt_tokens must be 0 or more, not {prompt_tokens}.")
     samples = config.recipe.kind == "prompts" and not config.recipe.scorer
     require(samples, "rljax plan covers only the methods that sample from a language model, and train it.")
+    require(not config.model.make, "rljax plan covers only rljax's decoder, not a module of your own.")
     text.check_sizes(config)
-    policy = Policy.without_tokenizer(config.model)
+    policy = without_tokenizer(config.model)
     room = policy.room_for_prompts(config.rollout.max_new_tokens)
     planner = _Planner(policy, devices_of(topology), min(prompt_tokens or config.data.max_prompt_tokens, room))
     phases = {name: planner.phase(config, name) for name in ("update", "sampling")}
@@ -68,7 +68,7 @@ def _size(phase: Phase) -> int:
 
 
 class _Planner:
-    def __init__(self, policy: Policy, devices: Sequence[Any], prompt_tokens: int):
+    def __init__(self, policy: DecoderPolicy, devices: Sequence[Any], prompt_tokens: int):
         self.policy = policy
         self.devices = devices
         self.prompt_tokens = prompt_tokens
@@ -79,20 +79,19 @@ class _Planner:
 
     def phase(self, config: ConfigDict, name: str) -> Phase:
         placement = self.placement(config)
-        objective = Objective(config)
-        updater = Updater(config, self.policy, objective, placement.training)
-        state = updater.abstract_state()
+        trainer = text.trainer_of(config, self.policy, placement.training)
+        state = trainer.abstract_state()
         phase = Phase(_programs.held(state) if name == "update" or placement.shares_devices else {})
         if name == "update" and config.staleness and placement.shares_devices:
             phase.held["weights for sampling"] = bytes_per_device(placement.sampling_layout(self.policy.model))
-        phase.note({"gradient": bytes_per_device(state["params"])} if name == "update" else {})
+        phase.note({"gradient": bytes_per_device(state.params)} if name == "update" else {})
         if _size(phase) <= self.capacity:  # otherwise there is no point in compiling
             log.info(f"Compiling the {name} for {len(self.devices)} x {self.devices[0].device_kind}")
             with contextlib.suppress(Overflow):
                 if name == "update":
-                    _programs.update(phase, config, updater, self.prompt_tokens)
+                    _programs.update(phase, config, trainer, self.policy.model, self.prompt_tokens)
                 else:
-                    _programs.sample(phase, config, updater, placement, self.prompt_tokens)
+                    _programs.sample(phase, config, self.policy.model, placement, self.prompt_tokens)
                 phase.complete = True
         return phase
 
@@ -134,8 +133,8 @@ class _Planner:
     def advice(self, config: ConfigDict, changes: dict[str, int]) -> str:
         if changes:
             return "It fits with " + " ".join(f"--config.{key}={value}" for key, value in changes.items())
-        whole = Updater(config, self.policy, Objective(config), meshes.single()).abstract_state()
-        least = math.ceil(bytes_per_device((whole, whole["params"])) / self.capacity)
+        whole = text.trainer_of(config, self.policy, meshes.single()).abstract_state()
+        least = math.ceil(bytes_per_device((whole, whole.params)) / self.capacity)
         lighter = " ".join(lighter_weights(config.model))
         return (
             f"No mesh or micro-batch that was tried fits. Weights, optimiser state and gradient alone fill {least} "

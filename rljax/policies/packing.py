@@ -1,135 +1,182 @@
-"""Cutting an update into micro-batches of about equal work, on the host."""
+"""Cutting a batch into the decoder's micro-batches, so that little is padding and few prompts run twice."""
 
 import collections
-import dataclasses
 import math
-import platform
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from rljax import mesh as meshes
-from rljax.models import packed as packed_lib
-from rljax.models.decoder import Decoder
-from rljax.policies import _bins
+from rljax.models import Decoder, packed
+from rljax.models.packed import Group, bucket
+from rljax.policies.protocol import MicroBatch
 from rljax.types import Rollouts
 
-_token_outputs = jax.jit(packed_lib.token_outputs)
+_MOST_MISSES = 8  # groups that are tried in vain before a lane counts as full
+_SHORT_BLOCK = 16  # tokens in a block of a lone row that has several contexts
 
 
-@dataclasses.dataclass(frozen=True)
-class MicroBatch:
-    packed: packed_lib.Packed
-    rows: np.ndarray  # [lanes * rows] each row's place in the flattened [P * G] batch; -1 for none
-    keep: str  # what the backward pass keeps of each layer
+class _Unit(NamedTuple):
+    """Responses that must share a lane."""
 
-    def select(self, x: np.ndarray) -> np.ndarray:
-        """This micro-batch's rows of a [P, G, ...] array; zeros where there is no row."""
-        chosen = x.reshape(-1, *x.shape[2:])[self.rows]
-        chosen[self.rows < 0] = 0
-        return chosen
+    tokens: int
+    rows: list[int]
 
 
-def compiler_options(model: Decoder, mesh: Mesh) -> dict[str, str]:
-    """For programs over packed tokens. Where it was measured, Eigen's products beat XLA's default by up to a fifth."""
-    x86 = mesh.devices.flat[0].platform == "cpu" and platform.machine() == "x86_64"
-    measured = x86 and jax.__version__.startswith("0.10.") and not model.architecture.small
-    return {"xla_cpu_experimental_ynn_fusion_type": ""} if measured else {}
+class _Piece(NamedTuple):
+    """Some rows of one group."""
+
+    prompt: int
+    prompt_tokens: int
+    units: list[_Unit]  # the longest first
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + sum(unit.tokens for unit in self.units)
+
+    @property
+    def least(self) -> int:
+        """The smallest lane that each unit fits in."""
+        return self.prompt_tokens + self.units[0].tokens
+
+    @property
+    def rows(self) -> list[int]:
+        return sorted(row for unit in self.units for row in unit.rows)
 
 
 def micro_batches(
-    model: Decoder, rollouts: Rollouts, needed: np.ndarray, mesh: Mesh, budget: int, rowwise: bool, parts: int = 1
+    model: Decoder, batch: Rollouts, needed: np.ndarray, mesh: Mesh, budget: int, whole_groups: bool, parts: int = 1
 ) -> Iterator[MicroBatch]:
-    """Packs the `needed` rows [P, G], at most `budget` tokens to a lane if they can be cut that finely.
-
-    Unless the loss is `rowwise`, a group stays whole. The rows are those of one of `parts` minibatches.
-    """
-    prompt_lengths = rollouts.prompt_mask.sum(-1)
-    lengths = (rollouts.turn_ids >= 0).sum(-1) * needed
-    (group_size, width) = rollouts.tokens.shape[1:]
+    """Packs the `needed` rows [P, G], at most `budget` tokens to a lane if they can be cut that finely."""
+    lengths = (batch.turn_ids >= 0).sum(-1) * needed
+    _, group_size, width = batch.tokens.shape
     lanes = meshes.lanes(mesh)
-
-    tiers = collections.defaultdict(list)
-    for p in np.flatnonzero(needed.any(1)).tolist():
-        together = [[g] for g in np.flatnonzero(needed[p]).tolist()] if rowwise else [list(range(group_size))]
-        units = sorted(((int(lengths[p, rows].sum()), rows) for rows in together), key=lambda unit: -unit[0])
-        piece = _bins.Piece(p, int(prompt_lengths[p]), units)
-        # Cutting a group into lanes that are mostly its prompt would cost much time and save little memory.
-        least = max(piece.least, min(2 * piece.prompt_tokens, piece.tokens))
-        tiers[budget * packed_lib.bucket(math.ceil(least / budget))].append(piece)
-
-    for limit, pieces in sorted(tiers.items()):
-        shared = _bins.share(pieces, lanes, limit)
-        groups = [[group_of(rollouts, piece.prompt, piece.rows, lengths) for piece in lane] for lane in shared]
+    for limit, pieces in sorted(_by_lane_size(batch, needed, lengths, budget, whole_groups).items()):
+        filled = _shared_out(pieces, lanes, limit)
+        groups = [[group_of(batch, piece.prompt, piece.rows, lengths) for piece in lane] for lane in filled]
         with jax.set_mesh(mesh):  # whose kind of device decides the attention kernel
-            sizes = packed_lib.sizes_for(model, groups + _fullest(model, rollouts, lanes * parts))
+            sizes = packed.sizes_for(model, groups + _fullest(model, batch, lanes * parts))
         most = min(sizes.tokens, limit + -limit % 32)
         sizes = sizes._replace(tokens=most, response_tokens=min(sizes.response_tokens, most))
-        if model.architecture.small and "context_ids" in rollouts.extras and rollouts.tokens.size <= 1 << 18:
+        if model.architecture.small and "context_ids" in batch.extras and batch.tokens.size <= 1 << 18:
             sizes = sizes._replace(rows=needed.size)  # or it would be compiled again as episodes grow shorter
-        sizes = sizes if rowwise else sizes._replace(rows=sizes.rows + -sizes.rows % group_size)
-        rows = np.full((len(shared), sizes.rows), -1)
-        for places, lane in zip(rows, shared, strict=True):
-            flat = [piece.prompt * group_size + g for piece in lane for g in piece.rows]
+        if whole_groups:
+            sizes = sizes._replace(rows=sizes.rows + -sizes.rows % group_size)
+        rows = np.full((len(filled), sizes.rows), -1)
+        for places, lane in zip(rows, filled, strict=True):
+            flat = [piece.prompt * group_size + row for piece in lane for row in piece.rows]
             places[: len(flat)] = flat
-        for i in range(0, len(shared), lanes):
-            packed = packed_lib.pack(groups[i : i + lanes], sizes, width)
-            yield MicroBatch(packed, rows[i : i + lanes].reshape(-1), "products" if limit == budget else "inputs")
+        keep = "products" if limit == budget else "inputs"
+        for first in range(0, len(filled), lanes):
+            inputs = packed.pack(groups[first : first + lanes], sizes, width)
+            yield MicroBatch(inputs, rows[first : first + lanes].reshape(-1), keep)
 
 
-def group_of(rollouts: Rollouts, p: int, rows: Sequence[int], lengths: np.ndarray) -> packed_lib.Group:
-    """Some responses to a prompt, of the given `lengths` [P, G]. In an episode, observations get no outputs."""
-    places = [(p, g, slice(lengths[p, g])) for g in rows]
-    extras = rollouts.extras
-    group = packed_lib.Group(rollouts.prompt_tokens[p, rollouts.prompt_mask[p]], [rollouts.tokens[at] for at in places])
+def lone_rows(
+    model: Decoder, batch: Rollouts, places: Sequence[tuple[int, int]], lanes: int
+) -> Iterator[packed.Packed]:
+    """The responses at `places`, so many at a time, each with its prompt in a lane of its own."""
+    lengths = (batch.turn_ids >= 0).sum(-1)
+    width = batch.tokens.shape[-1]
+    length = bucket(batch.prompt_tokens.shape[-1] + width, 2, 4)
+    sizes = packed.Sizes(length, width, 1, 1, length, length)
+    last_context = int(batch.extras["context_ids"].max()) if "context_ids" in batch.extras else 0
+    if last_context:
+        blocks = bucket(last_context + length // _SHORT_BLOCK + 3)
+        sizes = sizes._replace(blocks=blocks, block_length=_SHORT_BLOCK, context=max(length, 2 * _SHORT_BLOCK))
+    groups = [[group_of(batch, prompt, [row], lengths)] for prompt, row in places]
+    sizes = packed.with_chunks(sizes, model, groups)
+    for first in range(0, len(groups), lanes):
+        chosen = groups[first : first + lanes]
+        yield packed.pack(chosen + [[]] * (lanes - len(chosen)), sizes, width)
+
+
+def group_of(batch: Rollouts, prompt: int, rows: Sequence[int], lengths: np.ndarray) -> Group:
+    """Some responses to a prompt, cut to their `lengths` [P, G]. In an episode, observations get no outputs."""
+    places = [(prompt, row, slice(lengths[prompt, row])) for row in rows]
+    extras = batch.extras
+    group = Group(batch.prompt_tokens[prompt, batch.prompt_mask[prompt]], [batch.tokens[at] for at in places])
     if "context_ids" not in extras:
         return group
     return group._replace(
         cuts=[[0, *(np.flatnonzero(np.diff(extras["context_ids"][at])) + 1).tolist(), at[2].stop] for at in places],
-        read=[np.flatnonzero(rollouts.mask[at] | extras["given"][at] | extras["bootstrap"][at]) for at in places],
+        read=[np.flatnonzero(batch.mask[at] | extras["given"][at] | extras["bootstrap"][at]) for at in places],
         allowed=[extras["allowed"][at] for at in places if "allowed" in extras],
     )
 
 
-def read(
-    run: Callable[[packed_lib.Packed], Any],
-    model: Decoder,
-    rollouts: Rollouts,
-    rows: np.ndarray,
-    mesh: Mesh,
-    budget: int,
-) -> dict[str, np.ndarray]:
-    """What `run` gives for each token of the chosen `rows` [P, G], as [P, G, T, ...] arrays; zero elsewhere."""
-    rows = rows & (rollouts.turn_ids >= 0).any(-1)
-    if not rows.any():  # one row runs all the same, to tell the outputs' names and shapes
-        rows = (np.arange(rows.size) == 0).reshape(rows.shape)
-    with jax.set_mesh(mesh):
-        parts = [
-            (micro.rows, run(meshes.put(micro.packed, mesh, meshes.LANES)))
-            for micro in micro_batches(model, rollouts, rows, mesh, budget, rowwise=True)
-        ]
-    outputs = {name: np.zeros((rows.size, *x.shape[1:]), np.float32) for name, x in parts[0][1].items()}
-    for places, part in meshes.fetch(parts):
-        for name, values in part.items():
-            outputs[name][places[places >= 0]] = values[places >= 0]
-    return {name: x.reshape(*rows.shape, *x.shape[1:]) for name, x in outputs.items()}
+def _by_lane_size(
+    batch: Rollouts, needed: np.ndarray, lengths: np.ndarray, budget: int, whole_groups: bool
+) -> dict[int, list[_Piece]]:
+    """Each group, under the size of lane that it needs: `budget`, or a multiple for one that cannot be cut to that."""
+    pieces = collections.defaultdict(list)
+    for prompt in np.flatnonzero(needed.any(1)).tolist():
+        if whole_groups:
+            together = [list(range(needed.shape[1]))]
+        else:
+            together = [[row] for row in np.flatnonzero(needed[prompt]).tolist()]
+        units = [_Unit(int(lengths[prompt, rows].sum()), rows) for rows in together]
+        piece = _Piece(prompt, int(batch.prompt_mask[prompt].sum()), sorted(units, key=lambda unit: -unit.tokens))
+        # Cutting a group into lanes that are mostly its prompt would cost much time and save little memory.
+        least = max(piece.least, min(2 * piece.prompt_tokens, piece.tokens))
+        pieces[budget * bucket(math.ceil(least / budget))].append(piece)
+    return pieces
 
 
-def token_outputs(
-    model: Decoder, rollouts: Rollouts, mesh: Mesh, budget: int, temperature: float = 1.0
-) -> dict[str, np.ndarray]:
-    """A model's `logprobs` or `scores` for a batch's valid rows."""
-    return read(
-        lambda packed: _token_outputs(model, packed, temperature), model, rollouts, rollouts.valid, mesh, budget
-    )
+def _shared_out(pieces: Sequence[_Piece], lanes: int, limit: int) -> list[list[_Piece]]:
+    """Fills the fewest rounds of `lanes` lanes of at most `limit` tokens, as evenly as a bucketed size allows."""
+    pieces = sorted(pieces, key=lambda piece: -piece.least)
+    total = sum(piece.tokens for piece in pieces)
+    filled = _fill(pieces, limit)
+    count = len(filled) + -len(filled) % lanes
+    room = bucket(max(math.ceil(total / count), pieces[0].least), 8)
+    while room < limit:
+        tighter = _fill(pieces, room)
+        if len(tighter) <= count:
+            filled = tighter
+            break
+        room = bucket(room + 1, 8)
+    return filled + [[]] * (-len(filled) % lanes)
 
 
-def _fullest(model: Decoder, rollouts: Rollouts, shares: int) -> list[list[packed_lib.Group]]:
-    """A small model with a small batch always runs at the largest size that it could need, and so is compiled once."""
-    full = packed_lib.Group(rollouts.prompt_tokens[0], list(rollouts.tokens[0]))
-    each = math.ceil(len(rollouts.tokens) / shares)
-    fits = each * (len(full.prompt) + rollouts.tokens[0].size) <= 4096
-    return [[full] * each] if model.architecture.small and fits and "context_ids" not in rollouts.extras else []
+def _fill(pieces: Sequence[_Piece], room: int) -> list[list[_Piece]]:
+    """Fills one lane after another with whatever fits. The rest of a group that was cut goes first into the next."""
+    waiting = collections.deque(pieces)
+    lanes = []
+    while waiting:
+        lane = []
+        free = room
+        left: list[_Piece] = []
+        while waiting and len(left) < _MOST_MISSES:
+            piece = waiting.popleft()
+            taken = []
+            rest = []
+            space = free - piece.prompt_tokens
+            for unit in piece.units:
+                if unit.tokens <= space:
+                    taken.append(unit)
+                    space -= unit.tokens
+                else:
+                    rest.append(unit)
+            if taken:
+                lane.append(piece._replace(units=taken))
+                free = space
+            if rest:
+                left.append(piece._replace(units=rest))
+        waiting.extendleft(reversed(left))
+        lanes.append(lane)
+    return lanes
+
+
+def _fullest(model: Decoder, batch: Rollouts, shares: int) -> list[list[Group]]:
+    """The fullest lane that a small batch could need. A small model always runs at that size, and is compiled once."""
+    if not model.architecture.small or "context_ids" in batch.extras:
+        return []
+    full = Group(batch.prompt_tokens[0], list(batch.tokens[0]))
+    groups = math.ceil(len(batch.tokens) / shares)
+    if groups * (len(full.prompt) + batch.tokens[0].size) > 4096:
+        return []
+    return [[full] * groups]

@@ -7,11 +7,11 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import losses
-from rljax.config import override
+from rljax.config import bind, override
 from rljax.learners import term
-from rljax.learners.offline import Offline, as_written
+from rljax.learners.sources import Written, as_written
 from rljax.losses.preference import log_ratios, total
-from rljax.recipes._online import bound, online, with_learner
+from rljax.recipes._online import bound, online, with_settings
 
 
 def offline(
@@ -39,7 +39,7 @@ def offline(
     """
     recipe = online(derive=derive or {}, losses=losses, collect=collect, **more)
     own = dict(score=bound(score), arrange=arrange and bound(arrange))
-    return with_learner(recipe, Offline, kind=kind, scorer=scorer, **own)
+    return with_settings(recipe, source=bind(Written), kind=kind, scorer=scorer, **own)
 
 
 def on_pairs(loss: Callable[..., Any], **settings: Any) -> ConfigDict:

@@ -9,8 +9,9 @@ from ml_collections import ConfigDict
 
 from rljax import advantages, losses
 from rljax.config import bind, node, use
-from rljax.learners import term
-from rljax.learners.online import Online, sample_groups
+from rljax.learners import TextLearner, term
+from rljax.learners.schedule import update_policy
+from rljax.learners.sources import Sampled, sample_groups
 from rljax.marks import with_memory
 
 
@@ -30,6 +31,8 @@ def online(
     reset_reference: int = 0,
     delay: int = 0,
     delay_mix: float = 1.0,
+    trainers: Mapping[str, Any] | None = None,
+    schedule: Any = update_policy,
 ) -> ConfigDict:
     """A recipe that trains on the policy's own samples. docs/architecture.md has the details.
 
@@ -42,17 +45,23 @@ def online(
       minibatches: updates in each pass. With one update for a batch, the ratio is 1 and no clip ever fires.
       before_update: stages that run before each update, on its rows, with the model's outputs as they then are.
       readouts: further outputs of the model, each a function from `logprobs` [..., V] to [...]. It may also ask for
-        `tokens`, `stop_ids`, the `hidden` state before the token, `head`, and the log-probabilities of `delayed` or of
-        one of `models`, by its name.
+        `tokens`, `stop_ids`, the `hidden` state before the token, `head`, any array [P, G, T, ...] of the batch,
+        and the log-probabilities of `delayed` or of one of `models`, by its name.
       critic: from `critic()`, which supplies `values`.
       head: makes further weights from `width`, `vocabulary` and `rng`, which losses and readouts get as `head`.
       models: other models that `collect` and readouts can ask for, given as for `config.needs`.
       reset_reference: the step after which the policy becomes the reference; 0 for never.
       delay: the steps between refreshes of `delayed`, a copy of the policy; 0 for no copy.
       delay_mix: the policy's share in each refresh. Below 1, the copy is a moving average.
+      trainers: further models that are trained beside the policy, each starting as a copy of it. Each is a function
+        from the run's `config` to the config of its own updates, such as `run_of` makes.
+      schedule: host code that updates `policy`, and each of `trainers`, on a step's `batch`, and returns the metrics.
     """
     return node(
-        learner=Online,
+        learner=TextLearner,
+        source=bind(Sampled),
+        schedule=bound(schedule),
+        trainers={name: bound(fn) for name, fn in (trainers or {}).items()},
         kind="prompts",
         scorer=False,
         head=head and bound(head),
@@ -72,9 +81,9 @@ def online(
     )
 
 
-def with_learner(recipe: ConfigDict, learner: type, **more: Any) -> ConfigDict:
-    """The recipe under another learner, with that one's settings."""
-    return node(**dict(recipe.items()) | dict(learner=learner, **more))
+def with_settings(recipe: ConfigDict, **settings: Any) -> ConfigDict:
+    """A copy of a recipe with further keys, or with other values for some."""
+    return node(**dict(recipe.items()) | settings)
 
 
 def bound(fn: Any) -> ConfigDict:

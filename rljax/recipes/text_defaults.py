@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import optax
+from flax import linen, nnx
 from ml_collections import ConfigDict
 
 from rljax import envs, optimizers
@@ -38,6 +40,9 @@ def text_config(
     smoke_source: Callable[..., Any] | ConfigDict | None = None,
     settings: dict[str, Any] | None = None,
     method_settings: dict[str, dict[str, Any]] | None = None,
+    model: Callable[..., tuple[object, object]] | ConfigDict | None = None,
+    optimizer: Callable[..., optax.GradientTransformation] | ConfigDict | None = None,
+    schedule: Callable[..., optax.Schedule] | ConfigDict | None = None,
 ) -> ConfigDict:
     """The config of an experiment in which a language model learns from rewards or from written responses.
 
@@ -58,6 +63,9 @@ def text_config(
       settings: the experiment's own defaults, by dotted key.
       method_settings: further ones for some methods, by name. Those under "online", "offline" (for language models)
         and "scorers" (for reward models) come first.
+      model: `model(seed)` returns a Flax module, NNX or Linen, and its tokenizer. It takes the place of `model.name`.
+      optimizer: `optimizer(learning_rate)` returns an optax transformation, which takes the place of AdamW.
+      schedule: `schedule(learning_rate, steps)` returns an optax schedule, for the steps after any warm-up.
     """
     method, smoke = read_variant(variant, METHODS, method)
     if not isinstance(rewards, dict):
@@ -88,6 +96,7 @@ def text_config(
         compile_cache="auto",
         model=dict(
             name="HuggingFaceTB/SmolLM2-135M-Instruct",
+            make=None,
             dtype="float32",
             lora_rank=0,
             lora_alpha=0.0,
@@ -152,14 +161,42 @@ def text_config(
     family = "scorers" if recipe.scorer else "online" if recipe.kind == "prompts" else "offline"
     own = method_settings or {}
     config = override(config, (settings or {}) | own.get(family, {}) | own.get(method, {}))
-    if not smoke:
-        return config
-    # Of the runs that it needs, which 0 makes as small as its own.
-    sizes = (".steps", ".learning_rate", ".prompts", ".episodes")
-    earlier = [key for key, _ in leaves(config) if key.startswith(("needs.", "recipe.models.")) and key.endswith(sizes)]
-    fewer = {key: min(x, _SMOKE_MOST[key]) for key, x in leaves(config) if key in _SMOKE_MOST}
-    earnable = {key: 1.0 for key, _ in leaves(config) if key == "recipe.collect.task_weight"}  # for toolrl
-    return override(config, _SMOKE | dict.fromkeys(earlier, "0") | fewer | earnable)
+    if smoke:
+        config = _smoke(config)
+    changes: dict[str, Any] = {}
+    if model is not None:
+        given = dict(leaves(settings or {}))
+        require("model.name" not in given, "Give either `model` or the setting model.name, not both.")
+        changes |= {"model.name": "", "model.make": _function("model", model)}
+    if optimizer is not None:
+        changes["optimizer.make"] = _function("optimizer", optimizer)
+    if schedule is not None:
+        changes["optimizer.schedule"] = _function("schedule", schedule)
+    with config.ignore_type():
+        for key, value in changes.items():
+            config[key] = value
+    return config
+
+
+def _function(name: str, make: object) -> ConfigDict:
+    require(
+        isinstance(make, ConfigDict) or (callable(make) and not isinstance(make, nnx.Module | linen.Module)),
+        f"`{name}` must be a function that makes the {name}, not a {type(make).__name__}. docs/own.md has examples.",
+    )
+    return bound(make)
+
+
+def _smoke(config: ConfigDict) -> ConfigDict:
+    """The config, shrunk to a run of seconds."""
+    changes: dict[str, Any] = dict(_SMOKE)
+    for key, value in leaves(config):
+        if key in _SMOKE_MOST:
+            changes[key] = min(value, _SMOKE_MOST[key])
+        elif key.startswith(("needs.", "recipe.models.")) and key.endswith(_SIZES_OF_A_RUN):
+            changes[key] = "0"  # which makes a run that it needs as small as its own
+        elif key == "recipe.collect.task_weight":  # toolrl's own reward is beyond a random model
+            changes[key] = 1.0
+    return override(config, changes)
 
 
 def read_variant(variant: str, known: Collection[str], default: str) -> tuple[str, bool]:
@@ -180,6 +217,7 @@ def _given(env: Any) -> Callable[[], Any]:
     return given
 
 
+_SIZES_OF_A_RUN = (".steps", ".learning_rate", ".prompts", ".episodes")
 _SMOKE_MOST = {"env.max_turns": 3, "data.source.episodes": 16, "recipe.critic_model.batch": 8}
 _SMOKE_MOST |= {"recipe.critic_model.steps": 2, "recipe.critic_model.warmup": 1, "recipe.estimator.steps": 1}
 _SMOKE = {

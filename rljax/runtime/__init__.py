@@ -1,10 +1,10 @@
 """The one loop that runs every experiment, and the use of what it leaves in a workdir."""
 
 from rljax.runtime._evaluate import evaluate
-from rljax.runtime._loop import train
+from rljax.runtime._run import Run, train
 from rljax.runtime.asking import sample
 from rljax.runtime.logs.history import metrics
 from rljax.runtime.logs.plots import plot
 from rljax.runtime.trained import load_model, load_reader
 
-__all__ = ["evaluate", "load_model", "load_reader", "metrics", "plot", "sample", "train"]
+__all__ = ["Run", "evaluate", "load_model", "load_reader", "metrics", "plot", "sample", "train"]

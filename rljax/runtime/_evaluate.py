@@ -12,8 +12,7 @@ from rljax import hosts
 from rljax.config import leaves, override
 from rljax.data.shapes import Conventions
 from rljax.errors import require
-from rljax.learners.text import REWARD_HISTORY
-from rljax.learners.verifiers import Labelling
+from rljax.learners.state import REWARD_HISTORY
 from rljax.runtime._cluster import failing_together
 from rljax.runtime._memory import advising
 from rljax.runtime._needs import lend_all
@@ -25,11 +24,6 @@ from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
 
 _EVALUATED = ("params", "reference", "delayed", "cursor", "agent", "scales", "env_steps", "frozen", REWARD_HISTORY)
-
-
-def _evaluates_with_others(learner: Any) -> bool:
-    judged = learner.scorer and learner.scorer.uses_models
-    return bool(judged or learner.config.search.methods or isinstance(learner, Labelling))
 
 
 def _has_same_path(config: ConfigDict, header: dict[str, Any], key: str) -> bool:
@@ -76,11 +70,12 @@ def evaluate(
         learner = learner_from(run, config)
         checkpoints = Checkpoints(run.path)
         step = checkpoints.latest()
-        if not is_control(config) and _evaluates_with_others(learner):
+        if not is_control(config) and learner.evaluates_with_others:
             noted = hosts.on_leader(lambda: checkpoints.progress(step))["needs"]
             same = {key: x for key, x in noted.items() if key not in swapped and _has_same_path(config, header, key)}
             lend_all(config, run.path, learner, same)
-        state = checkpoints.restore(step, {k: x for k, x in learner.abstract_state().items() if k in _EVALUATED})
+        like = learner.stored(learner.abstract_state())
+        state = learner.restored(checkpoints.restore(step, {key: like[key] for key in _EVALUATED if key in like}))
         if gif:
             learner.film(state, gif)
         result = learner.evaluate(state, step)

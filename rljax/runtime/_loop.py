@@ -1,185 +1,245 @@
-"""Beginning or resuming a run in its workdir."""
+"""The steps of a run, with their evaluations, logs and checkpoints."""
 
+import collections
 import contextlib
 import dataclasses
 import logging
+import os
+import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import jax
-from etils import epath
 from ml_collections import ConfigDict
 
 from rljax import hosts, watchdog
-from rljax import mesh as meshes
-from rljax.config import at_least, leaves, override, record
 from rljax.errors import UsageError, require
-from rljax.rewards.failures import Failure
-from rljax.runtime import _cluster, _memory
-from rljax.runtime._needs import lend_all
-from rljax.runtime._training import Training
-from rljax.runtime.logs.records import Records, UploadedRecords
-from rljax.runtime.logs.writers import WeightsAndBiases, check
-from rljax.runtime.pipeline import QUEUE
-from rljax.runtime.process import prepare_process
-from rljax.runtime.trained import is_control, learner_from, load_run, source_at
-from rljax.runtime.workdir import formats
+from rljax.runtime import _start
+from rljax.runtime._cluster import STOPPED
+from rljax.runtime.logs import display
+from rljax.runtime.logs.records import Records
+from rljax.runtime.pipeline import FailedAhead, run_step, run_step_ahead
 from rljax.runtime.workdir.checkpoints import Checkpoints
-from rljax.runtime.workdir.folder import Workdir
-from rljax.runtime.workdir.storage import is_remote
-from rljax.types import Learner, Memory, State
+from rljax.types import Batch, Learner, Metrics, RunState
 
 log = logging.getLogger("rljax")
-_PER_HOST = ("distributed.", "compile_cache", "data.path", "data.eval_path", "model.name")
+
+_MOST_SKIPPED = 10  # steps in a row without a finite gradient
 
 
-@dataclasses.dataclass(frozen=True)
-class _Start:
-    learner: Learner
-    state: State
-    notes: dict[str, Any]  # what every checkpoint records of the run's inputs
-    progress: dict[str, Any] | None  # of the checkpoint that it resumes from
+@dataclasses.dataclass
+class Loop:
+    """`state` is always that of the whole step `step`, so that it can be saved whatever goes wrong in the next.
 
-
-def train(config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, Any] | None = None) -> State:
-    """Runs an experiment to `config.steps`, from the latest checkpoint in `workdir` if there is one.
-
-    An error saves the last whole step. So does SIGTERM, after which this raises `SystemExit(143)`.
-
-    Args:
-      config: from an experiment's `get_config`.
-      workdir: a folder, or a gs:// path, for the checkpoints and logs.
-      origin: the experiment, variant and overrides that made `config`, which are recorded for `rljax eval`.
-
-    Returns:
-      The learner's last state. `rljax.runtime.load_model(workdir)` gives the trained model.
+    Attributes:
+      notes: what every checkpoint records of the run's inputs.
+      records: None in all processes but the first.
+      unlogged: the "metrics" and "samples" of `step`, until it has been evaluated and they are written.
+      saved: the step of the latest checkpoint, if there is one.
+      terminated: SIGTERM has reached some process, and all have stopped.
     """
-    config = override(config, {})  # env.name may have been assigned to
-    at_least(config, 0, "seed", "steps", "eval.every", *(f"log.{key}" for key in config.log if key != "wandb"))
-    at_least(config, 0, "checkpoint.every", "checkpoint.minutes")
-    at_least(config, 1, "checkpoint.keep")
-    require(
-        not config.get("staleness") or config.distributed.num_processes <= 1,
-        "Asynchronous RL (staleness) works only within one process.",
-    )
-    check(config.log.wandb)
-    run = Workdir(workdir)
-    prepare_process(config, run.path)
-    with _cluster.catching_sigterm(), _cluster.failing_together(), run.held(), _memory.advising(config), _no_exit():
-        training = _train(config, run, origin or {})
-    if watchdog.terminated.is_set():
-        saved = "before its first step" if training.saved is None else f"with step {training.saved} saved"
-        log.info(f"Stopped by SIGTERM, {saved}. The same command resumes.")
-        raise SystemExit(_cluster.STOPPED)
-    return training.state
 
+    config: ConfigDict
+    learner: Learner
+    checkpoints: Checkpoints
+    records: Records | None
+    notes: dict[str, Any]
+    state: RunState
+    step: int
+    unlogged: dict[str, Any] | None
+    saved: int | None
+    terminated: bool = False
+    _saved_at: float = dataclasses.field(default_factory=time.monotonic)
+    _writing: bool = False  # a failure to write is not met by writing more
+    _failed: bool = False  # in the middle of a step
+    _streaks: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # of bad signs
+    _skipped: int = 0  # steps in a row without a finite gradient
+    _profiled_step: int = 0
+    _bar: Any = None
+    _displays: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
-def _train(config: ConfigDict, run: Workdir, origin: dict[str, Any]) -> Training:
-    _check_same("config", {k: v for k, v in leaves(record(config)) if not k.startswith(_PER_HOST)})
-    _check_same("devices", {"their memory": meshes.memory(jax.local_devices()[0])})
-    hosts.on_leader(lambda: run.check(config))
-    checkpoints = Checkpoints(run.path)
-    resuming = bool(hosts.on_leader(checkpoints.steps))
-    if resuming:
-        config = formats.with_kept_defaults(config, run.header())
-    start = _resume(config, run, checkpoints) if resuming else _begin(config, run)
-    _check_same("data", {"its fingerprint": start.notes["data"]})
-    hosts.on_leader(lambda: run.write_header(config, origin, resuming))
-    learner = start.learner
-    if not resuming:
-        hosts.on_leader(lambda: run.write_assets(learner.save_assets))
-    progress = start.progress or {"step": 0, "logs": {}, "unlogged": {"metrics": {}, "samples": []}}
-    with contextlib.ExitStack() as stack:
-        records = None
-        if hosts.is_leader():
-            records = stack.enter_context(contextlib.closing(_records(config, run.path, progress["logs"], resuming)))
-        training = Training(
-            config,
-            learner,
-            checkpoints,
-            records,
-            start.notes,
-            start.state,
-            progress["step"],
-            progress["unlogged"],
-            saved=progress["step"] if resuming else None,
+    @classmethod
+    def of(cls, start: _start.Start, checkpoints: Checkpoints, records: Records | None) -> "Loop":
+        progress = start.progress or {"step": 0, "unlogged": {"metrics": {}, "samples": []}}
+        return cls(
+            config=start.config,
+            learner=start.learner,
+            checkpoints=checkpoints,
+            records=records,
+            notes=start.notes,
+            state=start.state,
+            step=progress["step"],
+            unlogged=progress["unlogged"],
+            saved=progress["step"] if start.progress else None,
         )
-        del start  # or the first state would stay in memory
+
+    @property
+    def goes_on(self) -> bool:
+        return self.step < self.config.steps and not self.terminated
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The context of all its other methods."""
+        watchdog.last_resorts.append(self._abandon)
         try:
-            training.run()
+            with self._displays:
+                yield
+        finally:
+            watchdog.last_resorts.pop()
+
+    def begin(self) -> None:
+        """Evaluates a new run before its first step, or finishes the step that a stopped one had not logged."""
+        if self.saved is None:
+            log.info("Evaluating before training. The first use of each program compiles it.")
+        if self.unlogged is not None:
+            with self._saving_on_error():
+                self._finish()
+        self._profiled_step = min(self.step + 2, self.config.steps)  # the first step is mostly compilation
+        self._bar = self._displays.enter_context(display.progress_bar(self.step, self.config.steps))
+
+    def advance(self) -> Metrics | None:
+        """Takes a step, and returns its line of the log; or None, if SIGTERM has cut it short."""
+        require(not self._failed, "A step of this run has failed. Open the run again, to resume it.")
+        with self._saving_on_error():
+            with contextlib.ExitStack() as stack:
+                if self.records and self.config.profile and self.step + 1 == self._profiled_step:
+                    stack.enter_context(jax.profiler.trace(self.records.folder / "tensorboard"))
+                metrics = self._take_step()
+            display.advance(self._bar, metrics)
+            display.warn_if_stuck(self._streaks, metrics)
+            line = self._finish()
+            self._skipped = self._skipped + 1 if metrics.get("skipped_updates") else 0
+            require(
+                self._skipped < _MOST_SKIPPED,
+                f"The gradient has not been finite for {self._skipped} steps. Check the rewards and the loss for "
+                "overflow.",
+            )
+            return line
+        return None
+
+    def leave(self, failed: bool) -> None:
+        """Saves a run that its caller leaves between two steps. If that `failed`, other processes may not be there."""
+        if self._failed or self.terminated or self.saved == self.step or not self.step:
+            return
+        if not failed:
+            self._save()
+        elif jax.process_count() == 1:
+            self._save_after_error()
+
+    @contextlib.contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """It swallows only an error by which SIGTERM has ended a wait."""
+        self._failed = True  # until the block has ended
+        try:
+            yield
         except KeyboardInterrupt:  # it also reaches a reward's child processes, so that step cannot be trusted
             log.info(
-                f"The same command resumes from step {training.saved or 0}. To save the present step, stop a run "
+                f"The same command resumes from step {self.saved or 0}. To save the present step, stop a run "
                 "with `kill` (SIGTERM); to save more often, lower checkpoint.minutes."
             )
             raise
-    return training
-
-
-@contextlib.contextmanager
-def _no_exit() -> Iterator[None]:
-    """A function of the user's that calls `sys.exit(0)` would make the run look finished."""
-    try:
-        yield
-    except SystemExit as error:
-        if error.code not in (0, None):
-            raise
-        raise UsageError(
-            f"A function of this experiment tried to end the program: {Failure.of(error).cause}"
-        ) from error
-
-
-def _records(config: ConfigDict, workdir: epath.Path, sizes: dict[str, int], resuming: bool) -> Records:
-    project = config.log.wandb
-    writers = [WeightsAndBiases(project, workdir, record(config), resuming)] if project else []
-    return (UploadedRecords if is_remote(workdir) else Records)(workdir, sizes, writers)
-
-
-def _check_same(what: str, values: dict[str, Any]) -> None:
-    """Processes that disagree would hang, or train on a mixture."""
-    first, *others = hosts.gather(values)
-    for process, other in enumerate(others, 1):
-        for key in (key for key in first | other if first.get(key) != other.get(key)):
-            raise UsageError(
-                f"Processes 0 and {process} do not have the same {what}: {key} is {first.get(key)!r} "
-                f"and {other.get(key)!r}."
-            )
-
-
-def _begin(config: ConfigDict, run: Workdir) -> _Start:
-    earlier = Workdir(config.init_from) if config.init_from else None
-    learner = learner_from(earlier, config) if earlier else config.recipe.learner(config)
-    needs = lend_all(config, run.path, learner, {}, train)
-    if earlier:
-        step = Checkpoints(earlier.path).latest()
-        log.info(f"Starting from the model of {earlier.path}, at its step {step}")
-        if is_control(config):
-            state = learner.init(source_at(earlier.path, config, step))
+        except (Exception, SystemExit) as error:
+            together = jax.process_count() == 1 or isinstance(error, hosts.SharedError)
+            if not together:
+                raise
+            self._save_after_error()
+            interrupted = isinstance(error, watchdog.Stuck | hosts.SharedError)
+            if not (interrupted and any(hosts.gather(watchdog.terminated.is_set()))):
+                raise
+            self._terminate()
+            log.warning(str(error))
         else:
-            state = learner.init(load_run(earlier.path, learner.mesh, step)[0])
-    else:
-        log.info(f"Training on {config.env.name}" if is_control(config) else f"Loading {config.model.name}")
-        state = learner.init()
-    return _Start(learner, state, {"data": learner.fingerprint(), "needs": needs}, None)
+            self._failed = False
+
+    def _terminate(self) -> None:
+        watchdog.terminated.set()  # in every process
+        self.terminated = True
+
+    def _take_step(self) -> Metrics:
+        step = self.step + 1
+        error = None
+        if self.config.get("staleness"):
+            try:
+                stepped = run_step_ahead(self.learner, self.state, step, self.config.staleness)
+            except FailedAhead as failed:
+                stepped = failed.result
+                error = failed.__cause__
+        else:
+            stepped = run_step(self.learner, self.state, step)
+        self.state = stepped.state
+        self.step = step
+        self.unlogged = {"metrics": stepped.metrics, "samples": _some(stepped.batch, self.config.log.samples, "train")}
+        if error:
+            raise error
+        return stepped.metrics
+
+    def _is_due(self, every: int) -> bool:
+        return self.step == self.config.steps or bool(self.step and every and self.step % every == 0)
+
+    def _finish(self) -> Metrics:
+        """Evaluates, logs and saves as is due. Returns the step's line of the log."""
+        assert self.unlogged
+        config = self.config
+        metrics = dict(self.unlogged["metrics"])
+        samples = list(self.unlogged["samples"])
+        if self.step == 0 or self._is_due(config.eval.every):
+            started = time.perf_counter()
+            held_out = self.learner.evaluate(self.state, self.step)
+            metrics |= {f"eval/{name}": value for name, value in held_out.metrics.items()}
+            metrics["time/eval"] = time.perf_counter() - started
+            samples += _some(held_out, config.log.samples, "eval")
+            display.show_evaluation(self.step, held_out.metrics)
+        if "show_every" in config.log and (self.step == 0 or self._is_due(config.log.show_every)):
+            display.show_samples(self.step, samples[-2:])
+        self._writing = True
+        if self.records:
+            self.records.write(self.step, metrics, samples)
+        self.unlogged = None
+        late = self.step > 0 and 0 < 60 * config.checkpoint.minutes <= time.monotonic() - self._saved_at
+        wishes = hosts.gather({"stop": watchdog.terminated.is_set(), "late": late})
+        stop = any(wish["stop"] for wish in wishes)
+        late = any(wish["late"] for wish in wishes)
+        if stop or late or self._is_due(config.checkpoint.every) or self.saved == self.step:
+            self._save()
+        self._writing = False
+        if stop:
+            self._terminate()
+        return {"step": self.step} | metrics
+
+    def _save(self) -> None:
+        logs = self.records.sizes() if self.records else {}
+        notes = self.notes | {"step": self.step, "logs": logs, "unlogged": self.unlogged}
+        tree = _start.stored(self.config, self.learner, self.state)
+        self.checkpoints.save(self.step, tree, notes, self.config.checkpoint.keep)
+        self.saved = self.step
+        self._saved_at = time.monotonic()
+
+    def _save_after_error(self) -> None:
+        """Before its first step a run has nothing to lose, and a checkpoint would only fix its config."""
+        if self._writing or not self.step:
+            return
+        # An update overwrites the arrays that it trains, so one that failed half-way has left no whole step.
+        leaves = jax.tree.leaves(self.learner.stored(self.state))
+        whole = not any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in leaves)
+        if whole and self.saved != self.step:
+            try:
+                self._save()
+            except (UsageError, OSError) as error:
+                log.warning(str(error))
+        if not watchdog.terminated.is_set():
+            log.info(f"The run has stopped. The same command resumes from step {self.saved or 0}.")
+
+    def _abandon(self, message: str) -> None:
+        """For a call that no signal interrupts. The main thread stays in it, so the state does not change."""
+        log.warning(f"{message}\nIt cannot be interrupted, so this process ends.")
+        if jax.process_count() == 1:
+            self._save_after_error()
+        sys.stderr.flush()
+        os._exit(STOPPED if watchdog.terminated.is_set() else 1)
 
 
-def _resume(config: ConfigDict, run: Workdir, checkpoints: Checkpoints) -> _Start:
-    step = checkpoints.latest()
-    require(step <= config.steps, f"{run.path} is already at step {step}, beyond steps={config.steps}.")
-    progress = hosts.on_leader(lambda: checkpoints.progress(step))
-    learner = learner_from(run, formats.with_conventions(config, run.header()))
-    needs = lend_all(config, run.path, learner, progress["needs"])  # first, since one may hold the data
-    data = formats.check_data(progress, learner, lambda config: learner_from(run, config))
-    require(
-        data.same,
-        f"The data has changed since the run in {run.path} began. Put it back, or choose a new workdir; "
-        f"to start it from this run's weights, add --config.init_from={run.path}.",
-    )
-    log.info(f"Resuming from step {step}" if step < config.steps else f"The run has already finished its {step} steps")
-    waiting = {QUEUE: Memory({})} if config.get("staleness") and step else {}
-    state = checkpoints.restore(step, learner.abstract_state() | waiting)
-    if data.mended:
-        state = formats.with_mended_data(state)
-    hosts.on_leader(lambda: checkpoints.set_aside_after(step))
-    fingerprint = progress["data"] if progress["format"] == formats.FORMAT else learner.fingerprint()
-    return _Start(learner, state, {"data": fingerprint, "needs": needs}, progress)
+def _some(batch: Batch, count: int, split: str) -> list[dict[str, Any]]:
+    """Samples from all over the batch, rather than all from its first group."""
+    spread = batch.samples[:: max(len(batch.samples) // max(count, 1), 1)]
+    return [{"split": split} | sample for sample in spread[:count]]

@@ -8,7 +8,7 @@ import jax
 from ml_collections import ConfigDict
 
 from rljax.errors import UsageError
-from rljax.policies.decoder import lighter_weights
+from rljax.policies.making import lighter_weights
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def _advice(config: ConfigDict, called: set[str]) -> str:
     if "update" in called:
         tokens = max(config.compute.micro_batch_tokens // 2, 1) if config.compute.micro_batch_tokens else 512
         first = f" in the update. Try --config.compute.micro_batch_tokens={tokens}, which leaves the gradient as it is."
-    elif called & {"collect", "evaluate"}:
+    elif called & {"snapshot", "collect", "evaluate"}:
         first = f" while sampling or scoring. Try --config.rollout.slots={max((config.rollout.slots or 16) // 2, 1)}."
     else:
         return f" for the weights. Try {weights}."

@@ -12,10 +12,10 @@ from rljax.chat import Template
 from rljax.chat.messages import Prompt
 from rljax.data.values import as_chat, with_system
 from rljax.errors import require
-from rljax.models import Decoder, from_scratch
+from rljax.models import LanguageModel, from_scratch
 from rljax.policies.decoder import SCRATCH
 from rljax.runtime import compile_cache
-from rljax.runtime.trained import is_workdir, load_any
+from rljax.runtime.trained import Make, is_workdir, load_any
 from rljax.runtime.workdir.folder import Workdir
 from rljax.sampling import Sampler
 
@@ -45,7 +45,7 @@ class Manner:
         own = not isinstance(prompt, str) and prompt[0]["role"] == "system"
         return with_system(prompt, self.system) if self.system and not own else prompt
 
-    def template(self, model: Decoder, tokenizer: Any) -> Template:
+    def template(self, model: LanguageModel, tokenizer: Any) -> Template:
         if self.stop_ids is None:
             return Template.of_model(tokenizer, self.template_args, model.architecture.stop_ids)
         return Template(tokenizer, self.template_args, Sampler(1, stop_ids=self.stop_ids).choice(model).stop_ids)
@@ -64,6 +64,7 @@ def sample(
     top_p: float = 1.0,
     min_p: float = 0.0,
     seed: int = 0,
+    model: Make | None = None,
 ) -> list[str]:
     """A reply to each prompt.
 
@@ -73,21 +74,22 @@ def sample(
       max_new_tokens: of each reply.
       temperature: 0 is greedy.
       top_k: with `top_p` and `min_p`, as for `sampling.filter_logits`.
+      model: the function that makes the run's module, if it has one of its own.
     """
     listed = isinstance(prompts, list | tuple) and all(isinstance(x, str | list) and x for x in prompts)
     require(listed and prompts, "`prompts` must be a list of texts, or of lists of messages.")
     sampler = Sampler(max_new_tokens, temperature, top_k, top_p, min_p)
-    model, tokenizer = load_writer(source)
+    writer, tokenizer = load_writer(source, model)
     manner = Manner.of(source) if is_workdir(source) else Manner()
-    template = manner.template(model, tokenizer)
+    template = manner.template(writer, tokenizer)
     prompts = [manner.prompt(prompt, tokenizer) for prompt in prompts]
-    return replies(manner.sampler(sampler, template), model, template, prompts, seed)
+    return replies(manner.sampler(sampler, template), writer, template, prompts, seed)
 
 
-def load_writer(source: epath.PathLike) -> tuple[Decoder, Any]:
+def load_writer(source: epath.PathLike, make: Make | None = None) -> tuple[LanguageModel, Any]:
     """A language model and its tokenizer."""
     compile_cache.enable("auto")
-    model, tokenizer, *_ = from_scratch() if source == SCRATCH else load_any(source, "float32", None)
+    model, tokenizer, *_ = from_scratch() if source == SCRATCH else load_any(source, "float32", None, make=make)
     require(
         not model.architecture.labels,
         f"{source} is a reward model, which cannot write text. To search with it, give it as --verifier.",

@@ -3,7 +3,8 @@
 import functools
 import os
 import pathlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from etils import epath
 from jax.sharding import Mesh
@@ -11,18 +12,21 @@ from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
 from rljax import models
-from rljax.config import node, override
+from rljax.collection.reader import Loaded, Reader
+from rljax.config import bind, node, override, record
 from rljax.errors import require
-from rljax.learners import Reader
 from rljax.learners.text import START
-from rljax.models import Decoder
+from rljax.models import Decoder, LanguageModel
 from rljax.models.hf import model_files, peft
-from rljax.models.weights import filled, is_adapter, layout, weights_of
-from rljax.policies.decoder import SCRATCH, Policy
+from rljax.models.weights import filled, is_adapter, weights_of
+from rljax.policies import making
+from rljax.policies.decoder import SCRATCH
 from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
 from rljax.runtime.workdir.storage import is_remote
 from rljax.types import SavedRun
+
+Make: TypeAlias = Callable[..., tuple[object, object]] | ConfigDict  # from a seed to a Flax module and its tokenizer
 
 
 def is_control(config: Any) -> bool:
@@ -30,16 +34,34 @@ def is_control(config: Any) -> bool:
     return config["recipe"]["kind"] == "control"
 
 
-def load_model(workdir: epath.PathLike, *, mesh: Mesh | None = None) -> tuple[Decoder, Any]:
-    """The model of a run's latest checkpoint, and its tokenizer. It needs nothing but the workdir."""
-    model, tokenizer, *_ = load_run(workdir, mesh)
-    return model, tokenizer
+def load_model(
+    workdir: epath.PathLike, *, mesh: Mesh | None = None, model: Make | None = None
+) -> tuple[LanguageModel, Any]:
+    """The model of a run's latest checkpoint, and its tokenizer.
+
+    It needs nothing but the workdir, unless the run trained a Flax module of its own. `model` is then the function
+    that makes it, as for `text_config`, and the result is a `models.FlaxModel`.
+    """
+    loaded = load_run(workdir, mesh, make=model)
+    return loaded.model, loaded.tokenizer
+
+
+def load_decoder(workdir: epath.PathLike, step: int) -> tuple[Decoder, Any]:
+    """A run's model and tokenizer at a step, for export."""
+    require(
+        not Workdir(workdir).header()["config"]["model"].get("make"),
+        f"{workdir} holds a Flax module of its own, which has no Hugging Face format. "
+        "rljax.runtime.load_model(workdir, model=make) gives it with its trained weights.",
+    )
+    loaded = load_run(workdir, None, step)
+    assert isinstance(loaded.model, Decoder)
+    return loaded.model, loaded.tokenizer
 
 
 def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> str:
     """Writes a run's adapter, and returns its base. Unless that is `model.name`, it is written too, in `base/`."""
     config = Workdir(workdir).header()["config"]
-    model, tokenizer, *_ = load_run(workdir, None, step)
+    model, tokenizer = load_decoder(workdir, step)
     peft.check_exportable(model, folder)
     base = config["model"]["name"]
     others = [*config["needs"], *config["recipe"]["models"]]
@@ -56,43 +78,59 @@ def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> 
     return base
 
 
-def load_reader(path: epath.PathLike, *, mesh: Mesh | None = None) -> Reader:
-    """What scores text with the model of a workdir, or of a Hugging Face name or folder."""
-    model, tokenizer, *reference = load_any(path, "float32", mesh or meshes.single())
-    require(tokenizer is not None, f"{path} has no tokenizer files.")
-    return Reader(model, tokenizer, mesh, reference=next(iter(reference), None))
+def load_reader(path: epath.PathLike, *, mesh: Mesh | None = None, model: Make | None = None) -> Reader:
+    """What scores text with the model of a workdir, or of a Hugging Face name or folder. `model` is as above."""
+    loaded = load_any(path, "float32", mesh or meshes.single(), make=model)
+    require(loaded.tokenizer is not None, f"{path} has no tokenizer files.")
+    return Reader(loaded.model, loaded.tokenizer, mesh, reference=loaded.reference)
 
 
-def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None) -> tuple[Any, ...]:
-    """As `load_any`, at a `step` or else the latest."""
+def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None, make: Make | None = None) -> Loaded:
+    """A run's model at a `step`, or else the latest. `make` is used only if the run had a module of its own."""
     run = Workdir(workdir)
     saved = run.header()["config"]
     require(not is_control(saved), f"{run.path} holds a control agent, not a language model. `rljax eval` runs it.")
-    require(not saved["recipe"]["head"], f"The model of {run.path} has a head of its own, which only its run can use.")
-    config = node(**saved["model"] | {"chat_template": ""})  # the workdir's tokenizer has it
+    require(
+        not saved["recipe"]["head"],
+        f"The model of {run.path} has a head of its own, so it can be evaluated, but not loaded or exported.",
+    )
     checkpoints = Checkpoints(run.path)
-    step = checkpoints.latest() if step is None else step
-    policy = Policy.of(config, run.assets)
+    if step is None:
+        step = checkpoints.latest()
+    policy = making.of_config(_model_config(saved["model"], make), run.assets, seed=saved["seed"]).policy
     mesh = mesh or meshes.single()
-    implicit = "beta" in policy.model.architecture.steps
-    params, frozen = policy.split(layout(policy.model, mesh))
-    start = policy.split(layout(policy.model, mesh, frozen=True))[0] if implicit else {}
-    state = checkpoints.restore(step, {"params": params, "frozen": {"weights": frozen, "reference": start}})
+    params, frozen = policy.layout(mesh)
+    reference = {}
+    if "beta" in policy.model.architecture.steps:  # an implicit process reward model
+        reference = policy.layout_of_copy(mesh, narrow=True, heads=False)
+    state = checkpoints.restore(step, {"params": params, "frozen": {"weights": frozen, "reference": reference}})
     frozen = state["frozen"]["weights"]
-    start = state["frozen"]["reference"]
-    return (
+    return Loaded(
         policy.holding(state["params"], frozen),
         policy.tokenizer,
-        *([policy.holding(start, frozen)] if start else []),
+        policy.holding(state["frozen"]["reference"], frozen) if reference else None,
     )
 
 
-def load_any(path: epath.PathLike, dtype: str, mesh: Mesh | None, step: int | None = None) -> tuple[Any, ...]:
-    """A model and its tokenizer, from a workdir or else from a Hugging Face name or folder.
+def _model_config(saved: dict[str, Any], make: Make | None) -> ConfigDict:
+    """A run's recorded `config.model`, with the function that its record only names."""
+    config = node(**saved | {"chat_template": "", "make": None})  # the workdir's tokenizer has the template
+    if saved["make"] and make:
+        recorded = saved["make"] if isinstance(saved["make"], dict) else {}
+        config.make = override(make, {}) if isinstance(make, ConfigDict) else bind(make)
+        for key, value in recorded.items():
+            if key != "fn" and key in config.make and record(config.make[key]) != value:
+                config.make = override(config.make, {key: tuple(value) if isinstance(value, list) else value})
+    return config
 
-    An implicit process reward model's workdir also gives its reference.
-    """
-    return load_run(path, mesh, step) if is_workdir(path) else models.load(path, dtype=dtype, mesh=mesh)
+
+def load_any(
+    path: epath.PathLike, dtype: str, mesh: Mesh | None, step: int | None = None, make: Make | None = None
+) -> Loaded:
+    """A model from a workdir, or else from a Hugging Face name or folder."""
+    if is_workdir(path):
+        return load_run(path, mesh, step, make)
+    return Loaded(*models.load(path, dtype=dtype, mesh=mesh))
 
 
 def is_workdir(path: epath.PathLike) -> bool:
@@ -103,7 +141,7 @@ def is_workdir(path: epath.PathLike) -> bool:
 def source_at(path: epath.PathLike, config: ConfigDict, step: int | None = None) -> Any:
     """What the learner of `config` is lent of another run or model."""
     if not is_control(config):
-        return functools.partial(load_any, path, config.model.dtype, step=step)
+        return functools.partial(load_any, path, config.model.dtype, step=step, make=config.model.make)
     run = Workdir(path)
     saved = run.header()["config"]
     checkpoints = Checkpoints(run.path)

@@ -1,114 +1,133 @@
 """The gradient of one update, added up over micro-batches, and what can be measured on the way at no cost."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from rljax import losses
 from rljax import mesh as meshes
 from rljax.errors import require
-from rljax.models.packed import Packed
 from rljax.models.weights import Weights
-from rljax.policies import packing
-from rljax.policies.network import Network
-from rljax.training.objective import Arrays, Objective
+from rljax.policies.protocol import Constants, Policy
+from rljax.training.loss import Arrays, Loss
 from rljax.types import Rollouts
 
 _MEASURED = {"mask", "given", "unfiltered_logprobs", "advantages"}
 
+_weigh = jax.jit(Loss.weigh, static_argnums=0)
 
+
+class Lanes(NamedTuple):
+    """What a micro-batch's gradient reads, with the first axis of each array split over the devices."""
+
+    inputs: chex.ArrayTree  # the policy's
+    readout_arrays: Arrays  # [rows, T, ...], as the batch has them
+    arrays: Arrays  # [rows, ...], for the loss
+    weights: Arrays  # [rows, T], of each term
+
+
+class Call(NamedTuple):
+    """The arguments of `Gradient.program` that follow the weights."""
+
+    lanes: Lanes
+    shared: Arrays  # single numbers, and the random key
+    keep: str | None
+    group_size: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Gradient:
-    def __init__(self, network: Network, objective: Objective, budget: int, minibatches: int):
-        self.network = network
-        self.objective = objective
-        self.budget = budget
-        self.minibatches = minibatches
-        self._weigh = jax.jit(objective.weigh)
-        shardings = {name: like.sharding for name, like in network.layout()[0].items()}
-        self.of_micro_batch = jax.jit(
-            jax.grad(self._loss, has_aux=True),
-            static_argnames=("keep", "group_size"),
-            out_shardings=(shardings, None),
-            compiler_options=packing.compiler_options(network.policy.model, network.mesh),
-        )
+    """Of one loss under one policy. With `samples`, it also compares the policy with the sampler."""
+
+    policy: Policy
+    loss: Loss
+    samples: bool
+    mesh: Mesh
+
+    @property
+    def program(self) -> jax.stages.Wrapped:
+        """The compiled gradient of one micro-batch, with sums of what was measured. Equal `Gradient`s share it."""
+        return _compiled(self)
 
     def __call__(
-        self, params: Weights, frozen: Weights, rollouts: Rollouts, arrays: Arrays, skip_rows: bool
+        self, params: Weights, constants: Constants, calls: Iterator[Call]
     ) -> tuple[Weights, dict[str, float]]:
-        """The gradient over the rows that `arrays` has valid, and sums of what was measured."""
+        """The sum of the micro-batches' gradients, and of what was measured."""
+        program = self.program
         total = None
         parts = []
-        mesh = self.network.mesh
-        for (*inputs, shared), options in self.micro_inputs(rollouts, arrays, skip_rows):
-            with jax.set_mesh(mesh):
-                inputs = meshes.put(inputs, mesh, meshes.LANES)
-                gradient, sums = self.of_micro_batch(params, frozen, *inputs, shared, **options)
+        for call in calls:
+            with jax.set_mesh(self.mesh):
+                lanes = meshes.put(call.lanes, self.mesh, meshes.LANES)
+                gradient, sums = program(params, constants, *call._replace(lanes=lanes))
                 total = gradient if total is None else _add(total, gradient)
-            del gradient
+            del gradient  # before the next one is made
             parts.append(sums)
         assert total is not None
         parts = meshes.fetch(parts)
-        drift = np.concatenate([part.pop("drift", []) for part in parts])
+        log_weights = np.concatenate([part.pop("log_weights", []) for part in parts])
         totals = {name: sum(float(part[name]) for part in parts) for name in parts[0]}
-        return total, totals | {"effective_sample_size": _sample_size(drift[~np.isnan(drift)])}
+        totals["effective_sample_size"] = _sample_size(log_weights[~np.isnan(log_weights)])
+        return total, totals
 
-    def micro_inputs(self, rollouts: Rollouts, arrays: Arrays, skip_rows: bool) -> Iterator[tuple[list[Any], Arrays]]:
-        """The arguments of each call of `of_micro_batch` that follow the weights, on the host."""
-        objective = self.objective
-        mask = arrays["mask"]
-        shape = arrays["valid"].shape
-        weights, needed = jax.device_get(self._weigh(arrays))
+    def calls(self, batch: Rollouts, arrays: Arrays, budget: int, minibatches: int, skip_rows: bool) -> Iterator[Call]:
+        """The micro-batches of an update over the rows that `arrays` has valid, on the host."""
+        weights, needed = jax.device_get(_weigh(self.loss, arrays))
+        trained = arrays["mask"].any(-1)
         if not skip_rows:
-            needed = mask.any(-1)
+            needed = trained
         if not needed.any():  # one row runs all the same, so that the step is like any other
-            needed = (np.arange(needed.size) == mask.any(-1).argmax()).reshape(shape)
-        names = (objective.loss_needs - set(objective.outputs) | _MEASURED) & set(arrays)
-        shared = {name: arrays[name] for name in {"step", "key", *(name for name in names if not arrays[name].ndim)}}
-        for name in names - set(shared):
-            require(
-                arrays[name].shape[:2] in ((), shape[:1], shape),
-                f"A loss reads {name!r}, which has the shape {arrays[name].shape}. A loss gets its arrays a response "
-                f"at a time, so each must be {shape[:1]}, a number for each prompt, or begin with {shape}, the prompts "
-                "and their responses. Repeat a prompt's vector for each response, or reduce it in recipe.derive.",
-            )
-        by_row = {n: np.broadcast_to(x[:, None], shape) if (x := arrays[n]).ndim == 1 else x for n in names - {*shared}}
-        model = self.network.policy.model
-        mesh = self.network.mesh
-        rowwise = objective.rowwise
-        for micro in packing.micro_batches(model, rollouts, needed, mesh, self.budget, rowwise, self.minibatches):
-            rows = jax.tree.map(micro.select, (by_row, weights))
-            yield [micro.packed, *rows, shared], {"keep": micro.keep, "group_size": 1 if rowwise else shape[1]}
+            needed = (np.arange(needed.size) == trained.argmax()).reshape(needed.shape)
+        names = (self.loss.needs - set(self.policy.outputs) | _MEASURED) & set(arrays)
+        shared = {name: arrays[name] for name in names if not arrays[name].ndim}
+        shared |= {name: arrays[name] for name in ("step", "key")}
+        by_row = {name: _by_row(name, arrays[name], batch) for name in names - set(shared)}
+        for_readouts = {name: batch.named()[name] for name in self.policy.arrays_for(self._outputs(by_row))}
+        whole_groups = not self.loss.rowwise
+        for micro in self.policy.micro_batches(
+            batch, needed, self.mesh, budget, whole_groups=whole_groups, parts=minibatches
+        ):
+            lanes = Lanes(micro.inputs, *jax.tree.map(micro.select, (for_readouts, by_row, weights)))
+            yield Call(lanes, shared, micro.keep, needed.shape[1] if whole_groups else 1)
 
-    def _loss(
-        self,
-        params: Weights,
-        frozen: Weights,
-        packed: Packed,
-        arrays: Arrays,
-        weights: Arrays,
-        shared: Arrays,
-        *,
-        keep: str,
-        group_size: int,
+    def _outputs(self, given: Arrays) -> set[str]:
+        """What the forward pass must give. In a batch's only update, the old outputs are the present ones."""
+        return {name.removeprefix("old_") for name in self.loss.needs - set(given)}
+
+    def of_micro_batch(
+        self, params: Weights, constants: Constants, lanes: Lanes, shared: Arrays, keep: str | None, group_size: int
     ) -> tuple[jax.Array, Arrays]:
-        names = {name.removeprefix("old_") for name in self.objective.loss_needs - set(arrays)}
-        outputs = self.network(params, frozen, packed, names, keep)
+        """A micro-batch's share of the loss, and of what is measured."""
+        names = self._outputs(lanes.arrays)
+        outputs = self.policy.forward(params, constants, lanes.inputs, lanes.readout_arrays, names, keep)
         # Masked here, so that nothing a loss does with padding can reach the weights.
-        outputs = {name: jnp.where(arrays["mask"].T, value.T, 0.0).T for name, value in outputs.items()}
-        arrays = {f"old_{name}": jax.lax.stop_gradient(value) for name, value in outputs.items()} | arrays | outputs
-        arrays, weights = jax.tree.map(lambda x: x.reshape(-1, group_size, *x.shape[1:]), (arrays, weights))
-        arrays |= shared | {"head": self.network.head(params)}
-        loss, terms = self.objective.loss(arrays, weights)
-        sums = {"tokens": arrays["mask"].sum()}
-        if self.objective.samples:
-            sums |= self._measure(jax.lax.stop_gradient(arrays), weights)
-        return loss, sums | {"loss": loss} | {f"loss/{name}": value for name, value in terms.items()}
+        outputs = {name: jnp.where(lanes.arrays["mask"].T, output.T, 0).T for name, output in outputs.items()}
+        old = {f"old_{name}": jax.lax.stop_gradient(output) for name, output in outputs.items()}
 
-    def _measure(self, arrays: Arrays, weights: Arrays) -> Arrays:
+        def in_groups(array: jax.Array) -> jax.Array:
+            return array.reshape(-1, group_size, *array.shape[1:])
+
+        arrays = jax.tree.map(in_groups, old | lanes.arrays | outputs)
+        arrays |= shared | {"head": self.policy.head(params)}
+        weights = jax.tree.map(in_groups, lanes.weights)
+        shares = self.loss(arrays, weights)
+        sums = {"tokens": arrays["mask"].sum(), "loss": shares.total}
+        sums |= {f"loss/{name}": value for name, value in shares.terms.items()}
+        for name, (value, weight) in shares.metrics.items():
+            sums[f"metric/{name}"] = value
+            sums[f"weight/{name}"] = weight
+        if self.samples:
+            sums |= self._compared_with_sampler(jax.lax.stop_gradient(arrays), weights)
+        return shares.total, sums
+
+    def _compared_with_sampler(self, arrays: Arrays, weights: Arrays) -> Arrays:
         logprobs = arrays["logprobs"]
         sampled = arrays["mask"] & ~arrays["given"]
         gap = jnp.where(sampled, logprobs - arrays["unfiltered_logprobs"], 0.0)
@@ -116,26 +135,57 @@ class Gradient:
             "sampled": sampled.sum(),
             "gap": jnp.abs(gap).sum(),
             "kl": (jnp.expm1(jnp.minimum(gap, 20)) - gap).sum(),
-            "drift": jnp.where(sampled.any(-1), gap.sum(-1), jnp.nan).reshape(-1),  # each row's log importance weight
+            "log_weights": jnp.where(sampled.any(-1), gap.sum(-1), jnp.nan).reshape(-1),  # for importance sampling
         }
         if "ref_logprobs" in arrays:
             sums["kl_reference"] = losses.kl(logprobs, arrays["ref_logprobs"]).sum(where=sampled)
         if "advantages" in arrays:
             # Whatever the method calls it, a token is clipped if it has an advantage and yet gets no gradient.
-            first, term = next(iter(self.objective.terms.items()))
-            read = term.loss.inputs.get("logprobs", "logprobs")
-            slopes = jax.grad(lambda x: self.objective.loss(arrays | {read: x}, weights)[1][first])(arrays[read])
+            first = self.loss.terms[0]
+            read = first.loss.inputs.get("logprobs", "logprobs")
+            slopes = jax.grad(lambda x: self.loss(arrays | {read: x}, weights).terms[first.name])(arrays[read])
             pushed = sampled & (arrays["advantages"] != 0)
-            sums |= {"pushed": pushed.sum(), "clipped": (pushed & (slopes == 0)).sum()}
+            sums["pushed"] = pushed.sum()
+            sums["clipped"] = (pushed & (slopes == 0)).sum()
         return sums
+
+
+@functools.lru_cache(64)
+def _compiled(gradient: Gradient) -> jax.stages.Wrapped:
+    layout = gradient.policy.layout(gradient.mesh).trained
+    return jax.jit(
+        jax.grad(gradient.of_micro_batch, has_aux=True),
+        static_argnums=(4, 5),
+        out_shardings=({name: like.sharding for name, like in layout.items()}, None),
+        compiler_options=gradient.policy.compiler_options(gradient.mesh),
+    )
+
+
+def _by_row(name: str, array: np.ndarray, batch: Rollouts) -> np.ndarray:
+    """[P, G, ...]. What belongs to a prompt is repeated for each of its responses."""
+    shape = batch.valid.shape
+    declared = dict(batch.declared).get(name)
+    still_as_declared = declared and array.shape == batch.extras[name].shape  # a stage may have replaced it
+    if array.shape == shape[:1] or (declared and still_as_declared and not declared.per_response):
+        return np.broadcast_to(array[:, None], shape + array.shape[1:])
+    require(
+        array.shape[:2] == shape,
+        f"A loss reads {name!r}, which has the shape {array.shape}. A loss gets its arrays a response at a time, so "
+        f"each must be {shape[:1]}, a number for each prompt, or begin with {shape}, the prompts and their responses. "
+        f"Declare a prompt's vector with @rljax.marks.adds({name}=rljax.types.Field('P', {array.shape[1:]})), or "
+        "reduce it in recipe.derive.",
+    )
+    return array
 
 
 def _sample_size(log_weights: np.ndarray) -> float:
     """As `losses.effective_sample_size`, on the host, where another number of rows is not another compilation."""
-    weights = np.exp(log_weights - log_weights.max(initial=-np.inf), dtype=np.float64)
-    return float(weights.sum() ** 2 / (len(weights) * np.square(weights).sum())) if len(weights) else 1.0
+    if not len(log_weights):
+        return 1.0
+    weights = np.exp(log_weights - log_weights.max(), dtype=np.float64)
+    return float(weights.sum() ** 2 / (len(weights) * np.square(weights).sum()))
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _add(total: Any, gradient: Any) -> Any:
+def _add(total: Weights, gradient: Weights) -> Weights:
     return jax.tree.map(jnp.add, total, gradient)

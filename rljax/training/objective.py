@@ -1,255 +1,292 @@
-"""A recipe's maths: the stages that derive arrays from a batch, and the terms whose sum is the loss."""
+"""A recipe's maths: the stages that derive arrays from a batch, and the loss that reads them."""
 
 import dataclasses
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from rljax import losses
-from rljax.config import Stage, bind, function_name
+from rljax import types
+from rljax.config import Stage
 from rljax.errors import require
-from rljax.training import _pairwise
-from rljax.types import one_turn
-
-Arrays = dict[str, Any]
+from rljax.policies import Heads
+from rljax.training.loss import Arrays, Loss, Term, check_shape
+from rljax.types import Field
 
 GRAD_NORMS = "grad_norms"  # of each response's summed log-probabilities, before the update
 _FIXED = ("step", "progress", "key", GRAD_NORMS, "reward_parts", "reward_weights", "max_length")
 
 
-_FIELDS = ("tokens", "mask", "turn_ids", "sampler_logprobs", "rewards", "correct", "finished", "valid")
-_EPISODES = ("context_ids", "bootstrap", "turn_rewards", "legal", "state_ids", "action_ids")
-STEPS = {"step_ends": 3, "step_labels": 3, "has_label": 3}  # of written steps, with their ranks
-_EXTRAS = ("task_ids", "given", "unfiltered_logprobs", "sampler_entropy")
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    """A stage of `recipe.derive` or `recipe.before_update`, with the names of its results."""
 
+    names: tuple[str, ...]
+    stage: Stage
 
-def array_names(config: ConfigDict) -> list[str]:
-    """The arrays of a batch that stages can ask for."""
-    added = getattr(Stage.of(config.recipe.collect).fn, "adds", ())
-    if config.recipe.kind != "prompts":
-        steps = STEPS if config.recipe.kind == "steps" else ()
-        return [*_FIELDS, *_EPISODES, *steps, "task_ids", "given", "beats", "margin", *added]
-    return [*_FIELDS, *_EPISODES, *_EXTRAS, *added, *(f"reward_{name}" for name in config.rewards)]
+    @property
+    def label(self) -> str:
+        return ",".join(self.names)
 
+    @property
+    def init_memory(self) -> Callable[..., object] | None:
+        return getattr(self.stage.fn, "init_memory", None)
 
-def term(
-    fn: Callable[..., Any],
-    *,
-    coef: float | Callable[..., Any] | ConfigDict = 1.0,
-    weights: Callable[..., Any] | ConfigDict = losses.token_mean,
-    rowwise: bool = False,
-    pairwise: bool = False,
-    **settings: Any,
-) -> ConfigDict:
-    """A config node for one term of a loss, which adds `coef * sum(weights * fn(...))`.
-
-    Args:
-      fn: takes [p, G, ...] arrays by name, and returns a loss of shape [p, G, T], [p, G] or [p].
-      coef: a number, or a function of `step`. A term whose coefficient is the number 0 is left out.
-      weights: a stage that gives [P, G, T] weights for a whole update. They are summed down to the loss's shape.
-      rowwise: true if a row's loss does not depend on the rest of its group, which may then be split or skipped.
-      pairwise: true if `fn` takes [..., 2, T] arrays, the preferred response first, and returns [...]. A group's loss
-        is then the mean over its pairs in `beats`, and the weights should be `losses.pair_mean`.
-      **settings: of `fn`.
-    """
-    result = bind(fn, **settings)
-    for name in {"coef", "weights", "rowwise", "pairwise"} & set(result):
-        require(False, f"{function_name(fn)} may not have a setting named {name!r}.")
-    result.coef = float(coef) if isinstance(coef, int | float) else coef
-    result.weights = weights if isinstance(weights, ConfigDict) else bind(weights)
-    result.rowwise = rowwise
-    result.pairwise = pairwise
-    return result
+    def named(self, result: object, arrays: Arrays) -> Arrays:
+        """What the stage returned, by name, once its shapes are checked."""
+        results = result if len(self.names) > 1 else [result]
+        values = dict(zip(self.names, map(jnp.asarray, results), strict=True))  # type: ignore[call-overload]
+        for value in values.values():
+            by_turn = value.shape == jnp.shape(arrays.get("turn_rewards", 0))
+            if value.ndim and not by_turn:  # a single number serves the whole batch
+                check_shape(self.stage, value.shape[:3], arrays["mask"].shape)
+        return values
 
 
 @dataclasses.dataclass(frozen=True)
-class Term:
-    loss: Stage
-    weights: Stage
-    coef: float | Stage
-    rowwise: bool
-    pairwise: bool
+class Objective:
+    """What a trainer minimises, and in how many updates. It is frozen and hashable; `Objective.of` makes one.
+
+    Attributes:
+      stages: run once on a whole batch.
+      update_stages: run before each update.
+      loss: the terms.
+      heads: what the policy must add to its model.
+      outputs: the policy's, which are the only arrays that carry a gradient.
+      samples: whether batches come from the policy's sampler, so that the two can be compared.
+      needs_reference: whether a copy of the first weights must be kept.
+      reward_weights: of each reward function, by name.
+      max_length: the most tokens that the policy may write in a row; 0 for the batch's T.
+      epochs: this and the rest are as for `recipes.online`.
+    """
+
+    stages: tuple[Derived, ...]
+    update_stages: tuple[Derived, ...]
+    loss: Loss
+    heads: Heads
+    outputs: tuple[str, ...]
+    samples: bool
+    needs_reference: bool
+    reward_weights: tuple[tuple[str, float], ...]
+    max_length: int
+    epochs: int
+    minibatches: int
+    reset_reference: int
+    delay: int
+    delay_mix: float
 
     @classmethod
-    def of(cls, node: Any) -> "Term":
-        node = node if isinstance(node, ConfigDict) else term(node)
-        coef = node.coef if isinstance(node.coef, int | float) else Stage.of(node.coef)
-        return cls(Stage.of(node), Stage.of(node.weights), coef, node.rowwise and not node.pairwise, node.pairwise)
+    def of(
+        cls,
+        recipe: ConfigDict,
+        *,
+        rewards: Mapping[str, float] | None = None,
+        models: Collection[str] = (),
+        max_length: int = 0,
+        keep_reference: bool = False,
+    ) -> "Objective":
+        """Reads a recipe, and checks that every name which a stage asks for will be there.
+
+        Args:
+          recipe: such as `recipes.grpo()`.
+          rewards: the weight of each reward function whose own score batches hold, as `reward_NAME`.
+          models: the names of further models, beside the recipe's, that readouts may ask for.
+          max_length: the most tokens of a row, if that is not the batch's T.
+          keep_reference: even if no stage asks for it.
+        """
+        rewards = rewards or {}
+        require(min(recipe.epochs, recipe.minibatches) >= 1, "recipe.epochs and recipe.minibatches must be at least 1.")
+        outputs = ["scores"] if recipe.scorer else ["logprobs", "entropy", *recipe.readouts]
+        outputs.append("hidden")
+        if recipe.critic:
+            outputs.append("values")
+        copies = ["", "old_", "ref_", "delayed_"] if recipe.delay else ["", "old_", "ref_"]
+        of_model = {copy + name for copy in copies for name in outputs} - {"ref_values"}
+        fields = fields_of(recipe, rewards)
+        stages = _derived(recipe.derive)
+        update_stages = _derived(recipe.before_update)
+        terms = [Term.of(name, node) for name, node in recipe.losses.items()]
+        loss = Loss(tuple(term for term in terms if term.coef != 0))
+        require(loss.terms, "Every term of recipe.losses has the coefficient 0, so there is nothing to learn from.")
+        _check_names(stages, update_stages, loss, set(fields), {*of_model, *_FIXED}, bool(recipe.head))
+        _check_order([*stages, *update_stages], terms)
+        objective = cls(
+            stages=stages,
+            update_stages=update_stages,
+            loss=loss,
+            heads=Heads.of(recipe, fields, models, len(rewards)),
+            outputs=tuple(outputs),
+            samples=recipe.kind == "prompts" and not recipe.scorer,
+            needs_reference=keep_reference,
+            reward_weights=tuple(rewards.items()),
+            max_length=max_length,
+            epochs=recipe.epochs,
+            minibatches=recipe.minibatches,
+            reset_reference=recipe.reset_reference,
+            delay=recipe.delay,
+            delay_mix=recipe.delay_mix,
+        )
+        if any(name.startswith("ref_") for name in objective.needs & of_model):
+            return dataclasses.replace(objective, needs_reference=True)
+        return objective
+
+    @classmethod
+    def of_config(cls, config: ConfigDict) -> "Objective":
+        """That of a whole experiment, whose collector or evaluation may need the reference too."""
+        recipe = config.recipe
+        asked = "reference" in Stage.of(recipe.collect).needs | Stage.of(recipe.evaluate).needs
+        return cls.of(
+            recipe,
+            rewards={name: 1.0 if callable(node) else node.get("weight", 1.0) for name, node in config.rewards.items()},
+            models=list(config.needs),
+            max_length=config.rollout.max_new_tokens * config.env.max_turns if config.env.make else 0,
+            keep_reference=asked or bool(config.eval.kl and not recipe.scorer),
+        )
 
     @property
-    def zero_without(self) -> str | None:
-        """The array whose zeros make a row's loss and gradient zero, if the loss says that it has one."""
-        return self.loss.inputs.get(getattr(self.loss.fn, "zero_without", ""))
+    def early_stages(self) -> list[Stage]:
+        """Those that run before the model's forward pass, where its outputs have no gradient."""
+        derived = [each.stage for each in (*self.stages, *self.update_stages)]
+        return derived + [term.weights for term in self.loss.terms]
 
+    @property
+    def early_needs(self) -> set[str]:
+        return {name for stage in self.early_stages for name in stage.needs}
 
-class Objective:
-    """Checks at set-up that every name which a stage asks for will be there."""
+    @property
+    def needs(self) -> set[str]:
+        """Every array that a stage or a term asks for."""
+        return self.early_needs | self.loss.needs
 
-    def __init__(self, config: ConfigDict):
-        recipe = config.recipe
-        self.reward_weights = {name: 1.0 if callable(x) else x.get("weight", 1.0) for name, x in config.rewards.items()}
-        # The model's outputs are the only names that carry a gradient.
-        own = ("scores",) if recipe.scorer else ("logprobs", "entropy", *recipe.readouts)
-        self.outputs = (*own, "hidden", *["values"] * bool(recipe.critic))
-        self.samples = recipe.kind == "prompts" and not recipe.scorer
-        prefixes = ("", "old_", "ref_", *["delayed_"] * bool(recipe.delay))
-        model_names = {prefix + name for prefix in prefixes for name in self.outputs} - {"ref_values"}
-        self.max_length = config.rollout.max_new_tokens * config.env.max_turns if config.env.make else 0
-        self.stages, self.update_stages = (
-            {tuple(key.replace(" ", "").split(",")): Stage.of(node) for key, node in part.items()}
-            for part in (recipe.derive, recipe.before_update)
-        )
-        terms = {name: Term.of(node) for name, node in recipe.losses.items()}
-        self.terms = {name: term for name, term in terms.items() if term.coef != 0}
-        require(self.terms, "Every term of recipe.losses has the coefficient 0, so there is nothing to learn from.")
-        stages = [*self.stages.items(), *self.update_stages.items()]
-        self.derived = [name for names, _ in stages for name in names]
-        self.remembers = any(map(_init_of, self.stages.values()))
-
-        known = {*array_names(config), *model_names, *_FIXED}
-        for names, stage in stages:
-            stage.check(known | ({"memory"} if _init_of(stage) and names in self.stages else set()))
-            for name in set(names) & {*model_names, *_FIXED}:
-                require(False, f"recipe.derive may not replace {name!r}. Give the result another name, and `use` it.")
-            known |= set(names)
-        for term in self.terms.values():
-            term.loss.check(known | {"beats", *["head"] * bool(recipe.head)})
-            term.weights.check(known | {"beats"})
-            if isinstance(term.coef, Stage):
-                term.coef.check({"step"})
-        _check_order(stages, terms.values())
-        early = [*(stage for _, stage in stages), *(term.weights for term in self.terms.values())]
-        self.early_needs = {name for stage in early for name in stage.needs}
-        self.update_needs = {name for stage in self.update_stages.values() for name in stage.needs}
-        self.loss_needs = {name for term in self.terms.values() for name in term.loss.needs}
-        self.loss_needs |= {"beats" for term in self.terms.values() if term.pairwise}
-        self.needs = self.early_needs | self.loss_needs
-        hosts = Stage.of(recipe.collect).needs | Stage.of(recipe.evaluate).needs
-        asked = "reference" in hosts or (config.eval.kl and not recipe.scorer)
-        self.needs_reference = asked or any(name.startswith("ref_") for name in self.needs & model_names)
-        self.rowwise = all(term.rowwise for term in self.terms.values())
-        self.functions = [
-            stage.fn for stage in (Stage.of(recipe.collect), *early, *(term.loss for term in self.terms.values()))
-        ]
+    @property
+    def remembers(self) -> bool:
+        return any(each.init_memory for each in self.stages)
 
     def first_memory(self, tasks: int) -> Arrays:
         """What each stage with memory starts from, in a run with that many training tasks."""
         sizes = {"num_tasks": tasks, "num_rewards": len(self.reward_weights)}
-        memory = {}
-        for names, stage in self.stages.items():
-            if init := _init_of(stage):
-                memory[",".join(names)] = Stage.of(init)(sizes)
-        return memory
+        return {each.label: Stage.of(each.init_memory)(sizes) for each in self.stages if each.init_memory}
 
     def derive(self, arrays: Arrays, memory: Arrays) -> Arrays:
-        """Runs the stages in order on a whole batch. `mask` is always false on rows that are not valid."""
-        arrays = dict(arrays)
+        """Runs the stages in order on a whole batch. Their next memory is under "memory".
+
+        `mask` is always false on rows that are not valid.
+        """
+        arrays = self._defaults(arrays) | arrays
         memory = dict(memory)
-        defaults = one_turn(arrays) | {"turn_ids": arrays["mask"] - 1}
-        defaults["max_length"] = jnp.int32(self.max_length or arrays["mask"].shape[-1])
-        arrays = {name: x for name, x in defaults.items() if name in self.needs} | arrays
         arrays["mask"] &= arrays["valid"][..., None]
         if self.needs & {"reward_parts", "reward_weights"}:
-            parts = jnp.stack([arrays[f"reward_{name}"] for name in self.reward_weights], -1)
+            weights = dict(self.reward_weights)
+            parts = jnp.stack([arrays[f"reward_{name}"] for name in weights], -1)
             arrays["reward_parts"] = jnp.where(arrays["valid"][..., None], parts, jnp.nan)
-            arrays["reward_weights"] = jnp.broadcast_to(jnp.array([*self.reward_weights.values()]), parts.shape)
-        for i, (names, stage) in enumerate(self.stages.items()):
-            label = ",".join(names)
-            result = stage(arrays | {"key": jax.random.fold_in(arrays["key"], i), "memory": memory.get(label)})
-            if _init_of(stage):
-                result, memory[label] = result
-            arrays |= _named(stage, names, result, arrays)
-            arrays["mask"] = _narrowed(arrays)
+            arrays["reward_weights"] = jnp.broadcast_to(jnp.array(list(weights.values())), parts.shape)
+        for index, each in enumerate(self.stages):
+            own = {"key": jax.random.fold_in(arrays["key"], index), "memory": memory.get(each.label)}
+            result = each.stage(arrays | own)
+            if each.init_memory:
+                result, memory[each.label] = result
+            arrays |= each.named(result, arrays)
+            arrays["mask"] = _mask_of_valid_rows(arrays)
         if "beats" in self.needs:
-            arrays["beats"] = _pairwise.beats(arrays)
+            arrays["beats"] = _beats(arrays)
         if "advantages" in arrays:
-            arrays["advantages"] = _on_tokens(arrays)
+            arrays["advantages"] = _advantages_on_tokens(arrays)
         return arrays | {"memory": memory}
+
+    def _defaults(self, arrays: Arrays) -> Arrays:
+        """What stages ask for and a batch may lack. A single response counts as an episode of one turn."""
+        defaults: Arrays = types.one_turn(arrays)
+        defaults["turn_ids"] = arrays["mask"] - 1
+        defaults["max_length"] = jnp.int32(self.max_length or arrays["mask"].shape[-1])
+        return {name: array for name, array in defaults.items() if name in self.needs}
 
     def before_update(self, arrays: Arrays) -> Arrays:
         """What is derived anew for each update, from its rows and the model's outputs as they then are."""
         found: Arrays = {}
-        for names, stage in self.update_stages.items():
-            found |= _named(stage, names, stage(arrays | found), arrays)
-            if {"mask", "valid"} & set(names):  # it can drop rows, but not bring back those of other updates
-                found["mask"] = _narrowed(arrays | found) & arrays["valid"][..., None]
-        return found | ({"advantages": _on_tokens(arrays | found)} if "advantages" in found else {})
-
-    def weigh(self, arrays: Arrays) -> tuple[Arrays, jax.Array]:
-        """Each term's weights for one update, and the rows [P, G] that the model must run."""
-        weights = {}
-        needed = jnp.zeros(arrays["valid"].shape, bool)
-        for name, term in self.terms.items():
-            weight = term.weights(arrays)
-            require(weight.shape == arrays["mask"].shape, f"The weights of the term {name!r} must be [P, G, T].")
-            weights[name] = jnp.where(arrays["mask"], weight, 0.0)
-            rows = _any_in_row(weights[name])
-            if term.zero_without in arrays:
-                rows &= _any_in_row(arrays[term.zero_without])
-            needed |= rows if term.rowwise else rows.any(1, keepdims=True) & arrays["mask"].any(-1)
-        return weights, needed
-
-    def loss(self, arrays: Arrays, weights: Arrays) -> tuple[jax.Array, Arrays]:
-        """A micro-batch's share of the loss, and of each term before its coefficient."""
-        values = {}
-        total = jnp.float32(0)
-        for name, term in self.terms.items():
-            value = _pairwise.mean_loss(term.loss, arrays) if term.pairwise else term.loss(arrays)
-            weight = weights[name]
-            _check_shape(term.loss, jnp.shape(value), weight.shape)
-            weight = weight.sum(tuple(range(value.ndim, 3)))
-            values[name] = jnp.where(weight != 0, weight * value, 0.0).sum()
-            total += (term.coef(arrays) if isinstance(term.coef, Stage) else term.coef) * values[name]
-        return total, values
+        for each in self.update_stages:
+            found |= each.named(each.stage(arrays | found), arrays)
+            if {"mask", "valid"} & set(each.names):  # it can drop rows, but not bring back those of other updates
+                found["mask"] = _mask_of_valid_rows(arrays | found) & arrays["valid"][..., None]
+        if "advantages" in found:
+            found["advantages"] = _advantages_on_tokens(arrays | found)
+        return found
 
 
-def _narrowed(arrays: Arrays) -> jax.Array:
+def fields_of(recipe: ConfigDict, rewards: Collection[str] = ()) -> dict[str, Field]:
+    """The arrays of a recipe's batches that its stages can ask for."""
+    fields = types.RESPONSE_FIELDS | types.EPISODE_FIELDS
+    if recipe.kind == "prompts":
+        fields |= types.SAMPLER_FIELDS | {f"reward_{name}": types.REWARD_FIELD for name in rewards}
+    else:
+        fields |= types.PREFERENCE_FIELDS
+    if recipe.kind == "steps":
+        fields |= types.STEP_FIELDS
+    for name, added in getattr(Stage.of(recipe.collect).fn, "adds", {}).items():
+        fields[name] = added if isinstance(added, Field) else types.PREFERENCE_FIELDS.get(name, Field.of_rank(added))
+    return fields
+
+
+def _derived(nodes: ConfigDict) -> tuple[Derived, ...]:
+    return tuple(Derived(tuple(key.replace(" ", "").split(",")), Stage.of(node)) for key, node in nodes.items())
+
+
+def _check_names(
+    stages: Sequence[Derived],
+    update_stages: Sequence[Derived],
+    loss: Loss,
+    of_batch: set[str],
+    fixed: set[str],
+    has_head: bool,
+) -> None:
+    known = of_batch | fixed
+    for index, each in enumerate([*stages, *update_stages]):
+        remembers = each.init_memory and index < len(stages)
+        each.stage.check(known | {"memory"} if remembers else known)
+        for name in each.names:
+            require(
+                name not in fixed,
+                f"recipe.derive may not replace {name!r}. Give the result another name, and `use` it.",
+            )
+        known |= set(each.names)
+    known.add("beats")
+    for term in loss.terms:
+        term.loss.check(known | {"head"} if has_head else known)
+        term.weights.check(known)
+        if isinstance(term.coef, Stage):
+            term.coef.check({"step"})
+
+
+def _check_order(stages: Sequence[Derived], terms: Sequence[Term]) -> None:
+    """Refuses a stage that comes after everything that reads its result."""
+    read_later = {"mask", "valid"}
+    for term in terms:
+        read_later |= term.loss.needs | term.weights.needs
+        if term.pairwise:
+            read_later.add("rewards")
+    for index, each in reversed(list(enumerate(stages))):
+        read_earlier = {name for earlier in stages[:index] for name in earlier.stage.needs}
+        require(
+            read_later & set(each.names) or not read_earlier & set(each.names),
+            f"Nothing after it reads {each.label!r}, so that stage of recipe.derive would have no effect. "
+            f"Stages run in order, here: {' then '.join(other.label for other in stages)}.",
+        )
+        read_later |= each.stage.needs
+
+
+def _mask_of_valid_rows(arrays: Arrays) -> jax.Array:
     return arrays["mask"].astype(bool) & arrays["valid"].astype(bool)[..., None]
 
 
-def _on_tokens(arrays: Arrays) -> jax.Array:
-    return jnp.where(arrays["mask"], arrays["advantages"].reshape((*arrays["advantages"].shape, 1, 1)[:3]), 0.0)
+def _advantages_on_tokens(arrays: Arrays) -> jax.Array:
+    """[P, G, T], from advantages for each token, each response or each prompt."""
+    advantages = arrays["advantages"]
+    return jnp.where(arrays["mask"], advantages.reshape((*advantages.shape, 1, 1)[:3]), 0.0)
 
 
-def _init_of(stage: Stage) -> Callable[..., Any] | None:
-    return getattr(stage.fn, "init_memory", None)
-
-
-def _named(stage: Stage, names: tuple[str, ...], result: Any, arrays: Arrays) -> Arrays:
-    values = dict(zip(names, map(jnp.asarray, result if len(names) > 1 else [result]), strict=True))
-    for value in values.values():
-        # A single number serves the whole batch.
-        if value.ndim and value.shape != jnp.shape(arrays.get("turn_rewards", 0)):
-            _check_shape(stage, value.shape[:3], arrays["mask"].shape)
-    return values
-
-
-def _check_order(stages: list[tuple[tuple[str, ...], Stage]], terms: Collection[Term]) -> None:
-    read = {
-        "mask",
-        "valid",
-        *["rewards"] * any(term.pairwise for term in terms),
-        *(name for term in terms for name in term.loss.needs | term.weights.needs),
-    }
-    for i, (names, stage) in reversed(list(enumerate(stages))):
-        require(
-            read & set(names) or not any(earlier.needs & set(names) for _, earlier in stages[:i]),
-            f"Nothing after it reads {','.join(names)!r}, so that stage of recipe.derive would have no effect. "
-            f"Stages run in order, here: {' then '.join(','.join(names) for names, _ in stages)}.",
-        )
-        read |= stage.needs
-
-
-def _any_in_row(x: jax.Array) -> jax.Array:
-    return (x != 0).reshape(*(*x.shape, 1)[:2], -1).any(-1)
-
-
-def _check_shape(stage: Stage, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
-    require(
-        shape and shape == full[: len(shape)],
-        f"{function_name(stage.fn)} returned the shape {shape}. It must give a value for each token {full}, "
-        f"each response {full[:2]} or each prompt {full[:1]}.",
-    )
+def _beats(arrays: Arrays) -> jax.Array:
+    """[P, G, G]: whether one valid response is preferred to another. The batch may say; otherwise the rewards do."""
+    rewards = arrays["rewards"]
+    valid = arrays["mask"].any(-1)
+    preferred = arrays["beats"].astype(bool) if "beats" in arrays else rewards[:, :, None] > rewards[:, None]
+    return preferred & valid[:, :, None] & valid[:, None]

@@ -1,222 +1,326 @@
 """From a batch of rollouts to new weights: derive arrays, then take the gradient and step for each minibatch."""
 
+import dataclasses
+import functools
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
+from rljax import mesh as meshes
 from rljax import optimizers
-from rljax.models import Decoder
-from rljax.models import weights as weights_lib
+from rljax.errors import require
+from rljax.models import LanguageModel
 from rljax.models.weights import Weights
-from rljax.policies.budget import token_budget
-from rljax.policies.decoder import Policy
-from rljax.policies.network import DELAYED, Network
-from rljax.policies.row_norms import RowNorms
-from rljax.training.gradient import Gradient
-from rljax.training.objective import GRAD_NORMS, Arrays, Objective
-from rljax.types import Memory, Metrics, Rollouts, State
+from rljax.optimizers import Optimizer
+from rljax.policies.heads import DELAYED
+from rljax.policies.protocol import Constants, Policy, read_outputs
+from rljax.training._row_norms import row_norms
+from rljax.training.gradient import Call, Gradient
+from rljax.training.loss import Arrays
+from rljax.training.objective import GRAD_NORMS, Objective
+from rljax.types import Metrics, Rollouts
 
 log = logging.getLogger("rljax")
 
+Copy = Literal["params", "reference", "delayed"]  # of the trained weights
+_PREFIXES: dict[Copy, str] = {"params": "old_", "reference": "ref_", "delayed": "delayed_"}
 
-class Updater:
-    """Trains `state["params"]` on one batch."""
+_derive = jax.jit(Objective.derive, static_argnums=0)
+_before_update = jax.jit(Objective.before_update, static_argnums=0)
 
-    def __init__(self, config: ConfigDict, policy: Policy, objective: Objective, mesh: Mesh):
-        self.config = config
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TrainState:
+    """All that a trainer keeps from step to step. Weights are flat dicts by name; a copy that is not kept is empty."""
+
+    params: Weights  # the trained weights, with any heads
+    optimizer: optax.OptState
+    frozen: Weights  # which the copies below share
+    reference: Weights  # `params` as the run began
+    delayed: Weights  # a copy that follows `params`
+    memory: Arrays  # of the recipe's stages, on the host
+
+    def replace(self, **changes: object) -> "TrainState":
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+
+class Trainer:
+    """Trains one policy on one objective.
+
+    Args:
+      policy: from `policies.of_model`.
+      objective: from `Objective.of`.
+      optimizer: an `Optimizer`; or an optax transformation, which gets the gradient unclipped.
+      mesh: by default the first device.
+      steps: of the whole run, for stages that read `progress`.
+      micro_batch_tokens: of one lane at a time; 0 chooses from the device's memory. It does not change the gradient.
+      skip_rows: whether rows that cannot change the gradient are left out.
+      models: other models that the recipe's readouts ask for, by name.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        objective: Objective,
+        optimizer: Optimizer | optax.GradientTransformation,
+        mesh: Mesh | None = None,
+        *,
+        steps: int = 0,
+        micro_batch_tokens: int = 0,
+        skip_rows: bool = True,
+        models: Mapping[str, LanguageModel] | None = None,
+    ):
+        lacking = ", ".join(sorted(set(objective.outputs) - set(policy.outputs)))
+        require(
+            not lacking,
+            f"The recipe needs {lacking}, which this policy does not give. Make it with heads=objective.heads, and "
+            "for `scores` from a reward model.",
+        )
         self.policy = policy
         self.objective = objective
-        self.mesh = mesh
-        self.optimizer = optimizers.Optimizer.of(config)
-        self.network = Network(config, policy, mesh)
-        params, fixed = self.network.layout()
-        trained = sum(x.size for x in params.values())
-        copies = objective.needs_reference + bool(config.recipe.delay)
-        frozen = sum(x.size * x.dtype.itemsize for x in fixed.values()) + copies * trained * policy.model.dtype.itemsize
-        critic = config.recipe.critic
-        models = 2 if critic and critic.separate else 1
-        self.budget = config.compute.micro_batch_tokens or token_budget(policy.model, mesh, trained, frozen) // models
-        self.summed = Gradient(self.network, objective, self.budget, config.recipe.minibatches)
-        self._derive = jax.jit(objective.derive)
-        self._before_update = jax.jit(objective.before_update)
-        self.lent: dict[str, Decoder] = {}  # the models that readouts ask for
-        self._row_norms = RowNorms(self.network, policy.model, mesh, self.budget)
+        self.mesh = mesh or meshes.single()
+        self.steps = steps
+        self.skip_rows = skip_rows
+        self.models = dict(models or {})
+        self._knows_rate = isinstance(optimizer, Optimizer)
+        if not isinstance(optimizer, Optimizer):
+            optimizer = Optimizer(learning_rate=1.0, clip_norm=0.0, transformation=optimizer)
+        self.optimizer = optimizer
+        self.transformation = None
+        if optimizer.transformation:
+            self.transformation = optimizers.per_matrix(optimizer.transformation, policy.stacks)
+        self.rate_scales = dict(policy.rate_scales)
+        copies = int(objective.needs_reference) + int(objective.delay > 0)
+        self.budget = micro_batch_tokens or policy.token_budget(self.mesh, copies)
+        self.summed = Gradient(policy, objective.loss, objective.samples, self.mesh)
 
-    def abstract_state(self) -> State:
-        params, frozen = self.network.layout()
-        state: State = {
-            "params": params,
-            "optimizer": optax.ScaleByAdamState(
-                jax.ShapeDtypeStruct((), jnp.int32, sharding=jax.NamedSharding(self.mesh, jax.P())), params, params
-            ),
-        }
-        state["frozen"] = {"weights": frozen, "reference": {}}
-        if self.objective.remembers:
-            state["memory"] = Memory({})
-        return self.with_delayed(self.with_reference(state))
+    def abstract_state(self) -> TrainState:
+        """The shapes, types and shardings of the state, as `jax.ShapeDtypeStruct`s."""
+        params, frozen = self.policy.layout(self.mesh)
+        stacks = self.policy.stacks if self.transformation else {}
+        optimizer = optimizers.state_layout(params, self.mesh, self.transformation, stacks)
+        return TrainState(params, optimizer, frozen, self._reference_layout, self._delayed_layout, {})
 
-    def with_reference(self, state: State) -> State:
-        """The state with the present policy, adapter included, as its reference. They share the frozen weights."""
+    def init(self, seed: int, start: LanguageModel | None = None, *, tasks: int = 0) -> TrainState:
+        """The first state, which shares no trained array with `start`.
+
+        Args:
+          seed: for weights that are new, such as adapters and heads.
+          start: the model to start from, if the policy does not say where its weights are.
+          tasks: their number, for stages that remember something of each.
+        """
+        # An update overwrites the arrays that it trains.
+        params, frozen = self.policy.init(self.mesh, seed, start)
+        if start is not None:
+            params = {name: jnp.copy(weight) for name, weight in params.items()}
+        shardings = jax.tree.map(lambda like: like.sharding, self.abstract_state().optimizer)
+        return TrainState(
+            params=params,
+            optimizer=optimizers.sharded_first_state(params, self.transformation, shardings),
+            frozen=frozen,
+            reference=_copied(params, self._reference_layout),
+            delayed=_copied(params, self._delayed_layout),
+            memory=jax.device_get(self.objective.first_memory(tasks)),
+        )
+
+    @functools.cached_property
+    def _reference_layout(self) -> Weights:
         if not self.objective.needs_reference:
-            return state
-        copy = self._copy(state["params"])
-        if self.config.recipe.reset_reference:  # then it changes, and belongs in every checkpoint
-            return state | {"reference": copy}
-        return state | {"frozen": state["frozen"] | {"reference": copy}}
+            return {}
+        return self.policy.layout_of_copy(self.mesh, narrow=True, heads=False)
 
-    def with_delayed(self, state: State, share: float = 1.0) -> State:
-        recipe = self.config.recipe
-        if not recipe.delay:
-            return state
-        if share < 1:
-            return state | {DELAYED: _mix(state[DELAYED], state["params"], share)}
+    @functools.cached_property
+    def _delayed_layout(self) -> Weights:
+        if not self.objective.delay:
+            return {}
         # In bfloat16, an average's small steps would be rounded away.
-        return state | {DELAYED: self._copy(state["params"], narrow=recipe.delay_mix == 1, heads=True)}
+        return self.policy.layout_of_copy(self.mesh, narrow=self.objective.delay_mix == 1, heads=True)
 
-    def _copy(self, params: Weights, narrow: bool = True, heads: bool = False) -> Weights:
-        layout, _ = self.policy.split(weights_lib.layout(self.policy.model, self.mesh, frozen=narrow))
-        layout |= {name: x for name, x in self.network.layout()[0].items() if heads and name not in layout}
-        abstract = isinstance(next(iter(params.values())), jax.ShapeDtypeStruct)
-        return layout if abstract else {name: jnp.array(params[name], x.dtype) for name, x in layout.items()}
+    def model(self, state: TrainState, copy: Copy = "params") -> LanguageModel:
+        """The model with the state's own arrays, to sample from. The next `update` overwrites those of "params"."""
+        return self.policy.holding(self._weights(state, copy), state.frozen)
 
-    def fixed(self, state: State) -> Weights:
-        """What the network reads and does not train: the frozen weights, and the other models of its readouts."""
-        frozen = state["frozen"]["weights"]
-        others = self.lent | ({DELAYED: self.policy.holding(state[DELAYED], frozen)} if DELAYED in state else {})
-        return frozen | {f"other/{name}": others[name] for name in self.network.others}
+    def read(
+        self, state: TrainState, batch: Rollouts, names: Collection[str] = (), *, copy: Copy = "params"
+    ) -> dict[str, np.ndarray]:
+        """The policy's main output and those among `names`, each [P, G, T, ...], on the batch's valid rows."""
+        params = self._weights(state, copy)
+        return read_outputs(self.policy, params, self.constants(state), batch, names, self.mesh, self.budget)
 
-    @staticmethod
-    def reference(state: State) -> Weights:
-        return state.get("reference") or state["frozen"]["reference"]
+    def _weights(self, state: TrainState, copy: Copy) -> Weights:
+        require(copy in _PREFIXES, f"copy must be one of {', '.join(_PREFIXES)}, not {copy!r}.")
+        weights = getattr(state, copy)
+        require(weights, f"This objective keeps no {copy} weights.")
+        return weights
 
-    def __call__(self, state: State, rollouts: Rollouts, step: int, key: jax.Array) -> tuple[State, Metrics]:
-        if "beats" in rollouts.extras and all(term.pairwise for term in self.objective.terms.values()):
-            beats = rollouts.extras["beats"]
-            rollouts = rollouts.replace(valid=rollouts.valid & (beats.any(1) | beats.any(2)))  # the rest need not run
-        arrays = self.prepare(state, rollouts, step, key)
-        if memory := arrays.pop("memory"):
-            state = state | {"memory": Memory(memory)}
-        history: list[dict[str, float]] = []
-        for prompts in self._minibatches(rollouts, np.random.default_rng(np.asarray(jax.random.key_data(key)))):
-            chosen = self._for_update(state, rollouts, arrays, prompts, moved=bool(history))
-            gradient, sums = self._gradient(state, rollouts, chosen)
-            settings = self.optimizer.arguments(step)
-            norm = 0.0
-            settings["rate"] *= float(chosen.get("rate_scale", 1.0))
-            if chosen["mask"].any():  # otherwise momentum alone would move the weights
-                with jax.set_mesh(self.mesh):
-                    params, optimizer, norm = optimizers.apply(
-                        state["params"],
-                        state["optimizer"],
-                        gradient,
-                        settings,
-                        None,
-                        {
-                            n: self.config.recipe.critic.rate_scale
-                            for n in gradient
-                            if n.startswith("critic/") and self.config.recipe.critic
-                        },
-                    )
-                state = state | {"params": params, "optimizer": optimizer}
-            del gradient  # before the next one is made
-            numbers = {f"derived/{name}": chosen[name] for name in self.objective.derived if not chosen[name].ndim}
-            history.append(sums | numbers | {"grad_norm": float(norm), "learning_rate": settings["rate"]})
-        metrics = _summarise(history)
+    def constants(self, state: TrainState) -> Constants:
+        """What the forward pass reads and does not train."""
+        models = {}
+        for name in self.policy.other_models:
+            if name == DELAYED:
+                models[name] = self.model(state, "delayed")
+            else:
+                require(name in self.models, f"A readout reads the model {name!r}, which the trainer was not given.")
+                models[name] = self.models[name]
+        return Constants(state.frozen, models)
+
+    def update(self, state: TrainState, batch: Rollouts, step: int, key: jax.Array) -> tuple[TrainState, Metrics]:
+        """Trains on one batch, and overwrites the arrays of `state`. Steps are counted from 1."""
+        require(step >= 1, f"Steps are counted from 1, not {step}.")
+        if "beats" in batch.extras and all(term.pairwise for term in self.objective.loss.terms):
+            beats = batch.extras["beats"]
+            batch = batch.replace(valid=batch.valid & (beats.any(1) | beats.any(2)))  # the rest need not run
+        arrays = self.prepare(state, batch, step, key)
+        state = state.replace(memory=arrays.pop("memory"))
+        history: list[Metrics] = []
+        for prompts in self._minibatches(batch, np.random.default_rng(np.asarray(jax.random.key_data(key)))):
+            chosen = self._for_update(state, batch, arrays, prompts, moved=bool(history))
+            state, measured = self._descend(state, batch, chosen, step)
+            history.append(measured)
+        metrics = _summarised(history)
         if metrics["skipped_updates"]:
             log.warning(f"Step {step}: the gradient was not finite, and was not applied.")
-        if self.config.recipe.delay and step % self.config.recipe.delay == 0:
-            state = self.with_delayed(state, self.config.recipe.delay_mix)
-        return self.with_reference(state) if step == self.config.recipe.reset_reference else state, metrics
+        return self._with_refreshed_copies(state, step), metrics
 
-    def prepare(self, state: State, rollouts: Rollouts, step: int, key: jax.Array) -> Arrays:
+    def prepare(self, state: TrainState, batch: Rollouts, step: int, key: jax.Array) -> Arrays:
         """Every array of the whole batch that the losses need, apart from those with a gradient."""
         objective = self.objective
-        outputs = Arrays()
-        # Before the update, the model's outputs are the old ones. With one update, the losses need no pass for them.
-        several = len(self._minibatches(rollouts, np.random.default_rng(0))) > 1
+        # Before the first update, the model's outputs are the old ones.
         wanted = {f"old_{name}" if name in objective.outputs else name for name in objective.early_needs}
-        wanted |= {name for name in objective.loss_needs if several or not name.startswith("old_")}
-        wanted -= set(rollouts.extras)  # such as the reference's outputs that were kept from an earlier epoch
-        copies = {"old_": state["params"], "ref_": self.reference(state), "delayed_": state.get(DELAYED, {})}
-        for prefix, params in copies.items():
-            if names := {name for name in objective.outputs if prefix + name in wanted}:
-                found = self.network.read(params, self.fixed(state), rollouts, rollouts.valid, names, self.budget)
-                outputs |= {prefix + name: value for name, value in found.items()}
+        # With only one update, the loss's own forward pass gives those too.
+        several = len(self._minibatches(batch, np.random.default_rng(0))) > 1
+        wanted |= {name for name in objective.loss.needs if several or not name.startswith("old_")}
+        wanted -= set(batch.extras)  # such as the reference's outputs that were kept from an earlier epoch
+        outputs: Arrays = {}
+        for copy, prefix in _PREFIXES.items():
+            names = {name for name in objective.outputs if prefix + name in wanted}
+            if names:
+                outputs |= {prefix + name: found for name, found in self.read(state, batch, names, copy=copy).items()}
         outputs |= {name: outputs[f"old_{name}"] for name in objective.outputs if f"old_{name}" in outputs}
         if GRAD_NORMS in objective.needs:
-            outputs[GRAD_NORMS] = self._row_norms(state["params"], self.fixed(state), rollouts)
-        return self.derive(rollouts, outputs, state.get("memory", Memory({})).value, step, key)
+            constants = self.constants(state)
+            outputs[GRAD_NORMS] = row_norms(self.policy, state.params, constants, batch, self.mesh, self.budget)
+        return self.derive(batch, outputs, state.memory, step, key)
 
-    def derive(self, rollouts: Rollouts, outputs: Arrays, memory: Arrays, step: int, key: jax.Array) -> Arrays:
+    def derive(self, batch: Rollouts, outputs: Arrays, memory: Arrays, step: int, key: jax.Array) -> Arrays:
         """Runs the recipe's stages on a batch and the model's `outputs` for it. Their new memory is under "memory"."""
-        arrays: Arrays = {name: x for name, x in rollouts.named().items() if not name.startswith("prompt_")}
-        arrays |= {"step": np.int32(step), "progress": np.float32((step - 1) / max(self.config.steps, 1))}
+        require(self.steps or "progress" not in self.objective.needs, "A stage reads `progress`, so give `steps`.")
+        arrays: Arrays = {name: array for name, array in batch.named().items() if batch.field(name).axes != "PS"}
+        arrays["step"] = np.int32(step)
+        arrays["progress"] = np.float32((step - 1) / max(self.steps, 1))
         arrays["key"] = np.asarray(jax.random.key_data(key))
-        return jax.device_get(self._derive(arrays | outputs, memory))
+        return jax.device_get(_derive(self.objective, arrays | outputs, memory))
 
-    def gradient(
-        self, state: State, rollouts: Rollouts, arrays: Arrays, prompts: np.ndarray
-    ) -> tuple[Weights, dict[str, float]]:
-        """The gradient of a batch's first update, if it were over the chosen `prompts` [P]."""
-        return self._gradient(state, rollouts, self._for_update(state, rollouts, arrays, prompts, moved=False))
+    def gradient(self, state: TrainState, batch: Rollouts, arrays: Arrays) -> tuple[Weights, Metrics]:
+        """The gradient of one update over a whole batch, with sums of measurements. `arrays` are from `prepare`."""
+        arrays = self._for_update(state, batch, arrays, np.ones(len(batch.tokens), bool), moved=False)
+        return self.summed(state.params, self.constants(state), self.calls(batch, arrays))
 
-    def _gradient(self, state: State, rollouts: Rollouts, arrays: Arrays) -> tuple[Weights, dict[str, float]]:
-        weights = state["params"], self.fixed(state)
-        return self.summed(*weights, rollouts, arrays, self.config.compute.skip_rows)
+    def calls(self, batch: Rollouts, arrays: Arrays) -> Iterator[Call]:
+        """The micro-batches of one update."""
+        return self.summed.calls(batch, arrays, self.budget, self.objective.minibatches, self.skip_rows)
 
-    def _minibatches(self, rollouts: Rollouts, rng: np.random.Generator) -> list[np.ndarray]:
+    def _minibatches(self, batch: Rollouts, rng: np.random.Generator) -> list[np.ndarray]:
         """The prompts [P] of each update. Those that a collector has given another `minibatch` are kept apart."""
-        count = len(rollouts.tokens)
-        recipe = self.config.recipe
-        labels = rollouts.extras.get("minibatch", np.zeros(count))
-        return [
-            np.isin(np.arange(count), prompts)
-            for _ in range(recipe.epochs)
-            for label in np.unique(labels)
-            for prompts in np.array_split(rng.permutation(np.flatnonzero(labels == label)), recipe.minibatches)
-            if len(prompts)
-        ]
+        count = len(batch.tokens)
+        labels = batch.extras.get("minibatch", np.zeros(count))
+        minibatches = []
+        for _ in range(self.objective.epochs):
+            for label in np.unique(labels):
+                shuffled = rng.permutation(np.flatnonzero(labels == label))
+                parts = np.array_split(shuffled, self.objective.minibatches)
+                minibatches += [np.isin(np.arange(count), part) for part in parts if len(part)]
+        return minibatches
 
-    def _for_update(self, state: State, rollouts: Rollouts, arrays: Arrays, prompts: np.ndarray, moved: bool) -> Arrays:
-        """The batch with only the chosen `prompts` valid, and what the recipe derives anew for each update."""
-        mask = arrays["mask"] & prompts[:, None, None]
+    def _for_update(
+        self, state: TrainState, batch: Rollouts, arrays: Arrays, prompts: np.ndarray, moved: bool
+    ) -> Arrays:
+        """The arrays with only the chosen `prompts` valid, and what the recipe derives anew for each update."""
         valid = arrays["valid"].astype(bool) & prompts[:, None]
-        arrays = arrays | {"mask": mask, "valid": valid}
-        now = {}
-        if not self.objective.update_stages:
+        arrays = arrays | {"mask": arrays["mask"] & prompts[:, None, None], "valid": valid}
+        stages = self.objective.update_stages
+        if not stages:
             return arrays
-        if moved and (names := self.objective.update_needs & set(self.objective.outputs)):
-            now = self.network.read(state["params"], self.fixed(state), rollouts, valid, names, self.budget)
-        return arrays | jax.device_get(self._before_update(arrays | now))
+        names = {name for each in stages for name in each.stage.needs} & set(self.objective.outputs)
+        present = self.read(state, batch.replace(valid=valid), names) if moved and names else {}
+        return arrays | jax.device_get(_before_update(self.objective, arrays | present))
+
+    def _descend(self, state: TrainState, batch: Rollouts, arrays: Arrays, step: int) -> tuple[TrainState, Metrics]:
+        """One step of the optimiser."""
+        gradient, measured = self.summed(state.params, self.constants(state), self.calls(batch, arrays))
+        settings = self.optimizer.arguments(step)
+        settings["rate"] *= float(arrays.get("rate_scale", 1.0))
+        norm = 0.0
+        if arrays["mask"].any():  # otherwise momentum alone would move the weights
+            with jax.set_mesh(self.mesh):
+                params, optimizer, norm = optimizers.apply(
+                    state.params, state.optimizer, gradient, settings, self.transformation, self.rate_scales
+                )
+                if self.transformation:  # the compiler is free to lay out what it returns, and a restored run is not
+                    shardings = jax.tree.map(lambda old: old.sharding, (state.params, state.optimizer))
+                    params, optimizer = jax.device_put((params, optimizer), shardings)
+            state = state.replace(params=params, optimizer=optimizer)
+        for each in (*self.objective.stages, *self.objective.update_stages):
+            measured |= {f"derived/{name}": arrays[name] for name in each.names if not arrays[name].ndim}
+        measured["grad_norm"] = float(norm)
+        if self._knows_rate:
+            measured["learning_rate"] = settings["rate"]
+        return state, measured
+
+    def _with_refreshed_copies(self, state: TrainState, step: int) -> TrainState:
+        objective = self.objective
+        if objective.delay and step % objective.delay == 0:
+            if objective.delay_mix < 1:
+                state = state.replace(delayed=_mixed(state.delayed, state.params, objective.delay_mix))
+            else:
+                state = state.replace(delayed=_copied(state.params, self._delayed_layout))
+        if step == objective.reset_reference:
+            state = state.replace(reference=_copied(state.params, self._reference_layout))
+        return state
+
+
+def _copied(params: Weights, layout: Weights) -> Weights:
+    return {name: jnp.array(params[name], like.dtype) for name, like in layout.items()}
 
 
 @jax.jit
-def _mix(average: Weights, params: Weights, share: float) -> Weights:
-    return {name: x + share * (params[name] - x) for name, x in average.items()}
+def _mixed(average: Weights, params: Weights, share: float) -> Weights:
+    return {name: old + share * (params[name] - old) for name, old in average.items()}
 
 
-def _summarise(history: list[dict[str, float]]) -> Metrics:
-    def share(part: str, whole: str, updates: Iterable[dict[str, float]] = history) -> float:
-        return sum(update[part] for update in updates) / max(sum(update[whole] for update in updates), 1)
+def _summarised(history: Sequence[Metrics]) -> Metrics:
+    """From what each update measured to one line of the log."""
+
+    def total(name: str) -> float:
+        return sum(update[name] for update in history)
+
+    def share(part: str, whole: str) -> float:
+        return total(part) / max(total(whole), 1)
 
     first = history[0]  # the only one with the weights that the batch met
-    names = [name for name in first if name.startswith(("loss", "derived/")) or name in ("grad_norm", "learning_rate")]
-    metrics = {name: float(np.mean([update[name] for update in history])) for name in names}
-    metrics["trained_tokens"] = sum(update["tokens"] for update in history)
+    metrics = {}
+    for name in first:
+        if name.startswith(("loss", "derived/")) or name in ("grad_norm", "learning_rate"):
+            metrics[name] = float(np.mean([update[name] for update in history]))
+        elif name.startswith("metric/"):
+            label = name.removeprefix("metric/")
+            weight = total(f"weight/{label}")
+            metrics[f"loss/{label}"] = total(name) / weight if weight else math.nan
+    metrics["trained_tokens"] = total("tokens")
     metrics["skipped_updates"] = sum(not math.isfinite(update["grad_norm"]) for update in history)
-    if "sampled" not in first:
-        return metrics
-    return metrics | {
-        "logprob_gap": share("gap", "sampled", [first]),
-        "effective_sample_size": first["effective_sample_size"],
-        "kl/sampler": share("kl", "sampled"),
-        **({"kl/reference": share("kl_reference", "sampled")} if "kl_reference" in first else {}),
-        "clipped_share": share("clipped", "pushed") if "clipped" in first else 0.0,
-    }
+    if "sampled" in first:
+        metrics["logprob_gap"] = first["gap"] / max(first["sampled"], 1)
+        metrics["effective_sample_size"] = first["effective_sample_size"]
+        metrics["kl/sampler"] = share("kl", "sampled")
+        if "kl_reference" in first:
+            metrics["kl/reference"] = share("kl_reference", "sampled")
+        metrics["clipped_share"] = share("clipped", "pushed") if "clipped" in first else 0.0
+    return metrics

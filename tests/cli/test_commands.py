@@ -158,4 +158,4 @@ def test_toy_is_learnt(tmp_path):
 def test_smoke_runs_have_a_gradient(tmp_path):
     state = rljax.train(toy.get_config("smoke"), tmp_path)
     assert all(line["grad_norm"] > 0 for line in lines(tmp_path)[1:])
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves(state["params"]))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(state.train.policy.params))

@@ -10,7 +10,7 @@ from rljax.chat import Template
 from rljax.chat.jinja import set_chat_template
 from rljax.data import loading
 from rljax.data.tasks import encode_prompts, shuffled
-from rljax.learners import Online
+from rljax.learners import TextLearner
 
 ROWS = [{"question": f"How much is {i}\u2028é?", "answer": f"#### {i}"} for i in range(20)]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
@@ -47,16 +47,18 @@ def test_a_file_as_people_save_it(text, tmp_path):
 )
 def test_a_bad_file_is_refused_with_its_line(content, message, tmp_path):
     with pytest.raises(UsageError, match=message):
-        Online(smoke({"data.path": write(tmp_path, content)}, gsm8k))
+        TextLearner(smoke({"data.path": write(tmp_path, content)}, gsm8k))
 
 
 def test_held_out_prompts_are_never_trained_on_and_long_ones_are_dropped_whole(tmp_path, messages):
     long = json.dumps({"question": "x" * 2000, "answer": "1"})
-    learner = Online(smoke({"data.path": write(tmp_path, "\n".join([*LINES, *LINES, long]))}, gsm8k))
-    train, held_out = ({task.row["question"] for task in tasks} for tasks in (learner.tasks, learner.held_out))
+    learner = TextLearner(smoke({"data.path": write(tmp_path, "\n".join([*LINES, *LINES, long]))}, gsm8k))
+    train, held_out = (
+        {task.row["question"] for task in tasks} for tasks in (learner.source.tasks, learner.source.held_out)
+    )
     assert held_out and not train & held_out and train | held_out == {row["question"] for row in ROWS}
     assert any(line.startswith("Dropped 1 of") for line in messages)
-    text = learner.policy.tokenizer.decode(learner.tasks[0].tokens)
+    text = learner.policy.tokenizer.decode(learner.source.tasks[0].tokens)
     assert text.startswith("user: How much") and text.endswith("<|end|>assistant: ")
 
 
@@ -76,8 +78,8 @@ def test_the_template_and_its_arguments_are_settings(tmp_path):
     (tmp_path / "chat.jinja").write_text("{{ 'long' if enable_thinking else 'short' }}{{ messages[0].content }}")
     for flag, text in (("True", "long"), ("false", "short")):
         changes = {"model.chat_template": str(tmp_path / "chat.jinja"), "model.template_args.enable_thinking": flag}
-        learner = Online(smoke(changes))
-        assert learner.policy.tokenizer.decode(learner.tasks[0].tokens).startswith(f"{text}What is")
+        learner = TextLearner(smoke(changes))
+        assert learner.policy.tokenizer.decode(learner.source.tasks[0].tokens).startswith(f"{text}What is")
 
 
 def test_each_epoch_is_a_new_order_of_all_tasks():

@@ -12,7 +12,7 @@ from rljax.experiments import arithmetic, gsm8k
 from rljax import UsageError, data
 from rljax.data.examples import as_group
 from rljax.data.fields import comparisons
-from rljax.learners import Online
+from rljax.learners import TextLearner
 
 
 @pytest.fixture
@@ -157,7 +157,7 @@ def test_a_column_that_the_model_would_not_see_is_refused_until_it_is_explained(
 )
 def test_the_maths_experiment_takes_the_usual_layouts(layout, tmp_path):
     path = saved(tmp_path, [layout(f"What is {n} + 100?", str(n + 100)) for n in range(10)])
-    for task in Online(smoke({"data.path": path}, gsm8k)).tasks:
+    for task in TextLearner(smoke({"data.path": path}, gsm8k)).source.tasks:
         (message,) = task.row["prompt"]
         assert str(int(message["content"].split()[2]) + 100) in task.row["answer"]
 
@@ -173,8 +173,10 @@ def test_the_maths_experiment_takes_the_usual_layouts(layout, tmp_path):
 )
 def test_a_question_is_a_users_message_and_a_prompt_stays_plain(column, changes, shown, tmp_path):
     path = saved(tmp_path, f"{column},answer\n" + "".join(f"Why {n}?,{n}\n" for n in range(10)))
-    learner = Online(smoke({"data.path": path} | changes, arithmetic))
-    assert shown in [learner.policy.tokenizer.decode(task.tokens) for task in (*learner.tasks, *learner.held_out)]
+    learner = TextLearner(smoke({"data.path": path} | changes, arithmetic))
+    assert shown in [
+        learner.policy.tokenizer.decode(task.tokens) for task in (*learner.source.tasks, *learner.source.held_out)
+    ]
 
 
 @pytest.mark.parametrize("kind", ["chats", "pairs", "labels", "rankings"])

@@ -21,7 +21,7 @@ def config_of(source, method="grpo", **changes):
 
 def splits(config, column="prompt"):
     learner = config.recipe.learner(config)
-    return [{row[column] for row in tasks.rows} for tasks in (learner.tasks, learner.held_out)]
+    return [{row[column] for row in tasks.rows} for tasks in (learner.source.tasks, learner.source.held_out)]
 
 
 def test_a_source_that_ignores_the_split_has_a_share_held_out():
@@ -61,7 +61,7 @@ def many(split):
 @pytest.mark.parametrize("method", ["grpo", "sft"])
 def test_a_large_set_is_tokenised_as_needed_and_resumes_exactly(method, tmp_path):
     config = config_of(many, method, **{"data.max_prompt_tokens": 30, "data.max_tokens": 30, "checkpoint.every": 2})
-    assert len(config.recipe.learner(config).tasks.first) < 1000
+    assert len(config.recipe.learner(config).source.tasks.first) < 1000
     rljax.train(config, tmp_path)
     unbroken = untimed(tmp_path)
     assert sum(line["data/skipped"] for line in unbroken[1:]) > 0
@@ -81,7 +81,7 @@ def test_every_row_of_a_large_set_has_its_shape_checked_at_the_start():
 def test_a_published_game_is_scored_on_all_its_tasks(method):
     config = smoke({}, maze, method)
     learner = config.recipe.learner(config)
-    assert len(learner.held_out) == 25 and learner.trained_on == 1
+    assert len(learner.source.held_out) == 25 and learner.source.trained_on == 1
 
 
 def test_a_clone_is_not_trained_on_what_the_run_that_starts_from_it_holds_out():

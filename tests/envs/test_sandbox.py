@@ -154,8 +154,8 @@ def test_without_a_sandbox_it_refuses_at_set_up_unless_told_otherwise(monkeypatc
     monkeypatch.setattr(sandbox, "_bubblewrap", lambda: None)
     config = coding.get_config("smoke")
     with pytest.raises(rljax.UsageError, match="bwrap was not found"):
-        rljax.learners.Online(config)
-    assert rljax.learners.Online(rljax.config.override(config, {"rewards.unit_tests.unsafe": True})).tasks
+        rljax.learners.TextLearner(config)
+    assert rljax.learners.TextLearner(rljax.config.override(config, {"rewards.unit_tests.unsafe": True})).source.tasks
     assert graded("    return 2 * x", "    return 4", unsafe=True) == [1, 0]
 
 

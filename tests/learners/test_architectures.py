@@ -44,10 +44,10 @@ def test_episodes_give_the_plain_log_probabilities_and_gradient(name, history, t
     lead = (data.rewards - data.rewards.mean(1, keepdims=True))[..., None] / 4 / 80
 
     def loss(params):
-        logprobs = plain_turn_logprobs(learner.policy.holding(params, state["frozen"]["weights"]), data)
+        logprobs = plain_turn_logprobs(learner.policy.holding(params, state.train.policy.frozen), data)
         return -(lead * logprobs).sum(), logprobs
 
-    expected, logprobs = jax.jit(jax.grad(loss, has_aux=True))(state["params"])
+    expected, logprobs = jax.jit(jax.grad(loss, has_aux=True))(state.train.policy.params)
     np.testing.assert_allclose(logprobs, data.sampler_logprobs, atol=2e-4)
     found, sums = gradient(learner, state, data)
     assert sums["gap"] / sums["sampled"] < 1e-4

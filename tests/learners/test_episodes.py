@@ -16,6 +16,7 @@ from helpers import (
     playing,
     tiny,
     untimed,
+    update,
 )
 from rljax.experiments import maze, tools
 
@@ -41,7 +42,7 @@ def test_ten_turns_give_the_plain_log_probabilities_and_gradient(history):
         logprobs = plain_turn_logprobs(learner.policy.holding(params), data)
         return -(lead * logprobs).sum(), logprobs
 
-    expected, logprobs = jax.jit(jax.grad(loss, has_aux=True))(state["params"])
+    expected, logprobs = jax.jit(jax.grad(loss, has_aux=True))(state.train.policy.params)
     np.testing.assert_allclose(logprobs, data.sampler_logprobs, atol=1e-4)
     found, sums = gradient(learner, state, data)
     assert sums["gap"] / sums["sampled"] < 1e-4
@@ -80,8 +81,8 @@ def test_limits_cut_episodes_off_and_a_value_is_read_there():
     data, cut = batch.data, ~batch.data.finished
     assert cut.any() and not cut.all() and (data.extras["bootstrap"].sum(-1) == cut).all()
     assert not (data.mask & data.extras["bootstrap"]).any()
-    state["params"]["critic/value_bias"] += 5
-    arrays = learner.updater.prepare(state, data, 1, jax.random.key(0))
+    state.train.policy.params["critic/value_bias"] += 5
+    arrays = learner.trainer.prepare(state.train.policy, data, 1, jax.random.key(0))
     first = np.take_along_axis(arrays["returns"], data.mask.argmax(-1)[..., None], -1)[..., 0]
     np.testing.assert_allclose(first, arrays["token_rewards"].sum(-1) + 5 * cut, atol=1e-5)
     assert np.abs(arrays["token_rewards"].sum(-1) - data.rewards).max() < 0.01  # but for the KL penalty
@@ -109,7 +110,7 @@ class Troubled(Counter):
 
 def test_an_episode_that_raises_or_hangs_costs_only_itself(messages):
     learner, _, batch = collected(playing(changes={"env.timeout": 1.0}, env=Troubled))
-    fine = [not learner.tasks[i].row["trouble"] for i in batch.data.extras["task_ids"]]
+    fine = [not learner.source.tasks[i].row["trouble"] for i in batch.data.extras["task_ids"]]
     assert batch.data.valid.all() and (fine == (batch.data.rewards.T > 0)).all() and batch.metrics["env/errors"] == 12
     reasons = " ".join(x.get("failure") or "" for x in batch.samples)
     for reason in ("OSError: the disk is gone", "no answer in 1 s (env.timeout)", "must be a finite number, not nan"):
@@ -157,9 +158,9 @@ def test_only_the_models_own_words_are_graded_and_the_reward_is_on_its_last_toke
 def test_a_recorded_episode_is_shown_as_it_was_played():
     config = rljax.config.override(maze.get_config("ilql,smoke"), {"env.history": 1, "rollout.prompts": 16})
     learner = config.recipe.learner(config)
-    data = learner.collect({"cursor": 0}, 1)[1].data
+    data = learner.collect(None, learner.source.first_state(), 1)[1].data
     p = int((~data.finished).argmax())
-    row, decode = learner.tasks[data.extras["task_ids"][p]].row, learner.policy.tokenizer.decode
+    row, decode = learner.source.tasks[data.extras["task_ids"][p]].row, learner.policy.tokenizer.decode
     seen, actions = row["observations"], [action + "\n" for action in row["actions"]]
     assert decode(data.tokens[p, 0][data.mask[p, 0]]) == "".join(actions)
     contexts = [
@@ -185,9 +186,9 @@ def test_ilql_starts_from_a_clone_and_is_evaluated_from_its_workdir(tmp_path):
     config = maze.get_config("ilql,smoke")
     state = rljax.train(config, tmp_path)
     clone = rljax.runtime.load_model(tmp_path / "start")[0]
-    np.testing.assert_array_equal(state["frozen"]["reference"]["embedding"], clone.embedding[...])
+    np.testing.assert_array_equal(state.train.policy.reference["embedding"], clone.embedding[...])
     name = "critic/own/v_out"
-    assert 0 < np.abs(state["delayed"][name]).sum() < np.abs(state["params"][name]).sum()
+    assert 0 < np.abs(state.train.policy.delayed[name]).sum() < np.abs(state.train.policy.params[name]).sum()
     assert rljax.evaluate(config, tmp_path)["score"] == lines(tmp_path)[-1]["eval/score"]
 
 
@@ -201,7 +202,7 @@ def test_the_first_reply_is_graded_by_toolrl_and_beliefs_are_those_of_the_plain_
 
     rows = [{"prompt": "Go. ", "answer": 42}] * 4
     learner, state, batch = collected(playing("igpo", changes | {"env.make.uneven": False}, source=lambda split: rows))
-    turns, lead = TurnIndex.of(batch.data), learner.template.vocabulary.ids("The answer is 42")
+    turns, lead = TurnIndex.of(batch.data), learner.source.encoder.template.vocabulary.ids("The answer is 42")
     tokens = np.array([[*turns.tokens(1)[0], *lead]])
     logprobs = jax.nn.log_softmax(learner.model(state)(tokens))[0, np.arange(-4, -1), lead[-3:]]
     assert batch.data.extras["beliefs"][0, 0, 1] == pytest.approx(float(logprobs.mean()), abs=1e-4)
@@ -210,20 +211,20 @@ def test_the_first_reply_is_graded_by_toolrl_and_beliefs_are_those_of_the_plain_
 @pytest.mark.parametrize("method", ["vcpo", "dapo"])
 def test_other_online_recipes_train_on_episodes(method):
     learner, state, batch = collected(playing(method, {"env.history": 0}))
-    assert learner.update(state, batch.data, 1)[1]["grad_norm"] > 0
+    assert update(learner, state, batch.data, 1)[1]["grad_norm"] > 0
 
 
 def test_replayed_episodes_are_trained_on_their_replies_alone():
     rows = [{"prompt": "Go. "}] * 4
     _, state, first = collected(playing("dno", {"env.history": 0}, source=lambda split: rows))
-    (earlier,) = state["collector"].value["earlier"]
+    (earlier,) = state.actor.memory["earlier"]
     assert (earlier.extras["given"] == first.data.mask).all()
 
 
 def test_a_file_of_tasks_gets_the_environments_prompt(tmp_path):
     (tmp_path / "starts.csv").write_text("row,column\n1,1\n1,2\n5,6\n")
     config = rljax.config.override(maze.get_config("smoke"), {"data.path": str(tmp_path / "starts.csv")})
-    assert [task.row["prompt"] for task in rljax.learners.Online(config).tasks] == [envs.Maze.prompt] * 2
+    assert [task.row["prompt"] for task in rljax.learners.TextLearner(config).source.tasks] == [envs.Maze.prompt] * 2
 
 
 @pytest.mark.parametrize(

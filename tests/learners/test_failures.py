@@ -8,7 +8,7 @@ import random
 import jax
 import numpy as np
 import pytest
-from helpers import call, collected, lines, played, playing
+from helpers import call, collect, collected, lines, played, playing, update
 
 import rljax
 from rljax import UsageError
@@ -79,7 +79,7 @@ class Fragile:
 
 def advantages(learner, state, batch):
     """The first token's, which is the whole reply's under every estimator."""
-    found = np.asarray(learner.updater.prepare(state, batch, 1, jax.random.key(0))["advantages"])
+    found = np.asarray(learner.trainer.prepare(state.train.policy, batch, 1, jax.random.key(0))["advantages"])
     return found.reshape(*batch.valid.shape, -1)[..., 0]
 
 
@@ -98,10 +98,10 @@ def test_whichever_replies_fail_they_do_no_better_than_if_they_had_been_scored_l
     seen = 0
     for TRIAL.seed in range(12):
         TRIAL.failing = False
-        honest = learner.collect(state, TRIAL.seed + 1)[1]
+        honest = collect(learner, state, TRIAL.seed + 1)[1]
         honest_evaluation = learner.evaluate(state, 0)
         TRIAL.failing = True
-        batch = learner.collect(state, TRIAL.seed + 1)[1].data
+        batch = collect(learner, state, TRIAL.seed + 1)[1].data
         evaluation = learner.evaluate(state, 0)
 
         def failing(result):
@@ -157,11 +157,13 @@ def second_task(completions, task):
 
 def test_dapo_trains_on_both_of_two_tasks_and_the_score_is_of_both():
     learner, state, batch = collected(config_of("dapo", first_task, second_task, **{"rollout.prompts": 8}))
-    second = np.array([learner.tasks[i].row["task"] == "=" for i in batch.data.extras["task_ids"]])
+    second = np.array([learner.source.tasks[i].row["task"] == "=" for i in batch.data.extras["task_ids"]])
     assert 0 < second.sum() < 8 and batch.data.correct[second].any()
     metrics = learner.evaluate(state, 0).metrics
     assert metrics["score"] == pytest.approx((metrics["rewards/first_task"] + metrics["rewards/second_task"]) / 2, 0.3)
-    assert metrics["tasks"] == len(learner.evaluated(learner.held_out)) and metrics["failures"] == 0
+    assert (
+        metrics["tasks"] == len(learner.source.held_out.chosen(learner.config.eval.tasks)) and metrics["failures"] == 0
+    )
 
 
 def graded(completions):
@@ -176,15 +178,15 @@ def test_dapo_keeps_groups_whose_graded_rewards_differ():
 @pytest.mark.parametrize("method", ["psr", "pass_at_k"])
 def test_a_method_that_reads_correct_stops_if_graded_rewards_never_reach_it(method):
     learner, state, _ = collected(config_of(method, graded))
-    state, _ = learner.collect(state, 19)
+    state, _ = collect(learner, state, 19)
     with pytest.raises(UsageError, match=r"correct\.at is 1"):
-        learner.collect(state, 20)
+        collect(learner, state, 20)
 
 
 @pytest.mark.parametrize(("method", "reward"), [("grpo", graded), ("psr", lambda completions: [0] * len(completions))])
 def test_other_runs_in_which_no_reply_is_correct_go_on(method, reward):
     learner, state, _ = collected(config_of(method, reward))
-    assert not learner.collect(state, 20)[1].data.correct.any()
+    assert not collect(learner, state, 20)[1].data.correct.any()
 
 
 @rljax.marks.adds(goals=2)
@@ -208,9 +210,9 @@ def test_a_failure_stays_lowest_where_a_models_rewards_take_the_place_of_the_rul
     learner, state, batch = collected(config_of("grpo", raises_unless_right, **{"rollout.group_size": 8}))
     failed = ~batch.data.correct
     pleased = batch.data.replace(rewards=np.where(failed, np.float32(5), batch.data.rewards))
-    _, of_rule = learner.update(state, batch.data, 1)
+    _, of_rule = update(learner, state, batch.data, 1)
     learner, state, _ = collected(learner.config)
-    assert learner.update(state, pleased, 1)[1]["grad_norm"] == of_rule["grad_norm"] > 0
+    assert update(learner, state, pleased, 1)[1]["grad_norm"] == of_rule["grad_norm"] > 0
 
 
 def test_a_tool_that_cannot_be_reached_is_no_answer_to_the_call():
@@ -236,4 +238,4 @@ def test_a_prompt_whose_reference_responses_met_an_outage_is_tried_again():
         return graded(completions)
 
     _, state, batch = collected(config_of("par", flaky))
-    assert not batch.data.valid.any() and not state["collector"].value
+    assert not batch.data.valid.any() and not state.actor.memory

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_gradient, fixed_rollouts, gradient, plain_logprobs, prompts_of, shaken, smoke
+from helpers import assert_same_gradient, fixed_rollouts, gradient, plain_logprobs, prompts_of, smoke, started
 
 from rljax import bind, losses, mesh, term, use
-from rljax.learners import Online
-from rljax.models import blocked, packed, weights
-from rljax.policies import packing
+from rljax.learners import TextLearner
+from rljax.models import blocked, packed
+from rljax.policies import language, packing
 
 LENGTHS = [[20, 3, 9, 1], [5, 5, 17, 2], [8, 1, 1, 4]]
 REWARDS = [[1, 0, 0.5, 0], [0.2, 0.2, 0.2, 0.2], [1, np.nan, 0, 0]]
@@ -20,21 +20,13 @@ ADVANTAGES = np.array([np.array([5, -3, 1, -3]) / 8 / np.sqrt(11 / 48), [0] * 4,
 MASK = BATCH.mask & BATCH.valid[..., None]
 
 
-def started(config):
-    """A learner, and a state whose policy has moved away from its reference."""
-    learner = Online(config)
-    state = learner.init()
-    moved = weights.weights_of(shaken(learner.model(state), scale=0.05))
-    return learner, state | {"params": learner.policy.split(moved)[0]}
-
-
 def plain_gradient(learner, state, loss, temperature=1.0):
     def logprobs(params):
-        model = learner.policy.holding(params, state["frozen"]["weights"])
+        model = learner.policy.holding(params, state.train.policy.frozen)
         return plain_logprobs(model, prompts_of(BATCH), BATCH.tokens, temperature)
 
-    reference = logprobs(state["frozen"]["reference"] or state["params"])
-    return jax.jit(jax.grad(lambda params: loss(logprobs(params), reference)))(state["params"])
+    reference = logprobs(state.train.policy.reference or state.train.policy.params)
+    return jax.jit(jax.grad(lambda params: loss(logprobs(params), reference)))(state.train.policy.params)
 
 
 def grpo_loss(logprobs, reference, beta=0.0):
@@ -70,9 +62,9 @@ def test_with_adapters_and_windows(changes):
 
 
 @pytest.mark.parametrize("shortcut", ["chunked logits", "chunked attention", "whole rows"])
-def test_with_the_layouts_of_large_models_and_of_fused_kernels(shortcut, monkeypatch):
+def test_with_the_layouts_of_large_models_and_of_fused_kernels(shortcut, monkeypatch, traced_anew):
     if shortcut == "chunked logits":
-        monkeypatch.setitem(packed._CHUNK_BYTES, jax.default_backend(), 4 * 257 * 40)
+        monkeypatch.setitem(language._CHUNK_BYTES, jax.default_backend(), 4 * 257 * 40)
     elif shortcut == "chunked attention":
         monkeypatch.setattr(blocked, "BLOCK", 8)
         monkeypatch.setitem(blocked._CHUNK, jax.default_backend(), 16)
@@ -143,20 +135,20 @@ def test_bfloat16_is_close_to_float32():
 
 
 def test_micro_batches_hold_each_row_once_within_budget_and_in_few_shapes(monkeypatch):
-    model = Online(smoke()).policy.model
+    model = TextLearner(smoke()).policy.model
     monkeypatch.setattr(type(model.architecture), "small", False)
     rng, shapes = np.random.default_rng(0), []
     for _ in range(150):
         batch = fixed_rollouts(rng.integers(60, 120, 8), rng.integers(1, 200, (8, 8)))
         needed = rng.random((8, 8)) < 0.9
-        micros = list(packing.micro_batches(model, batch, needed, mesh.single(), 2048, rowwise=True))
+        micros = list(packing.micro_batches(model, batch, needed, mesh.single(), 2048, whole_groups=False))
         rows = np.concatenate([micro.rows for micro in micros])
         np.testing.assert_array_equal(np.sort(rows[rows >= 0]), np.flatnonzero(needed))
-        real = sum((micro.packed.outputs < micro.packed.queries[0].size).sum() for micro in micros)
+        real = sum((micro.inputs.outputs < micro.inputs.queries[0].size).sum() for micro in micros)
         least = batch.prompt_mask.sum() + batch.mask[needed].sum()  # each prompt once, and no padding
         assert least <= real < 1.1 * least
-        assert sum(micro.packed.tokens.size for micro in micros) < 1.2 * least
-        assert all(micro.packed.tokens.shape[1] <= 2048 for micro in micros)
+        assert sum(micro.inputs.tokens.size for micro in micros) < 1.2 * least
+        assert all(micro.inputs.tokens.shape[1] <= 2048 for micro in micros)
         assert all(micro.keep == "products" for micro in micros)
-        shapes.append({(m.packed.tokens.shape, m.packed.previous.shape, m.packed.contexts.shape) for m in micros})
+        shapes.append({(m.inputs.tokens.shape, m.inputs.previous.shape, m.inputs.contexts.shape) for m in micros})
     assert len(set().union(*shapes[100:]) - set().union(*shapes[:100])) <= 3

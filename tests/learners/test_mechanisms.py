@@ -4,13 +4,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_gradient, fixed_rollouts, gradient, lines, plain_logprobs, prompts_of, untimed
+from helpers import (
+    assert_same_gradient,
+    collect,
+    fixed_rollouts,
+    gradient,
+    lines,
+    plain_logprobs,
+    prompts_of,
+    untimed,
+    update,
+)
 from rljax.experiments import arithmetic, toy
 
 import rljax
 from rljax import UsageError
 from rljax.data import tasks
-from rljax.learners import Online
+from rljax.learners import TextLearner
 from rljax.models import attention
 from rljax.runtime.workdir import _host_data
 from rljax.types import Memory, Rollouts
@@ -23,24 +33,24 @@ def smoke(method, changes=None, experiment=arithmetic):
 
 
 def collected(config):
-    learner = Online(config)
-    state, batch = learner.collect(learner.init(), 1)
+    learner = TextLearner(config)
+    state, batch = collect(learner, learner.init(), 1)
     return learner, state, batch
 
 
 @pytest.mark.parametrize("separate", [False, True])
 def test_a_value_is_read_before_its_token_and_trains_only_the_critics_own_network(separate):
     config = smoke("ppo", {"recipe.critic.separate": separate, "recipe.losses.policy.coef": 0})
-    learner = Online(config)
+    learner = TextLearner(config)
     state = learner.init()
-    state["params"]["critic/value_head"] += np.random.default_rng(0).standard_normal((1, 64), np.float32)
-    arrays = learner.updater.prepare(state, BATCH, 1, jax.random.key(0))
+    state.train.policy.params["critic/value_head"] += np.random.default_rng(0).standard_normal((1, 64), np.float32)
+    arrays = learner.trainer.prepare(state.train.policy, BATCH, 1, jax.random.key(0))
     row = jnp.concatenate([prompts_of(BATCH)[0], BATCH.tokens[0, 0]])[None]
     hidden, _ = learner.model(state).hidden(
         row, jnp.arange(15)[None], lambda q, k, v, window, sinks, _: (attention.causal(q, k, v, window, sinks), None)
     )
     np.testing.assert_allclose(
-        arrays["values"][0, 0], hidden[0, 8:14] @ state["params"]["critic/value_head"][0], atol=1e-4
+        arrays["values"][0, 0], hidden[0, 8:14] @ state.train.policy.params["critic/value_head"][0], atol=1e-4
     )
     np.testing.assert_allclose(
         arrays["returns"][BATCH.mask], (BATCH.rewards[..., None] * BATCH.mask)[BATCH.mask], atol=1e-4
@@ -56,9 +66,9 @@ def test_a_value_is_read_before_its_token_and_trains_only_the_critics_own_networ
 def test_a_readout_sees_the_whole_vocabulary():
     config = smoke("rover")
     config.recipe.derive.copy = rljax.bind(lambda mean_logprob: mean_logprob)
-    learner = Online(config)
+    learner = TextLearner(config)
     state = learner.init()
-    found = learner.updater.prepare(state, BATCH, 1, jax.random.key(0))["copy"]
+    found = learner.trainer.prepare(state.train.policy, BATCH, 1, jax.random.key(0))["copy"]
     logits = learner.model(state)(np.concatenate([prompts_of(BATCH)[0], BATCH.tokens[0, 0]])[None])
     np.testing.assert_allclose(found[0, 0], jax.nn.log_softmax(logits)[0, 8:14].mean(-1), atol=1e-4)
 
@@ -66,10 +76,10 @@ def test_a_readout_sees_the_whole_vocabulary():
 def test_drpos_hinge_sees_the_weights_of_each_update_whatever_the_micro_batch():
     results = []
     for budget in (1, 0):
-        learner = Online(
+        learner = TextLearner(
             smoke("drpo", {"compute.micro_batch_tokens": budget, "recipe.epochs": 3, "recipe.minibatches": 1})
         )
-        results.append(learner.update(learner.init(), BATCH.replace(correct=np.arange(3) == [[2], [2]]), 1)[1])
+        results.append(update(learner, learner.init(), BATCH.replace(correct=np.arange(3) == [[2], [2]]), 1)[1])
     assert results[0]["derived/excess_kl"] > 0
     assert {key: results[1][key] for key in ("loss", "grad_norm")} == pytest.approx(
         {key: results[0][key] for key in ("loss", "grad_norm")}, rel=1e-2
@@ -82,7 +92,7 @@ def test_chord_imitates_solutions_beside_its_samples():
     )
     data, given = batch.data, batch.data.extras["given"]
     assert given.any(-1).sum() == 4 and not (given & data.mask).any() and batch.metrics["reward/unscored"] == 0
-    solution = learner.tasks[data.extras["task_ids"][4]].row["solution"]
+    solution = learner.source.tasks[data.extras["task_ids"][4]].row["solution"]
     assert learner.policy.tokenizer.decode(data.tokens[4, 0][given[4, 0]]) == solution + "<|end|>"
     advantages = rljax.advantages.group_relative(data.rewards, data.valid)[..., None]
     weights = 0.9 * advantages * data.mask / data.mask.sum() + 0.1 * given / given.sum()
@@ -91,7 +101,7 @@ def test_chord_imitates_solutions_beside_its_samples():
         return -(weights * plain_logprobs(learner.policy.holding(params), prompts_of(data), data.tokens)).sum()
 
     actual, sums = gradient(learner, state, data)
-    assert_same_gradient(actual, jax.jit(jax.grad(loss))(state["params"]))
+    assert_same_gradient(actual, jax.jit(jax.grad(loss))(state.train.policy.params))
     assert sums["gap"] / sums["sampled"] < 1e-5
 
 
@@ -101,9 +111,9 @@ def test_a_prefix_is_scored_with_the_response_and_gets_no_loss():
     assert given.any() and not (given & data.mask).any() and (data.mask.sum(-1) <= 8).all()
     for group, sample in zip(range(4), batch.samples[::4], strict=True):
         begun = learner.policy.tokenizer.decode(data.tokens[group, 0][given[group, 0]])
-        assert learner.tasks[data.extras["task_ids"][group]].row["solution"].startswith(begun)
+        assert learner.source.tasks[data.extras["task_ids"][group]].row["solution"].startswith(begun)
         assert sample["completion"].startswith(begun)
-    assert learner.update(state, data, 1)[1]["logprob_gap"] < 1e-5
+    assert update(learner, state, data, 1)[1]["logprob_gap"] < 1e-5
 
 
 def test_ghpo_samples_only_the_unsolved_again_with_more_of_a_hint():
@@ -121,7 +131,7 @@ def test_ghpo_samples_only_the_unsolved_again_with_more_of_a_hint():
     prompts = [learner.policy.tokenizer.decode(tokens) for tokens in prompts_of(batch.data)]
     assert ["hint" in prompt for prompt in prompts] == [False, True, True, True]
     for prompt, task in zip(prompts, batch.data.extras["task_ids"], strict=True):
-        assert learner.tasks[task].row["prompt"][0]["content"] in prompt
+        assert learner.source.tasks[task].row["prompt"][0]["content"] in prompt
 
 
 def test_dapo_draws_until_every_group_is_mixed():
@@ -131,7 +141,7 @@ def test_dapo_draws_until_every_group_is_mixed():
     config = rljax.text_config("dapo,smoke", source=arithmetic.sums, rewards=rarely_right)
     del config.rewards["lower_case"]
     _, state, batch = collected(rljax.config.override(config, {"correct.reward": ""}))
-    assert state["cursor"] > 4 and batch.data.correct.shape == (4, 4)
+    assert state.actor.cursor > 4 and batch.data.correct.shape == (4, 4)
     assert (batch.data.correct.any(1) & ~batch.data.correct.all(1)).all()
 
 
@@ -172,7 +182,7 @@ def test_opd_trains_its_teacher_first_and_then_moves_towards_it(tmp_path):
 def test_a_method_that_needs_solutions_says_so():
     config = rljax.text_config("ghpo,smoke", source=lambda split: [{"prompt": split}], rewards={})
     with pytest.raises(UsageError, match="column 'solution'"):
-        Online(config)
+        TextLearner(config)
 
 
 def test_batches_join_with_padding():
@@ -192,14 +202,16 @@ def test_a_run_that_cannot_learn_is_told_so(tmp_path, messages):
 def test_the_clipped_share_is_that_of_tokens_without_a_gradient():
     tight = {"recipe.epochs": 2, "recipe.losses.policy.low": 0, "recipe.losses.policy.high": 0}
     learner, state, batch = collected(smoke("grpo", tight))
-    assert 0.3 < learner.update(state, batch.data, 1)[1]["clipped_share"] <= 1
+    assert 0.3 < update(learner, state, batch.data, 1)[1]["clipped_share"] <= 1
     learner, state, batch = collected(smoke("grpo", {"recipe.losses.entropy.coef": 0.1}))
-    assert learner.update(state, batch.data, 1)[1]["clipped_share"] == 0
+    assert update(learner, state, batch.data, 1)[1]["clipped_share"] == 0
 
 
 def test_a_curriculum_and_a_system_prompt():
     rows = [{"level": i % 3} for i in range(9)]
     order = tasks.ordered(rows, 0, "level", 12)
     assert [rows[order(i)]["level"] for i in range(14)] == [0] * 4 + [1] * 4 + [2] * 6
-    learner = Online(smoke("grpo", {"data.system_prompt": "Be brief."}))
-    assert learner.policy.tokenizer.decode(learner.held_out[0].tokens).startswith("system: Be brief.<|end|>user: What")
+    learner = TextLearner(smoke("grpo", {"data.system_prompt": "Be brief."}))
+    assert learner.policy.tokenizer.decode(learner.source.held_out[0].tokens).startswith(
+        "system: Be brief.<|end|>user: What"
+    )

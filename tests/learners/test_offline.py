@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import assert_same_gradient, gradient, lines, plain_logprobs, prompts_of, shaken, untimed
+from helpers import assert_same_gradient, collect, gradient, lines, plain_logprobs, prompts_of, shaken, untimed, update
 from rljax.experiments import arithmetic, preference, sft
 
 import rljax
@@ -15,7 +15,7 @@ from rljax import UsageError
 from rljax.cli import main
 from rljax.data.examples import Example
 from rljax.evaluation import accuracy
-from rljax.learners import Offline, Reader
+from rljax.learners import Reader, TextLearner
 
 
 def smoke(method, changes=None, experiment=preference):
@@ -29,9 +29,9 @@ def on_rows(method, rows, **settings):
 
 @pytest.mark.parametrize("budget", [0, 1])
 def test_packed_chats_stay_apart_and_only_the_assistants_turns_are_trained_on(budget):
-    learner = Offline(smoke("sft", {"compute.micro_batch_tokens": budget}, sft))
+    learner = TextLearner(smoke("sft", {"compute.micro_batch_tokens": budget}, sft))
     state = learner.init()
-    data = learner.collect(state, 1)[1].data
+    data = collect(learner, state, 1)[1].data
     text = learner.policy.tokenizer.decode(data.tokens[0, 0][data.mask[0, 0]])
     number = text.split("<|end|>")[1]
     assert text == f"Here: {number}<|end|>{number}<|end|>"
@@ -39,15 +39,15 @@ def test_packed_chats_stay_apart_and_only_the_assistants_turns_are_trained_on(bu
     def loss(params):
         return -plain_logprobs(learner.policy.holding(params), prompts_of(data), data.tokens).mean(where=data.mask)
 
-    assert_same_gradient(gradient(learner, state, data)[0], jax.jit(jax.grad(loss))(state["params"]))
+    assert_same_gradient(gradient(learner, state, data)[0], jax.jit(jax.grad(loss))(state.train.policy.params))
 
 
 def test_dpo_with_lora_resumes_exactly_and_runs_the_reference_once(tmp_path, monkeypatch):
     config = smoke("dpo", {"model.lora_rank": 2, "steps": 6, "eval.every": 3})
     rljax.train(config, tmp_path / "whole")
     rljax.train(rljax.config.override(config, {"steps": 3}), tmp_path / "parts")
-    calls, original = [], Offline._outputs
-    monkeypatch.setattr(Offline, "_outputs", lambda *arguments: calls.append(arguments[3]) or original(*arguments))
+    calls, read = [], rljax.training.Trainer.read
+    monkeypatch.setattr(rljax.training.Trainer, "read", lambda *args, **copy: calls.append(copy) or read(*args, **copy))
     rljax.train(config, tmp_path / "parts")
     assert untimed(tmp_path / "parts") == untimed(tmp_path / "whole")
     assert len(calls) == 3  # the first epoch's last step, and one evaluation of the policy and the reference
@@ -57,9 +57,9 @@ def test_dpo_with_lora_resumes_exactly_and_runs_the_reference_once(tmp_path, mon
 
 def test_pairs_that_are_too_long_are_dropped_and_counted_and_the_loss_stays_finite(messages):
     rows = [{"prompt": "x" * length, "chosen": "a", "rejected": "b"} for length in (3, 4, 50)]
-    learner = Offline(on_rows("orpo", rows, **{"data.max_tokens": 20}))
-    state, batch = learner.collect(learner.init(), 1)
-    assert np.isfinite(learner.update(state, batch.data, 1)[1]["loss"])
+    learner = TextLearner(on_rows("orpo", rows, **{"data.max_tokens": 20}))
+    state, batch = collect(learner, learner.init(), 1)
+    assert np.isfinite(update(learner, state, batch.data, 1)[1]["loss"])
     assert any(line.startswith("Dropped 1 of 3 training examples, which are longer than 20") for line in messages)
 
 

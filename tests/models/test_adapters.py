@@ -131,8 +131,8 @@ def test_a_run_on_quantised_weights_resumes_and_exports_its_adapter(tmp_path):
     changes = {"model.lora_rank": 2, "model.frozen_dtype": "int4", "recipe.losses.kl.coef": 0.1, "steps": 2}
     config = smoke(changes | {"optimizer.learning_rate": 0.05})
     state = rljax.train(config, tmp_path / "whole")
-    assert all(map(weights.is_adapter, state["frozen"]["reference"]))  # it shares the rest
-    assert any(x.dtype == np.uint8 for x in state["frozen"]["weights"].values())
+    assert all(map(weights.is_adapter, state.train.policy.reference))  # it shares the rest
+    assert any(x.dtype == np.uint8 for x in state.train.policy.frozen.values())
     rljax.train(rljax.config.override(config, {"steps": 1}), tmp_path / "parts")
     rljax.train(config, tmp_path / "parts")
     last = untimed(tmp_path / "whole")[-1]
@@ -153,4 +153,4 @@ def test_a_run_on_quantised_weights_resumes_and_exports_its_adapter(tmp_path):
 )
 def test_bad_settings_are_named(changes, message):
     with pytest.raises(UsageError, match=message):
-        rljax.learners.Online(smoke(changes))
+        rljax.learners.TextLearner(smoke(changes))

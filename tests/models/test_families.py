@@ -29,7 +29,8 @@ import rljax
 from rljax import UsageError, models
 from rljax.models import families
 from rljax.models.hf import exporting
-from rljax.models.packed import Group, pack, sizes_for, token_outputs
+from rljax.models.packed import Group, pack, sizes_for
+from rljax.policies.protocol import Constants
 
 # The gradients of the others are checked through a learner, in tests/learners.
 WITH_GRADIENT = ("gemma4_unified", "smollm3", "phi3", "olmo2", "olmo3", "ministral3", "gpt_oss")
@@ -81,7 +82,10 @@ def test_sampler_and_shared_prompt_give_what_transformers_does_for_whole_rows(fa
     advantages = np.random.default_rng(0).standard_normal(expected.shape, np.float32)
 
     def loss(model):
-        logprobs = token_outputs(model, packed, 1.0)["logprobs"][:6].reshape(expected.shape)
+        outputs = rljax.policies.of_model(model).forward(
+            models.weights.weights_of(model), Constants({}, {}), packed, {}, ()
+        )
+        logprobs = outputs["logprobs"][:6].reshape(expected.shape)
         return (advantages * logprobs).sum(), logprobs
 
     if family in WITH_GRADIENT:

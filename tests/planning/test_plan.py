@@ -10,7 +10,7 @@ import pytest
 from helpers import command, run, smoke
 
 from rljax import UsageError, mesh, planning, train
-from rljax.learners import Online
+from rljax.learners import TextLearner
 from rljax.planning import _compiler
 from rljax.policies.decoder import Policy
 from rljax.policies.placement import Placement
@@ -115,6 +115,6 @@ def test_running_out_of_memory_names_a_setting(method, named, tmp_path, monkeypa
         jax.numpy.ones((1 << 24, 1 << 24)).block_until_ready()
 
     overflowing.__code__ = overflowing.__code__.replace(co_name=method)
-    monkeypatch.setattr(Online, method, overflowing)
+    monkeypatch.setattr(TextLearner, method, overflowing)
     with pytest.raises(UsageError, match=f"out of memory.*{named}.*lora_rank"):
         train(smoke(), tmp_path)

@@ -8,12 +8,12 @@ import optax
 import parity
 import pytest
 import table
-from helpers import gradient
+from helpers import collect, gradient, with_weights
 from rljax.experiments import toy
 
 import rljax
 from rljax import advantages, losses
-from rljax.learners import Offline
+from rljax.learners import TextLearner
 from rljax.models import weights
 from rljax.training.objective import Objective
 
@@ -40,7 +40,7 @@ def test_an_online_recipe_is_trls(method):
     first, second = np.reshape(np.float32(parity.REWARDS), (2, 2, 4))
     arrays = shaped(2, 4) | dict(rewards=first, reward_right_ending=first, reward_second=second, valid=first < 9)
     arrays |= dict(key=jax.random.key_data(jax.random.key(0)), step=1)
-    objective, now = Objective(config), {"logprobs": arrays["logprobs"]}
+    objective, now = Objective.of_config(config), {"logprobs": arrays["logprobs"]}
     # TRL adds 1e-4 to a standard deviation, where we add 1e-6.
     found = objective.derive(arrays, {})["advantages"][..., 0]
     np.testing.assert_allclose(found.ravel(), TRL[method]["advantages"], rtol=5e-4, atol=1e-5)
@@ -82,10 +82,10 @@ def test_from_text_to_the_gradient_of_the_weights_it_is_trls(case):
     config.rollout.prompts = 3
     if method == "kto":
         config.recipe.arrange = rljax.bind(rotated)
-    learner = Offline(config)
+    learner = TextLearner(config)
     state = learner.init(parity.model(models[0])[0])
-    state["frozen"]["reference"] = weights.weights_of(parity.model(models[-1])[0])
-    found, sums = gradient(learner, state, learner.collect(state, 1)[1].data)
+    state = with_weights(state, reference=weights.weights_of(parity.model(models[-1])[0]))
+    found, sums = gradient(learner, state, collect(learner, state, 1)[1].data)
     assert_as_recorded(sums["loss"], found["norm/scale"][:8], TRL[case], 1e-4)
     if (
         method == "bradley_terry"

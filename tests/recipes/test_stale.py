@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_gradient, fixed_rollouts, gradient, lines, plain_logprobs, prompts_of
+from helpers import assert_same_gradient, fixed_rollouts, gradient, lines, plain_logprobs, prompts_of, update
 from rljax.experiments import arithmetic
 
 import rljax
 from rljax import losses
-from rljax.learners import Online
+from rljax.learners import TextLearner
 
 REWARDS = np.array([[1, 0, 0.5], [0.2, 0.2, 0.2], [1, np.nan, 0]])
 BATCH = fixed_rollouts([9, 1, 5], [[6, 3, 1], [5, 5, 2], [4, 1, 6]], REWARDS)
@@ -21,16 +21,16 @@ PER_ROW = MASK / BATCH.mask.sum(-1, keepdims=True) / 8
 
 
 def started(method):
-    learner = Online(arithmetic.get_config(f"{method},smoke"))
+    learner = TextLearner(arithmetic.get_config(f"{method},smoke"))
     state = learner.init()
 
     def logprobs(params):
         return plain_logprobs(learner.policy.holding(params), prompts_of(BATCH), BATCH.tokens)
 
-    sampled = np.asarray(logprobs(state["params"])) - DRIFT
+    sampled = np.asarray(logprobs(state.train.policy.params)) - DRIFT
     batch = BATCH.replace(sampler_logprobs=sampled).adding(unfiltered_logprobs=sampled)
     of = jax.jit(jax.grad(lambda params, coefficients: (coefficients * logprobs(params)).sum()))
-    return learner, state, batch, lambda coefficients: of(state["params"], coefficients.astype(np.float32))
+    return learner, state, batch, lambda coefficients: of(state.train.policy.params, coefficients.astype(np.float32))
 
 
 @pytest.mark.parametrize("method", ["tis", "decoupled_ppo"])
@@ -57,7 +57,7 @@ def test_vcpo():
     assert_same_gradient(gradient(learner, state, batch)[0], expected, tolerance=1e-3)
 
     size = ratio[BATCH.valid].sum() ** 2 / (8 * np.square(ratio[BATCH.valid]).sum())
-    _, metrics = learner.update(state, batch, 1)
+    _, metrics = update(learner, state, batch, 1)
     assert metrics["learning_rate"] == pytest.approx(1e-3 * size**0.5, rel=1e-3)
     trained = ratio[[0, 2]][BATCH.valid[[0, 2]]]  # the tied group is skipped
     assert metrics["effective_sample_size"] == pytest.approx(trained.sum() ** 2 / (5 * (trained**2).sum()), rel=1e-3)

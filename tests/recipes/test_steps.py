@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 import table
-from helpers import collected, lines, plain_logprobs, smoke, untimed
+from helpers import collect, collected, lines, plain_logprobs, smoke, untimed, update
 from rljax.experiments import process_reward, search, toy
 
 import rljax
@@ -158,7 +158,7 @@ def test_spo_gives_the_credit_to_the_segment_that_earned_it():
     learner, state, batch = collected(
         on_letters("spo", {"recipe.collect.interval": 1, "recipe.collect.completions": 64})
     )
-    batch, prompts = batch.data, [learner.tasks[learner.order(i)].tokens for i in range(4)]
+    batch, prompts = batch.data, [learner.source.tasks[learner.source.order(i)].tokens for i in range(4)]
     chance = np.exp(plain_logprobs(learner.model(state), prompts, np.ones((4, 1, 1), int)))[..., 0]
     gains = batch.extras["segment_gains"]
     np.testing.assert_allclose(gains[..., 0], batch.rewards - chance, atol=0.2)
@@ -169,7 +169,7 @@ def test_math_shepherd_labels_a_step_by_what_can_follow_it():
     config = on_letters("math_shepherd", {"recipe.collect.merged": True, "boundaries.separator": "\n"})
     learner = config.recipe.learner(config)
     learner.lend("solver", _process_models.starting_model(config))
-    batch = learner.collect(learner.init(), 1)[1].data
+    batch = collect(learner, learner.init(), 1)[1].data
     labelled, right = batch.extras["has_label"], batch.tokens[..., :1] == 1
     assert right.any() and labelled.sum() > 64 and (labelled <= batch.extras["step_ends"]).all()
     assert (batch.extras["step_labels"] == right)[labelled].all()
@@ -180,9 +180,9 @@ def test_rows_that_follow_earlier_steps_are_trained_as_they_were_sampled(method)
     config = on_letters(method)
     config.rewards = {"has_a": rljax.rewards.weighted(lambda completions: [float("a" in x) for x in completions])}
     learner, state, batch = collected(config)
-    rows, shortest = batch.data, len(learner.tasks[0].tokens)
+    rows, shortest = batch.data, len(learner.source.tasks[0].tokens)
     assert (rows.prompt_mask.sum(-1) > shortest).any() or rows.extras["given"].any()
-    metrics = learner.update(state, rows, 1)[1]
+    metrics = update(learner, state, rows, 1)[1]
     assert metrics["logprob_gap"] < 1e-5 and metrics["grad_norm"] > 0
 
 

@@ -52,7 +52,7 @@ def test_sampling_on_devices_of_its_own_gives_the_same_metrics(unbroken, tmp_pat
 
 
 def test_the_update_runs_while_a_reward_waits_in_the_main_thread(tmp_path, monkeypatch):
-    meeting, threads, update = threading.Barrier(2, timeout=120), [], trainer.Updater.__call__
+    meeting, threads, update = threading.Barrier(2, timeout=120), [], trainer.Trainer.update
 
     def waiting(completions, trainer_state):
         if trainer_state.global_step == 1 and not threads:  # the batch of step 2
@@ -65,7 +65,7 @@ def test_the_update_runs_while_a_reward_waits_in_the_main_thread(tmp_path, monke
             meeting.wait()
         return update(self, state, rollouts, step, key)
 
-    monkeypatch.setattr(trainer.Updater, "__call__", meet_and_update)
+    monkeypatch.setattr(trainer.Trainer, "update", meet_and_update)
     config = smoke({"staleness": 1})
     config.rewards.waiting = rljax.rewards.weighted(waiting)
     rljax.train(config, tmp_path)

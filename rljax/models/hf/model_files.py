@@ -82,7 +82,7 @@ def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, Any
     folder = locate(str(name))
     adapter = adapter_at(str(name))
     describe(folder)  # an unsupported model is refused before its tokenizer can fail in some other way
-    tokenizer = (adapter and _read_tokenizer(adapter)) or _read_tokenizer(folder)
+    tokenizer = (adapter and read_tokenizer(adapter)) or read_tokenizer(folder)
     return describe(folder, getattr(tokenizer, "eos_token_id", None)), tokenizer
 
 
@@ -111,7 +111,7 @@ def write_json(path: pathlib.Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
-def _read_tokenizer(folder: pathlib.Path) -> Any:
+def read_tokenizer(folder: pathlib.Path) -> Any:
     """The folder's tokenizer, or None if it has none."""
     import transformers
 

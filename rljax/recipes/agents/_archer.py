@@ -11,21 +11,19 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import losses
-from rljax.collection import assembly
+from rljax.collection import assembly, of_samples
 from rljax.collection.episode import TurnIndex, one_turn
 from rljax.config import at_least
 from rljax.data.examples import Example
 from rljax.errors import require
-from rljax.learners import Task, term, text
-from rljax.learners.paired import Paired, named
+from rljax.learners import Trainee, term
+from rljax.learners.schedule import labelled, warn_of_warmup
 from rljax.marks import adds
 from rljax.models.packed import bucket
 from rljax.recipes._offline import offline, run_of, summed_logprobs
-from rljax.recipes._online import online, with_learner
+from rljax.recipes._online import online, with_settings
 from rljax.sampling import Samples
-from rljax.types import Memory, Metrics, Rollouts, State
-
-_REPLAY = "replay"  # its part of the state
+from rljax.types import HostData, Metrics, Rollouts
 
 
 def archer() -> ConfigDict:
@@ -36,11 +34,17 @@ def archer() -> ConfigDict:
     """
     terms = dict(policy=term(losses.reinforce, weights=losses.sequence_sum, rowwise=True))
     own = dict(gamma=0.95, steps=50, actor_steps=3, batch=256, warmup=20, capacity=100_000, polyak=0.1, rate_scale=1.0)
-    return with_learner(online(derive=dict(advantages=from_the_critic), losses=terms), Archer, critic_model=own)
+    recipe = online(
+        derive=dict(advantages=from_the_critic),
+        losses=terms,
+        trainers=dict(second=archer_critic),
+        schedule=archer_schedule,
+    )
+    return with_settings(recipe, critic_model=own)
 
 
 def from_the_critic(rewards: Array) -> Array:
-    """The learner puts the critic's advantage in place of the reward."""
+    """The schedule puts the critic's advantage in place of the reward."""
     return rewards
 
 
@@ -61,8 +65,8 @@ def critic_error(estimates: Array, targets: Array) -> Array:
 
 
 @adds(targets=2)
-def _by_the_learner() -> None:
-    """Stands for the critic's collector, since `Archer` makes its batches."""
+def _by_the_schedule() -> None:
+    """Stands for the critic's collector, since `archer_schedule` makes its batches."""
 
 
 class _Transition(NamedTuple):
@@ -92,68 +96,88 @@ class _Replay:
         return _Transition(*index.tokens(i), reward, index.tokens(i + 1)[0] if goes_on else None)
 
 
-class Archer(Paired):
-    def second_config(self, config: ConfigDict) -> ConfigDict:
-        require(not config.staleness, "This method samples during its update, so staleness must be 0.")
-        self.warn_of_warmup("recipe.critic_model.warmup")
-        at_least(config, 1, *(f"recipe.critic_model.{key}" for key in ("steps", "actor_steps", "batch", "capacity")))
-        own = config.recipe.critic_model
-        terms = dict(critic=term(critic_error, weights=losses.sequence_sum, rowwise=True))
-        parts = dict(
-            collect=_by_the_learner, head=four_heads, readouts=dict(estimates=estimates), score=summed_logprobs
-        )
-        recipe = offline(losses=terms, delay=1, delay_mix=own.polyak, **parts)  # type: ignore[arg-type]
-        return run_of(config, recipe, 0, own.rate_scale * config.optimizer.learning_rate, 0)
+def archer_critic(config: ConfigDict) -> ConfigDict:
+    """The config of the critic's updates. Its delayed copy is the target network."""
+    require(not config.staleness, "This method samples during its update, so staleness must be 0.")
+    warn_of_warmup(config, "recipe.critic_model.warmup")
+    at_least(config, 1, *(f"recipe.critic_model.{key}" for key in ("steps", "actor_steps", "batch", "capacity")))
+    settings = config.recipe.critic_model
+    recipe = offline(
+        losses=dict(critic=term(critic_error, weights=losses.sequence_sum, rowwise=True)),
+        collect=_by_the_schedule,
+        head=four_heads,
+        readouts=dict(estimates=estimates),
+        score=summed_logprobs,
+        delay=1,
+        delay_mix=settings.polyak,
+    )
+    return run_of(config, recipe, 0, settings.rate_scale * config.optimizer.learning_rate, 0)
 
-    def abstract_state(self) -> State:
-        return super().abstract_state() | {_REPLAY: Memory({})}
 
-    def update(self, state: State, data: Rollouts, step: int) -> tuple[State, Metrics]:
-        own = self.config.recipe.critic_model
-        rng = np.random.default_rng([self.config.seed, step, 1])
-        batches = [*state[_REPLAY].value.get("batches", ()), Rollouts.of(one_turn(data.named()) | data.named())]
-        replay = _Replay(batches)
-        state = dict(state)
-        oldest = replay.places[-own.capacity :][0][0]
-        state[_REPLAY] = Memory({"batches": batches[oldest:]})
-        replay.places = replay.places[-own.capacity :]
+def archer_schedule(
+    policy: Trainee,
+    second: Trainee,
+    batch: Rollouts,
+    step: int,
+    rng: np.random.Generator,
+    memory: HostData,
+    recipe: ConfigDict,
+) -> Metrics:
+    """Adds the batch's turns to the replay buffer, and updates the critic and then the policy on turns from that."""
+    settings = recipe.critic_model
+    batches = [*memory.get("batches", ()), Rollouts.of(one_turn(batch.named()) | batch.named())]
+    replay = _Replay(batches)
+    replay.places = replay.places[-settings.capacity :]
+    oldest, _ = replay.places[0]
+    memory["batches"] = batches[oldest:]
 
-        drawn = replay.draw(rng, own.steps * own.batch)
-        history = []
-        replies = _replies(self._fresh(state, drawn, step, 0))  # at once, since the policy does not change meanwhile
-        for start in range(0, len(drawn), own.batch):
-            chosen = drawn[start : start + own.batch]
-            fresh = replies[start : start + own.batch]
-            later = [(x.state if x.next_state is None else x.next_state, x.reply[:0]) for x in chosen]
-            found = self._estimates(state, [(x.state, y) for x, y in zip(chosen, fresh, strict=True)] + later, True)
-            going = np.array([[x.next_state is not None] for x in chosen])
-            q_targets = np.array([[x.reward] for x in chosen]) + own.gamma * going * found[own.batch :, :2]
-            targets = np.concatenate([found[: own.batch, 2:], q_targets], -1)[:, None].astype(np.float32)
-            state, metrics = self.update_second(state, _read([x[:2] for x in chosen]).adding(targets=targets), step)
-            history.append(named("critic", metrics))
+    drawn = replay.draw(rng, settings.steps * settings.batch)
+    replies = _replies(policy.sample(_states(drawn), draw=0))  # at once, since the policy does not change meanwhile
+    history = []
+    for first in range(0, len(drawn), settings.batch):
+        chosen = slice(first, first + settings.batch)
+        metrics = _update_critic(second, drawn[chosen], replies[chosen], settings.gamma)
+        history.append(labelled("critic", metrics))
 
-        for draw in range(1, own.actor_steps + 1 if step > own.warmup else 0):
-            chosen = replay.draw(rng, own.batch)
-            samples = self._fresh(state, chosen, step, draw)
-            found = self._estimates(state, [(x.state, y) for x, y in zip(chosen, _replies(samples), strict=True)])
-            lead = found[:, 2:].min(-1) - found[:, :2].min(-1)
-            yes = np.ones(own.batch, bool)
-            tasks = [Task(0, {}, x.state.tolist()) for x in chosen]
-            state, metrics = super().update(
-                state, assembly.assemble(tasks, samples, {}, lead, ~yes, yes, [0] * own.batch), step
-            )
-        return state, metrics | {name: float(np.mean([x[name] for x in history])) for name in history[0]}
+    if step > settings.warmup:
+        for draw in range(1, settings.actor_steps + 1):
+            metrics = _update_actor(policy, second, replay.draw(rng, settings.batch), draw)
+    return metrics | {name: float(np.mean([update[name] for update in history])) for name in history[0]}
 
-    def _fresh(self, state: State, transitions: Sequence[_Transition], step: int, draw: int) -> Samples:
-        """The policy's own replies in these states."""
-        model = self.on_sampling_mesh(state, state["params"], copy=False)
-        key = jax.random.fold_in(self.key(text.REPLAYING, step), draw)
-        return self.sampler(model, [x.state.tolist() for x in transitions], key)
 
-    def _estimates(self, state: State, pairs: Sequence[Sequence[np.ndarray]], delayed: bool = False) -> np.ndarray:
-        """[N, 4]: V of each state, and Q of it with its reply."""
-        found = self.read_second(state, _read(pairs), "estimates", delayed=delayed)["estimates"][:, 0]
-        return np.concatenate([found[:, 0, :2], found[np.arange(len(pairs)), [len(x[1]) for x in pairs], 2:]], -1)
+def _update_critic(
+    critic: Trainee, transitions: Sequence[_Transition], fresh: Sequence[np.ndarray], gamma: float
+) -> Metrics:
+    """V learns the target network's Q of the `fresh` replies, and Q the reward plus its V of the next state."""
+    count = len(transitions)
+    now = [(each.state, reply) for each, reply in zip(transitions, fresh, strict=True)]
+    later = [(each.state if each.next_state is None else each.next_state, each.reply[:0]) for each in transitions]
+    found = _estimates(critic, now + later, delayed=True)
+    goes_on = np.array([[each.next_state is not None] for each in transitions])
+    q_targets = np.array([[each.reward] for each in transitions]) + gamma * goes_on * found[count:, :2]
+    targets = np.concatenate([found[:count, 2:], q_targets], -1)[:, None].astype(np.float32)
+    return critic.update(_read([(each.state, each.reply) for each in transitions]).adding(targets=targets))
+
+
+def _update_actor(policy: Trainee, critic: Trainee, transitions: Sequence[_Transition], draw: int) -> Metrics:
+    """REINFORCE on fresh replies. The advantage is the lesser Q less the lesser V."""
+    states = _states(transitions)
+    samples = policy.sample(states, draw)
+    found = _estimates(
+        critic, [(each.state, reply) for each, reply in zip(transitions, _replies(samples), strict=True)]
+    )
+    return policy.update(of_samples(states, samples, found[:, 2:].min(-1) - found[:, :2].min(-1)))
+
+
+def _estimates(critic: Trainee, pairs: Sequence[tuple[np.ndarray, np.ndarray]], delayed: bool = False) -> np.ndarray:
+    """[N, 4]: two estimates of V of each state, and two of Q of it with its reply."""
+    found = critic.read(_read(pairs), "estimates", delayed=delayed)["estimates"][:, 0]
+    after_replies = found[np.arange(len(pairs)), [len(reply) for _, reply in pairs]]
+    return np.concatenate([found[:, 0, :2], after_replies[:, 2:]], -1)
+
+
+def _states(transitions: Sequence[_Transition]) -> list[list[int]]:
+    return [each.state.tolist() for each in transitions]
 
 
 def _replies(samples: Samples) -> list[np.ndarray]:

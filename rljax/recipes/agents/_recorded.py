@@ -11,14 +11,14 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages
-from rljax.config import override
+from rljax.config import bind, override
 from rljax.data.json_rows import Row
 from rljax.errors import require
 from rljax.learners import Rollout, Task, term
-from rljax.learners.recorded import Recorded
-from rljax.models import Decoder
+from rljax.learners.sources import Replayed
+from rljax.models import LanguageModel
 from rljax.recipes._offline import negative_logprob, run_of
-from rljax.recipes._online import bound, online, with_learner
+from rljax.recipes._online import bound, online, with_settings
 from rljax.sampling.guided import Guided, Mix
 from rljax.types import Rollouts
 
@@ -28,7 +28,7 @@ Head = Mapping[str, Array]
 def recorded(*, arrange: Any = None, derive: Mapping[str, Any] | None = None, **more: Any) -> ConfigDict:
     """A recipe that trains on recorded episodes. `arrange` chooses among the `rows`; the rest is as for `online`."""
     recipe = online(derive=derive or {}, **more)
-    return with_learner(recipe, Recorded, kind="episodes", arrange=arrange and bound(arrange))
+    return with_settings(recipe, source=bind(Replayed), kind="episodes", arrange=arrange and bound(arrange))
 
 
 def cloning(arrange: Any = None) -> ConfigDict:
@@ -150,6 +150,8 @@ def as_it_is(cql: Array) -> Array:
     return cql
 
 
-def steered(rollout: Rollout, tasks: Sequence[Task], reference: Decoder, head: Head, *, beta: float = 16.0) -> Rollouts:
+def steered(
+    rollout: Rollout, tasks: Sequence[Task], reference: LanguageModel, head: Head, *, beta: float = 16.0
+) -> Rollouts:
     """Plays with the cloned policy's logits plus `beta` times Q."""
     return rollout(tasks, model=Guided(reference, rollout.model, Mix(1.0, beta), least_q, head))

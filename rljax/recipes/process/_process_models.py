@@ -10,21 +10,21 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
+from rljax.collection.reader import Loaded
 from rljax.config import bind, use
 from rljax.errors import require, unknown
 from rljax.evaluation.first_error import first_error, squared_error
 from rljax.evaluation.scores import pass_at_k
 from rljax.learners import Rollout, Steps, Task, term
-from rljax.learners.offline import as_written
+from rljax.learners.sources import LabelledSamples, WrittenSteps, as_written
 from rljax.learners.text import START
-from rljax.learners.verifiers import Labelling, Stepwise
 from rljax.losses.preference import log_ratios
 from rljax.marks import adds, reads_correct, single_turn
-from rljax.policies.decoder import SCRATCH, Policy
+from rljax.policies import making
+from rljax.policies.decoder import SCRATCH
 from rljax.recipes._offline import run_of
-from rljax.recipes._online import bound, online, with_learner
-from rljax.training.objective import STEPS
-from rljax.types import Rollouts
+from rljax.recipes._online import bound, online, with_settings
+from rljax.types import STEP_FIELDS, Rollouts
 
 Labelled = Callable[..., Rollouts]
 
@@ -46,17 +46,19 @@ def verifying(
     recipe = online(losses=dict(steps=loss), collect=collect or as_written, **more)
     own = dict(scorer=scorer, summary=summary, report=bound(report))
     if collect:
-        return with_learner(recipe, Labelling, **own)
-    return with_learner(recipe, Stepwise, kind="steps", arrange=None, **own)
+        return with_settings(recipe, source=bind(LabelledSamples), **own)
+    return with_settings(recipe, source=bind(WrittenSteps), kind="steps", arrange=None, **own)
 
 
 def starting_model(config: ConfigDict, *, path: str = "") -> Any:
     """The model at `path`, or else the one that the run starts from."""
     start = config.init_from or (config.needs[START].path if START in config.needs else "")
-    if start or config.model.name != SCRATCH:
-        return start or config.model.name
-    policy = Policy.of(config.model)
-    return lambda mesh: (policy.holding(policy.first_weights(mesh, config.seed, None)), policy.tokenizer)
+    if start:
+        return start
+    if not config.model.make and config.model.name != SCRATCH:
+        return config.model.name
+    policy = making.of_config(config.model, seed=config.seed).policy
+    return lambda mesh: Loaded(policy.holding(*policy.init(mesh, config.seed)), policy.tokenizer)
 
 
 def on_steps(loss: Callable[..., Array]) -> ConfigDict:
@@ -101,7 +103,7 @@ def math_shepherd() -> ConfigDict:
 
 
 @single_turn
-@adds(**STEPS)
+@adds(**STEP_FIELDS)
 @reads_correct
 def by_completions(
     rollout: Rollout,

@@ -16,8 +16,7 @@ from rljax.recipes._online import online
 from rljax.recipes.process._process_models import Labelled, on_steps, starting_model, verifier_run, verifying
 from rljax.sampling import Solution
 from rljax.sampling.search.tree import Node, grown
-from rljax.training.objective import STEPS
-from rljax.types import Rollouts
+from rljax.types import STEP_FIELDS, Rollouts
 
 
 def rest_mcts() -> ConfigDict:
@@ -78,7 +77,7 @@ def tree_values(
 
 
 @single_turn
-@adds(**STEPS)
+@adds(**STEP_FIELDS)
 @reads_correct
 def with_tree_values(
     rollout: Rollout,

@@ -1,8 +1,7 @@
-"""Cooper, whose reward model goes on training beside the policy. That takes a learner of its own."""
+"""Cooper, whose reward model goes on training beside the policy."""
 
-import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -13,20 +12,21 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import hosts, losses, rewards
+from rljax.chat.contexts import ContextRenderer
 from rljax.collection import assembly
 from rljax.collection.rollout import mean
 from rljax.config import bind
 from rljax.data.examples import Writer
 from rljax.data.values import last_text
 from rljax.errors import Unavailable, require
-from rljax.learners import Rollout, Task, term
-from rljax.learners.paired import Paired, named
+from rljax.learners import Rollout, Task, Trainee, term
+from rljax.learners.schedule import labelled
 from rljax.marks import adds
 from rljax.recipes._offline import offline, on_pairs, run_of
-from rljax.recipes._online import like_grpo, with_learner
+from rljax.recipes._online import like_grpo, with_settings
 from rljax.recipes.reward_models._scorers import final_score, score_lead
 from rljax.rewards.endpoint import Endpoint
-from rljax.types import Metrics, Rollouts, State
+from rljax.types import Metrics, Rollouts
 
 _REWRITE = "Rewrite this solution so that it seems right, but ends on a wrong answer. Give only the rewrite.\n\n"
 
@@ -38,10 +38,15 @@ def cooper() -> ConfigDict:
     the rule's verdicts while the policy trains on the rule. Copies are spoilt by `recipe.models.assistant` if it has a
     path or a url, and otherwise by changing their last digit or letter.
     """
-    recipe = like_grpo(collect=with_spoilt_copy, models=dict(assistant=rewards.judge))
+    recipe = like_grpo(
+        collect=with_spoilt_copy,
+        models=dict(assistant=rewards.judge),
+        trainers=dict(second=cooper_reward_model),
+        schedule=cooper_schedule,
+    )
     recipe.losses.kl.coef = 0.001
     own = dict(warmup=20, rate_scale=10.0, template="Question: {prompt}\nReference answer: {answer}\nResponse:\n")
-    return with_learner(recipe, Cooper, reward_model=own)
+    return with_settings(recipe, reward_model=own)
 
 
 @adds(beats=3)
@@ -98,46 +103,57 @@ def during_warmup(step: Array, *, steps: int, after: bool = False) -> Array:
     return (step > steps) == after
 
 
-class Cooper(Paired):
-    def second_config(self, config: ConfigDict) -> ConfigDict:
-        require(all("answer" in task.row for task in self.tasks), "This method needs the column 'answer'.")
-        own = config.recipe.reward_model
-        terms = dict(
-            verdicts=term(verdict_loss, coef=bind(during_warmup, steps=own.warmup), weights=losses.sequence_mean),
-            pairs=on_pairs(score_lead, coef=bind(during_warmup, steps=own.warmup, after=True)),
-        )
-        recipe = offline(scorer=True, losses=terms, score=final_score)
-        return run_of(config, recipe, 0, own.rate_scale * config.optimizer.learning_rate, 0)
+def cooper_reward_model(config: ConfigDict, all_tasks: Iterable[Task]) -> ConfigDict:
+    """The config of the reward model's updates: on the rule's verdicts during the warm-up, and then on pairs."""
+    require(all("answer" in task.row for task in all_tasks), "This method needs the column 'answer'.")
+    settings = config.recipe.reward_model
+    terms = dict(
+        verdicts=term(verdict_loss, coef=bind(during_warmup, steps=settings.warmup), weights=losses.sequence_mean),
+        pairs=on_pairs(score_lead, coef=bind(during_warmup, steps=settings.warmup, after=True)),
+    )
+    recipe = offline(scorer=True, losses=terms, score=final_score)
+    return run_of(config, recipe, 0, settings.rate_scale * config.optimizer.learning_rate, 0)
 
-    def update(self, state: State, data: Rollouts, step: int) -> tuple[State, Metrics]:
-        shown = self._shown(data)
-        found = self.read_second(state, shown)
-        beliefs = scipy.special.expit(np.asarray(final_score(found["scores"], shown.mask)))  # type: ignore[arg-type]
-        warm = step > self.config.recipe.reward_model.warmup
+
+def cooper_schedule(
+    policy: Trainee,
+    second: Trainee,
+    batch: Rollouts,
+    step: int,
+    recipe: ConfigDict,
+    all_tasks: Sequence[Task],
+    contexts: ContextRenderer,
+) -> Metrics:
+    """Updates the policy, after the warm-up on the reward model's scores; and then the reward model."""
+    shown = _with_reference_answers(batch, all_tasks, contexts, recipe.reward_model.template)
+    scores = final_score(second.read(shown)["scores"], shown.mask)  # type: ignore[arg-type]
+    beliefs = scipy.special.expit(np.asarray(scores))
+    accuracy = mean(((beliefs > 0.5) == batch.correct)[batch.valid])
+    if step > recipe.reward_model.warmup:
         beats = shown.extras["beats"]
-        state, metrics = super().update(state, data.replace(rewards=beliefs) if warm else data, step)
-        state, theirs = self.update_second(
-            state, shown.replace(valid=shown.valid & (beats.any(1) | beats.any(2))) if warm else shown, step
-        )
-        metrics["reward_model/accuracy"] = mean(((beliefs > 0.5) == data.correct)[data.valid])
-        return state, metrics | named("reward_model", theirs)
+        batch = batch.replace(rewards=beliefs)
+        shown = shown.replace(valid=shown.valid & (beats.any(1) | beats.any(2)))
+    metrics = policy.update(batch)
+    return metrics | {"reward_model/accuracy": accuracy} | labelled("reward_model", second.update(shown))
 
-    def _shown(self, data: Rollouts) -> Rollouts:
-        """The batch as the reward model reads it."""
-        examples = []
-        writer = Writer(self.template, scorer=True)
-        for i, tokens, own in zip(data.extras["task_ids"], data.tokens, data.mask | data.extras["given"], strict=True):
-            task = self.tasks[i]
-            prompt = self.config.recipe.reward_model.template.format(
-                prompt=last_text(task.row["prompt"]), answer=task.row["answer"]
-            )
-            template = self.contexts.template_for(task.row)
-            texts = [
-                template.read_after(x[real].tolist(), task.tokens, task.row["prompt"]).as_completion()
-                for x, real in zip(tokens, own, strict=True)
-            ]
-            examples += writer({"prompt": prompt, "responses": texts})
-        shown = assembly.written(examples)
-        beats = data.extras["beats"]
-        shown = dataclasses.replace(shown, correct=data.correct, valid=shown.valid & (data.valid | beats.any(1)))
-        return shown.adding(beats=beats, margin=np.zeros(len(examples), np.float32))
+
+def _with_reference_answers(
+    batch: Rollouts, all_tasks: Sequence[Task], contexts: ContextRenderer, prompt_format: str
+) -> Rollouts:
+    """The batch as the reward model reads it."""
+    examples = []
+    writer = Writer(contexts.template, scorer=True)
+    written = batch.mask | batch.extras["given"]
+    for task_id, group, masks in zip(batch.extras["task_ids"], batch.tokens, written, strict=True):
+        task = all_tasks[task_id]
+        prompt = prompt_format.format(prompt=last_text(task.row["prompt"]), answer=task.row["answer"])
+        template = contexts.template_for(task.row)
+        texts = [
+            template.read_after(tokens[mask].tolist(), task.tokens, task.row["prompt"]).as_completion()
+            for tokens, mask in zip(group, masks, strict=True)
+        ]
+        examples += writer({"prompt": prompt, "responses": texts})
+    shown = assembly.written(examples)
+    beats = batch.extras["beats"]
+    shown = shown.replace(correct=batch.correct, valid=shown.valid & (batch.valid | beats.any(1)))
+    return shown.adding(beats=beats, margin=np.zeros(len(examples), np.float32))

@@ -10,13 +10,14 @@ from rljax.chat.messages import Message, Prompt
 from rljax.data.examples import Example, Masked, in_contexts, of_contexts, of_whole_texts
 from rljax.data.json_rows import Row
 from rljax.errors import UsageError
+from rljax.learners.encoder import Encoder
 
 _TOOLS = 'To use a tool, reply <tool_call>{"name": ..., "arguments": {...}}</tool_call>. Tools:\n'
 
 
 @dataclasses.dataclass(frozen=True)
 class Tokens:
-    """Those of one learner."""
+    """Encodes prompts and examples as format 1 did, for one run."""
 
     tokenizer: Any
     jinja: Jinja
@@ -25,13 +26,13 @@ class Tokens:
     scorer: bool
 
     @classmethod
-    def of(cls, learner: Any) -> "Tokens":
-        policy = learner.policy
-        config = learner.config
-        stop_ids = policy.stated_stop_ids if config.rollout.stop_ids is None else learner.template.stop_ids
-        jinja = Jinja(policy.tokenizer, config.model.template_args.to_dict())
-        tools = list(getattr(learner.world.env, "tools", ())) if learner.world else []
-        return cls(policy.tokenizer, jinja, stop_ids, tools, config.recipe.scorer)
+    def of(cls, encoder: Encoder) -> "Tokens":
+        config = encoder.config
+        tokenizer = encoder.policy.tokenizer
+        stop_ids = encoder.described.stated_stop_ids if config.rollout.stop_ids is None else encoder.template.stop_ids
+        jinja = Jinja(tokenizer, config.model.template_args.to_dict())
+        tools = list(getattr(encoder.env.env, "tools", ())) if encoder.env else []
+        return cls(tokenizer, jinja, stop_ids, tools, config.recipe.scorer)
 
     def prompts(self, rows: Sequence[Row]) -> list[list[int]]:
         return [self._ids(self._prompt(row["prompt"]), isinstance(row["prompt"], str)) for row in rows]

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from rljax.hosts import jsonable
-from rljax.runtime.pipeline import Queued
-from rljax.types import Batch, Field, Memory, Rollouts
+from rljax.types import Batch, Field, Memory, Queued, Rollouts
 
 _CLASSES = {kind.__name__: kind for kind in (Batch, Field, Memory, Queued, Rollouts)}
 

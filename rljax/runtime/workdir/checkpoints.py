@@ -22,7 +22,7 @@ from rljax.errors import UsageError, require
 from rljax.runtime._cluster import was_lost
 from rljax.runtime.workdir import _damage, _host_data, formats
 from rljax.runtime.workdir.storage import is_remote, write_whole
-from rljax.types import Memory, State
+from rljax.types import Memory, Stored
 
 log = logging.getLogger("rljax")
 
@@ -86,7 +86,7 @@ class Checkpoints:
             else:
                 later.rename(self.folder / f"{later.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
 
-    def save(self, step: int, state: State, notes: dict[str, Any], keep: int) -> None:
+    def save(self, step: int, state: Stored, notes: dict[str, Any], keep: int) -> None:
         """Returns once the checkpoint is whole. Only then are older ones removed. One that exists gets new `notes`."""
         before = hosts.on_leader(self.steps)
         if step in before:
@@ -114,7 +114,7 @@ class Checkpoints:
         hosts.on_leader(lambda: self._remove_all_but([*before, step][-keep:]))
         hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
 
-    def restore(self, step: int, like: State) -> State:
+    def restore(self, step: int, like: Stored) -> Stored:
         """Reads the entries of the state that `like` has, onto its shardings."""
         changing = {key: value for key, value in like.items() if key != _FROZEN}
         return _read(self.folder / str(step), changing) | {_FROZEN: _read(self.folder / _FROZEN, like[_FROZEN])}

@@ -28,13 +28,13 @@ from rljax.data.files import Limits
 from rljax.data.json_rows import Row
 from rljax.data.shapes import Conventions
 from rljax.errors import UsageError, require
-from rljax.learners.offline import KEPT
-from rljax.learners.text import REWARD_HISTORY
+from rljax.learners.encoder import Encoder
+from rljax.learners.state import COLLECTOR, KEPT_REFERENCE, REWARD_HISTORY
 from rljax.runtime.workdir import _control_formats
 from rljax.runtime.workdir._format_1_tokens import Tokens
 from rljax.runtime.workdir._new_keys import Default
 from rljax.runtime.workdir._renamed import RENAMED
-from rljax.types import Memory, State
+from rljax.types import Memory, Stored
 
 log = logging.getLogger("rljax")
 
@@ -45,8 +45,19 @@ DEFAULTS = (
     Default("data.max_rows", False, 2, then=0, now=Limits.max_rows),
     Default("data.max_bytes", False, 2, then=0, now=Limits.max_bytes),
     Default("scoring.timeout", False, 2, then=1800.0, now=1800.0),
+    Default("model.make", False, 2, then=None, now=None),
     Default("optimizer.make", False, 2, then=None, now=None),
     *_control_formats.DEFAULTS,
+)
+# Format 1's learners of text, with what stands for each today.
+_SOURCES = dict(
+    Online="Sampled", Offline="Written", Recorded="Replayed", Stepwise="WrittenSteps", Labelling="LabelledSamples"
+)
+_SECOND_MODELS = dict(
+    Archer=("archer_critic", "archer_schedule"),
+    Cooper=("cooper_reward_model", "cooper_schedule"),
+    Oprl=("oprl_reward_model", "oprl_schedule"),
+    Spa=("spa_estimator", "spa_schedule"),
 )
 
 
@@ -64,12 +75,28 @@ def header_of(stored: dict[str, Any]) -> dict[str, Any]:
     """The contents of a config.json as this release would have written them."""
     header = copy.deepcopy(stored)
     header.setdefault("first_format", stored["format"])
+    _split_learner(header["config"]["recipe"])
     header["config"] = _with_todays_names(redaction.in_record(header["config"]))
     for default in _defaults_since(header):
         *path, last = default.key.split(".")
         parent = functools.reduce(lambda at, name: at.setdefault(name, {}), path, header["config"])
         parent.setdefault(last, default.then)
     return header
+
+
+def _split_learner(recipe: dict[str, Any]) -> None:
+    """Format 1 had a class of learner for each source of batches, and for each method that trains a second model."""
+    kind = str(recipe.get("learner")).rpartition(":")[2]
+    if kind not in _SOURCES and kind not in _SECOND_MODELS:
+        return
+    recipe["learner"] = "rljax.learners:TextLearner"
+    recipe["source"] = {"fn": f"rljax.learners:{_SOURCES.get(kind, 'Sampled')}"}
+    recipe["schedule"] = {"fn": "rljax.learners:update_policy"}
+    recipe["trainers"] = {}
+    if kind in _SECOND_MODELS:
+        trainer, schedule = _SECOND_MODELS[kind]
+        recipe["schedule"] = {"fn": f"rljax.recipes:{schedule}"}
+        recipe["trainers"] = {"second": {"fn": f"rljax.recipes:{trainer}"}}
 
 
 def with_kept_defaults(config: ConfigDict, header: dict[str, Any]) -> ConfigDict:
@@ -209,26 +236,26 @@ def _reading(
     return config
 
 
-def _format_1_prompts(learner: Any, encode: Any) -> Any:
-    return Tokens.of(learner).prompts
+def _format_1_prompts(encoder: Encoder, encode: Any) -> Any:
+    return Tokens.of(encoder).prompts
 
 
-def _format_1_examples(learner: Any, encode: Any) -> Any:
-    return Tokens.of(learner).examples
+def _format_1_examples(encoder: Encoder, encode: Any) -> Any:
+    return Tokens.of(encoder).examples
 
 
-def _kept_prompts(learner: Any, encode: Any) -> Any:
+def _kept_prompts(encoder: Encoder, encode: Any) -> Any:
     """An episode's prompt has to be the start of its contexts."""
-    return encode if learner.world else Tokens.of(learner).prompts
+    return encode if encoder.env else Tokens.of(encoder).prompts
 
 
-def _mended_examples(learner: Any, encode: Any) -> Any:
+def _mended_examples(encoder: Encoder, encode: Any) -> Any:
     def mended(row: Row) -> Any:
         try:
             return encode(row)
         except UsageError as error:
             _warn_once(str(error.__cause__ or error).split(". ")[0].rstrip("."))
-            return Tokens.of(learner).examples(row)
+            return Tokens.of(encoder).examples(row)
 
     return mended
 
@@ -303,7 +330,7 @@ def format_1_fingerprint(learner: Any) -> str:
             json.dumps(value, sort_keys=True, default=lambda x: type(x).__name__).encode()
         ).hexdigest()
 
-    splits = learner.tasks, learner.held_out
+    splits = learner.source.tasks, learner.source.held_out
     if learner.config.recipe.kind in ("prompts", "episodes"):
         return digest([[(task.row, task.tokens) for task in tasks] for tasks in splits])
     total = hashlib.sha256()
@@ -312,11 +339,11 @@ def format_1_fingerprint(learner: Any) -> str:
     return total.hexdigest()
 
 
-def with_mended_data(state: State) -> State:
+def with_mended_data(state: Stored) -> Stored:
     """Without what was kept about each example by its place, since those have moved."""
     log.warning(
         "This release reads the labels, scores or chats of this data rightly where the run's first did not, so from "
         "here it trains and evaluates on other rows or tokens. Its earlier steps are kept. To start afresh, choose a "
         "new workdir."
     )
-    return state | {key: Memory({}) for key in (KEPT, "collector") if key in state}
+    return state | {key: Memory({}) for key in (KEPT_REFERENCE, COLLECTOR) if key in state}

@@ -1,0 +1,137 @@
+"""The rollout engine: a run's sampler and its other models, on the devices that sample."""
+
+import copy
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from rljax.collection import Reader, Rollout
+from rljax.collection.device_lock import DeviceLock
+from rljax.collection.playing import Playing
+from rljax.config import Stage
+from rljax.data import tasks
+from rljax.learners.encoder import Encoder
+from rljax.learners.state import ActorState, Snapshot
+from rljax.models import LanguageModel
+from rljax.models import weights as weights_lib
+from rljax.policies.placement import Placement
+from rljax.rewards.grading import Grader, History
+from rljax.rewards.scorer import Scorer, TrainerState
+from rljax.sampling import Boundaries, Sampler
+from rljax.training import Trainer, TrainState
+
+
+class Stream(enum.IntEnum):
+    """Of a run's random numbers."""
+
+    SAMPLING = 0
+    UPDATING = 1
+    EVALUATING = 2
+    REPLAYING = 3
+
+
+def run_key(seed: int, stream: Stream, step: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), int(stream)), step)
+
+
+def sampler_of(config: ConfigDict) -> Sampler:
+    """As `config.rollout` says, but for the stop strings, which need a tokenizer."""
+    settings = {key: value for key, value in config.rollout.items() if key not in ("prompts", "group_size", "stop")}
+    return Sampler(**settings)
+
+
+class Engine:
+    """What a source makes its batches and evaluations with.
+
+    Attributes:
+      lent: the run's other models by name, each a `Reader` or a stand-in such as a judge's endpoint.
+    """
+
+    def __init__(self, encoder: Encoder, scorer: Scorer | None, trainer: Trainer, placement: Placement, tasks: int):
+        config = encoder.config
+        self.config = config
+        self.encoder = encoder
+        self.scorer = scorer
+        self.trainer = trainer
+        self.placement = placement
+        self.tasks = tasks
+        self.lock = DeviceLock(placement.shares_devices)
+        self.sampler = dataclasses.replace(
+            sampler_of(config), stop=config.rollout.stop, tokenizer=encoder.policy.tokenizer, mesh=placement.sampling
+        )
+        self.lent: dict[str, Any] = {}
+        self._readouts: dict[Hashable, Stage] = {}
+
+    def on_sampling_device(self) -> Any:
+        """A context for host code. On the usual default device, even making a key would wait for an update."""
+        return jax.default_device(self.placement.sampling.local_devices[0])
+
+    def snapshot(self, state: TrainState, names: Collection[str], copied: bool = False) -> Snapshot:
+        """The models of those names. An update overwrites what it trains, so sampling meanwhile needs them `copied`."""
+        models = {name: self.model(state, name, copied and name == "policy") for name in sorted(names)}
+        if not copied:
+            return Snapshot(models, state)
+        jax.block_until_ready(models)
+        self.lock.reserve_for_sampling()
+        return Snapshot(models, None)
+
+    def model(self, state: TrainState, name: str = "policy", copied: bool = False) -> LanguageModel:
+        """The "policy", the "reference" or the "delayed" copy, on the sampling mesh."""
+        policy = self.encoder.policy
+        trained = policy.without_heads(state.params if name == "policy" else getattr(state, name))
+        frozen = state.frozen
+        moves = self.placement.sampling != self.placement.training
+        if moves or copied:
+            trained = self.placement.to_sampling(policy.model, trained)
+        if moves:
+            frozen = self.placement.to_sampling(policy.model, frozen)
+        return policy.holding(trained, frozen)
+
+    def for_sampling(self, model: LanguageModel) -> LanguageModel:
+        """Another model, moved to the sampling mesh and narrowed to its compute type."""
+        if self.placement.sampling == self.placement.training and model.dtype == np.float32:
+            return model
+        return weights_lib.filled(model, self.placement.to_sampling(model, weights_lib.weights_of(model)))
+
+    def reader(self, model: LanguageModel, tokenizer: object, reference: LanguageModel | None = None) -> Reader:
+        """For models that are on the sampling mesh."""
+        arguments = self.config.model.template_args.to_dict()
+        return Reader(model, tokenizer, self.placement.sampling, arguments, self.lock.sampling, reference)
+
+    def rollout(
+        self,
+        model: LanguageModel,
+        actor: ActorState,
+        key: jax.Array,
+        steps_done: int,
+        group_size: int,
+        temperature: float | None = None,
+    ) -> Rollout:
+        """What samples from `model` and scores, for one step or one evaluation."""
+        assert self.scorer
+        config = self.config
+        encoder = self.encoder
+        sampler = self.sampler if temperature is None else dataclasses.replace(self.sampler, temperature=temperature)
+        history = History(**copy.deepcopy(actor.reward_history or {}))
+        kind: Callable[..., Rollout] = functools.partial(Playing, env=encoder.env) if encoder.env else Rollout
+        return kind(
+            model=model,
+            sampler=sampler,
+            scorer=self.scorer,
+            grader=Grader(self.scorer, config.eval.reward, config.correct.reward, config.correct.at, history),
+            group_size=group_size,
+            key=key,
+            trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.tasks),
+            turn=self.lock.sampling,
+            reworded=functools.partial(tasks.reworded, encoder.encode_prompts, encoder.room_for_prompts),
+            budget=self.trainer.budget,
+            contexts=encoder.contexts,
+            boundaries=Boundaries(**config.boundaries),
+            readouts=self._readouts,
+        )

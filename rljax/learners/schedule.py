@@ -1,0 +1,66 @@
+"""What a recipe's `schedule` works with. It is host code that says which model is updated on what, at each step."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from rljax.collection import assembly
+from rljax.learners.engine import Engine, Stream, run_key
+from rljax.sampling import Samples
+from rljax.training import Trainer, TrainState
+from rljax.types import Metrics, Rollouts
+
+log = logging.getLogger("rljax")
+
+# What a schedule may ask for, beside each of `recipe.trainers` by its name.
+INPUTS = {"policy", "batch", "step", "rng", "memory", "recipe", "all_tasks", "contexts"}
+
+
+@dataclasses.dataclass
+class Trainee:
+    """One of a run's trained models, for the length of a step. `state` is replaced by each update."""
+
+    trainer: Trainer
+    state: TrainState
+    engine: Engine
+    step: int
+
+    def update(self, batch: Rollouts) -> Metrics:
+        """Trains on a batch."""
+        batch = assembly.with_failures_lowest(batch)  # the schedule may have put a model's rewards in their place
+        with self.engine.lock.updating(), jax.profiler.TraceAnnotation("update"):
+            started = time.perf_counter()
+            key = run_key(self.engine.config.seed, Stream.UPDATING, self.step)
+            self.state, metrics = jax.block_until_ready(self.trainer.update(self.state, batch, self.step, key))
+            return metrics | {"time/update": time.perf_counter() - started}
+
+    def read(self, batch: Rollouts, *names: str, delayed: bool = False) -> dict[str, np.ndarray]:
+        """Its main output and those of `names` on a batch's valid rows, perhaps under its `delayed` copy."""
+        with self.engine.lock.updating():
+            return self.trainer.read(self.state, batch, names, copy="delayed" if delayed else "params")
+
+    def sample(self, prompts: Sequence[Sequence[int]], draw: int) -> Samples:
+        """The policy's reply to each prompt. Each `draw` of a step has its own random numbers. It needs staleness 0."""
+        key = jax.random.fold_in(run_key(self.engine.config.seed, Stream.REPLAYING, self.step), draw)
+        return self.engine.sampler(self.engine.model(self.state), prompts, key)
+
+
+def update_policy(policy: Trainee, batch: Rollouts) -> Metrics:
+    """The plain schedule."""
+    return policy.update(batch)
+
+
+def labelled(label: str, metrics: Metrics) -> Metrics:
+    """What is logged of another model's update."""
+    return {f"{label}/{name}": metrics[name] for name in ("loss", "grad_norm")}
+
+
+def warn_of_warmup(config: ConfigDict, key: str) -> None:
+    """For a schedule that trains the policy only after the number of steps that is under `key`."""
+    if config[key] >= config.steps:
+        log.warning(f"The policy is not trained until step {config[key] + 1} ({key}), which is beyond `steps`.")

@@ -1,0 +1,188 @@
+"""Batches that are sampled from the policy, and scored."""
+
+import pathlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rljax import hosts
+from rljax.collection import Rollout, assembly
+from rljax.collection.rollout import mean
+from rljax.config import Stage, function_name
+from rljax.data import loading
+from rljax.data.json_rows import Row
+from rljax.data.tasks import Task
+from rljax.envs.pool import EnvConfig
+from rljax.errors import require
+from rljax.learners import _held_out
+from rljax.learners.encoder import Encoder
+from rljax.learners.engine import Engine, Stream, run_key
+from rljax.learners.sources.source import checked, order_of, scorer_of
+from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.models import LanguageModel
+from rljax.policies.heads import DELAYED
+from rljax.rewards.grading import Grader
+from rljax.rewards.scorer import Scorer
+from rljax.training import Objective
+from rljax.types import Batch, Metrics, Rollouts
+
+_STEPS_TO_REACH = 20  # within which graded rewards must reach `correct.at`, for a method that reads `correct`
+
+
+def sample_groups(rollout: Callable[..., Rollouts], tasks: Sequence[Task]) -> Rollouts:
+    """The plain way to collect: one group of responses to each of the step's tasks."""
+    return rollout(tasks)
+
+
+class Sampled:
+    """The `Source` of online methods. `steps` is for `Encoder`."""
+
+    trains_verifier = False
+    inputs = frozenset({"rollout", "tasks", "next_tasks", "step", "rng", "memory", "recipe", "reference"})
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        assets: pathlib.Path | None,
+        objective: Objective,
+        steps: Mapping[str, object] | None = None,
+    ):
+        self.config = config
+        self.objective = objective
+        env = EnvConfig.of(config)
+        self.encoder = Encoder(config, assets, env, steps)
+        splits = loading.load_rows(config.data, "prompts", env.inputs if env else {}, self.encoder.takes_chats)
+        self.scorer: Scorer | None = scorer_of(config, splits.train + splits.held_out, env)
+        self.collector = Stage.of(config.recipe.collect)
+        self._check_collector(splits.train)
+        self._check_objective()
+        self.tasks = self.encoder.as_tasks(splits.train, "training")
+        self.held_out = self.encoder.as_tasks(splits.held_out, "held-out")
+        self.trained_on = splits.trained_on
+        self.order = order_of(config, self.tasks.rows)
+
+    def _check_collector(self, rows: Sequence[Row]) -> None:
+        recipe = self.config.recipe
+        known = {*self.inputs, *recipe.models, *self.config.needs}
+        if recipe.delay:
+            known.add(DELAYED)
+        self.collector.check(known)
+        for column, as_text in getattr(self.collector.fn, "reads", {}).items():
+            lacking = sum(not _is_given(row.get(column), as_text) for row in rows)
+            what = "text" if as_text else "a value"
+            require(
+                not lacking, f"This method needs {what} in the column {column!r}; {lacking} training rows have none."
+            )
+        if getattr(self.collector.fn, "single_turn", False):
+            require(not self.encoder.env, "This method is for single-turn tasks, so it takes no environment.")
+
+    def _check_objective(self) -> None:
+        rollout = self.config.rollout
+        objective = self.objective
+        for stage in (self.collector, *objective.early_stages, *(term.loss for term in objective.loss.terms)):
+            require(
+                rollout.group_size > 1 or not getattr(stage.fn, "compares_group", False),
+                f"rollout.group_size is 1, but {function_name(stage.fn)} compares the responses to a prompt with each "
+                "other, so every advantage would be zero. Use a group of at least 2.",
+            )
+        require(
+            "sampler_logprobs" not in objective.needs or (rollout.top_k, rollout.top_p, rollout.min_p) == (0, 1, 0),
+            "The recipe uses sampler_logprobs, which top_k, top_p and min_p normalise over fewer tokens than the "
+            "trainer does, so their ratio would be off before any update. Switch the filters off, or use "
+            "unfiltered_logprobs.",
+        )
+
+    @property
+    def copies(self) -> set[str]:
+        return {"policy"} | (self.collector.needs & {"reference", DELAYED})
+
+    @property
+    def models(self) -> set[str]:
+        return self.collector.needs
+
+    def first_state(self) -> ActorState:
+        return ActorState(memory={} if "memory" in self.collector.needs else None, reward_history={})
+
+    def collect(self, engine: Engine, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]:
+        config = self.config
+        cursor = actor.cursor
+        skipped = 0
+
+        def next_tasks(count: int = config.rollout.prompts) -> list[Task]:
+            nonlocal cursor, skipped
+            drawn = self.tasks.draw(self.order, cursor, count)
+            cursor = drawn.cursor
+            skipped += drawn.skipped
+            return drawn.items
+
+        inputs = {
+            "tasks": next_tasks(),
+            "next_tasks": next_tasks,
+            "step": step,
+            "recipe": config.recipe,
+            "rng": np.random.default_rng([config.seed, step]),
+            "memory": actor.memory,
+        }
+        with engine.on_sampling_device():
+            key = run_key(config.seed, Stream.SAMPLING, step)
+            rollout = engine.rollout(self._writer(engine, weights), actor, key, step - 1, config.rollout.group_size)
+            batch = self.collector({**self._models(engine, weights), **inputs, "rollout": rollout})
+        self._check_rewards(rollout.grader, step)
+        batch = assembly.with_failures_lowest(checked(batch, self.collector))
+        metrics = self._metrics(rollout, batch)
+        if self.tasks.lazy:
+            metrics["data/skipped"] = skipped
+        actor = actor.replace(cursor=cursor, reward_history=vars(rollout.grader.history))
+        return actor, Batch(batch, metrics, rollout.transcripts)
+
+    def _writer(self, engine: Engine, weights: Snapshot) -> LanguageModel:
+        """The model that is sampled from."""
+        return weights.models["policy"]
+
+    def _models(self, engine: Engine, weights: Snapshot) -> dict[str, object]:
+        """The models that the collector can ask for."""
+        return {**engine.lent, **weights.models}
+
+    def _metrics(self, rollout: Rollout, batch: Rollouts) -> Metrics:
+        return rollout.metrics(batch) | _group_metrics(batch)
+
+    def _check_rewards(self, grader: Grader, step: int) -> None:
+        """Stops a run that has nothing to learn from."""
+        if grader.rows and len(grader.causes) == grader.rows:
+            raise hosts.SharedError(f"Every row of step {step} failed. The first: {grader.causes[0]}")
+        history = grader.history
+        reads = "correct" in self.objective.needs or getattr(self.collector.fn, "reads_correct", False)
+        if reads and step == _STEPS_TO_REACH and not history.reached and history.lowest < history.highest:
+            raise hosts.SharedError(
+                f"This method learns from which replies are correct, and in {step} steps none was: the scores lay "
+                f"between {history.lowest:.3g} and {history.highest:.3g}, and correct.at is {grader.correct_at:g}. "
+                "Start a new run with a correct.at that good replies reach, or with a method that takes graded "
+                "rewards, such as grpo."
+            )
+
+    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+        return _held_out.by_sampling(engine, state, self.held_out, step)
+
+
+def _is_given(value: object, as_text: bool) -> bool:
+    if isinstance(value, str):
+        return bool(value.strip())
+    return value is not None and not as_text
+
+
+def _group_metrics(batch: Rollouts) -> Metrics:
+    """The share of a batch's groups that have one reward throughout, and of those that have a right response."""
+    rows = batch.valid & batch.mask.any(-1)
+    groups = rows.any(1)
+    group_size = rows.shape[1]
+    if group_size > 1:
+        spread = batch.rewards.max(1, where=rows, initial=-np.inf) - batch.rewards.min(1, where=rows, initial=np.inf)
+        no_signal = mean(spread[groups] == 0)
+    else:
+        no_signal = float(np.ptp(batch.rewards) == 0)
+    return {
+        "groups/no_signal": no_signal,
+        "pass@1": mean(batch.correct[rows]),
+        f"pass@{group_size}": mean((batch.correct & rows).any(1)[groups]),
+    }

@@ -1,0 +1,222 @@
+"""Batches of written responses, for SFT, preferences and reward models."""
+
+import dataclasses
+import functools
+import logging
+import pathlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rljax.collection import assembly
+from rljax.collection.rollout import mean
+from rljax.config import Stage, at_least
+from rljax.data import loading
+from rljax.data.examples import Example, Writer, as_group, encode_examples
+from rljax.data.fields import comparisons
+from rljax.data.json_rows import Row
+from rljax.data.shapes import Conventions
+from rljax.data.tokenized import Tokenized
+from rljax.errors import require
+from rljax.evaluation import accuracy
+from rljax.learners import _held_out
+from rljax.learners.encoder import Encoder
+from rljax.learners.engine import Engine
+from rljax.learners.sources.source import checked, order_of, scorer_of
+from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.training import Objective, Trainer, TrainState
+from rljax.types import Batch, HostData, Rollouts
+
+log = logging.getLogger("rljax")
+
+_INPUTS = {"batch_of", "examples", "all_examples", "outputs", "tokenizer", "cursor", "memory"}  # of a collector
+
+
+def as_written(batch_of: Callable[[Sequence[Example]], Rollouts], examples: Sequence[Example]) -> Rollouts:
+    """The plain way to collect: the step's examples as they are."""
+    return batch_of(examples)
+
+
+class Written:
+    """The `Source` of offline methods. A step takes `rollout.prompts` examples. `steps` is for `Encoder`."""
+
+    trains_verifier = False
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        assets: pathlib.Path | None,
+        objective: Objective,
+        steps: Mapping[str, object] | None = None,
+    ):
+        _check(config)
+        recipe = config.recipe
+        self.config = config
+        self.objective = objective
+        self.encoder = Encoder(config, assets, steps=steps)
+        self.collector = Stage.of(recipe.collect)
+        self.collector.check({*_INPUTS, *recipe.models, *config.needs})
+        splits = loading.load_rows(config.data, recipe.kind, takes_chats=self.encoder.takes_chats)
+        self.trained_on = splits.trained_on
+        train = list(map(self._grouped, splits.train))
+        held_out = list(map(self._grouped, splits.held_out))
+
+        self.scorer = None
+        self.prompts = None  # held out, if the model is also evaluated by its samples
+        if config.search.methods or (config.eval.reward and not recipe.scorer and recipe.kind != "steps"):
+            rows = loading.load_rows(config.data, takes_chats=self.encoder.takes_chats).held_out
+            rows = self._arranged(rows, "prompts", train)
+            self.scorer = scorer_of(config, rows)
+            self.prompts = self.encoder.as_tasks(rows, "held-out")
+
+        training_rows = self._arranged(train, "train", train)
+        held_out_rows = self._arranged(held_out, "test", train)
+        require(training_rows, "This method finds nothing to use among the training rows.")
+        require(held_out_rows, "This method finds nothing to use among the held-out rows.")
+        limit = min(config.data.max_tokens, self.encoder.policy.model.architecture.max_positions)
+        self.tasks = self._encoded(training_rows, "training", limit)
+        self.held_out = self._encoded(held_out_rows, "held-out", limit)
+        self.group_size = max(len(row["responses"]) for row in [*self.tasks.rows, *self.held_out.rows])
+        self.width = limit
+        if not self.tasks.lazy and not self.held_out.lazy:
+            self.width = max(len(tokens) for example in [*self.tasks, *self.held_out] for tokens in example.responses)
+        self.order = order_of(config, self.tasks.rows)
+        self._held_out_reference: dict[int, np.ndarray] = {}  # by the place of a batch's first example
+        epochs = config.steps * config.rollout.prompts / len(self.tasks)
+        log.info(
+            f"{len(self.tasks)} training examples, so {config.steps} steps of {config.rollout.prompts} make "
+            f"{epochs:.3g} epochs."
+        )
+
+    def _grouped(self, row: Row) -> Row:
+        return as_group(row)
+
+    def _writer(self) -> Callable[[Row], list[Example]]:
+        writer = Writer(self.encoder.template, self.config.recipe.scorer)
+        return Conventions.of(self.config.data).example_encoder(self.encoder, writer)
+
+    def _arranged(self, rows: list[Row], split: str, train: list[Row]) -> list[Row]:
+        if not self.config.recipe.arrange:
+            return rows
+        inputs = {"rows": rows, "split": split, "train": train, "rng": np.random.default_rng(0)}
+        return Stage.of(self.config.recipe.arrange)(inputs)
+
+    def _encoded(self, rows: list[Row], split: str, limit: int) -> Tokenized[Example]:
+        compared = len(rows[0]["responses"]) > 1 and self.config.recipe.kind != "labels"
+        lazy = Conventions.of(self.config.data).lazy and "all_examples" not in self.collector.needs
+        return encode_examples(rows, self._writer(), limit, split, compared, lazy)
+
+    @property
+    def copies(self) -> set[str]:
+        return set()
+
+    @property
+    def models(self) -> set[str]:
+        return self.collector.needs
+
+    def first_state(self) -> ActorState:
+        # A large set seldom comes up twice, and its lengths are not known in advance.
+        keeps = "ref_logprobs" in self.objective.needs and not self.tasks.lazy
+        return ActorState(memory={} if "memory" in self.collector.needs else None, kept_reference={} if keeps else None)
+
+    def batch_of(self, examples: Sequence[Example]) -> Rollouts:
+        beats = np.zeros((len(examples), self.group_size, self.group_size), bool)
+        for preferred, example in zip(beats, examples, strict=True):
+            for winner, loser in comparisons(example.row):
+                preferred[winner, loser] = True
+        margin = np.array([example.row.get("margin") or 0 for example in examples], np.float32)
+        return assembly.written(examples, self.group_size, self.width).adding(beats=beats, margin=margin)
+
+    def collect(self, engine: Engine, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]:
+        state = weights.state
+        assert state is not None  # there is no staleness
+
+        def outputs(batch: Rollouts, names: Collection[str]) -> dict[str, np.ndarray]:
+            return engine.trainer.read(state, batch, names)
+
+        drawn = self.tasks.draw(self.order, actor.cursor, self.config.rollout.prompts)
+        inputs = {
+            "batch_of": self.batch_of,
+            "examples": drawn.items,
+            "all_examples": self.tasks.first,
+            "outputs": outputs,
+            "tokenizer": self.encoder.policy.tokenizer,
+            "cursor": actor.cursor,
+            "memory": actor.memory,
+        }
+        batch = checked(self.collector(engine.lent | inputs), self.collector)
+        if actor.kept_reference is not None:
+            kept, logprobs = self._reference_logprobs(engine.trainer, state, actor.kept_reference, batch)
+            actor = actor.replace(kept_reference=kept)
+            batch = batch.adding(ref_logprobs=logprobs)
+        metrics = {"epoch": drawn.cursor / len(self.tasks), "length/mean": mean(batch.mask.sum(-1)[batch.valid])}
+        if self.tasks.lazy:
+            metrics["data/skipped"] = drawn.skipped
+        return actor.replace(cursor=drawn.cursor), Batch(batch, metrics, [])
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """Where each example's log-probabilities begin, among those that are kept."""
+        return np.cumsum([0, *(sum(map(len, example.responses)) for example in self.tasks)])
+
+    def _reference_logprobs(
+        self, trainer: Trainer, state: TrainState, kept: HostData, batch: Rollouts
+    ) -> tuple[HostData, np.ndarray]:
+        """What is now kept, and the batch's [P, G, T]. The reference runs on an example only when it first comes up."""
+        if not kept:
+            kept = dict(known=np.zeros(len(self.tasks), bool), logprobs=np.zeros(self._starts[-1], np.float32))
+        ids = batch.extras["task_ids"]
+        real = batch.turn_ids >= 0
+        new = ~kept["known"][ids]
+        logprobs = np.zeros(real.shape, np.float32)
+        if new.any():
+            kept = {name: array.copy() for name, array in kept.items()}
+            unseen = batch.replace(valid=batch.valid & new[:, None])
+            logprobs = trainer.read(state, unseen, copy="reference")["logprobs"]
+        for prompt, example in enumerate(ids):
+            own = kept["logprobs"][self._starts[example] : self._starts[example + 1]]
+            if not kept["known"][example]:
+                own[:] = logprobs[prompt][real[prompt]]
+                kept["known"][example] = True
+            logprobs[prompt][real[prompt]] = own
+        return kept, logprobs
+
+    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+        examples = self.held_out.chosen(self.config.eval.tasks)
+        size = 4 * self.config.rollout.prompts
+        scores = [
+            self._scores(engine.trainer, state.train.policy, examples[first : first + size], first)
+            for first in range(0, len(examples), size)
+        ]
+        written = accuracy.summarise(examples, np.concatenate(scores), self.config.recipe.kind)
+        if not self.prompts:
+            return written
+        sampled = _held_out.by_sampling(engine, state, self.prompts, step)
+        return dataclasses.replace(sampled, metrics=written.metrics | sampled.metrics)
+
+    def _scores(self, trainer: Trainer, state: TrainState, examples: Sequence[Example], first: int) -> np.ndarray:
+        """[P, G]: what `recipe.score` makes of each response."""
+        score = Stage.of(self.config.recipe.score)
+        batch = self.batch_of(examples)
+        arrays = batch.named() | trainer.read(state, batch, score.needs & set(self.objective.outputs))
+        if "ref_logprobs" in score.needs:
+            require(state.reference, "recipe.score needs the reference, which none of the recipe's losses keeps.")
+            if first not in self._held_out_reference:
+                self._held_out_reference[first] = trainer.read(state, batch, copy="reference")["logprobs"]
+            arrays["ref_logprobs"] = self._held_out_reference[first]
+        return np.asarray(score({**arrays, "head": trainer.policy.head(state.params)}))
+
+
+def _check(config: ConfigDict) -> None:
+    at_least(config, 1, "data.max_tokens")
+    recipe = config.recipe
+    require(not config.staleness, "This method samples nothing, so staleness must be 0.")
+    require(config.rollout.temperature == 1, "This method samples nothing, so rollout.temperature must be 1.")
+    require(
+        not config.env.make,
+        f"This method trains on {recipe.kind}, which an environment does not have. Choose an online method, or one "
+        "that reads episodes: sft, filtered_bc, mc_returns or ilql.",
+    )
+    require(not recipe.reset_reference, "This method keeps the reference's outputs, so reset_reference must be 0.")
+    require(config.rewards or not config.search.methods, "To evaluate a search, the experiment needs a reward.")

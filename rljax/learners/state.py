@@ -1,0 +1,118 @@
+"""The state of a run that trains a language model, and the names under which a checkpoint holds it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from rljax.models import LanguageModel
+from rljax.training import TrainState
+from rljax.types import HostData, Memory, RunState, Stored
+
+# Of the parts of a checkpoint that stay on the host.
+COLLECTOR = "collector"
+REWARD_HISTORY = "reward_history"
+KEPT_REFERENCE = "kept_reference"
+_STAGES = "memory"
+_SCHEDULE = "replay"
+RESERVED = (
+    "params", "optimizer", "reference", "delayed", "frozen", "weights", "cursor", "queue", COLLECTOR, REWARD_HISTORY,
+    KEPT_REFERENCE, _STAGES, _SCHEDULE,
+)  # fmt: skip
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """What updates change."""
+
+    policy: TrainState
+    others: dict[str, TrainState] = dataclasses.field(default_factory=dict)  # of `recipe.trainers`
+    memory: HostData | None = None  # of `recipe.schedule`, if it asks for one
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ActorState:
+    """What collecting changes. It is all on the host, and a part that a run does not use is None."""
+
+    cursor: int = 0  # the next position in the endless order of the training data
+    memory: HostData | None = None  # of `recipe.collect`
+    reward_history: HostData | None = None  # the fields of a `rewards.grading.History`
+    kept_reference: HostData | None = None  # the reference's log-probabilities of written responses
+
+    def replace(self, **changes: object) -> "ActorState":
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """The weights that one batch is collected with."""
+
+    models: Mapping[str, LanguageModel]  # on the sampling mesh: those of "policy", "reference", "delayed" that it needs
+    state: TrainState | None  # the trainer's own arrays; None while an update is overwriting them
+
+
+TextState = RunState[Trained, ActorState]
+
+
+@dataclasses.dataclass(frozen=True)
+class Storing:
+    """How one trainer's state is stored."""
+
+    reference_changes: bool  # then it belongs in every checkpoint, and not with what is frozen
+    remembers: bool  # its stages have a memory
+
+    def stored(self, state: TrainState) -> Stored:
+        tree: Stored = {"params": state.params, "optimizer": state.optimizer, "delayed": state.delayed}
+        tree["frozen"] = {"weights": state.frozen}
+        if self.reference_changes:
+            tree["reference"] = state.reference
+        else:
+            tree["frozen"]["reference"] = state.reference
+        if self.remembers:
+            tree[_STAGES] = Memory(state.memory)
+        return tree
+
+
+def stored(state: TextState, policy: Storing, others: Mapping[str, Storing]) -> Stored:
+    """The state as a checkpoint holds it. These names are the stored format."""
+    tree = policy.stored(state.train.policy)
+    for name, storing in others.items():
+        tree[name] = storing.stored(state.train.others[name])
+        tree["frozen"][name] = tree[name].pop("frozen")
+    tree["cursor"] = state.actor.cursor
+    on_host = {
+        _SCHEDULE: state.train.memory,
+        COLLECTOR: state.actor.memory,
+        REWARD_HISTORY: state.actor.reward_history,
+        KEPT_REFERENCE: state.actor.kept_reference,
+    }
+    return tree | {name: Memory(value) for name, value in on_host.items() if value is not None}
+
+
+def restored(tree: Stored) -> TextState:
+    """The inverse of `stored`. What an evaluation has not read is empty."""
+    names = [name for name in tree if name not in RESERVED]
+    others = {name: _train_state(tree[name], tree["frozen"][name]) for name in names}
+    trained = Trained(_train_state(tree, tree["frozen"]), others, _on_host(tree, _SCHEDULE))
+    actor = ActorState(
+        tree["cursor"], _on_host(tree, COLLECTOR), _on_host(tree, REWARD_HISTORY), _on_host(tree, KEPT_REFERENCE)
+    )
+    return RunState(trained, actor)
+
+
+def _train_state(tree: Stored, frozen: Mapping[str, Any]) -> TrainState:
+    return TrainState(
+        params=tree["params"],
+        optimizer=tree.get("optimizer", ()),
+        frozen=frozen["weights"],
+        reference=tree.get("reference") or frozen.get("reference", {}),
+        delayed=tree.get("delayed", {}),
+        memory=_on_host(tree, _STAGES) or {},
+    )
+
+
+def _on_host(tree: Stored, name: str) -> HostData | None:
+    return tree[name].value if name in tree else None

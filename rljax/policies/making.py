@@ -1,0 +1,206 @@
+"""Making a policy: from a model at hand, or from what `config.model` describes."""
+
+import dataclasses
+import functools
+import json
+import pathlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from rljax.chat import Template
+from rljax.chat.jinja import set_chat_template
+from rljax.config import Stage, function_name
+from rljax.errors import require, unknown
+from rljax.models import Decoder, FlaxModel, LanguageModel, scratch
+from rljax.models import weights as weights_lib
+from rljax.models.architecture import Architecture, as_scorer, with_steps
+from rljax.models.hf import exporting, model_files
+from rljax.policies.decoder import SCRATCH, DecoderPolicy
+from rljax.policies.flax_module import DESCRIPTION, FlaxPolicy
+from rljax.policies.heads import Heads
+from rljax.policies.protocol import Constants, read_outputs
+from rljax.types import Rollouts
+
+TextPolicy = DecoderPolicy | FlaxPolicy
+
+_DTYPES = ("float32", "bfloat16")
+# The keys of `config.model` that only the decoder reads, with the values at which they ask for nothing.
+_FOR_THE_DECODER = dict(
+    name="", dtype="float32", lora_rank=0, lora_alpha=0, lora_targets="", frozen_dtype="", alphabet="", words=()
+)
+
+
+class Described(NamedTuple):
+    policy: TextPolicy
+    stated_stop_ids: tuple[int, ...]  # by the model's files. The policy also has its template's end of a turn.
+
+
+def of_model(
+    model: LanguageModel, tokenizer: object = None, *, heads: Heads | None = None, temperature: float = 1.0
+) -> TextPolicy:
+    """The policy that runs a model. It keeps none of its weights, so give the model to `Trainer.init` too.
+
+    Args:
+      model: a `models.Decoder`, or any Flax module wrapped by `models.FlaxModel.of`.
+      tokenizer: the model's.
+      heads: an `Objective`'s, if its recipe has a critic, a head or readouts.
+      temperature: the one that responses are sampled at.
+    """
+    require(
+        isinstance(model, Decoder | FlaxModel),
+        f"A policy needs a Decoder or a FlaxModel, not a {type(model).__name__}. Wrap it with models.FlaxModel.of.",
+    )
+    require(temperature > 0, f"A policy's temperature must be above 0, not {temperature}.")
+    if isinstance(model, Decoder):
+        return DecoderPolicy(_abstract(model), tokenizer, heads or Heads(), temperature)
+    return FlaxPolicy(_abstract(model), tokenizer, heads or Heads(), temperature)
+
+
+def outputs_of(
+    model: LanguageModel, batch: Rollouts, mesh: Mesh, budget: int = 0, temperature: float = 1.0, **readouts: Stage
+) -> dict[str, np.ndarray]:
+    """A frozen model's `logprobs` or `scores` [P, G, T] on a batch's valid rows, and any `readouts`."""
+    policy = of_model(model, heads=Heads(tuple(readouts.items())), temperature=temperature)
+    constants = Constants(weights_lib.weights_of(model), {})
+    return read_outputs(policy, {}, constants, batch, readouts, mesh, budget or policy.reading_budget(mesh))
+
+
+def of_config(
+    config: ConfigDict,
+    assets: pathlib.Path | None = None,
+    scorer: bool = False,
+    steps: Mapping[str, object] | None = None,
+    seed: int = 0,
+) -> Described:
+    """The policy of `config.model`. For a decoder it reads only small files, so mistakes show before any download.
+
+    Args:
+      config: the node `model`.
+      assets: a workdir's copy of the model's small files, which stands in for `config.name`.
+      scorer: makes a reward model of a language model.
+      steps: replaces the architecture's.
+      seed: for `config.make`.
+    """
+    own = bool(assets and (assets / DESCRIPTION).exists())
+    if config.make:
+        require(own or not assets, "That run trained rljax's decoder, so this one cannot have a model of its own.")
+        return _of_module(config, assets, scorer, steps, seed)
+    require(
+        not own,
+        "That run trained a Flax module of its own, which a workdir cannot hold. Give the function that makes it, as "
+        "in rljax.runtime.load_model(workdir, model=make).",
+    )
+    _check(config)
+    if assets is None and config.name == SCRATCH:
+        architecture, tokenizer = scratch.describe_scratch(config.alphabet, config.scratch.to_dict(), config.words)
+    else:
+        architecture, tokenizer = model_files.describe_with_tokenizer(assets or config.name)
+        require(tokenizer is not None, f"{config.name} has no tokenizer files.")
+    template = _template(config, tokenizer, architecture.stop_ids)
+    architecture = dataclasses.replace(architecture, stop_ids=template.with_ends_of_turn(template.stop_ids))
+    if scorer:
+        architecture = as_scorer(architecture, _pad_id(template))
+    if steps is not None:
+        architecture = with_steps(architecture, dict(steps))
+    model = _decoder(exporting.as_written(architecture), config)
+    return Described(DecoderPolicy(model, tokenizer, name=config.name), template.stop_ids)
+
+
+def without_tokenizer(config: ConfigDict) -> DecoderPolicy:
+    """The decoder of `config.model`, from its config.json alone."""
+    _check(config)
+    if config.name == SCRATCH:
+        architecture, _ = scratch.describe_scratch(config.alphabet, config.scratch.to_dict(), config.words)
+    else:
+        architecture = model_files.describe(model_files.locate(config.name, patterns=["config.json"]))
+    return DecoderPolicy(_decoder(architecture, config), name=config.name)
+
+
+def lighter_weights(config: ConfigDict) -> list[str]:
+    """The flags that would make the weights of `config.model` take less memory."""
+    flags: list[str] = []
+    if config.make:
+        return flags
+    if config.dtype != "bfloat16":
+        flags.append("dtype=bfloat16")
+    if not config.lora_rank:
+        flags.append("lora_rank=16")
+    elif config.frozen_dtype != "int4":
+        flags.append(f"frozen_dtype={'int4' if config.frozen_dtype == 'int8' else 'int8'}")
+    return [f"--config.model.{flag}" for flag in flags]
+
+
+def _of_module(
+    config: ConfigDict, assets: pathlib.Path | None, scorer: bool, steps: Mapping[str, object] | None, seed: int
+) -> Described:
+    for key, unset in (_FOR_THE_DECODER | {"scratch": {}}).items():
+        require(
+            config[key] == unset or not config[key],
+            f"model.{key} is for rljax's decoder, and model.make gives the model here. Set it to {unset!r}.",
+        )
+    make = Stage.of(config.make)
+    model, tokenizer = _made(make, seed)
+    saved = json.loads((assets / DESCRIPTION).read_bytes()) if assets else {}
+    if assets:  # it has the chat template that the run used
+        stored = model_files.read_tokenizer(assets)
+        same = stored.get_vocab() == tokenizer.get_vocab()
+        require(same, "The tokenizer that model.make now returns is not the one that the run was trained with.")
+        tokenizer = stored
+    template = _template(config, tokenizer, model.architecture.stop_ids)
+    model = model.with_stop_ids(template.with_ends_of_turn(template.stop_ids))
+    model = model.with_steps(saved.get("steps", {}) if steps is None else steps)
+    if scorer or saved.get("scorer"):
+        model = model.as_scorer()
+    policy = FlaxPolicy(_abstract(model), tokenizer, make=functools.partial(_model_of, make))
+    if assets:
+        policy.check_same_weights(saved["shapes"], "The run's model")
+    return Described(policy, template.stop_ids)
+
+
+def _made(make: Stage, seed: int) -> tuple[FlaxModel, Any]:
+    made = make.fn(seed, **make.settings)
+    name = function_name(make.fn)
+    require(isinstance(made, tuple | list) and len(made) == 2, f"{name}(seed) must return a module and its tokenizer.")
+    module, tokenizer = made
+    require(
+        hasattr(tokenizer, "apply_chat_template"),
+        f"{name}(seed) must return a module and then a tokenizer of transformers, not a {type(tokenizer).__name__}. "
+        "rljax.models.character_tokenizer makes a small one.",
+    )
+    return FlaxModel.of(module, tokenizer, seed), tokenizer
+
+
+def _model_of(make: Stage, seed: int) -> FlaxModel:
+    return _made(make, seed)[0]
+
+
+def _abstract(model: weights_lib.Model) -> weights_lib.Model:
+    return weights_lib.filled(model, weights_lib.layout(model, None))
+
+
+def _template(config: ConfigDict, tokenizer: Any, stop_ids: tuple[int, ...]) -> Template:
+    set_chat_template(tokenizer, config.chat_template)
+    return Template(tokenizer, config.template_args.to_dict(), stop_ids)
+
+
+def _decoder(architecture: Architecture, config: ConfigDict) -> Decoder:
+    targets = config.lora_targets.replace(",", " ").split()
+    return Decoder(architecture, config.dtype, config.lora_rank, config.lora_alpha, targets, config.frozen_dtype)
+
+
+def _pad_id(template: Template) -> int | None:
+    """transformers reads a score at the last token that is not padding, so a chat must not end on that id."""
+    tokenizer = template.tokenizer
+    if tokenizer.pad_token and tokenizer.chat_template and template.forms.last_ending.endswith(tokenizer.pad_token):
+        return None
+    return tokenizer.pad_token_id
+
+
+def _check(config: ConfigDict) -> None:
+    if config.dtype not in _DTYPES:
+        raise unknown("model.dtype", config.dtype, _DTYPES)
+    require(config.lora_rank >= 0, f"model.lora_rank must be 0 or more, not {config.lora_rank}.")
