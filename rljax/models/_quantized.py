@@ -1,36 +1,43 @@
-"""Frozen matrices in 8 or 4 bits: integers, and a step size for each run of 32 inputs."""
+"""Frozen matrices in 8 or 4 bits: integers, and a step size (a scale) for each group of 32 inputs."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import qwix
+from jax.typing import DTypeLike
 
-# Two 4-bit numbers share a byte, so that every device and file format stores them in that little room.
+# Two 4-bit numbers share a byte, so that they take half a byte each on every device and in every file format.
 STORED = {"int8": jnp.int8, "int4": jnp.uint8}
-_RUN = 32
+_GROUP_SIZE = 32
 
 
 def shapes(shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Of the integers and of the steps, for a matrix [..., out, in]."""
-    *rest, inputs = shape
-    return (*rest, inputs // 2 if dtype == "int4" else inputs), (*rest, inputs // math.gcd(inputs, _RUN))
+    """Returns the shapes of the stored integers and of the steps, for a matrix [..., out, in]."""
+    *leading, inputs = shape
+    columns = inputs // 2 if dtype == "int4" else inputs
+    groups = inputs // math.gcd(inputs, _GROUP_SIZE)
+    return (*leading, columns), (*leading, groups)
 
 
-def quantize(matrix: jax.Array, dtype: str, step_dtype: Any) -> tuple[jax.Array, jax.Array]:
-    last = matrix.ndim - 1
-    runs = {last: math.gcd(matrix.shape[last], _RUN)}
-    found = qwix.quantize(matrix.astype(jnp.float32), jnp.dtype(dtype), channelwise_axes=range(last), tiled_axes=runs)
-    values = found.qvalue.astype(jnp.int8)
-    if dtype == "int4":
+def quantize(matrix: jax.Array, dtype: str, step_dtype: DTypeLike) -> tuple[jax.Array, jax.Array]:
+    """Rounds a matrix [..., out, in] to "int8" or "int4". Returns the stored integers and the steps."""
+    input_axis = matrix.ndim - 1
+    quantized = qwix.quantize(
+        matrix.astype(jnp.float32),
+        jnp.dtype(dtype),
+        channelwise_axes=range(input_axis),
+        tiled_axes={input_axis: math.gcd(matrix.shape[input_axis], _GROUP_SIZE)},
+    )
+    values = quantized.qvalue.astype(jnp.int8)
+    if dtype == "int4":  # even columns go into the low half of a byte, and odd ones into the high half
         values = ((values[..., ::2] & 15) | (values[..., 1::2] << 4)).view(jnp.uint8)
-    return values, found.scale.astype(step_dtype)
+    return values, quantized.scale.astype(step_dtype)
 
 
 def dequantize(values: jax.Array, steps: jax.Array) -> jax.Array:
-    """The matrix, in the type of the steps."""
-    if values.dtype == jnp.uint8:
+    """Returns the matrix that `quantize` rounded, in the type of the steps."""
+    if values.dtype == jnp.uint8:  # each half is moved to the top of the byte and down again, which extends its sign
         pairs = (values.view(jnp.int8)[..., None] << jnp.array([4, 0], jnp.int8)) >> 4
         values = jax.lax.collapse(pairs, -2)
     return qwix.dequantize(qwix.QArray(values, steps))

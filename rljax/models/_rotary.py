@@ -1,4 +1,4 @@
-"""Applying a rotary embedding. `_families/_rope.py` reads one from a config."""
+"""Applying a rotary position embedding (RoPE). `families/_rope.py` reads one from a config."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from rljax.models.architecture import Rope
 
 
-class Turn(NamedTuple):
+class Rotation(NamedTuple):
     """What a rotary embedding does at each position."""
 
     cos: jax.Array  # [B, T, 1, frequencies]
@@ -16,8 +16,11 @@ class Turn(NamedTuple):
     query_scale: jax.Array | None  # [B, T, 1, 1]
 
 
-def rotation(positions: jax.Array, rope: Rope | None, lengths: jax.Array | None = None) -> Turn | None:
-    """For positions [B, T]. LongRoPE asks for the rows' `lengths` [B], and without them takes every row as short."""
+def rotation(positions: jax.Array, rope: Rope | None, lengths: jax.Array | None = None) -> Rotation | None:
+    """Returns the rotation at positions [B, T], or None for a layer without RoPE.
+
+    LongRoPE picks its frequencies by the rows' `lengths` [B]. Without them, it takes every row as short.
+    """
     if rope is None:
         return None
     positions = positions[..., None, None]
@@ -30,20 +33,25 @@ def rotation(positions: jax.Array, rope: Rope | None, lengths: jax.Array | None 
     if rope.query_growth:
         query_scale = 1 + rope.query_growth * jnp.log1p((positions // rope.context).astype(jnp.float32))
     # Without the barrier the compiler would work them out again inside every layer.
-    return jax.lax.optimization_barrier(Turn(rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles), query_scale))
+    return jax.lax.optimization_barrier(
+        Rotation(rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles), query_scale)
+    )
 
 
-def rotate(x: jax.Array, turn: Turn | None, scale: float | jax.Array = 1.0) -> jax.Array:
-    """Rotates and scales heads [B, T, H, D], rounding once. Features beyond the embedding's reach are only scaled."""
+def rotate(x: jax.Array, rotary: Rotation | None, scale: float | jax.Array = 1.0) -> jax.Array:
+    """Rotates and scales heads [B, T, H, D], rounding only once. Features that RoPE does not cover are only scaled."""
     y = x.astype(jnp.float32) * scale
-    if turn is not None:
-        half = turn.cos.shape[-1]
+    if rotary is not None:
+        half = rotary.cos.shape[-1]
         first, second, rest = jnp.split(y, [half, 2 * half], axis=-1)
-        y = jnp.concatenate([first * turn.cos - second * turn.sin, second * turn.cos + first * turn.sin, rest], axis=-1)
+        y = jnp.concatenate(
+            [first * rotary.cos - second * rotary.sin, second * rotary.cos + first * rotary.sin, rest], axis=-1
+        )
     return y.astype(x.dtype)
 
 
-def rotate_queries(q: jax.Array, turn: Turn | None, scale: float) -> jax.Array:
-    if turn is None or turn.query_scale is None:
-        return rotate(q, turn, scale)
-    return rotate(q, turn, scale * turn.query_scale)
+def rotate_queries(q: jax.Array, rotary: Rotation | None, scale: float) -> jax.Array:
+    """As `rotate`, with the further scale that some families give queries at late positions."""
+    if rotary is None or rotary.query_scale is None:
+        return rotate(q, rotary, scale)
+    return rotate(q, rotary, scale * rotary.query_scale)

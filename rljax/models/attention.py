@@ -4,10 +4,10 @@ Queries are [B, Q, H, D] and already scaled; keys and values are [B, L, KV, D], 
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from rljax import mesh
 from rljax.models import blocked
@@ -21,7 +21,7 @@ def recent_gpu() -> bool:
     return mesh.platform() == "gpu" and capability[0].isdigit() and float(capability) >= 8
 
 
-def has_kernel(dtype: Any, head_dim: int, sinks: bool) -> bool:
+def has_kernel(dtype: DTypeLike, head_dim: int, sinks: bool) -> bool:
     """Whether the device has a fused kernel for such heads."""
     if sinks:
         return False
@@ -38,15 +38,19 @@ def causal(
     sinks: jax.Array | None = None,
     lengths: jax.Array | None = None,
 ) -> jax.Array:
-    """Attention over whole rows. Outputs beyond `lengths` [B] mean nothing, so a kernel may skip them."""
+    """Causal attention over whole rows. Outputs beyond `lengths` [B] mean nothing, so a kernel may skip them."""
     batch, length = q.shape[:2]
     if not has_kernel(q.dtype, q.shape[-1], sinks is not None):
         return blocked.attend(q, k, v, blocked.whole_rows(batch, length), window, sinks)
-    kernel = functools.partial(
-        _cudnn if mesh.platform() == "gpu" else _splash, window=window if window and window < length else None
-    )
-    q, k, v = (jnp.pad(x, ((0, 0), (0, -length % TILE), (0, 0), (0, 0))) for x in (q, k, v))
-    lengths = jnp.full(batch, length) if lengths is None else lengths
+    if not window or window >= length:
+        window = None
+    kernel = functools.partial(_cudnn if mesh.platform() == "gpu" else _splash, window=window)
+    padding = ((0, 0), (0, -length % TILE), (0, 0), (0, 0))
+    q = jnp.pad(q, padding)
+    k = jnp.pad(k, padding)
+    v = jnp.pad(v, padding)
+    if lengths is None:
+        lengths = jnp.full(batch, length)
     devices = jax.sharding.get_abstract_mesh()
     if not devices.empty and devices.size > 1:
         # A kernel is opaque to the compiler, so each device is handed its own rows and heads.
@@ -57,11 +61,14 @@ def causal(
 
 
 def _cudnn(q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window: int | None) -> jax.Array:
+    """cuDNN's flash attention, for NVIDIA GPUs."""
     lengths = jnp.maximum(lengths, 1).astype(jnp.int32)
     # The kernel leaves what it skips unwritten, in both directions. Masking on each side keeps that out.
     real = (jnp.arange(q.shape[1]) < lengths[:, None])[..., None, None]
     out = jax.nn.dot_product_attention(
-        *(jnp.where(real, x, 0) for x in (q, k, v)),
+        jnp.where(real, q, 0),
+        jnp.where(real, k, 0),
+        jnp.where(real, v, 0),
         scale=1.0,
         is_causal=True,
         query_seq_lengths=lengths,
@@ -75,6 +82,7 @@ def _cudnn(q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window:
 def _splash(
     q: jax.Array, k: jax.Array, v: jax.Array, lengths: jax.Array, window: int | None, interpret: bool = False
 ) -> jax.Array:
+    """Splash attention, for TPUs. It has no use for `lengths`."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     shape = (q.shape[1],) * 2
@@ -86,4 +94,5 @@ def _splash(
         block_sizes=splash.BlockSizes(**sizes),  # type: ignore[arg-type]
         interpret=interpret,
     )
-    return jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (q, k, v))).swapaxes(1, 2)
+    # The kernel takes one row, with the heads first.
+    return jax.vmap(kernel)(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)).swapaxes(1, 2)

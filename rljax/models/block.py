@@ -10,14 +10,15 @@ from flax import nnx
 
 from rljax import mesh
 from rljax.models._experts import Experts
-from rljax.models._layers import Linear, Norm, Parallel, exact, normalised, param
-from rljax.models._rotary import Turn, rotate, rotate_queries
+from rljax.models._layers import Linear, Norm, Parallel, Shape, float32_vector, normalised, param
+from rljax.models._rotary import Rotation, rotate, rotate_queries
 from rljax.models.architecture import Architecture, LayerKind
-from rljax.models.delta import DeltaNet, Recur
+from rljax.models.delta import Cache, DeltaNet, Recur
 from rljax.models.product import project
 
 # (queries, keys, values, the layer's window, its sinks [H] or None, its cache) -> (output, the layer's new cache)
-Attend = Callable[[jax.Array, jax.Array, jax.Array, int | None, Any, Any], tuple[jax.Array, Any]]
+Attend = Callable[[jax.Array, jax.Array, jax.Array, int | None, Any, Cache], tuple[jax.Array, Cache]]
+SharedKV = dict[str, tuple[jax.Array, jax.Array]]  # keys and values that later layers reuse, by their window
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
@@ -30,124 +31,191 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 class Flow(NamedTuple):
     """What passes from layer to layer."""
 
-    x: jax.Array
-    lent: dict[str, tuple[jax.Array, jax.Array]]  # keys and values, by window
+    x: jax.Array  # the residual stream
+    shared_kv: SharedKV
 
 
 class Block(nnx.Module):
     """`count` consecutive layers of one kind. Every parameter has a leading axis over them."""
 
     def __init__(self, architecture: Architecture, kind: LayerKind, count: int):
-        a = architecture
-        lead = (count,)
-        self.architecture = a
+        self.architecture = architecture
         self.kind = kind
-
-        def widen(size: int, bias: bool = False) -> Linear:
-            return Linear(lead, (size, a.width), ("tp", "fsdp"), bias)
-
-        def narrow(size: int, bias: bool = False) -> Linear:
-            return Linear(lead, (a.width, size), ("fsdp", "tp"), bias)
-
-        def norm(width: int = a.width) -> Norm:
-            return Norm(lead, width, a)
-
-        def head_norm(heads: int) -> Norm:
-            return norm(heads * kind.head_dim if a.qk_norm_across_heads else kind.head_dim)
-
-        if a.pre_norms:
-            self.attention_norm = norm()
-            self.mlp_norm = norm()
+        lead = (count,)
+        if architecture.pre_norms:
+            self.attention_norm = self._norm(lead)
+            self.mlp_norm = self._norm(lead)
+        if architecture.post_norms:
+            self.out_norm = self._norm(lead)
+            self.down_norm = self._norm(lead)
         if kind.recurrence:
-            self.delta = DeltaNet(lead, a, kind.recurrence)
+            self.delta = DeltaNet(lead, architecture, kind.recurrence)
         else:
-            heads = dict(q=a.heads * (1 + a.gated_attention), k=kind.kv_heads, v=kind.kv_heads)
-            own = "q" if kind.borrows else "qk" if kind.keys_as_values else "qkv"
-            self.qkv = Parallel(**{name: widen(heads[name] * kind.head_dim, a.qkv_bias) for name in own})
-            self.out = narrow(a.heads * kind.head_dim, a.out_bias)
-            self.q_norm = head_norm(a.heads) if a.qk_norm else nnx.data(None)
-            self.k_norm = head_norm(kind.kv_heads) if a.qk_norm and not kind.borrows else nnx.data(None)
-            if a.sinks:
-                self.sink_bias = exact(lead, a.heads, 0.0)  # named as a bias, so that weight decay leaves it alone
+            self._add_attention(lead)
+        self._add_feed_forward(lead)
+        if architecture.layer_inputs:
+            self.input_gate = self._from_residual(lead, architecture.layer_inputs)
+            self.input_out = self._to_residual(lead, architecture.layer_inputs)
+            self.input_norm = self._norm(lead)
+        if architecture.layer_scalars:
+            self.layer_scalar = float32_vector(lead, 1, 1.0)
+
+    def _add_attention(self, lead: Shape) -> None:
+        architecture = self.architecture
+        kind = self.kind
+        query_size = architecture.heads * kind.head_dim
+        key_size = kind.kv_heads * kind.head_dim
+        sizes = {"q": 2 * query_size if architecture.gated_attention else query_size}
+        if not kind.borrows:
+            sizes["k"] = key_size
+            if not kind.keys_as_values:
+                sizes["v"] = key_size
+        projections = {name: self._from_residual(lead, size, architecture.qkv_bias) for name, size in sizes.items()}
+        self.qkv = Parallel(**projections)
+        self.out = self._to_residual(lead, query_size, architecture.out_bias)
+
+        def head_norm(size: int) -> Norm:
+            return Norm(lead, size if architecture.qk_norm_across_heads else kind.head_dim, architecture)
+
+        self.q_norm = head_norm(query_size) if architecture.qk_norm else nnx.data(None)
+        self.k_norm = head_norm(key_size) if architecture.qk_norm and not kind.borrows else nnx.data(None)
+        if architecture.sinks:  # they are named as a bias, so that weight decay leaves them alone
+            self.sink_bias = float32_vector(lead, architecture.heads, 0.0)
+
+    def _add_feed_forward(self, lead: Shape) -> None:
+        architecture = self.architecture
+        kind = self.kind
         if kind.mlp_width:
-            self.mlp = Parallel(**{name: widen(kind.mlp_width, a.mlp_bias) for name in ["gate", "up"][a.gpt2 :]})
-            self.down = narrow(kind.mlp_width, a.mlp_bias)
-        if kind.mixture:
-            self.experts = Experts(lead, a, kind.mixture)
-        if kind.mixture and a.post_norms:
-            self.dense_norm = norm()
-            self.experts_in_norm = norm()
-            self.experts_out_norm = norm()
-        elif kind.mixture and kind.mlp_width:
-            self.mlp_share = param(lead, (1, a.width), (None, None))
-        if a.post_norms:
-            self.out_norm = norm()
-            self.down_norm = norm()
-        if a.layer_inputs:
-            self.input_gate = widen(a.layer_inputs)
-            self.input_out = narrow(a.layer_inputs)
-            self.input_norm = norm()
-        if a.layer_scalars:
-            self.layer_scalar = exact(lead, 1, 1.0)
+            names = ["up"] if architecture.gpt2 else ["gate", "up"]
+            projections = {name: self._from_residual(lead, kind.mlp_width, architecture.mlp_bias) for name in names}
+            self.mlp = Parallel(**projections)
+            self.down = self._to_residual(lead, kind.mlp_width, architecture.mlp_bias)
+        if not kind.mixture:
+            return
+        self.experts = Experts(lead, architecture, kind.mixture)
+        if architecture.post_norms:  # Gemma 4 norms the dense MLP and the experts apart
+            self.dense_norm = self._norm(lead)
+            self.experts_in_norm = self._norm(lead)
+            self.experts_out_norm = self._norm(lead)
+        elif kind.mlp_width:  # Qwen3.5's dense MLP is a shared expert, with this gate
+            self.mlp_share = param(lead, (1, architecture.width), (None, None))
+
+    def _from_residual(self, lead: Shape, size: int, bias: bool = False) -> Linear:
+        return Linear(lead, (size, self.architecture.width), ("tp", "fsdp"), bias)
+
+    def _to_residual(self, lead: Shape, size: int, bias: bool = False) -> Linear:
+        return Linear(lead, (self.architecture.width, size), ("fsdp", "tp"), bias)
+
+    def _norm(self, lead: Shape) -> Norm:
+        return Norm(lead, self.architecture.width, self.architecture)
 
     @property
     def count(self) -> int:
+        """The number of layers. It is read from a weight, so that it stays true when the stack is sliced."""
         norm = self.mlp_norm if self.architecture.pre_norms else self.down_norm
         return norm.scale.shape[0]
 
     def __call__(
-        self, flow: Flow, own_input: Any, turn: Turn | None, attend: Attend, recur: Recur, cache: Any
-    ) -> tuple[Flow, Any]:
-        """Runs one layer, so the leading axis must have been indexed away."""
-        a = self.architecture
-        (x, lent) = flow
-        normed = self.attention_norm(x) if a.pre_norms else x
+        self,
+        flow: Flow,
+        layer_input: jax.Array | None,
+        rotary: Rotation | None,
+        attend: Attend[Cache],
+        recur: Recur[Cache],
+        cache: Cache,
+    ) -> tuple[Flow, Cache]:
+        """Runs one layer, so the leading axis must have been indexed away.
+
+        `layer_input` is Gemma 4's further embedding of the tokens for this layer.
+        """
+        architecture = self.architecture
+        x, shared_kv = flow
+
+        normed = self.attention_norm(x) if architecture.pre_norms else x
         if self.kind.recurrence:
             y, cache = self.delta(normed, recur, cache)
         else:
-            y, cache, lent = self._attention(normed, lent, turn, attend, cache)
-        x = mesh.constrain(x + (self.out_norm(y) if a.post_norms else y), mesh.LANES)
+            y, cache, shared_kv = self._attention(normed, shared_kv, rotary, attend, cache)
+        if architecture.post_norms:
+            y = self.out_norm(y)
+        x = mesh.constrain(x + y, mesh.LANES)
+
         y = self._feed_forward(x)
-        x += self.down_norm(y) if a.post_norms else y
-        if a.layer_inputs:
-            x += self.input_norm(self.input_out(_ACTIVATIONS[a.activation](self.input_gate(x)) * own_input))
-        if a.layer_scalars:
+        if architecture.post_norms:
+            y = self.down_norm(y)
+        x += y
+
+        if layer_input is not None:
+            gate = _ACTIVATIONS[architecture.activation](self.input_gate(x))
+            x += self.input_norm(self.input_out(gate * layer_input))
+        if architecture.layer_scalars:
             x = (x * self.layer_scalar[...]).astype(x.dtype)
-        return Flow(mesh.constrain(x, mesh.LANES), lent), cache
+        return Flow(mesh.constrain(x, mesh.LANES), shared_kv), cache
 
     def _attention(
-        self, x: jax.Array, lent: Any, turn: Turn | None, attend: Attend, cache: Any
-    ) -> tuple[jax.Array, Any, Any]:
-        a = self.architecture
+        self, x: jax.Array, shared_kv: SharedKV, rotary: Rotation | None, attend: Attend[Cache], cache: Cache
+    ) -> tuple[jax.Array, Cache, SharedKV]:
+        architecture = self.architecture
         kind = self.kind
-        projected = self.qkv(x)
-        if a.qk_norm_across_heads:
-            projected = [self.q_norm(projected[0]), self.k_norm(projected[1]), projected[2]]
-        norm_each_head = a.qk_norm and not a.qk_norm_across_heads
-        q, *rest = (y.reshape(*x.shape[:2], -1, kind.head_dim) for y in projected)
-        q, gate = (q[:, :, ::2], q[:, :, 1::2]) if a.gated_attention else (q, None)
-        rest = [jnp.repeat(y, mesh.kv_copies(a.heads, kind.kv_heads), axis=2) for y in rest]
-        q, *rest = (mesh.constrain(y, mesh.LANES, None, "tp") for y in (q, *rest))
+        norm_each_head = architecture.qk_norm and not architecture.qk_norm_across_heads
+        projected = dict(zip(self.qkv.names, self.qkv(x), strict=True))
+        if architecture.qk_norm_across_heads:
+            projected["q"] = self.q_norm(projected["q"])
+            projected["k"] = self.k_norm(projected["k"])
+        heads = {name: y.reshape(*x.shape[:2], -1, kind.head_dim) for name, y in projected.items()}
+
+        q = heads.pop("q")
+        gate = None
+        if architecture.gated_attention:  # each head's query is followed by its gate
+            gate = q[:, :, 1::2]
+            q = q[:, :, ::2]
+        q = mesh.constrain(q, mesh.LANES, None, "tp")
+        if norm_each_head:
+            q = self.q_norm(q)
+        q = rotate_queries(q, rotary, architecture.attention_scale)
+
         if kind.borrows:
-            k, v = lent[str(kind.window)]
+            k, v = shared_kv[str(kind.window)]
         else:
-            k = rotate(self.k_norm(rest[0]) if norm_each_head else rest[0], turn)
-            v = normalised(rest[-1], a.norm_eps).astype(x.dtype) if a.value_norm else rest[-1]
-        q = rotate_queries(self.q_norm(q) if norm_each_head else q, turn, a.attention_scale)
-        sinks = self.sink_bias[...] if a.sinks else None
+            k = self._shard_kv_heads(heads["k"])
+            v = k if kind.keys_as_values else self._shard_kv_heads(heads["v"])
+            if norm_each_head:
+                k = self.k_norm(k)
+            k = rotate(k, rotary)
+            if architecture.value_norm:
+                v = normalised(v, architecture.norm_eps).astype(x.dtype)
+        if kind.lends:
+            shared_kv = shared_kv | {str(kind.window): (k, v)}
+
+        sinks = self.sink_bias[...] if architecture.sinks else None
         y, cache = attend(q, k, v, kind.window, sinks, cache)
-        y = self.out((y if gate is None else y * jax.nn.sigmoid(gate)).reshape(*x.shape[:2], -1))
-        return y, cache, lent | {str(kind.window): (k, v)} if kind.lends else lent
+        if gate is not None:
+            y *= jax.nn.sigmoid(gate)
+        return self.out(y.reshape(*x.shape[:2], -1)), cache, shared_kv
+
+    def _shard_kv_heads(self, heads: jax.Array) -> jax.Array:
+        """Shards key or value heads over "tp". They are repeated first, if there are too few to go round."""
+        copies = mesh.kv_copies(self.architecture.heads, self.kind.kv_heads)
+        return mesh.constrain(jnp.repeat(heads, copies, axis=2), mesh.LANES, None, "tp")
 
     def _feed_forward(self, x: jax.Array) -> jax.Array:
         activation = _ACTIVATIONS[self.architecture.activation]
         normed = self.mlp_norm(x) if self.architecture.pre_norms else x
         if not self.kind.mlp_width:
             return self.experts(normed, normed, activation)
-        gate, *up = (mesh.constrain(y, mesh.LANES, None, "tp") for y in self.mlp(normed))
-        y = self.down(activation(gate) * up[0] if up else activation(gate))
+        dense = self._mlp(normed, activation)
         if not self.kind.mixture:
-            return y
+            return dense
         if self.architecture.post_norms:
-            return self.dense_norm(y) + self.experts_out_norm(self.experts(self.experts_in_norm(x), x, activation))
-        return jax.nn.sigmoid(project(normed, self.mlp_share[...])) * y + self.experts(normed, normed, activation)
+            routed = self.experts(self.experts_in_norm(x), x, activation)
+            return self.dense_norm(dense) + self.experts_out_norm(routed)
+        share = jax.nn.sigmoid(project(normed, self.mlp_share[...]))
+        return share * dense + self.experts(normed, normed, activation)
+
+    def _mlp(self, x: jax.Array, activation: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        projected = [mesh.constrain(y, mesh.LANES, None, "tp") for y in self.mlp(x)]
+        if self.architecture.gpt2:
+            (up,) = projected
+            return self.down(activation(up))
+        gate, up = projected
+        return self.down(activation(gate) * up)

@@ -1,7 +1,7 @@
 """Models and tokenizers made from nothing, for toy tasks, smoke runs and benchmarks. They need no download."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax.sharding import Mesh
@@ -12,6 +12,9 @@ from rljax.models import weights
 from rljax.models.architecture import Architecture
 from rljax.models.decoder import Decoder
 from rljax.models.families import FAMILIES, read_architecture
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _END = "<|end|>"
 _CHAT_TEMPLATE = (
@@ -36,9 +39,9 @@ def from_scratch(
     lora_rank: int = 0,
     mesh: Mesh | None = None,
     seed: int = 0,
-    **config: Any,
-) -> tuple[Decoder, Any]:
-    """A random model, and a tokenizer with a token for each character of `alphabet`, or else for each byte.
+    **config: object,
+) -> tuple[Decoder, "PreTrainedTokenizerBase"]:
+    """Makes a random model, and a tokenizer with a token for each character of `alphabet`, or else for each byte.
 
     `config` takes the keys of a Hugging Face config.json; the default is a tiny Llama. The rest is as in `load`.
     """
@@ -48,15 +51,29 @@ def from_scratch(
 
 
 def random_weights(model: Decoder, mesh: Mesh | None, seed: int) -> weights.Weights:
+    """Draws fresh weights for an abstract model (one with shapes and no weights)."""
     return weights.build(model, mesh, lambda name, like: weights.initial(model, name, like, seed))
 
 
-def describe_scratch(alphabet: str, config: Mapping[str, Any], words: Sequence[str] = ()) -> tuple[Architecture, Any]:
+def describe_scratch(
+    alphabet: str, config: Mapping[str, object], words: Sequence[str] = ()
+) -> tuple[Architecture, "PreTrainedTokenizerBase"]:
+    """Returns the architecture and the tokenizer of `from_scratch`. Each of `words` gets a token of its own."""
+    tokenizer = _make_tokenizer(alphabet, words)
+    token_ids = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
+    whole_config = {**TINY, **token_ids, **config}
+    if whole_config["model_type"] in FAMILIES:  # any other is refused below
+        _check_keys(config, str(whole_config["model_type"]))
+    return read_architecture(whole_config, {}), tokenizer
+
+
+def _make_tokenizer(alphabet: str, words: Sequence[str]) -> "PreTrainedTokenizerBase":
     import tokenizers
     import transformers
 
     symbols = list(dict.fromkeys(alphabet)) or sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE({s: i for i, s in enumerate([_END, *symbols])}, merges=[]))
+    vocabulary = {symbol: token_id for token_id, symbol in enumerate([_END, *symbols])}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges=[]))
     if alphabet:
         backend.decoder = tokenizers.decoders.Fuse()
     else:
@@ -66,10 +83,16 @@ def describe_scratch(alphabet: str, config: Mapping[str, Any], words: Sequence[s
         tokenizer_object=backend, eos_token=_END, pad_token=_END, chat_template=_CHAT_TEMPLATE
     )
     tokenizer.add_tokens(list(words))
-    raw = TINY | {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None, **config}
-    if raw["model_type"] in FAMILIES:
-        known = {*transformers.CONFIG_MAPPING[raw["model_type"]]().to_dict(), *TINY, "head_dim", "rope_theta"}
-        known |= set(getattr(transformers.CONFIG_MAPPING[raw["model_type"]], "attribute_map", ()))
-        for key in sorted(set(config) - known):
-            raise unknown("key of model.scratch", key, known)
-    return read_architecture(raw, {}), tokenizer
+    return tokenizer
+
+
+def _check_keys(config: Mapping[str, object], model_type: str) -> None:
+    """Refuses a misspelt key, which transformers would keep and ignore."""
+    import transformers
+
+    config_class = transformers.CONFIG_MAPPING[model_type]
+    aliases = getattr(config_class, "attribute_map", ())
+    known = {*config_class().to_dict(), *aliases, *TINY, "head_dim", "rope_theta"}
+    misspelt = set(config) - known
+    if misspelt:
+        raise unknown("key of model.scratch", min(misspelt), known)

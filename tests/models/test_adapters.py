@@ -69,7 +69,7 @@ def test_adapters_that_do_more_are_refused(settings, named, tmp_path):
 @pytest.mark.filterwarnings("ignore:.*eva")
 def test_every_start_that_is_accepted_leaves_the_base_unchanged(tmp_path):
     base = save_random("llama", tmp_path / "base")
-    for start in peft_lib._PLAIN_STARTS:
+    for start in peft_lib._PLAIN_INITS:
         expected = save_peft(base, tmp_path / start, init_lora_weights={"true": True, "false": False}.get(start, start))
         np.testing.assert_allclose(ours(models.load(tmp_path / start)[0], TOKENS), expected, atol=2e-4)
 

@@ -11,7 +11,7 @@ import transformers
 from families import TOKENS, VISION, edit_config, ours, save_random, save_wrapped, theirs, torch_logprobs, torch_model
 
 from rljax import UsageError, models
-from rljax.models.hf import _names, exporting, loading_models
+from rljax.models.hf import _tensor_names, exporting, loading_models
 from rljax.models.weights import weights_of
 
 PER_TENSOR = dict(quant_method="fp8", activation_scheme="static", weight_block_size=None)
@@ -94,11 +94,11 @@ def test_a_quantised_checkpoint_is_widened_and_exported_as_a_plain_one(published
 def test_a_device_reads_its_own_share_even_where_that_cuts_through_blocks(published):
     folder, _ = published
     model, _ = models.load(folder)
-    files = loading_models._index(folder, "model.")
+    files = loading_models._list_tensors(folder, "model.")
     for name, whole in weights_of(model).items():
         share = tuple(slice(size // 2 + (size > 8), size - (size > 8)) for size in whole.shape)
-        source = _names.source(model, name, _names.expert_layout(model, files))
-        np.testing.assert_array_equal(loading_models._read(files, source, whole, share), np.asarray(whole)[share])
+        source = _tensor_names.source(model, name, _tensor_names.expert_layout(model, files))
+        np.testing.assert_array_equal(loading_models._read_slice(files, source, whole, share), np.asarray(whole)[share])
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,26 @@
-"""Reading a checkpoint's config, with a file for each family. What the decoder lacks is refused here, by name."""
+"""Reading a checkpoint's config into an `Architecture`, with a file for each model family.
+
+A setting that the decoder does not implement is refused here, by name.
+"""
 
 import json
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from rljax.errors import UsageError, require
 from rljax.models.architecture import CLASSIFIER, Architecture, LayerKind
 from rljax.models.families import _gemma, _gpt2, _gpt_oss, _llama, _ministral3, _olmo, _phi3, _qwen, _qwen3_5, _smollm3
-from rljax.models.hf import _widening
+from rljax.models.families._types import Config, JsonObject
+from rljax.models.hf import _dequantizing
 
 FAMILIES = {
     name: family
-    for file in (_gemma, _gpt2, _gpt_oss, _llama, _ministral3, _olmo, _phi3, _qwen, _qwen3_5, _smollm3)
-    for name, family in file.FAMILIES.items()
+    for module in (_gemma, _gpt2, _gpt_oss, _llama, _ministral3, _olmo, _phi3, _qwen, _qwen3_5, _smollm3)
+    for name, family in module.FAMILIES.items()
 }
-# Models that also see or hear, each with the type of its text model, which is all that we take.
+# Multimodal models, each with the type of its text model, which is the only part that is loaded.
 WRAPPERS = {
     "gemma3": "gemma3_text",
     "gemma4": "gemma4_text",
@@ -26,10 +29,17 @@ WRAPPERS = {
     "qwen3_5": "qwen3_5_text",
     "qwen3_5_moe": "qwen3_5_moe_text",
 }
-_ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu": "gelu", "gelu_new": "gelu_tanh",
-                "gelu_pytorch_tanh": "gelu_tanh", "relu": "relu"}  # fmt: skip
+# Our name for each of transformers' activations.
+_ACTIVATIONS = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+}
 # Settings that change the network, each with the one value that is implemented. Unset is always fine.
-_ONLY = {
+_ONLY_VALUES = {
     "add_cross_attention": False,
     "attn_logit_softcapping": None,
     "is_causal": True,
@@ -38,30 +48,34 @@ _ONLY = {
 }
 
 
-def read_architecture(raw: Mapping[str, Any], generation: Mapping[str, Any], eos_id: int | None = None) -> Architecture:
-    """From the contents of config.json and generation_config.json, and the tokenizer's own end token."""
-    stops = [eos_id, raw.get("eos_token_id"), generation.get("eos_token_id")]
-    raw = _text_model(raw) if raw.get("model_type") in WRAPPERS else raw
-    name = raw.get("model_type", "")
-    _check_family(name)
+def read_architecture(raw: JsonObject, generation: JsonObject, eos_id: int | None = None) -> Architecture:
+    """Describes a network, given the contents of config.json and generation_config.json, and its tokenizer's EOS."""
+    stop_ids = [eos_id, raw.get("eos_token_id"), generation.get("eos_token_id")]  # each is None, an id or a list
+    if raw.get("model_type") in WRAPPERS:
+        raw = _text_config(raw)
+        stop_ids.append(raw.get("eos_token_id"))
+    model_type = raw.get("model_type", "")
+    _check_family(model_type)
     _check_settings(raw)
-    # Weights are widened as they load and no code is copied, so neither key is true of an export.
+    # Weights are dequantised as they load and no code is copied, so neither key is true of an export.
     raw = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map") or not value}
+
     config = parse_config(raw)
-    fields = FAMILIES[name].describe(config)
+    fields = FAMILIES[model_type].describe(config)
     require(fields["activation"] in _ACTIVATIONS, f"The activation {fields['activation']!r} is not implemented.")
-    labels = config.num_labels * any(x.endswith(CLASSIFIER) for x in raw.get("architectures") or ())
+    fields["activation"] = _ACTIVATIONS[fields["activation"]]
+    labels = config.num_labels if _is_classifier(raw) else 0
     require(labels <= 2, f"The model tells {labels} labels apart, where a reward model has one or two.")
-    stops.append(raw.get("eos_token_id"))
-    fields |= {"activation": _ACTIVATIONS[fields["activation"]]} | ({"logit_cap": None} if labels else {})
+    if labels:
+        fields["logit_cap"] = None
     return Architecture(
-        family=FAMILIES[name],
+        family=FAMILIES[model_type],
         vocab_size=config.vocab_size,
         width=config.hidden_size,
         heads=config.num_attention_heads,
         max_positions=_max_positions(config.max_position_embeddings, fields["layers"]),
         tied=config.tie_word_embeddings and not labels,
-        stop_ids=tuple(sorted({int(i) for ids in stops if ids is not None for i in np.ravel(ids)})),
+        stop_ids=tuple(sorted({int(i) for ids in stop_ids if ids is not None for i in np.ravel(ids)})),
         labels=labels,
         config_json=json.dumps(raw),
         generation_json=json.dumps(generation),
@@ -69,41 +83,45 @@ def read_architecture(raw: Mapping[str, Any], generation: Mapping[str, Any], eos
     )
 
 
-def _text_model(raw: Mapping[str, Any]) -> dict[str, Any]:
+def _is_classifier(raw: JsonObject) -> bool:
+    return any(name.endswith(CLASSIFIER) for name in raw.get("architectures") or ())
+
+
+def _text_config(raw: JsonObject) -> JsonObject:
+    """Turns a multimodal model's config into that of its text model alone."""
     text = raw.get("text_config") or {}
-    name = WRAPPERS[raw["model_type"]]
+    model_type = WRAPPERS[raw["model_type"]]
     if raw["model_type"] == "mistral3":
-        name = text.get("model_type", name)
-    _check_family(name)
+        model_type = text.get("model_type", model_type)
+    _check_family(model_type)
     # transformers applies the cap in Gemma 3's text model and not in its wrapper, so an export would be another model.
     capped = raw["model_type"] == "gemma3" and text.get("final_logit_softcapping")
     require(not capped, "final_logit_softcapping is not implemented for a Gemma 3 that also sees.")
-    keys = ("tie_word_embeddings", "id2label", "label2id", "quantization_config", "auto_map", *_ONLY)
-    outer = {key: raw[key] for key in keys if key in raw}
-    scores = any(x.endswith(CLASSIFIER) for x in raw.get("architectures") or ())
-    classes = [FAMILIES[name].classes + CLASSIFIER] if scores else None
-    return text | outer | {"model_type": name, "architectures": classes}
+    outer_keys = ("tie_word_embeddings", "id2label", "label2id", "quantization_config", "auto_map", *_ONLY_VALUES)
+    outer = {key: raw[key] for key in outer_keys if key in raw}
+    classes = [FAMILIES[model_type].classes + CLASSIFIER] if _is_classifier(raw) else None
+    return text | outer | {"model_type": model_type, "architectures": classes}
 
 
-def _check_family(name: str) -> None:
-    known = sorted({x.removesuffix("_text") for x in (*FAMILIES, *WRAPPERS)})
-    require(name in FAMILIES, f"model_type {name!r} is not implemented. rljax has: {', '.join(known)}.")
+def _check_family(model_type: str) -> None:
+    known = sorted({name.removesuffix("_text") for name in (*FAMILIES, *WRAPPERS)})
+    require(model_type in FAMILIES, f"model_type {model_type!r} is not implemented. rljax has: {', '.join(known)}.")
 
 
-def _check_settings(raw: Mapping[str, Any]) -> None:
-    for key, only in _ONLY.items():
+def _check_settings(raw: JsonObject) -> None:
+    for key, only in _ONLY_VALUES.items():
         require(
             raw.get(key) in (None, only), f"The model's config sets {key}={raw.get(key)!r}, which is not implemented."
         )
-    _widening.read_scheme(raw)
+    _dequantizing.read_scheme(raw)  # it refuses any scheme that cannot be read
     # Phi's checkpoints still name the code that they came with, which transformers has since taken in.
     code = raw.get("auto_map") or {}
     taken_in = raw["model_type"] == "phi3" and code.get("AutoModelForCausalLM") == "modeling_phi3.Phi3ForCausalLM"
     require(not code or taken_in, "The model's config names custom code in auto_map, which rljax does not run.")
 
 
-def parse_config(raw: Mapping[str, Any]) -> Any:
-    """transformers supplies each family's defaults, and reads the old and the new layout of the rope settings."""
+def parse_config(raw: JsonObject) -> Config:
+    """Parses a config with transformers, which fills in defaults and reads both layouts of the rope settings."""
     import transformers  # slow to import, and not needed by those who only call a model
 
     verbosity = transformers.logging.get_verbosity()
@@ -117,10 +135,12 @@ def parse_config(raw: Mapping[str, Any]) -> Any:
 
 
 def _max_positions(stated: int, layers: Sequence[LayerKind]) -> int:
+    """The longest row that the model may be given, where its config states `max_position_embeddings`."""
     ropes = [kind.rope for kind in layers if kind.rope]
-    # Beyond its original context, LongRoPE turns the earlier tokens anew. A token's probability would then depend on
+    # Beyond its original context, LongRoPE rotates the earlier tokens anew. A token's probability would then depend on
     # how long its row grows, and training would not score with the distribution that sampled.
-    if switches := [rope.context for rope in ropes if rope.long_frequencies]:
-        return min(stated, *switches)
+    longrope_contexts = [rope.context for rope in ropes if rope.long_frequencies]
+    if longrope_contexts:
+        return min(stated, *longrope_contexts)
     # Qwen's YaRN is switched on without raising max_position_embeddings.
     return max([stated, *(rope.reach for rope in ropes)])

@@ -1,11 +1,11 @@
 """Gemma 3, and Gemma 4 with its unified model."""
 
 import dataclasses
-from typing import Any
 
 from rljax.errors import require
-from rljax.models.architecture import ExpertLayout, Family, Mixture
+from rljax.models.architecture import ExpertLayout, Family, LayerKind, Mixture
 from rljax.models.families import _llama
+from rljax.models.families._types import Config, Fields
 
 NAMES = _llama.NAMES | {
     "out_norm": "post_attention_layernorm",
@@ -29,46 +29,61 @@ NAMES = _llama.NAMES | {
 }
 
 
-def _common(config: Any, layers: list[Any]) -> dict[str, Any]:
-    both_ways = config.use_bidirectional_attention
-    require(both_ways in (None, False, "vision"), f"use_bidirectional_attention={both_ways!r} is not implemented.")
-    return _llama.stack(config, layers, config.attention_bias, config.hidden_activation) | dict(
-        qk_norm=True, post_norms=True, embedding_scale=config.hidden_size**0.5, logit_cap=config.final_logit_softcapping
+def _common(config: Config, layers: list[LayerKind]) -> Fields:
+    bidirectional = config.use_bidirectional_attention
+    require(
+        bidirectional in (None, False, "vision"), f"use_bidirectional_attention={bidirectional!r} is not implemented."
+    )
+    llama = _llama.fields(config, layers, attention_bias=config.attention_bias, activation=config.hidden_activation)
+    return llama | dict(
+        qk_norm=True,
+        post_norms=True,
+        embedding_scale=config.hidden_size**0.5,
+        logit_cap=config.final_logit_softcapping,
     )
 
 
-def _gemma3(config: Any) -> dict[str, Any]:
-    layers = [_llama.layer(config, kind) for kind in config.layer_types]
-    return _common(config, layers) | dict(norm_offset=1.0, attention_scale=config.query_pre_attn_scalar**-0.5)
+def _gemma3(config: Config) -> Fields:
+    departures = dict(norm_offset=1.0, attention_scale=config.query_pre_attn_scalar**-0.5)
+    return _common(config, _llama.listed_layers(config)) | departures
 
 
-def _gemma4_unified(config: Any, mixture: Mixture | None = None) -> dict[str, Any]:
-    """The 12B. It is what all of Gemma 4 has in common, without inputs for each layer or experts."""
-    types = config.layer_types
-    own = config.num_hidden_layers - config.num_kv_shared_layers
-    lenders = {kind: i for i, kind in enumerate(types[:own]) if kind in types[own:]}
-    require({*lenders} == {*types[own:]}, "A layer borrows keys and values, and no earlier one of its type has any.")
-    layers = [
-        dataclasses.replace(
-            _llama.layer(config.per_layer_config[i], kind),
-            mlp_width=config.intermediate_size * (2 if config.use_double_wide_mlp and i >= own else 1),
+def _gemma4_unified(config: Config, mixture: Mixture | None = None) -> Fields:
+    """Describes the 12B model. It is what all of Gemma 4 has in common: it has no per-layer inputs, and no experts."""
+    # The last layers have no keys and values of their own. Each borrows from the last layer of its type that has.
+    first_borrower = config.num_hidden_layers - config.num_kv_shared_layers
+    borrowed_types = set(config.layer_types[first_borrower:])
+    lenders = {}
+    for i, layer_type in enumerate(config.layer_types[:first_borrower]):
+        if layer_type in borrowed_types:
+            lenders[layer_type] = i
+    require(set(lenders) == borrowed_types, "A layer borrows keys and values, and no earlier one of its type has any.")
+
+    layers = []
+    for i, layer_type in enumerate(config.layer_types):
+        borrows = i >= first_borrower
+        layer = dataclasses.replace(
+            _llama.layer(config.per_layer_config[i], layer_type),
+            mlp_width=config.intermediate_size * (2 if config.use_double_wide_mlp and borrows else 1),
             mixture=mixture,
-            keys_as_values=config.attention_k_eq_v and kind == "full_attention",
+            keys_as_values=config.attention_k_eq_v and layer_type == "full_attention",
             lends=i in lenders.values(),
-            borrows=i >= own,
+            borrows=borrows,
         )
-        for i, kind in enumerate(types)
-    ]
+        layers.append(layer)
     return _common(config, layers) | dict(attention_scale=1.0, value_norm=True, layer_scalars=True)
 
 
-def _gemma4(config: Any) -> dict[str, Any]:
-    same = not config.hidden_size_per_layer_input or config.vocab_size_per_layer_input == config.vocab_size
-    require(same, "A vocab_size_per_layer_input other than vocab_size is not implemented.")
+def _gemma4(config: Config) -> Fields:
+    layer_input_width = config.hidden_size_per_layer_input or 0
+    require(
+        not layer_input_width or config.vocab_size_per_layer_input == config.vocab_size,
+        "A vocab_size_per_layer_input other than vocab_size is not implemented.",
+    )
     mixture = None
     if config.enable_moe_block:
         mixture = Mixture(config.num_experts, config.top_k_experts, config.moe_intermediate_size, scaled=True)
-    return _gemma4_unified(config, mixture) | dict(layer_inputs=config.hidden_size_per_layer_input or 0)
+    return _gemma4_unified(config, mixture) | dict(layer_inputs=layer_input_width)
 
 
 FAMILIES = {

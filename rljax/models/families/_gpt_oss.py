@@ -1,11 +1,11 @@
 """gpt-oss: attention with sinks, and experts with biases and a clamped SwiGLU."""
 
 import dataclasses
-from typing import Any
 
 from rljax.errors import require
 from rljax.models.architecture import ExpertLayout, Family, Mixture
 from rljax.models.families import _llama
+from rljax.models.families._types import Config, Fields
 
 NAMES = _llama.NAMES | {
     "sink_bias": "self_attn.sinks",
@@ -15,7 +15,7 @@ NAMES = _llama.NAMES | {
 }
 
 
-def _gpt_oss(config: Any) -> dict[str, Any]:
+def _gpt_oss(config: Config) -> Fields:
     require(config.hidden_act in ("silu", "swish"), f"The activation {config.hidden_act!r} is not implemented here.")
     mixture = Mixture(
         count=config.num_local_experts,
@@ -24,10 +24,8 @@ def _gpt_oss(config: Any) -> dict[str, Any]:
         biased=True,
         clamp=(config.swiglu_limit, config.swiglu_alpha),
     )
-    layers = [
-        dataclasses.replace(_llama.layer(config, kind), mlp_width=0, mixture=mixture) for kind in config.layer_types
-    ]
-    return _llama.stack(config, layers, config.attention_bias) | {"sinks": True}
+    layers = [dataclasses.replace(layer, mlp_width=0, mixture=mixture) for layer in _llama.listed_layers(config)]
+    return _llama.fields(config, layers, attention_bias=config.attention_bias) | {"sinks": True}
 
 
 FAMILIES = {"gpt_oss": Family("GptOss", NAMES, _gpt_oss, ExpertLayout.INTERLEAVED)}

@@ -1,12 +1,12 @@
 """Qwen3.5, dense or with experts: gated delta nets, with gated attention in every few layers."""
 
 import dataclasses
-from typing import Any
 
 from rljax.errors import require
 from rljax.models.architecture import Family, LayerKind, Mixture, Recurrence
 from rljax.models.families import _llama, _qwen
 from rljax.models.families._rope import read_partial_rope
+from rljax.models.families._types import Config, Fields
 
 NAMES = _qwen.NAMES | {
     "delta/mixed": "linear_attn.in_proj_qkv",
@@ -27,11 +27,11 @@ _MOE_NAMES = NAMES | {
 }
 
 
-def _describe(config: Any, mlp_width: int, mixture: Mixture | None) -> dict[str, Any]:
+def _describe(config: Config, mlp_width: int, mixture: Mixture | None) -> Fields:
     # The sections of its rotary embedding matter only for pictures: text has the same position in each.
     settings = {key: value for key, value in config.rope_parameters.items() if not key.startswith("mrope_")}
     rope = read_partial_rope(settings, config.head_dim, config.max_position_embeddings)
-    full = LayerKind(config.head_dim, config.num_key_value_heads, mlp_width, None, rope)
+    attention = LayerKind(config.head_dim, config.num_key_value_heads, mlp_width, rope=rope, mixture=mixture)
     recurrence = Recurrence(
         key_heads=config.linear_num_key_heads,
         value_heads=config.linear_num_value_heads,
@@ -39,19 +39,19 @@ def _describe(config: Any, mlp_width: int, mixture: Mixture | None) -> dict[str,
         value_dim=config.linear_value_head_dim,
         taps=config.linear_conv_kernel_dim,
     )
-    kinds = {"full_attention": None, "linear_attention": recurrence}
-    require({*config.layer_types} <= {*kinds}, f"Qwen3.5 has only the layer types {' and '.join(kinds)}.")
+    kinds = {"full_attention": attention, "linear_attention": dataclasses.replace(attention, recurrence=recurrence)}
+    require(set(config.layer_types) <= set(kinds), f"Qwen3.5 has only the layer types {' and '.join(kinds)}.")
     require(config.hidden_act in ("silu", "swish"), f"The activation {config.hidden_act!r} is not implemented here.")
-    layers = [dataclasses.replace(full, recurrence=kinds[kind], mixture=mixture) for kind in config.layer_types]
+    layers = [kinds[layer_type] for layer_type in config.layer_types]
     departures = dict(qk_norm=True, gated_attention=True, norm_offset=1.0)
-    return _llama.stack(config, layers, config.attention_bias) | departures
+    return _llama.fields(config, layers, attention_bias=config.attention_bias) | departures
 
 
-def _dense(config: Any) -> dict[str, Any]:
+def _dense(config: Config) -> Fields:
     return _describe(config, config.intermediate_size, None)
 
 
-def _moe(config: Any) -> dict[str, Any]:
+def _moe(config: Config) -> Fields:
     mixture = Mixture(config.num_experts, config.num_experts_per_tok, config.moe_intermediate_size)
     return _describe(config, config.shared_expert_intermediate_size, mixture)
 

@@ -1,4 +1,4 @@
-"""One model from several that were trained from the same base."""
+"""Merging several models that were trained from the same base into one."""
 
 import functools
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ METHODS = ("average", "ram")
 def merge(
     base: Decoder, trained: Sequence[Decoder], *, method: str = "average", rescale: float = 1.2, least: float = 1e-5
 ) -> Decoder:
-    """The base plus a mix of the trained models' changes to it, in float32 and with adapters merged in.
+    """Returns the base plus a mix of the trained models' changes to it, in float32 and with adapters merged in.
 
     Args:
       base: the model that all were trained from.
@@ -36,36 +36,54 @@ def merge(
     )
     require(trained, "There is no trained model to merge.")
     require(rescale >= 1 and least >= 0, f"rescale must be at least 1 and least at least 0, not {rescale} and {least}.")
-    result = Decoder(base.architecture, jnp.float32)
-    weights = [(model, weights_of(model)) for model in (base, *trained)]
-    plain = (weights_of(Decoder(model.architecture, jnp.float32)) for model in (base, *trained))
-    shapes = [{name: x.shape for name, x in own.items()} for own in plain]
-    for number, own in enumerate(shapes):
-        require(own == shapes[0], f"Trained model {number} does not have the weights of the base's architecture.")
+    shapes = _plain_shapes(base)
+    for number, model in enumerate(trained, 1):
+        require(
+            _plain_shapes(model) == shapes,
+            f"Trained model {number} does not have the weights of the base's architecture.",
+        )
+    models = [(model, weights_of(model)) for model in (base, *trained)]
 
-    def stacked(name: str) -> jax.Array:  # a weight at a time, since adapters are merged into copies
-        return jnp.stack([merged(model, own, name) for model, own in weights])
+    def versions(name: str) -> jax.Array:
+        """One weight in every model, the base first. Merging adapters makes copies, so all are never held at once."""
+        return jnp.stack([merged(model, weights, name) for model, weights in models])
 
-    scales = None
-    if method == "ram":
-        shared, unique = np.sum([_counts(stacked(name), least) for name in shapes[0]], 0, dtype=float)
+    if method == "average":
+        mixed = {name: _average(versions(name)) for name in shapes}
+    else:
+        shared, unique = np.sum([_count_changes(versions(name), least) for name in shapes], 0, dtype=float)
         scales = 1 + (rescale - 1) * (shared / unique.clip(1)).clip(max=1)
-    return filled(result, {name: _mixed(stacked(name), scales, least) for name in shapes[0]})
+        mixed = {name: _ram(versions(name), scales, least) for name in shapes}
+    return filled(Decoder(base.architecture, jnp.float32), mixed)
+
+
+def _plain_shapes(model: Decoder) -> dict[str, tuple[int, ...]]:
+    """The shapes of a model's weights, as they are without adapters or quantisation."""
+    plain = Decoder(model.architecture, jnp.float32)
+    return {name: weight.shape for name, weight in weights_of(plain).items()}
 
 
 @jax.jit
-def _counts(weights: jax.Array, least: float) -> jax.Array:
-    """[2, models]: each model's changes that another has too, and those that none has."""
-    changed = jnp.abs(weights[1:] - weights[0]) > least
+def _average(versions: jax.Array) -> jax.Array:
+    changes = versions[1:] - versions[0]
+    return versions[0] + changes.mean(0)
+
+
+@jax.jit
+def _count_changes(versions: jax.Array, least: float) -> jax.Array:
+    """Returns [2, models]: how many entries each model changed that another did too, and that no other did."""
+    changed = jnp.abs(versions[1:] - versions[0]) > least
+    changed_by = changed.sum(0)
     count = functools.partial(jnp.sum, axis=range(1, changed.ndim), dtype=jnp.float32)
-    return jnp.stack([count(changed & (changed.sum(0) > 1)), count(changed & (changed.sum(0) == 1))])
+    return jnp.stack([count(changed & (changed_by > 1)), count(changed & (changed_by == 1))])
 
 
 @jax.jit
-def _mixed(weights: jax.Array, scales: jax.Array | None, least: float) -> jax.Array:
-    changes = weights[1:] - weights[0]
-    if scales is None:
-        return weights[0] + changes.mean(0)
+def _ram(versions: jax.Array, scales: jax.Array, least: float) -> jax.Array:
+    """Averages each entry's change over the models that made one. A model's unique changes get its scale."""
+    changes = versions[1:] - versions[0]
     changed = jnp.abs(changes) > least
-    shares = jnp.where(changed.sum(0) == 1, scales.reshape(-1, *[1] * (changes.ndim - 1)), 1 / changed.sum(0).clip(1))
-    return weights[0] + jnp.where(changed, shares * changes, 0.0).sum(0)
+    changed_by = changed.sum(0)
+    scales = jnp.expand_dims(scales, tuple(range(1, changes.ndim)))
+    factors = jnp.where(changed_by == 1, scales, 1 / changed_by.clip(1))
+    return versions[0] + jnp.where(changed, factors * changes, 0.0).sum(0)

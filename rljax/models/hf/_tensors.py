@@ -6,17 +6,18 @@ The file is mapped directly, since safetensors' own reader has no 8-bit floats f
 import dataclasses
 import json
 import pathlib
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax.numpy as jnp
 import numpy as np
 import safetensors
+from jax.typing import DTypeLike
 
 from rljax.errors import UsageError, require
 
 Index = tuple[slice, ...]  # an entry for each axis
 
-_DTYPES: dict[str, Any] = {
+_DTYPES: dict[str, DTypeLike] = {
     "F64": np.float64,
     "F32": np.float32,
     "F16": np.float16,
@@ -29,11 +30,11 @@ _DTYPES: dict[str, Any] = {
 
 
 class Tensor(Protocol):
-    """A tensor as it is stored, or one that is widened from several."""
+    """A checkpoint's tensor, read by slicing: either one as it is stored, or one that is dequantised as it is read."""
 
     @property
     def dtype(self) -> str:
-        """As safetensors names it."""
+        """The type, as safetensors names it."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -43,6 +44,8 @@ class Tensor(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
+    """A tensor that begins `offset` bytes into a file."""
+
     path: pathlib.Path
     offset: int
     dtype: str
@@ -55,6 +58,7 @@ class Stored:
 
 
 def in_file(path: pathlib.Path) -> dict[str, Stored]:
+    """Returns the tensors of a safetensors file by name. Only its header is read."""
     require(path.exists(), f"{path} is missing. Only safetensors weights are read.")
     try:
         with safetensors.safe_open(path, "np"):  # it checks the header against the file
@@ -62,11 +66,11 @@ def in_file(path: pathlib.Path) -> dict[str, Stored]:
     except safetensors.SafetensorError as error:
         raise UsageError(f"{path} is damaged or incomplete: {error}.") from error
     with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(size))
-        start = file.tell()
+        header_size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(header_size))
+        data_start = file.tell()
     header.pop("__metadata__", None)
     return {
-        name: Stored(path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+        name: Stored(path, data_start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
         for name, entry in header.items()
     }

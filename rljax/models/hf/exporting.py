@@ -6,7 +6,7 @@ import json
 import os
 import pathlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
@@ -15,14 +15,17 @@ from rljax import mesh
 from rljax.errors import require
 from rljax.models.architecture import Architecture
 from rljax.models.decoder import Decoder
-from rljax.models.families import parse_config
-from rljax.models.hf import _names, model_files, output_folder
+from rljax.models.families import JsonObject, parse_config
+from rljax.models.hf import _tensor_names, model_files, output_folder
 from rljax.models.weights import is_plain, merged, weights_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _SHARD_BYTES = 4 << 30
 
 
-def export(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str]) -> None:
+def export(model: Decoder, tokenizer: "PreTrainedTokenizerBase | None", folder: str | os.PathLike[str]) -> None:
     """Writes a folder that transformers loads: float32 weights with adapters merged, configs and the tokenizer.
 
     Float32, because rounding to bfloat16 would erase much of what a small learning rate has taught.
@@ -38,34 +41,40 @@ def export(model: Decoder, tokenizer: Any, folder: str | os.PathLike[str]) -> No
 
 
 def _write_weights(model: Decoder, folder: pathlib.Path) -> None:
+    """Writes one safetensors file, or for a large model several, with their index."""
     shard: dict[str, np.ndarray] = {}
-    shards: list[list[str]] = []
+    written: list[list[str]] = []  # the tensors in each file
 
     def flush() -> None:
-        safetensors.numpy.save_file(shard, folder / f"model-{len(shards)}.partial", metadata={"format": "pt"})
-        shards.append(list(shard))
+        # A file's final name has the number of files in it, which is not known yet.
+        safetensors.numpy.save_file(shard, folder / f"model-{len(written)}.partial", metadata={"format": "pt"})
+        written.append(list(shard))
         shard.clear()
 
-    total = 0
+    total_bytes = 0
     for name, tensor in _tensors(model):
-        if shard and sum(x.nbytes for x in shard.values()) + tensor.nbytes > _SHARD_BYTES:
+        shard_bytes = sum(earlier.nbytes for earlier in shard.values())
+        if shard and shard_bytes + tensor.nbytes > _SHARD_BYTES:
             flush()
         shard[name] = np.ascontiguousarray(tensor)  # safetensors silently scrambles any other layout
-        total += tensor.nbytes
+        total_bytes += tensor.nbytes
     flush()
 
-    files: dict[str, str] = {}
-    for i, names in enumerate(shards):
-        file = f"model-{i + 1:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
+    if len(written) == 1:
+        (folder / "model-0.partial").rename(folder / "model.safetensors")
+        return
+    weight_map: dict[str, str] = {}
+    for i, names in enumerate(written):
+        file = f"model-{i + 1:05}-of-{len(written):05}.safetensors"
         (folder / f"model-{i}.partial").rename(folder / file)
-        files |= dict.fromkeys(names, file)
-    if len(shards) > 1:
-        model_files.write_json(
-            folder / "model.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": files}
-        )
+        weight_map |= dict.fromkeys(names, file)
+    index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
+    model_files.write_json(folder / "model.safetensors.index.json", index)
 
 
-def write_description(architecture: Architecture, tokenizer: Any, folder: pathlib.Path) -> None:
+def write_description(
+    architecture: Architecture, tokenizer: "PreTrainedTokenizerBase | None", folder: pathlib.Path
+) -> None:
     """Writes all of a model's files but its weights."""
     architecture = as_written(architecture)
     folder.mkdir(parents=True, exist_ok=True)
@@ -75,11 +84,14 @@ def write_description(architecture: Architecture, tokenizer: Any, folder: pathli
 
 
 def as_written(architecture: Architecture) -> Architecture:
-    """The architecture that `write_description`'s files give back. JAX traces anew for one that is not equal."""
+    """Returns the architecture as it would be read back from the files of `write_description`.
+
+    A model that is built on this is equal to its reloaded copy, so JAX does not trace the two apart.
+    """
     config = json.loads(architecture.config_json)
     config |= {"dtype": "float32", "torch_dtype": "float32"}
     if architecture.family.in_transformers_4:
-        config |= _older_keys(config)
+        config |= _keys_for_transformers_4(config)
     if not config.get("architectures"):  # a model made from scratch; TRL and vLLM pick their class by this
         name = architecture.family.classes.removesuffix("Text")
         config["architectures"] = [name + ("LMHeadModel" if architecture.gpt2 else "ForCausalLM")]
@@ -88,14 +100,14 @@ def as_written(architecture: Architecture) -> Architecture:
     return dataclasses.replace(architecture, config_json=json.dumps(config), generation_json=json.dumps(generation))
 
 
-def _older_keys(config: dict[str, Any]) -> dict[str, Any]:
-    """What transformers 5 has renamed. Version 4 would silently use its defaults in their place."""
+def _keys_for_transformers_4(config: JsonObject) -> JsonObject:
+    """Returns the settings that version 5 renamed, under their old names. Without them, 4 silently uses defaults."""
     keys = {}
     if "num_local_experts" in config:
         keys["num_experts"] = config["num_local_experts"]
     if not config.get("rope_parameters"):
         return keys
-    # As it is read, which fills in defaults and settles which of two layouts counts.
+    # Parsing fills in defaults, and settles which counts if the config has both the old and the new keys.
     rope = parse_config(config).rope_parameters
     if "full_attention" in rope:
         if config["model_type"] == "gemma3_text":
@@ -113,17 +125,19 @@ def _older_keys(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tensors(model: Decoder) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the checkpoint's tensors with their names. A fused one comes once all of its parts are in it."""
     weights = weights_of(model)
-    begun: dict[str, np.ndarray] = {}
-    written: collections.Counter[str] = collections.Counter()  # parts of each tensor
-    for name in filter(is_plain, weights):
-        value = mesh.fetch(merged(model, weights, name))
-        source = _names.source(model, name)
-        for place, tensor in np.ndenumerate(source.tensors):
-            layer = value[place]
-            if tensor not in begun:
-                begun[tensor] = np.empty(source.shape(layer.shape), np.float32)
-            begun[tensor][source.index((slice(None),) * layer.ndim)] = source.turned(layer)
-            written[tensor] += 1
-            if written[tensor] == source.parts:
-                yield str(tensor), begun.pop(tensor)
+    unfinished: dict[str, np.ndarray] = {}
+    parts_done: collections.Counter[str] = collections.Counter()
+    for weight in filter(is_plain, weights):
+        stack = mesh.fetch(merged(model, weights, weight))
+        source = _tensor_names.source(model, weight)
+        for layer_index, name in np.ndenumerate(source.tensors):
+            layer = stack[layer_index]
+            if name not in unfinished:
+                unfinished[name] = np.empty(source.shape(layer.shape), np.float32)
+            whole_layer = (slice(None),) * layer.ndim
+            unfinished[name][source.index(whole_layer)] = source.reorder_axes(layer)
+            parts_done[name] += 1
+            if parts_done[name] == source.parts:
+                yield str(name), unfinished.pop(name)

@@ -4,7 +4,7 @@ import functools
 import os
 import pathlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,15 @@ from jax.typing import DTypeLike
 from rljax.errors import UsageError, require
 from rljax.models import weights as weights_lib
 from rljax.models.decoder import Decoder
-from rljax.models.hf import _names, _tensors, _widening, model_files, peft
+from rljax.models.hf import _dequantizing, _tensor_names, _tensors, model_files, peft
 from rljax.models.hf._tensors import Index, Tensor
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 # Tables that old checkpoints stored and that the config determines.
 _DERIVED = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")
-_WIDE = ("F64", "F32", "F16", "BF16")
+_FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 
 
 def load(
@@ -33,7 +36,7 @@ def load(
     frozen_dtype: str = "",
     mesh: Mesh | None = None,
     seed: int = 0,
-) -> tuple[Decoder, Any]:
+) -> tuple[Decoder, "PreTrainedTokenizerBase | None"]:
     """Loads a Hugging Face model.
 
     Args:
@@ -51,77 +54,96 @@ def load(
       The model, and its tokenizer (None if the folder has none).
     """
     name = os.fspath(name_or_folder)
-    (architecture, tokenizer) = model_files.describe_with_tokenizer(name)
+    architecture, tokenizer = model_files.describe_with_tokenizer(name)
     adapter = model_files.adapter_at(name)
-    lora: Any = dict(lora_rank=lora_rank, lora_alpha=lora_alpha, lora_targets=lora_targets)
-    require(not (adapter and any(lora.values())), f"{name} is an adapter, and has its own rank, alpha and targets.")
-    model = Decoder(architecture, dtype, frozen_dtype=frozen_dtype, **peft.settings(adapter) if adapter else lora)
+    lora = peft.LoraSettings(lora_rank=lora_rank, lora_alpha=lora_alpha, lora_targets=lora_targets)
+    if adapter:
+        require(not any(lora.values()), f"{name} is an adapter, and has its own rank, alpha and targets.")
+        lora = peft.settings(adapter)
+    model = Decoder(architecture, dtype, frozen_dtype=frozen_dtype, **lora)
     weights = read_weights(name, model, mesh, seed)
-    return weights_lib.filled(model, peft.read(adapter, model, weights) if adapter else weights), tokenizer
+    if adapter:
+        weights = peft.read(adapter, model, weights)
+    return weights_lib.filled(model, weights), tokenizer
 
 
 def read_weights(name: str, model: Decoder, mesh: Mesh | None, seed: int) -> weights_lib.Weights:
-    """The weights for a hollow `model`. Every tensor of the checkpoint must find its place."""
+    """Reads the weights for an abstract `model` (shapes, no weights) from the checkpoint `name`.
+
+    Every tensor of the checkpoint must be used. Adapters, and a reward model's new head, are initialised from `seed`.
+    """
     folder = model_files.locate(name, model_files.WEIGHT_FILES)
-    files = _index(folder, _names.prefix(model))
-    experts = _names.expert_layout(model, files)
-    sources = {
-        key: _names.source(model, key, experts) for key in filter(weights_lib.is_plain, weights_lib.weights_of(model))
-    }
+    tensors = _list_tensors(folder, _tensor_names.prefix(model))
+    expert_layout = _tensor_names.expert_layout(model, tensors)
+    plain_weights = filter(weights_lib.is_plain, weights_lib.weights_of(model))
+    sources = {weight: _tensor_names.source(model, weight, expert_layout) for weight in plain_weights}
+
+    embedding = sources["embedding"].tensors.item()
     if model.architecture.labels and not model_files.describe(folder).labels:  # a language model gets a new head
         del sources["head"]
-        if head := files.pop("lm_head.weight", None):
-            files.setdefault(sources["embedding"].tensors.item(), head)
-    if model.architecture.tied and "lm_head.weight" in files:
-        _check_tied(name, files, sources["embedding"].tensors.item())
-    wanted = {tensor for source in sources.values() for tensor in source.tensors.flat}
-    for tensor in sorted(wanted - set(files)):
-        raise UsageError(f"The checkpoint of {name} lacks the tensor {tensor}.")
-    for tensor in sorted(wanted):
-        dtype = files[tensor].dtype
-        require(dtype in _WIDE, f"{tensor} in {name} has the type {dtype}, which no quantization_config explains.")
-    # Some checkpoints keep the projections of layers that borrow their keys and values.
-    layers = [i for i, kind in enumerate(model.architecture.layers) if kind.borrows]
-    unused = tuple(f"model.layers.{i}.self_attn.{x}_" for i in layers for x in "kv")
-    for tensor in sorted(set(files) - wanted):
-        harmless = tensor.endswith(_DERIVED) or tensor.startswith(unused)
-        require(harmless, f"The checkpoint of {name} has a tensor that is not implemented: {tensor}.")
+        if "lm_head.weight" in tensors:  # a tied embedding may be stored only under this name
+            tensors.setdefault(embedding, tensors.pop("lm_head.weight"))
+    if model.architecture.tied and "lm_head.weight" in tensors:
+        _drop_tied_head(name, tensors, embedding)
+    _check_tensors(name, model, tensors, wanted={key for source in sources.values() for key in source.tensors.flat})
 
-    def make(key: str, like: jax.ShapeDtypeStruct) -> jax.Array:
-        if key not in sources:
-            return weights_lib.initial(model, key, like, seed)
-        return weights_lib.place(like, functools.partial(_read, files, sources[key], like))
+    def make(weight: str, like: jax.ShapeDtypeStruct) -> jax.Array:
+        if weight not in sources:
+            return weights_lib.initial(model, weight, like, seed)
+        return weights_lib.place(like, functools.partial(_read_slice, tensors, sources[weight], like))
 
     return weights_lib.build(model, mesh, make)
 
 
-def _index(folder: pathlib.Path, prefix: str) -> dict[str, Tensor]:
-    """The text model's tensors, as a plain checkpoint would name and hold them."""
+def _list_tensors(folder: pathlib.Path, prefix: str) -> dict[str, Tensor]:
+    """Lists the text model's tensors, as a checkpoint that is text-only and not quantised would have them."""
     shards = model_files.read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
-    found: dict[str, Tensor] = {}
+    tensors: dict[str, Tensor] = {}
     for shard in sorted(set(shards)) or ["model.safetensors"]:
         for key, tensor in _tensors.in_file(folder / shard).items():
-            if name := _names.in_text_model(key):
-                # A checkpoint of the bare network leaves the prefix out.
-                found[name if name.startswith((prefix, "lm_head.", "score.")) else prefix + name] = tensor
-    scheme = _widening.read_scheme(model_files.read_json(folder / "config.json"))
-    return _widening.widened(found, scheme) if scheme else found
+            name = _tensor_names.in_text_model(key)
+            if not name:
+                continue
+            if not name.startswith((prefix, "lm_head.", "score.")):  # a checkpoint without a head has no prefix
+                name = prefix + name
+            tensors[name] = tensor
+    scheme = _dequantizing.read_scheme(model_files.read_json(folder / "config.json"))
+    return _dequantizing.dequantized(tensors, scheme) if scheme else tensors
 
 
-def _check_tied(name: str, files: dict[str, Tensor], embedding: str) -> None:
-    """Some checkpoints store a tied head twice, or only under the head's name."""
-    head = files.pop("lm_head.weight")
-    same = np.array_equal(head[:1, :], files.setdefault(embedding, head)[:1, :])
-    require(same, f"{name} sets tie_word_embeddings, but its lm_head.weight is not its embedding.")
+def _drop_tied_head(name: str, tensors: dict[str, Tensor], embedding: str) -> None:
+    """Leaves a tied matrix under the embedding's name alone. Some checkpoints have it twice, or only as the head."""
+    head = tensors.pop("lm_head.weight")
+    tensors.setdefault(embedding, head)
+    same_first_row = np.array_equal(head[:1, :], tensors[embedding][:1, :])
+    require(same_first_row, f"{name} sets tie_word_embeddings, but its lm_head.weight is not its embedding.")
 
 
-def _read(files: dict[str, Tensor], source: _names.Source, like: jax.ShapeDtypeStruct, index: Index) -> np.ndarray:
-    """A slice of one weight. Each layer's is narrowed as it comes, so a stack never exists in a wider type."""
-    lead = source.tensors.ndim
-    expected = source.shape(like.shape[lead:])
-    found = np.empty([part.stop - part.start for part in index], like.dtype)
-    for place, name in np.ndenumerate(source.tensors[index[:lead]]):
-        tensor = files[name]
+def _check_tensors(name: str, model: Decoder, tensors: dict[str, Tensor], wanted: set[str]) -> None:
+    """Refuses a checkpoint that lacks a wanted tensor, has one in an unknown type, or has one that would be ignored."""
+    missing = wanted - set(tensors)
+    if missing:
+        raise UsageError(f"The checkpoint of {name} lacks the tensor {min(missing)}.")
+    for key in sorted(wanted):
+        dtype = tensors[key].dtype
+        require(dtype in _FLOAT_TYPES, f"{key} in {name} has the type {dtype}, which no quantization_config explains.")
+    # Some checkpoints keep the key and value projections of layers that reuse an earlier layer's keys and values.
+    borrowers = [i for i, kind in enumerate(model.architecture.layers) if kind.borrows]
+    unused = tuple(f"model.layers.{i}.self_attn.{part}" for i in borrowers for part in ("k_", "v_"))
+    for key in sorted(set(tensors) - wanted):
+        harmless = key.endswith(_DERIVED) or key.startswith(unused)
+        require(harmless, f"The checkpoint of {name} has a tensor that is not implemented: {key}.")
+
+
+def _read_slice(
+    tensors: dict[str, Tensor], source: _tensor_names.Source, like: jax.ShapeDtypeStruct, index: Index
+) -> np.ndarray:
+    """Reads a slice of one of our weights. Each layer is cast as it comes, so a stack never exists in a wider type."""
+    stack_axes = source.tensors.ndim
+    expected = source.shape(like.shape[stack_axes:])
+    result = np.empty([part.stop - part.start for part in index], like.dtype)
+    for layer, name in np.ndenumerate(source.tensors[index[:stack_axes]]):
+        tensor = tensors[name]
         require(tensor.shape == expected, f"{name} has shape {list(tensor.shape)}; the config needs {list(expected)}.")
-        found[place] = source.turned(tensor[source.index(index[lead:])])
-    return found
+        result[layer] = source.reorder_axes(tensor[source.index(index[stack_axes:])])
+    return result

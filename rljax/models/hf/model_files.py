@@ -5,20 +5,34 @@ import json
 import pathlib
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rljax.errors import UsageError, require
 from rljax.models.architecture import Architecture
-from rljax.models.families import read_architecture
+from rljax.models.families import JsonObject, read_architecture
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 ADAPTER = "adapter_config.json"
-_SMALL_FILES = ["config.json", "generation_config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json",
-                "vocab.json", "merges.txt", "chat_template.*"]  # fmt: skip
+_SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.*",
+]
 WEIGHT_FILES = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
 def locate(name: str, patterns: Sequence[str] = _SMALL_FILES) -> pathlib.Path:
-    """The local folder of a model given as a folder or a hub name; for an adapter, that of its base."""
+    """Returns the local folder of a model, given as a folder or a hub name. For an adapter, it is the base model's.
+
+    From the Hub, only the files that match `patterns` are downloaded.
+    """
     folder = _fetch(name, [*patterns, ADAPTER])
     if _holds_adapter(folder):
         base = read_json(folder / ADAPTER).get("base_model_name_or_path")
@@ -29,7 +43,7 @@ def locate(name: str, patterns: Sequence[str] = _SMALL_FILES) -> pathlib.Path:
 
 
 def adapter_at(name: str) -> pathlib.Path | None:
-    """The local folder of an adapter, if that is what `name` holds."""
+    """Returns the local folder of the adapter that `name` holds, or None if it holds a whole model."""
     if _holds_adapter(_fetch(name, ["config.json", ADAPTER])):
         return _fetch(name, [*_SMALL_FILES, ADAPTER, "adapter_model.safetensors"])
     return None
@@ -46,17 +60,19 @@ def _fetch(name: str, patterns: Sequence[str]) -> pathlib.Path:
 
 @functools.cache  # one load looks a model up several times
 def _download(name: str, patterns: tuple[str, ...]) -> pathlib.Path:
-    """Only files that match."""
+    """Downloads the files that match into the Hub's cache, and returns their folder."""
     import huggingface_hub.utils
 
     class Silent(huggingface_hub.utils.tqdm):
-        def __init__(self, *arguments: Any, **settings: Any):
+        def __init__(self, *arguments: object, **settings: object):
             super().__init__(*arguments, **settings | {"disable": True})
 
     try:
-        here = isinstance(huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str)
-        bars = Silent if here or "model*.safetensors" not in patterns else None  # only a long wait needs them
-        return pathlib.Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns), tqdm_class=bars))
+        is_cached = isinstance(huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str)
+        is_long_wait = "model*.safetensors" in patterns and not is_cached
+        progress_bar = None if is_long_wait else Silent
+        folder = huggingface_hub.snapshot_download(name, allow_patterns=list(patterns), tqdm_class=progress_bar)
+        return pathlib.Path(folder)
     except Exception as error:
         reason = str(error).strip().split("\n")[0]
         raise UsageError(
@@ -65,8 +81,8 @@ def _download(name: str, patterns: tuple[str, ...]) -> pathlib.Path:
         ) from error
 
 
-def read_json(path: pathlib.Path) -> dict[str, Any]:
-    """The object in a JSON file, or an empty one where there is no such file."""
+def read_json(path: pathlib.Path) -> JsonObject:
+    """Reads the object in a JSON file, or an empty one where there is no such file."""
     try:
         return json.loads(path.read_bytes()) if path.exists() else {}
     except ValueError as error:
@@ -74,20 +90,26 @@ def read_json(path: pathlib.Path) -> dict[str, Any]:
 
 
 def describe(folder: pathlib.Path, eos_id: int | None = None) -> Architecture:
+    """Reads the architecture from a folder's configs. `eos_id`, the tokenizer's end token, joins the stop tokens."""
     return read_architecture(read_json(folder / "config.json"), read_json(folder / "generation_config.json"), eos_id)
 
 
-def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, Any]:
-    """An adapter's own tokenizer comes before its base's, since it may have another chat template."""
+def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, "PreTrainedTokenizerBase"]:
+    """Reads a model's architecture and tokenizer (None if it has none), without its weights.
+
+    An adapter's own tokenizer is preferred to its base's, since it may have another chat template.
+    """
     folder = locate(str(name))
     adapter = adapter_at(str(name))
     describe(folder)  # an unsupported model is refused before its tokenizer can fail in some other way
-    tokenizer = (adapter and read_tokenizer(adapter)) or read_tokenizer(folder)
+    tokenizer = read_tokenizer(adapter) if adapter else None
+    if tokenizer is None:
+        tokenizer = read_tokenizer(folder)
     return describe(folder, getattr(tokenizer, "eos_token_id", None)), tokenizer
 
 
-def write_tokenizer(tokenizer: Any, folder: pathlib.Path) -> None:
-    """In a form that transformers 4 and 5 read alike."""
+def write_tokenizer(tokenizer: "PreTrainedTokenizerBase | None", folder: pathlib.Path) -> None:
+    """Saves a tokenizer in a form that transformers 4 and 5 read alike."""
     if tokenizer is None:
         return
     tokenizer.save_pretrained(folder)
@@ -101,18 +123,19 @@ def write_tokenizer(tokenizer: Any, folder: pathlib.Path) -> None:
         settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
     settings.pop("model_specific_special_tokens", None)
     standard = type(tokenizer).SPECIAL_TOKENS_ATTRIBUTES
-    if named := {name: token for name, token in tokenizer.special_tokens_map.items() if name not in standard}:
+    named = {name: token for name, token in tokenizer.special_tokens_map.items() if name not in standard}
+    if named:
         settings["extra_special_tokens"] = named
     settings["model_input_names"] = ["input_ids", "attention_mask"]  # version 4 adds one that `generate` refuses
     write_json(folder / "tokenizer_config.json", settings)
 
 
-def write_json(path: pathlib.Path, value: Any) -> None:
+def write_json(path: pathlib.Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
-def read_tokenizer(folder: pathlib.Path) -> Any:
-    """The folder's tokenizer, or None if it has none."""
+def read_tokenizer(folder: pathlib.Path) -> "PreTrainedTokenizerBase | None":
+    """Reads the folder's tokenizer, or returns None if it has none."""
     import transformers
 
     if not any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")):

@@ -1,4 +1,4 @@
-"""Replacing the model in a folder: all of its files, no others, and only once the new ones are whole."""
+"""Replacing the model in a folder: all of its files and no others, and only once the new ones are complete."""
 
 import contextlib
 import os
@@ -28,6 +28,7 @@ _VOCABULARIES = {"vocab.json", "vocab.txt", "merges.txt", "spiece.model", "sente
 
 
 def check_replaceable(folder: pathlib.Path) -> None:
+    """Raises if writing a model to `folder` would overwrite something that is not a model."""
     require(not folder.is_file(), f"{folder} is a file, where a folder is needed.")
     config = folder / "config.json"
     require(
@@ -38,7 +39,7 @@ def check_replaceable(folder: pathlib.Path) -> None:
 
 @contextlib.contextmanager
 def replacing(folder: pathlib.Path) -> Iterator[pathlib.Path]:
-    """An empty folder to write a model into. If the block ends well, that model takes the place of `folder`'s."""
+    """Yields an empty folder to write a model into. Unless the block raises, that model then replaces `folder`'s."""
     check_replaceable(folder)
     existed = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
@@ -53,25 +54,26 @@ def replacing(folder: pathlib.Path) -> Iterator[pathlib.Path]:
 
 
 def base_of(folder: pathlib.Path) -> pathlib.Path | None:
-    """Where the base of a folder's adapter would be, if it is local."""
+    """Returns the path that a folder's adapter names as its base, or None if it has no adapter. It may not exist."""
     name = model_files.read_json(folder / model_files.ADAPTER).get("base_model_name_or_path")
     return pathlib.Path(name).expanduser().resolve() if name else None
 
 
 def _install(new: pathlib.Path, folder: pathlib.Path) -> None:
-    home = folder.resolve()
-    require(base_of(new) != home, f"{folder} holds this adapter's base. The adapter needs its own folder.")
+    """Moves the model in `new` into `folder`, in place of the one there. A failure leaves `folder` as it was."""
+    resolved = folder.resolve()
+    require(base_of(new) != resolved, f"{folder} holds this adapter's base. The adapter needs its own folder.")
     outgoing = _model_files(folder)
-    if _has_its_base(folder) and base_of(new) != home / BASE:
+    if _contains_its_base(folder) and base_of(new) != resolved / BASE:
         outgoing += _model_files(folder / BASE)
-    if _has_its_base(new):
+    if _contains_its_base(new):
         config = model_files.read_json(new / model_files.ADAPTER)
-        model_files.write_json(new / model_files.ADAPTER, config | {"base_model_name_or_path": str(home / BASE)})
+        model_files.write_json(new / model_files.ADAPTER, config | {"base_model_name_or_path": str(resolved / BASE)})
 
     incoming = {path: folder / path.relative_to(new) for path in new.rglob("*") if path.is_file()}
     for path, target in incoming.items():
-        free = target in outgoing or not os.path.lexists(target)
-        require(free, f"{target} is in the way, and is no part of the model in {folder}. Name another folder.")
+        is_free = target in outgoing or not os.path.lexists(target)
+        require(is_free, f"{target} is in the way, and is no part of the model in {folder}. Name another folder.")
         with path.open("rb+") as file:
             os.fsync(file.fileno())
 
@@ -82,7 +84,7 @@ def _install(new: pathlib.Path, folder: pathlib.Path) -> None:
     moves += [(path, incoming[path]) for path in sorted(incoming, key=_is_config)]
     try:
         _move_all_or_none(moves)
-    except BaseException:
+    except BaseException:  # if an old file could not be moved back, it is kept here
         if not any(path.is_symlink() or path.is_file() for path in old.rglob("*")):
             shutil.rmtree(old)
         raise
@@ -106,6 +108,7 @@ def _move_all_or_none(moves: list[tuple[pathlib.Path, pathlib.Path]]) -> None:
 
 
 def _model_files(folder: pathlib.Path) -> list[pathlib.Path]:
+    """Lists the files in a folder that belong to its model, as opposed to the user's own."""
     names = set(_MODEL_FILES)
     if any((folder / name).exists() for name in (*_CONFIGS, "tokenizer_config.json")):
         names |= _VOCABULARIES
@@ -114,10 +117,12 @@ def _model_files(folder: pathlib.Path) -> list[pathlib.Path]:
             shards = model_files.read_json(folder / index).get("weight_map", {}).values()
             names |= {shard for shard in shards if shard.endswith((".safetensors", ".bin"))}
     found = [path for path in folder.iterdir() if path.name in names or _WEIGHTS.fullmatch(path.name)]
-    return [path for path in (*found, *folder.glob(f"{_TEMPLATES}/*.jinja")) if not path.is_dir()]
+    found += folder.glob(f"{_TEMPLATES}/*.jinja")
+    return [path for path in found if not path.is_dir()]
 
 
-def _has_its_base(folder: pathlib.Path) -> bool:
+def _contains_its_base(folder: pathlib.Path) -> bool:
+    """Whether the folder holds an adapter whose base model is in the subfolder `BASE`."""
     return (folder / BASE).is_dir() and base_of(folder) == folder.resolve() / BASE
 
 

@@ -1,4 +1,4 @@
-"""Checkpoints in FP8 or MXFP4, whose matrices are widened as they are read. Activations are never rounded."""
+"""Checkpoints in FP8 or MXFP4, whose matrices are dequantised as they are read. Activations are never rounded."""
 
 import dataclasses
 import math
@@ -30,7 +30,7 @@ class Scheme:
 
 
 def read_scheme(config: Mapping[str, Any]) -> Scheme | None:
-    """From the contents of config.json; None for a checkpoint that is not quantised."""
+    """Reads the scheme from the contents of config.json. It is None for a checkpoint that is not quantised."""
     settings = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
     if not settings:
         return None
@@ -45,6 +45,7 @@ def read_scheme(config: Mapping[str, Any]) -> Scheme | None:
 
 
 def _compressed_tensors(settings: Mapping[str, Any]) -> Scheme:
+    """Reads the settings that llm-compressor writes."""
     _check(settings.get("format") in ("float-quantized", "naive-quantized"), f"format={settings.get('format')!r}")
     _check(not settings.get("transform_config"), "a transform_config")
     _check((settings.get("sparsity_config") or {}).get("format", "dense") == "dense", "a sparsity_config")
@@ -68,8 +69,8 @@ def _check(implemented: object, what: str) -> None:
     )
 
 
-def widened(tensors: Mapping[str, Tensor], scheme: Scheme) -> dict[str, Tensor]:
-    """The tensors of the checkpoint, as they would be if it were not quantised."""
+def dequantized(tensors: Mapping[str, Tensor], scheme: Scheme) -> dict[str, Tensor]:
+    """Returns the checkpoint's tensors as they would be if it were not quantised. No values are read yet."""
     found = {name: tensor for name, tensor in tensors.items() if not name.endswith(_UNUSED_SCALES)}
 
     def pop_scales(name: str, *candidates: str) -> Tensor:
@@ -96,18 +97,20 @@ class _Fp8:
         self.values = values
         self.scales = scales
         self.shape = values.shape
-        self.grid = (1,) * len(self.shape) if math.prod(scales.shape) == 1 else scales.shape
+        rank = len(self.shape)
+        self.grid = (1,) * rank if math.prod(scales.shape) == 1 else scales.shape  # the scales along each axis
         misfit = f"{name} has shape {list(self.shape)}, which its scales of shape {list(scales.shape)} do not fit."
-        require(len(self.grid) == len(self.shape), misfit)
+        require(len(self.grid) == rank, misfit)
         self.spans = []  # along each axis, how many values share a scale
-        stated = (*(1,) * len(self.shape), *block)[-len(self.shape) :]
-        for length, count, size in zip(self.shape, self.grid, stated, strict=True):
-            fitting = [span for span in (size, length, 1) if math.ceil(length / span) == count]
+        stated_spans = ((1,) * rank + block)[-rank:]
+        for length, scale_count, stated in zip(self.shape, self.grid, stated_spans, strict=True):
+            # A scale serves a block of the stated size, the whole axis, or a single row.
+            fitting = [span for span in (stated, length, 1) if math.ceil(length / span) == scale_count]
             require(fitting, misfit)
             self.spans.append(fitting[0])
 
     def __getitem__(self, index: Index) -> np.ndarray:
-        scales = _scales(self.scales, (slice(None),) * len(self.scales.shape)).reshape(self.grid)
+        scales = _read_scales(self.scales, (slice(None),) * len(self.scales.shape)).reshape(self.grid)
         for axis, (part, length, span) in enumerate(zip(index, self.shape, self.spans, strict=True)):
             if self.grid[axis] > 1:
                 scales = scales.take(np.arange(length)[part] // span, axis)
@@ -132,15 +135,15 @@ class _Mxfp4:
         start, stop, step = inputs.indices(self.shape[1])
         first = start // _MX_BLOCK  # a device's share may begin or end within a block
         blocks = (experts, outputs, slice(first, math.ceil(stop / _MX_BLOCK)))
-        scales = _scales(self.scales, blocks)
+        scales = _read_scales(self.scales, blocks)
         values = _FP4_PAIRS.take(self.blocks[*blocks, :], axis=0).reshape(*scales.shape, _MX_BLOCK)
         values *= scales[..., None]
         skipped = first * _MX_BLOCK
         return values.reshape(*scales.shape[:2], -1)[..., start - skipped : stop - skipped : step].swapaxes(1, 2)
 
 
-def _scales(tensor: Tensor, index: Index) -> np.ndarray:
-    """In float32. A byte is the exponent of a power of two, plus 127."""
+def _read_scales(tensor: Tensor, index: Index) -> np.ndarray:
+    """Reads scales as float32. One that is stored as a byte is the exponent of a power of two, plus 127."""
     if tensor.dtype == "U8":
         return np.ldexp(np.float32(1), tensor[index].astype(np.int32) - 127)
     return tensor[index].astype(np.float32)
