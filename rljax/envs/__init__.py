@@ -4,10 +4,11 @@ from rljax.envs._builtin_tools import calculator, python_runner, searcher
 from rljax.envs._recording import record, rows
 from rljax.envs._tools import Tools
 from rljax.envs.adapters._external_agent import ExternalAgent
+from rljax.envs.adapters._gymnasium_text import GymnasiumText
 from rljax.envs.adapters._openenv import OpenEnv
+from rljax.envs.adapters._textworld import TextWorld
 from rljax.envs.adapters._trl import TRL
 from rljax.envs.adapters._verifiers import verifiers
-from rljax.envs.adapters.libraries import GymnasiumText, TextWorld
 from rljax.envs.games._coding import Coding
 from rljax.envs.games._endgames import Endgames
 from rljax.envs.games._gym_game import GymGame

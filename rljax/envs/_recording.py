@@ -2,54 +2,63 @@
 
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 from rljax.chat import read_text
 from rljax.data.json_rows import Row
 from rljax.envs import protocol
-from rljax.errors import require
+from rljax.envs.protocol import Action, Environment
+from rljax.errors import UsageError
+
+_State = TypeVar("_State")
 
 
-def rows(split: str, kind: str, env: Any, max_turns: int, *, episodes: int = 1000) -> list[Row]:
-    """The source of rows of an experiment with an environment: its tasks, or episodes that its `demonstrate` plays.
+def rows(split: str, kind: str, env: Environment, max_turns: int, *, episodes: int = 1000) -> list[Row]:
+    """The data source of an experiment with an environment.
 
-    Without a method `tasks(split)`, the tasks differ only by their seeds.
+    An online method gets the environment's tasks. Without a method `tasks(split)`, those differ only by their seeds.
+    An offline method gets `episodes` episodes, which the environment's `demonstrate` plays.
     """
     prompt = getattr(env, "prompt", [{"role": "user", "content": ""}])
     tasks = env.tasks(split) if hasattr(env, "tasks") else [{}] * (4096 if split == "train" else 256)
     tasks = [{"prompt": prompt} | task for task in tasks]
     if kind == "prompts":
         return tasks
-    require(
-        hasattr(env, "demonstrate"),
-        "This method needs recorded episodes. Set data.path, or give the environment a method demonstrate(state, rng).",
-    )
+    if not hasattr(env, "demonstrate"):
+        raise UsageError(
+            "This method needs recorded episodes. Set data.path, or give the environment a method "
+            "demonstrate(state, rng)."
+        )
     return record(env, env.demonstrate, tasks, episodes, max_turns)
 
 
 def record(
-    env: Any,
-    policy: Callable[[Any, random.Random], str],
+    env: Environment,
+    policy: Callable[[_State, random.Random], str],
     tasks: Sequence[Row],
     count: int,
     max_turns: int,
     *,
     seed: int = 0,
 ) -> list[Row]:
-    """`count` episodes in which `policy(state, rng)` plays the tasks in turn, as rows of the kind "episodes"."""
+    """Plays `count` episodes with `policy(state, rng)`, taking the tasks in turn. Returns a row for each."""
     rng = random.Random(seed)
-    episodes = []
-    for i in range(count):
-        task = tasks[i % len(tasks)]
-        actions = list[str]()
-        steps = [protocol.reset(env, task, rng.getrandbits(31))]
-        try:
-            while len(actions) < max_turns and not (steps[-1].done or steps[-1].truncated):
-                actions.append(str(policy(steps[-1].state, rng)))
-                reply = read_text(actions[-1], getattr(env, "tools", ()))
-                steps.append(protocol.step(env, steps[-1].state, protocol.Action.of_reply(reply)))
-        finally:
-            protocol.close(env, steps[-1].state)
-        turns = {"observations": [x.observation for x in steps], "turn_rewards": [x.reward for x in steps[1:]]}
-        episodes.append(task | turns | {"actions": actions, "finished": steps[-1].done})
-    return episodes
+    return [_play(env, policy, tasks[i % len(tasks)], max_turns, rng) for i in range(count)]
+
+
+def _play(env: Environment, policy: Callable[..., str], task: Row, max_turns: int, rng: random.Random) -> Row:
+    step = protocol.reset(env, task, rng.getrandbits(31))
+    observations = [step.observation]
+    actions: list[str] = []
+    rewards = []
+    try:
+        while len(actions) < max_turns and not (step.done or step.truncated):
+            action = str(policy(step.state, rng))
+            reply = read_text(action, getattr(env, "tools", ()))
+            step = protocol.step(env, step.state, Action.of_reply(reply))
+            actions.append(action)
+            observations.append(step.observation)
+            rewards.append(step.reward)
+    finally:
+        protocol.close(env, step.state)
+    return task | {"observations": observations, "turn_rewards": rewards, "actions": actions, "finished": step.done}

@@ -1,20 +1,27 @@
-"""Python functions as tools."""
+"""An environment in which the model calls Python functions as tools."""
 
 import dataclasses
 import inspect
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pydantic
 
 from rljax.chat import Call, read_text
-from rljax.envs.protocol import Step, called
+from rljax.data.json_rows import Row
+from rljax.envs._calling import call_blocking
+from rljax.envs.protocol import Step
 from rljax.errors import UsageError, require
 from rljax.rewards.failures import Failure
 
 _MOST_CALLS = 16  # in one reply
+
+
+class _Answer(NamedTuple):
+    text: str
+    succeeded: bool
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -26,24 +33,24 @@ class Tools:
 
     Attributes:
       functions: plain or `async`. Their signatures and docstrings describe them to the model.
-      call_reward: for a turn whose calls all succeed.
-      error_reward: for any other turn with calls.
-      max_characters: of a result, beyond which it is cut.
+      call_reward: the reward for a turn whose calls all succeed.
+      error_reward: the reward for any other turn with calls.
+      max_characters: the length beyond which a result is cut.
     """
 
-    functions: Sequence[Callable[..., Any]] = ()
+    functions: Sequence[Callable[..., object]] = ()
     call_reward: float = 0.0
     error_reward: float = 0.0
     max_characters: int = 2000
-    excused: ClassVar[type[Exception]] = ValueError
+    reported_errors: ClassVar[type[Exception]] = ValueError  # the exceptions that the model is shown
 
     def __post_init__(self) -> None:
         names = [getattr(fn, "__name__", "") for fn in self.functions]
         require(all(map(str.isidentifier, names)), f"Each tool must be a function with a name. These have: {names}.")
         require(len(set(names)) == len(names), f"Two tools have the same name: {names}.")
         self.workers = min((getattr(fn, "workers", math.inf) for fn in self.functions), default=math.inf)
-        self.adapters = {}
-        self.tools = []
+        self.adapters = {}  # each checks a call's arguments, and then makes the call
+        self.tools = []  # in OpenAI's format
         for name, fn in zip(names, self.functions, strict=True):
             try:
                 self.adapters[name] = pydantic.TypeAdapter(fn)  # type: ignore[arg-type]
@@ -51,13 +58,11 @@ class Tools:
             except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
                 raise UsageError(f"The arguments of the tool {name} cannot be written as JSON: {error}") from error
             require(parameters["type"] == "object", f"The tool {name} must take all its arguments by name.")
-            parameters.pop("additionalProperties", None)
-            for described in parameters["properties"].values():
-                described.pop("title", None)
+            _drop_boilerplate(parameters)
             schema = {"name": name, "description": inspect.getdoc(fn) or "", "parameters": parameters}
             self.tools.append({"type": "function", "function": schema})
 
-    def reset(self, task: dict[str, Any], seed: int) -> tuple[None, str]:
+    def reset(self, task: Row, seed: int) -> tuple[None, str]:
         return None, ""
 
     def step(self, state: None, action: str) -> Step:
@@ -65,26 +70,44 @@ class Tools:
         if not calls:
             return Step(state, "", done=True)
         if len(calls) > _MOST_CALLS:
-            calls = (f"a reply may make at most {_MOST_CALLS} calls",)
-        results, worked = zip(*map(self._answer, calls), strict=True)
-        seen = [{"role": "tool", "content": self._cut(text)} for text in results]
-        return Step(state, seen, self.call_reward if all(worked) else self.error_reward, legal=all(worked))
+            answers = [_error(f"a reply may make at most {_MOST_CALLS} calls.")]
+        else:
+            answers = [self._answer(call) for call in calls]
+        observation = [{"role": "tool", "content": self._cut(answer.text)} for answer in answers]
+        succeeded = all(answer.succeeded for answer in answers)
+        return Step(state, observation, self.call_reward if succeeded else self.error_reward, legal=succeeded)
 
-    def _answer(self, call: Call | str) -> tuple[str, bool]:
+    def _answer(self, call: Call | str) -> _Answer:
+        """Makes one call. In place of a malformed call, there is a string that says what is wrong with it."""
         if isinstance(call, str):
-            return f"Error: {call}.", False
+            return _error(f"{call}.")
         if call.name not in self.adapters:
-            return f"Error: there is no tool {call.name!r}. There are: {', '.join(self.adapters)}.", False
+            return _error(f"there is no tool {call.name!r}. There are: {', '.join(self.adapters)}.")
         try:
-            result = called(self.adapters[call.name].validate_python, call.arguments)
+            result = call_blocking(self.adapters[call.name].validate_python, call.arguments)
         except pydantic.ValidationError as error:
-            return "Error: " + "; ".join(f"{'.'.join(map(str, x['loc']))}: {x['msg']}" for x in error.errors()), False
-        except self.excused as error:
+            problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()]
+            return _error("; ".join(problems))
+        except self.reported_errors as error:
             if not Failure.of(error).of_reply:  # an outage, which is no answer to this call
                 raise
-            return f"Error: {error}", False
-        return result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False), True
+            return _error(str(error))
+        if not isinstance(result, str):
+            result = json.dumps(result, default=str, ensure_ascii=False)
+        return _Answer(result, succeeded=True)
 
     def _cut(self, text: str) -> str:
-        text = text if len(text) <= self.max_characters else f"{text[: self.max_characters]} [cut]"
-        return text.encode(errors="replace").decode()
+        if len(text) > self.max_characters:
+            text = f"{text[: self.max_characters]} [cut]"
+        return text.encode(errors="replace").decode()  # no tokenizer takes a lone surrogate
+
+
+def _error(reason: str) -> _Answer:
+    return _Answer(f"Error: {reason}", succeeded=False)
+
+
+def _drop_boilerplate(parameters: dict[str, Any]) -> None:
+    """Removes from pydantic's schema the keys that would only lengthen the prompt."""
+    parameters.pop("additionalProperties", None)
+    for described in parameters["properties"].values():
+        described.pop("title", None)

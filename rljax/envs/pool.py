@@ -12,7 +12,8 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from ml_collections import ConfigDict
@@ -20,27 +21,30 @@ from ml_collections import ConfigDict
 from rljax import hosts, watchdog
 from rljax.config import Stage, at_least
 from rljax.data.json_rows import Row
-from rljax.envs import protocol
-from rljax.envs.protocol import Step
+from rljax.envs import _calling, protocol
+from rljax.envs.protocol import Environment, Step
 from rljax.errors import require
 from rljax.rewards.failures import Failure
 
 log = logging.getLogger("rljax")
 
-_GRACE = 5.0  # seconds
+_GRACE_SECONDS = 5.0  # that running calls get to finish after an interrupt
+_Result = TypeVar("_Result")
+_Calls = Mapping[int, Callable[[], _Result]]  # one for each episode
 Outcomes = dict[int, Step | Failure]  # by episode: what happened, without the state; or why it failed
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvConfig:
-    """An environment, and `config.env`, which says how it is run."""
+    """An environment, with the settings for running it."""
 
-    env: Any
-    settings: ConfigDict
-    timeout: float = 0.0  # of all the calls of one turn, as `scoring.timeout`
+    env: Environment
+    settings: ConfigDict  # `config.env`
+    timeout: float = 0.0  # for all the calls of one turn together: `config.scoring.timeout`
 
     @classmethod
     def of(cls, config: ConfigDict) -> "EnvConfig | None":
+        """Makes a run's environment. It is None for a run without one."""
         if not config.env.make:
             require(not config.env.name, "env.name is set, but this experiment has no environment.")
             return None
@@ -50,138 +54,180 @@ class EnvConfig:
         make = Stage.of(config.env.make)
         require(not config.env.name or "name" in make.needs, "env.name is set, but this environment takes no name.")
         env = make({"name": config.env.name})
-        for method in ("reset(task, seed)", "step(state, action)"):
-            require(callable(getattr(env, method.split("(")[0], None)), f"An environment needs a method {method}.")
+        require(callable(getattr(env, "reset", None)), "An environment needs a method reset(task, seed).")
+        require(callable(getattr(env, "step", None)), "An environment needs a method step(state, action).")
         return cls(env, config.env, config.scoring.timeout)
 
     @property
-    def inputs(self) -> dict[str, Any]:
-        """What a source of rows can ask for."""
+    def inputs(self) -> dict[str, object]:
+        """The arguments that a source of rows can ask for."""
         return {"env": self.env, "max_turns": self.settings.max_turns}
 
 
-class Games:
-    """Numbered episodes. Each process runs a share of them, and all learn every outcome."""
+class _Running(NamedTuple):
+    episode: int
+    started: float  # by `time.monotonic`
 
-    def __init__(self, world: EnvConfig):
-        self.env = world.env
-        self.settings = world.settings
-        self.timeout = world.timeout
-        self.states: dict[int, Any] = {}
+
+class Games:
+    """A batch of numbered episodes. Each process runs a share of them, and all processes learn every outcome."""
+
+    def __init__(self, env_config: EnvConfig):
+        self.env = env_config.env
+        self.settings = env_config.settings
+        self.timeout = env_config.timeout
+        self.states: dict[int, object] = {}  # of this process's episodes
         self.lock = threading.Lock()
         self.closed = False
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, world: EnvConfig) -> Iterator["Games"]:
-        """They are closed afterwards, for which a signal that would end the process at once raises SystemExit."""
-        games = cls(world)
-        main = threading.current_thread() is threading.main_thread()
-        fatal = [x for x in (signal.SIGTERM, signal.SIGHUP) if main and signal.getsignal(x) == signal.SIG_DFL]
-        for number in fatal:
-            signal.signal(number, _end)
+    def open(cls, env_config: EnvConfig) -> Iterator["Games"]:
+        """Yields a batch of episodes, and closes them all on leaving.
+
+        Meanwhile, a signal that would kill the process at once raises SystemExit instead, so they are closed then too.
+        """
+        games = cls(env_config)
+        fatal_signals = []
+        if threading.current_thread() is threading.main_thread():  # no other may set a handler
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    fatal_signals.append(number)
+                    signal.signal(number, _exit_on_signal)
         try:
             yield games
         finally:
             games.close()
-            for number in fatal:
+            for number in fatal_signals:
                 signal.signal(number, signal.SIG_DFL)
 
     def reset(self, starts: Mapping[int, tuple[Row, int]]) -> Outcomes:
-        mine = [i for i in starts if i % jax.process_count() == jax.process_index()]
-        return self._outcomes({i: functools.partial(self._reset, i, *starts[i]) for i in mine})
+        """Starts episodes, each from its task and its seed."""
+        calls = {
+            episode: functools.partial(self._reset, episode, task, seed)
+            for episode, (task, seed) in starts.items()
+            if episode % jax.process_count() == jax.process_index()
+        }
+        return self._outcomes(calls)
 
     def step(self, actions: Mapping[int, str]) -> Outcomes:
-        mine = [i for i in actions if i in self.states]
-        return self._outcomes({i: functools.partial(self._step, i, actions[i]) for i in mine})
+        """Plays one turn of each episode that is given an action."""
+        calls = {
+            episode: functools.partial(self._step, episode, action)
+            for episode, action in actions.items()
+            if episode in self.states
+        }
+        return self._outcomes(calls)
 
     def last_rewards(self, cut_off: Sequence[int]) -> dict[int, float | Failure | None]:
-        """What episodes that a limit has cut off earn at their end, where the environment says."""
+        """Returns the final rewards of episodes that a limit has cut off, if the environment has `last_reward`."""
         if not hasattr(self.env, "last_reward") or not cut_off:
             return {}
-        mine = {
-            i: functools.partial(protocol.last_reward, self.env, self.states[i]) for i in cut_off if i in self.states
+        calls = {
+            episode: functools.partial(protocol.last_reward, self.env, self.states[episode])
+            for episode in cut_off
+            if episode in self.states
         }
-        return self._gathered(mine)
+        return self._run_and_gather(calls)
 
     def close(self) -> None:
+        """Closes this process's episodes. A failure to close one is only logged."""
         with self.lock:
             self.closed = True
             states = dict(self.states)
-        if hasattr(self.env, "close"):
-            results = self._run({i: functools.partial(protocol.close, self.env, x) for i, x in states.items()})
-            if failures := [x for x in results.values() if x]:
-                log.warning(f"{len(failures)} episodes could not be closed. The first: {failures[0].cause}")
+        if not hasattr(self.env, "close"):
+            return
+        calls = {episode: functools.partial(protocol.close, self.env, state) for episode, state in states.items()}
+        failures = [result for result in self._run(calls).values() if isinstance(result, Failure)]
+        if failures:
+            log.warning(f"{len(failures)} episodes could not be closed. The first: {failures[0].cause}")
 
-    def _reset(self, i: int, task: Row, seed: int) -> Step:
+    def _reset(self, episode: int, task: Row, seed: int) -> Step:
         step = protocol.reset(self.env, task, seed)
         with self.lock:
-            self.states[i] = step.state
-            late = self.closed
-        if late:
+            self.states[episode] = step.state
+            missed_close = self.closed  # this call timed out, and the others have been closed since
+        if missed_close:
             protocol.close(self.env, step.state)
-        return step
+        return step._replace(state=None)  # a state never leaves its process
 
-    def _step(self, i: int, action: str) -> Step:
-        step = protocol.step(self.env, self.states[i], action)
-        self.states[i] = step.state
-        return step
+    def _step(self, episode: int, action: str) -> Step:
+        step = protocol.step(self.env, self.states[episode], action)
+        self.states[episode] = step.state
+        return step._replace(state=None)
 
-    def _outcomes(self, calls: Mapping[int, Callable[[], Step]]) -> Outcomes:
-        without_state = {i: lambda call=call: call()[1:] for i, call in calls.items()}
-        return {i: x if isinstance(x, Failure) else Step(None, *x) for i, x in self._gathered(without_state).items()}
+    def _outcomes(self, calls: _Calls[Step]) -> Outcomes:
+        outcomes: Outcomes = {}
+        for episode, result in self._run_and_gather(calls).items():
+            outcomes[episode] = result if isinstance(result, Failure) else Step(*result)
+        return outcomes
 
-    def _gathered(self, calls: Mapping[int, Callable[[], Any]]) -> dict[int, Any]:
-        """The result or the `Failure` of every process's calls."""
+    def _run_and_gather(self, calls: _Calls[object]) -> dict[int, Any]:
+        """Runs this process's calls, and returns the result or the `Failure` of every process's.
 
-        def run() -> list[tuple[int, bool, Any]]:
+        Between processes they travel as JSON, so a named tuple arrives as a list.
+        """
+
+        def run() -> list[tuple[int, bool, object]]:
             with watchdog.watching("The environment", self.timeout):
-                return [(i, isinstance(x, Failure), x) for i, x in self._run(calls).items()]
+                results = self._run(calls)
+            return [(episode, isinstance(result, Failure), result) for episode, result in results.items()]
 
-        shares = hosts.gather_results(run)
-        return {i: Failure(*x) if failed else x for share in shares for i, failed, x in share}
+        gathered = {}
+        for episode, failed, result in itertools.chain.from_iterable(hosts.gather_results(run)):
+            gathered[episode] = Failure(*result) if failed else result
+        return gathered
 
-    def _run(self, calls: Mapping[int, Callable[[], Any]]) -> dict[int, Any]:
+    def _run(self, calls: _Calls[_Result]) -> dict[int, _Result | Failure]:
+        """Runs each call in a thread, `env.workers` at a time. With no workers, it runs them here, in turn."""
         if not self.settings.workers:
-            return {i: _attempt(call) for i, call in calls.items()}
+            return {episode: _attempt(call) for episode, call in calls.items()}
+        workers = min(self.settings.workers, getattr(self.env, "workers", math.inf))
+        timeout = self.settings.timeout or threading.TIMEOUT_MAX
         waiting = collections.deque(calls.items())
-        results = {}
-        limit = self.settings.timeout or threading.TIMEOUT_MAX
-        running: dict[concurrent.futures.Future[Any], tuple[int, float]] = {}
-        awaited: dict[int, list[concurrent.futures.Future[Any]]] = {i: [] for i in calls}
+        running: dict[concurrent.futures.Future[_Result | Failure], _Running] = {}  # the oldest first
+        coroutines: list[concurrent.futures.Future[object]] = []
+        results: dict[int, _Result | Failure] = {}
         try:
             while waiting or running:
-                while waiting and len(running) < min(self.settings.workers, getattr(self.env, "workers", math.inf)):
-                    i, call = waiting.popleft()
-                    running[protocol.in_a_thread(functools.partial(_attempt, call, awaited[i]))] = i, time.monotonic()
-                left = next(iter(running.values()))[1] - time.monotonic() + limit
-                concurrent.futures.wait(running, left, concurrent.futures.FIRST_COMPLETED)
-                for future, (i, started) in list(running.items()):
-                    if future.done() or time.monotonic() - started >= limit:
-                        late = Failure(f"no answer in {limit:g} s (env.timeout)")
-                        results[i] = future.result() if future.done() else late
+                while waiting and len(running) < workers:
+                    episode, call = waiting.popleft()
+                    future = _calling.start_in_thread(functools.partial(_attempt, call, coroutines))
+                    running[future] = _Running(episode, time.monotonic())
+                oldest = next(iter(running.values()))
+                seconds_left = oldest.started - time.monotonic() + timeout
+                concurrent.futures.wait(running, seconds_left, concurrent.futures.FIRST_COMPLETED)
+                for future, (episode, started) in list(running.items()):
+                    if future.done():
+                        results[episode] = future.result()
+                        del running[future]
+                    elif time.monotonic() - started >= timeout:  # its thread is abandoned
+                        results[episode] = Failure(f"no answer in {timeout:g} s (env.timeout)")
                         del running[future]
         finally:
-            concurrent.futures.wait(running, _GRACE)  # after an interrupt, so that what they open is closed
-            for future in itertools.chain(*awaited.values()):
-                future.cancel()
+            concurrent.futures.wait(running, _GRACE_SECONDS)  # after an interrupt, so that what they open is closed
+            for coroutine in coroutines:
+                coroutine.cancel()
         return results
 
 
-class _Ended(SystemExit):
-    """By a signal, and not by an environment's own call of exit."""
+class _SignalExit(SystemExit):
+    """An exit that a signal caused. Unlike an environment's own call of `exit`, it ends more than one episode."""
 
 
-def _end(number: int, _: Any) -> None:
-    raise _Ended(128 + number)
+def _exit_on_signal(number: int, frame: FrameType | None) -> None:
+    raise _SignalExit(128 + number)
 
 
-def _attempt(call: Callable[[], Any], awaited: list[Any] | None = None) -> Any:
-    if awaited is not None:
-        protocol.AWAITED.set(awaited)
+def _attempt(
+    call: Callable[[], _Result], coroutines: list[concurrent.futures.Future[object]] | None = None
+) -> _Result | Failure:
+    """Returns the call's result or its failure. Any coroutines that it starts are appended to `coroutines`."""
+    if coroutines is not None:
+        _calling.AWAITED.set(coroutines)
     try:
         return call()
-    except _Ended:
+    except _SignalExit:
         raise
     except (Exception, SystemExit) as error:
         return Failure.of(error)

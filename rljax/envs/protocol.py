@@ -1,31 +1,39 @@
-"""What an environment returns, and calling one."""
+"""The interface of a text environment, and functions that call one and check what it returns."""
 
-import asyncio
-import concurrent.futures
-import contextvars
-import inspect
 import math
-import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from rljax.chat import Reply
 from rljax.chat.contexts import Request
 from rljax.chat.replies import ReplyText
+from rljax.data.json_rows import Row
 from rljax.data.values import Text, brief, messages
-from rljax.rewards.scorer import event_loop
+from rljax.envs._calling import call_blocking
 
-# What the present thread has started on the event loop, so that another can cancel it.
-AWAITED = contextvars.ContextVar[list[concurrent.futures.Future[Any]]]("awaited")
+
+class Environment(Protocol):
+    """A text environment. One object serves many episodes at once, so what belongs to an episode is in its state.
+
+    Both methods may be `async`. docs/environments.md lists the optional ones, such as `close(state)`.
+    """
+
+    @property
+    def reset(self) -> Callable[..., object]:
+        """`reset(task, seed)` starts an episode, and returns `(state, observation)` or a `Step`."""
+
+    @property
+    def step(self) -> Callable[..., object]:
+        """`step(state, action)` returns `(state, observation, reward, done)` or a `Step`."""
 
 
 class Step(NamedTuple):
     """The result of `step(state, action)`. A plain tuple of the first four will do."""
 
-    state: Any
+    state: object  # the environment's own; it is handed back at the next turn
     observation: Text  # text, or a list of messages
     reward: float = 0.0
-    done: bool = False  # the episode has come to its true end
+    done: bool = False  # the episode has terminated
     truncated: bool = False  # a limit of the environment's own has cut it off
     legal: bool = True  # the action could be carried out
     solved: bool | None = None  # by default, `correct.at` decides
@@ -35,11 +43,11 @@ class Step(NamedTuple):
 
 
 class Action(ReplyText):
-    """What `step` is given: a reply's answer, without its reasoning. `reply` has all its parts."""
+    """What `step` is given: a string with a reply's answer, without its reasoning. `reply` has all of its parts."""
 
     thinks: bool = False  # the model's chat template has a place for reasoning
-    finished: bool = True  # it did not run into a limit on tokens
-    tokens: tuple[int, int] = (0, 0)  # read and written
+    finished: bool = True  # the reply did not run into a limit on tokens
+    tokens: tuple[int, int] = (0, 0)  # the lengths of its context and of the reply
 
     @classmethod
     def of_reply(cls, reply: Reply) -> "Action":
@@ -48,75 +56,66 @@ class Action(ReplyText):
         return action
 
 
-def called(fn: Callable[..., Any], /, *arguments: Any) -> Any:
-    """Calls a function that may be `async`."""
-    result = fn(*arguments)
-    if not inspect.iscoroutine(result):
-        return result
-    future = asyncio.run_coroutine_threadsafe(result, event_loop())
-    AWAITED.get([]).append(future)
+def reset(env: Environment, task: Row, seed: int) -> Step:
+    """Starts an episode. If the environment's result is malformed, the episode is closed and this raises."""
+    result = call_blocking(env.reset, dict(task), seed)
     try:
-        return future.result()
-    finally:
-        future.cancel()  # after an interrupt
-
-
-def in_a_thread(call: Callable[[], Any]) -> concurrent.futures.Future[Any]:
-    """Not in a pool: a call that hangs would keep its worker, and then keep the program from ending."""
-    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True, name="rljax-env").start()
-    return future
-
-
-def reset(env: Any, task: dict[str, Any], seed: int) -> Step:
-    result = called(env.reset, dict(task), seed)
-    try:
-        return _checked(result, 2, "reset must return (state, observation)")
+        return _as_step(result, 2, "reset must return (state, observation)")
     except (TypeError, ValueError):
         if isinstance(result, tuple | list) and result:
             close(env, result[0])
         raise
 
 
-def step(env: Any, state: Any, action: str) -> Step:
-    return _checked(called(env.step, state, action), 4, "step must return (state, observation, reward, done)")
+def step(env: Environment, state: object, action: str) -> Step:
+    """Plays one turn."""
+    result = call_blocking(env.step, state, action)
+    return _as_step(result, 4, "step must return (state, observation, reward, done)")
 
 
-def last_reward(env: Any, state: Any) -> float | None:
-    reward = called(env.last_reward, state)
-    return None if reward is None else _checked(Step(state, "", reward), 0, "").reward
+def last_reward(env: Environment, state: object) -> float | None:
+    """Asks for the final reward of an episode that a limit has cut off. It is None if the environment gives none."""
+    reward = call_blocking(env.last_reward, state) if hasattr(env, "last_reward") else None
+    if reward is None:
+        return None
+    _check_reward(reward)
+    return float(reward)
 
 
-def close(env: Any, state: Any) -> None:
+def close(env: Environment, state: object) -> None:
+    """Releases what an episode holds."""
     if hasattr(env, "close"):
-        called(env.close, state)
+        call_blocking(env.close, state)
 
 
-def _checked(result: Any, least: int, form: str) -> Step:
-    if not isinstance(result, Step) and not (isinstance(result, tuple | list) and len(result) == least):
-        raise TypeError(f"{form} or a Step, not {brief(result)}")
-    state, seen, reward, done, truncated, legal, solved, anchor, choices, request = Step(*result)
-    if not isinstance(seen, str | list):
-        raise TypeError(f"an observation must be text or messages, not {brief(seen)}")
+def _as_step(result: object, tuple_length: int, expected: str) -> Step:
+    """Checks an environment's result, and converts its fields to plain Python types that JSON can carry."""
+    if not isinstance(result, tuple | list) or not (isinstance(result, Step) or len(result) == tuple_length):
+        raise TypeError(f"{expected} or a Step, not {brief(result)}")
+    given = Step(*result)
+    if not isinstance(given.observation, str | list):
+        raise TypeError(f"an observation must be text or messages, not {brief(given.observation)}")
+    _check_reward(given.reward)
+    if isinstance(given.choices, str) or not all(isinstance(choice, str) and choice for choice in given.choices):
+        raise TypeError(f"choices must be a list of texts, none of them empty, not {brief(given.choices)}")
+
+    observation: Text
+    if isinstance(given.observation, str):
+        observation = given.observation.encode(errors="replace").decode()  # no tokenizer takes a lone surrogate
+    else:
+        observation = messages(given.observation, "observation")
+    return given._replace(
+        observation=observation,
+        reward=float(given.reward),
+        done=bool(given.done),
+        truncated=bool(given.truncated),
+        legal=bool(given.legal),
+        solved=None if given.solved is None else bool(given.solved),
+        anchor=str(observation if given.anchor is None else given.anchor),
+        choices=tuple(given.choices),
+    )
+
+
+def _check_reward(reward: float) -> None:
     if not math.isfinite(reward):
         raise ValueError(f"a reward must be a finite number, not {reward}")
-    if isinstance(choices, str) or not all(isinstance(x, str) and x for x in choices):
-        raise TypeError(f"choices must be a list of texts, none of them empty, not {brief(choices)}")
-    seen = seen.encode(errors="replace").decode() if isinstance(seen, str) else messages(seen, "observation")
-    solved = None if solved is None else bool(solved)
-    anchor = str(seen if anchor is None else anchor)
-    flags = bool(done), bool(truncated), bool(legal)
-    return Step(state, seen, float(reward), *flags, solved, anchor, tuple(choices), request)
-
-
-def normalised(mean_return: float, least: float, average: float, most: float) -> float:
-    """LMRL Gym's score (Abdulhai et al. 2023, arXiv:2311.18232): 0, 50 and 100 at these three returns, not clipped."""
-    return 50 + 50 * (mean_return - average) / (average - least if mean_return < average else most - average)

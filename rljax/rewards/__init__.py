@@ -5,8 +5,14 @@ Each argument is a list with an entry for each of N completions, and so is the r
 
 from rljax.errors import Unavailable
 from rljax.rewards._format import regex_format, tag_format
-from rljax.rewards._models import embedding_similarity, follow_up_likelihood, implicit_reward, pretrained, reward_model
-from rljax.rewards._text import answer_text, episode_return, lower_case, reply_text
+from rljax.rewards._model_rewards import (
+    embedding_similarity,
+    follow_up_likelihood,
+    implicit_reward,
+    pretrained,
+    reward_model,
+)
+from rljax.rewards._reply_text import answer_text, episode_return, lower_case, reply_text
 from rljax.rewards.code_execution import unit_tests
 from rljax.rewards.instructions import follows_instructions
 from rljax.rewards.judges import judge, pairwise_judge, principle_judge

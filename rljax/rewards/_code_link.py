@@ -1,6 +1,9 @@
 """Calls between the tests' process and the reply's, over a socket.
 
 It runs in a sandbox, where there is only the standard library. The tests' end trusts nothing that it receives.
+
+Data is copied (see `_code_values`). Any other object is lent: it stays in its process, and the other process gets a
+`Remote` proxy for it, whose operations are sent back as requests.
 """
 
 import io
@@ -60,11 +63,13 @@ class Remote:
         return type(instance) is Remote and self._remote_link.ask("isinstance", instance, self)
 
     def __await__(self) -> Generator[None, None, Any]:
-        yield from ()
+        yield from ()  # makes this a generator, which never suspends
         return self._remote_link.ask("await", self)
 
 
 def _forwarded(operation: str) -> Callable[..., Any]:
+    """Makes the special method of `Remote` that asks the other process for this operation."""
+
     def method(self: Remote, /, *arguments: Any, **keywords: Any) -> Any:
         if operation in _TWO_OBJECTS and type(arguments[0]) is not Remote:
             return NotImplemented
@@ -80,6 +85,8 @@ for _operation in (*_CALLBACKS, *_ONE_OBJECT, *_TWO_OBJECTS):
 
 
 class _DataOnly(pickle.Unpickler):
+    """An unpickler that loads no class or function, so that a message cannot run code."""
+
     def find_class(self, module: str, name: str) -> Any:
         raise pickle.UnpicklingError("only data may be sent")
 
@@ -90,25 +97,25 @@ class Link:
     Args:
         fd: The socket.
         module: Where this end's classes are defined.
-        own: The names that the tests ask the reply for. They are the first objects that the reply's end lends.
+        reply_names: The names that the tests ask the reply for. They are the first objects that the reply's end lends.
         shared: The names of the classes that both ends define.
         is_tests: Which end this is.
     """
 
     def __init__(
-        self, fd: int, module: types.ModuleType, own: Collection[str], shared: Collection[str], is_tests: bool
+        self, fd: int, module: types.ModuleType, reply_names: Collection[str], shared: Collection[str], is_tests: bool
     ):
         self.reader = open(fd, "rb", closefd=False)  # noqa: SIM115 (it lasts as long as the process)
         self.writer = open(fd, "wb", closefd=False)  # noqa: SIM115
         self.lock = threading.RLock()
         self.module = module
-        self.own = own
+        self.reply_names = reply_names
         self.shared = shared
         self.is_tests = is_tests
         self.classes: dict[str, type] = {}  # shared ones that have been sent, which a function may have defined
-        self.lent: list[Any] = [] if is_tests else [getattr(module, name) for name in own]
+        self.lent: list[object] = [] if is_tests else [getattr(module, name) for name in reply_names]
         self.lent_numbers = {id(value): number for number, value in enumerate(self.lent)}
-        self.borrowed: dict[int, Any] = {}
+        self.borrowed: dict[int, object] = {}  # the proxies for what the other end has lent, by its numbers
         self.on_ask: Callable[[], None] = lambda: None
 
     def ask(self, operation: str, /, *arguments: Any, **keywords: Any) -> Any:
@@ -120,7 +127,7 @@ class Link:
             try:
                 self._send(("request", request))
                 value, raised = exchange.unpack(*self.serve())
-                error = None if raised is None else self._rebuilt(operation, *raised)
+                error = None if raised is None else self._rebuild_exception(operation, *raised)
             except BaseException:
                 os._exit(LOST)  # and not an exception, which a test might expect
         if error is not None:
@@ -136,15 +143,15 @@ class Link:
                 return message
             exchange = Exchange(self)
             operation, arguments, keywords = exchange.unpack(*message)
-            self._send(("answer", exchange.pack(self._outcome(operation, arguments, dict(keywords)))))
+            self._send(("answer", exchange.pack(self._perform(operation, arguments, dict(keywords)))))
 
     def _send(self, message: Any) -> None:
         data = pickle.dumps(message)
         self.writer.write(len(data).to_bytes(8) + data)
         self.writer.flush()
 
-    def _outcome(self, operation: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any]:
-        """The result, or else what was raised."""
+    def _perform(self, operation: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any]:
+        """Carries out the other end's request. Returns (the result, None), or (None, what was raised, as data)."""
         try:
             if self.is_tests and (operation not in _CALLBACKS or id(arguments[0]) not in self.lent_numbers):
                 raise AttributeError("a function or an iterator of the tests can only be called or iterated")
@@ -153,9 +160,11 @@ class Link:
             ancestors = tuple((cls.__module__, cls.__name__) for cls in type(error).__mro__)
             return None, (ancestors, error.args)
 
-    def _rebuilt(self, operation: str, ancestors: Any, arguments: tuple[Any, ...]) -> Exception:
-        """An exception of the nearest class that this end knows."""
-        known = (exception_class(self.module.__name__ if x in self.shared else module, x) for module, x in ancestors)
+    def _rebuild_exception(self, operation: str, ancestors: Any, arguments: tuple[Any, ...]) -> Exception:
+        """Makes an exception like the other end's, of the nearest of its ancestors that this end knows."""
+        known = (
+            exception_class(self.module.__name__ if name in self.shared else module, name) for module, name in ancestors
+        )
         cls = next(filter(None, known))
         if issubclass(cls, StopIteration) and operation == "call":
             cls = RuntimeError  # It would quietly end a `map` over the test cases.
@@ -164,8 +173,10 @@ class Link:
         error.is_remote = True  # type: ignore[attr-defined]
         return error
 
-    def is_own(self, cls: type) -> bool:
-        return cls is Remote or (not self.is_tests and cls.__name__ in self.own and self._is_local(cls))
+    def is_by_reference(self, cls: type) -> bool:
+        if cls is Remote:
+            return True
+        return not self.is_tests and cls.__name__ in self.reply_names and self._is_local(cls)
 
     def is_shared(self, cls: type) -> bool:
         if cls.__name__ not in self.shared or not self._is_local(cls):
@@ -181,19 +192,20 @@ class Link:
             raise KeyError(name)
         return self.classes.get(name) or getattr(self.module, name)
 
-    def refer_to(self, value: Any) -> tuple[Any, ...]:
+    def encode_reference(self, value: Any) -> tuple[Any, ...]:
+        """Encodes a value as (its kind, a detail). "mine" and "yours" are as the sender sees them."""
         if type(value) is Remote:
             return "yours", value._remote_number
         is_function = callable(value) and not isinstance(value, type)
         if self.is_tests and not is_function and not isinstance(value, Iterator):
-            return "pickled", pickle.dumps(value)
+            return "pickled", pickle.dumps(value)  # the reply's end may trust the tests, though not the reverse
         if id(value) not in self.lent_numbers:
             self.lent_numbers[id(value)] = len(self.lent)
             self.lent.append(value)
-        return "generator" if isinstance(value, types.GeneratorType) else "mine", self.lent_numbers[id(value)]
+        kind = "generator" if isinstance(value, types.GeneratorType) else "mine"
+        return kind, self.lent_numbers[id(value)]
 
-    def referred(self, kind: str, *details: Any) -> Any:
-        (detail,) = details
+    def decode_reference(self, kind: str, detail: Any) -> Any:
         if kind == "yours":
             return self.lent[detail]
         if kind == "pickled" and not self.is_tests:
@@ -214,9 +226,10 @@ class Link:
             sent = yield item
 
 
-def serve_reply(fd: int, classes: list[str], stub: str, code: str, own: list[str], shared: list[str]) -> None:
+def serve_reply(fd: int, classes: list[str], stub: str, code: str, reply_names: list[str], shared: list[str]) -> None:
     """The reply's process: runs its code after the tests' `classes` and the `stub`, and then does as the tests ask."""
-    module = sys.modules["solution"] = types.ModuleType("solution")
+    module = types.ModuleType("solution")
+    sys.modules["solution"] = module
     for source in classes:
         try:
             exec(source, vars(module))
@@ -226,4 +239,4 @@ def serve_reply(fd: int, classes: list[str], stub: str, code: str, own: list[str
     exec(compile(code, "solution.py", "exec"), vars(module))
     for name in shared:
         vars(module).setdefault(name, type(name, (), {"__module__": "solution"}))
-    Link(fd, module, own, shared, is_tests=False).serve()
+    Link(fd, module, reply_names, shared, is_tests=False).serve()

@@ -34,10 +34,12 @@ class _Report:
             os.write(self.fd, CALLED.encode())
 
     def broken(self, why: str) -> NoReturn:
+        """Exits, blaming the tests."""
         os.write(self.fd, why[:500].encode(errors="replace"))
         os._exit(BROKEN)
 
     def failed(self, error: BaseException) -> NoReturn:
+        """Exits after an exception. The reply is blamed, unless the tests have raised it by themselves."""
         lacks_something = isinstance(error, NameError | ImportError) and not hasattr(error, "is_remote")
         if lacks_something or not self.called:
             self.broken(f"they raise {error!r} by themselves")
@@ -51,7 +53,7 @@ class _Unittest:
         import unittest
 
         self.unittest = unittest
-        self.waiting: list[type] = []
+        self.waiting: list[type] = []  # the classes of cases that have been defined and not yet run
         prepare = vars(unittest.TestCase)["__init_subclass__"].__func__
         run = unittest.TestCase.run
 
@@ -92,45 +94,51 @@ def run_tests(
     fd: int,
     stub: str,
     source: str,
-    own: list[str],
+    reply_names: list[str],
     shared: list[str],
     supplied: str,
     functions: list[tuple[str, bool, bool]],
     test_classes: list[str],
 ) -> NoReturn:
-    """The arguments after `fd`, which is the socket, are the fields of a `_code_tests.Tests`."""
+    """Runs the tests, and exits with the verdict.
+
+    `fd` is the socket to the reply's process. The rest come from a `code_tests.Tests`; `reply_names` is its `own`.
+    """
     report = _Report()
-    module = sys.modules["__main__"] = sys.modules["stub"] = types.ModuleType("stub")
+    module = types.ModuleType("stub")
+    sys.modules["stub"] = module
+    sys.modules["__main__"] = module
     names = vars(module)
-    link = Link(fd, module, own, shared, is_tests=True)
+    link = Link(fd, module, reply_names, shared, is_tests=True)
     link.on_ask = report.note_call
-    theirs = {name: link.referred("mine", number) for number, name in enumerate(own)}
-    candidate = theirs[own[0]]
+    proxies = {name: link.decode_reference("mine", number) for number, name in enumerate(reply_names)}
+    candidate = proxies[reply_names[0]]
     try:
         cases = _Unittest(report) if "unittest" in stub + source + supplied else None
         exec(compile(stub, "stub.py", "exec"), names)
         exec(supplied, names)
-        names |= {"candidate": candidate} | theirs
-        names["__name__"] = "__main__"  # Asserts may stand under a test of that.
-        _completed(lambda: exec(compile(source, "tests.py", "exec"), names), report)
+        names |= {"candidate": candidate} | proxies
+        names["__name__"] = "__main__"  # Asserts may stand under `if __name__ == "__main__"`.
+        _run_test(lambda: exec(compile(source, "tests.py", "exec"), names), report)
         for name, takes_candidate, must_return in functions:
-            result = _completed(names[name], report, *([candidate] if takes_candidate else []))
+            arguments = [candidate] if takes_candidate else []
+            result = _run_test(names[name], report, *arguments)
             if name == "check" and result is not None and not _is_boolean(result):
                 report.broken(f"check returned a {type(result).__name__}, and must return True, False or nothing")
             _require_passed(result, must_return)
         for name in test_classes:
-            if not hasattr(names[name], "assertEqual"):
+            if not hasattr(names[name], "assertEqual"):  # unittest's own cases are run below
                 _run_class(names[name], report)
         if cases:
             cases.run_the_rest()
     except BaseException as error:
         report.failed(error)
     if not report.called:
-        report.broken(f"they never call {own[0]}")
+        report.broken(f"they never call {reply_names[0]}")
     os._exit(PASSED)
 
 
-def _completed(function: Callable[..., Any], report: _Report, *arguments: Any) -> Any:
+def _run_test(function: Callable[..., Any], report: _Report, *arguments: Any) -> Any:
     """Calls a test and runs it to its end. One that exits with status 0 has passed, and the others must still run."""
     try:
         result = function(*arguments)
@@ -156,9 +164,12 @@ def _run_class(cls: Any, report: _Report) -> None:
             continue
         instance = cls()
         test = getattr(instance, name)
-        if setup := getattr(instance, "setup_method", None):
-            setup(*([test] if setup.__code__.co_argcount > 1 else []))
-        _require_passed(_completed(test, report), must_return=False)
+        setup = getattr(instance, "setup_method", None)
+        if setup and setup.__code__.co_argcount > 1:
+            setup(test)
+        elif setup:
+            setup()
+        _require_passed(_run_test(test, report), must_return=False)
 
 
 def _is_boolean(value: Any) -> bool:

@@ -25,40 +25,42 @@ _CONTAINERS: dict[str, Any] = {
     "bytearray": bytearray,
 }
 # Classes whose instances are made again from these arguments. An instance of a subclass loses its own methods.
-_ARGUMENTS: dict[str, Callable[[Any], Iterable[Any]]] = {
-    "builtins.int": lambda x: [int(x)],
-    "builtins.float": lambda x: [float(x)],
-    "builtins.str": lambda x: [str.__str__(x)],
-    "builtins.bytes": lambda x: [bytes(x)],
-    "builtins.complex": lambda x: [float(x.real), float(x.imag)],
-    "builtins.range": lambda x: [x.start, x.stop, x.step],
-    "builtins.slice": lambda x: [x.start, x.stop, x.step],
-    "array.array": lambda x: [x.typecode, tuple(x)],
-    "fractions.Fraction": lambda x: [x.numerator, x.denominator],
-    "decimal.Decimal": lambda x: [str(x)],
-    "datetime.datetime": lambda x: [*x.timetuple()[:6], x.microsecond, x.tzinfo],
-    "datetime.date": lambda x: [x.year, x.month, x.day],
-    "datetime.time": lambda x: [x.hour, x.minute, x.second, x.microsecond, x.tzinfo],
-    "datetime.timedelta": lambda x: [x.days, x.seconds, x.microseconds],
-    "datetime.timezone": lambda x: [x.utcoffset(None)],
+_CONSTRUCTOR_ARGUMENTS: dict[str, Callable[[Any], Iterable[Any]]] = {
+    "builtins.int": lambda value: [int(value)],
+    "builtins.float": lambda value: [float(value)],
+    "builtins.str": lambda value: [str.__str__(value)],
+    "builtins.bytes": lambda value: [bytes(value)],
+    "builtins.complex": lambda value: [float(value.real), float(value.imag)],
+    "builtins.range": lambda value: [value.start, value.stop, value.step],
+    "builtins.slice": lambda value: [value.start, value.stop, value.step],
+    "array.array": lambda value: [value.typecode, tuple(value)],
+    "fractions.Fraction": lambda value: [value.numerator, value.denominator],
+    "decimal.Decimal": lambda value: [str(value)],
+    "datetime.datetime": lambda value: [*value.timetuple()[:6], value.microsecond, value.tzinfo],
+    "datetime.date": lambda value: [value.year, value.month, value.day],
+    "datetime.time": lambda value: [value.hour, value.minute, value.second, value.microsecond, value.tzinfo],
+    "datetime.timedelta": lambda value: [value.days, value.seconds, value.microseconds],
+    "datetime.timezone": lambda value: [value.utcoffset(None)],
 }
 
 
 class Side(Protocol):
     """What differs between the two processes."""
 
-    def is_own(self, cls: type) -> bool:
+    def is_by_reference(self, cls: type) -> bool:
         """Whether the tests ask the reply for this class, so that its instances must stay where they are."""
 
     def is_shared(self, cls: type) -> bool:
         """Whether both processes define this class."""
 
-    def shared_class(self, name: str) -> Any: ...
+    def shared_class(self, name: str) -> type:
+        """Returns this process's version of a class that both define."""
 
-    def refer_to(self, value: Any) -> tuple[Any, ...]:
+    def encode_reference(self, value: object) -> tuple[str, object]:
         """Encodes a value that cannot be copied."""
 
-    def referred(self, kind: str, *details: Any) -> Any: ...
+    def decode_reference(self, kind: str, detail: object) -> object:
+        """Decodes what the other process's `encode_reference` gave."""
 
 
 class Exchange:
@@ -76,6 +78,7 @@ class Exchange:
         self.received: dict[int, bytes] = {}  # what each held on arrival
 
     def pack(self, value: Any) -> tuple[Any, ...]:
+        """Encodes a value as (the kinds of the new objects, the contents of new or changed ones, the value itself)."""
         known = len(self.objects)
         root = self._encode(value)
         changed = {}
@@ -86,6 +89,7 @@ class Exchange:
         return self.kinds[known:], changed, root
 
     def unpack(self, new_kinds: list[str], changed: dict[int, Any], root: Any) -> Any:
+        """Decodes what the other process's `pack` gave. Objects that this process already has are changed in place."""
         is_request = not self.objects
         for kind in new_kinds:
             empty = _CONTAINERS[kind]() if kind in _CONTAINERS else object.__new__(self.side.shared_class(kind))
@@ -98,6 +102,7 @@ class Exchange:
         return self._decode(root)
 
     def _number(self, value: Any, kind: str) -> int:
+        """Returns an object's number in this exchange, and gives it one if it is new."""
         if id(value) not in self.numbers:
             self.numbers[id(value)] = len(self.objects)
             self.objects.append(value)
@@ -110,15 +115,15 @@ class Exchange:
             return value
         if cls is tuple:
             return "tuple", self._encode_all(value)
-        if self.side.is_own(cls):
-            return self.side.refer_to(value)
+        if self.side.is_by_reference(cls):
+            return self.side.encode_reference(value)
         for kind, container in _CONTAINERS.items():
             if issubclass(cls, container):
                 return "object", self._number(value, kind)
         if issubclass(cls, type):
             if value.__module__ == "builtins" and value.__name__ in _TYPES:
                 return "type", value.__name__
-            return ("class", value.__name__) if self.side.is_shared(value) else self.side.refer_to(value)
+            return ("class", value.__name__) if self.side.is_shared(value) else self.side.encode_reference(value)
         if issubclass(cls, tuple):
             if hasattr(cls, "_fields"):
                 return "namedtuple", cls.__name__, list(cls._fields), self._encode_all(value)
@@ -132,11 +137,12 @@ class Exchange:
         if self.side.is_shared(cls) and hasattr(cls, "__members__"):
             return "enum", cls.__name__, self._encode(value.value)
         for base in cls.__mro__:
-            if (name := f"{base.__module__}.{base.__name__}") in _ARGUMENTS:
-                return "value", name, self._encode_all(_ARGUMENTS[name](value))
+            name = f"{base.__module__}.{base.__name__}"
+            if name in _CONSTRUCTOR_ARGUMENTS:
+                return "value", name, self._encode_all(_CONSTRUCTOR_ARGUMENTS[name](value))
         if self.side.is_shared(cls) and not issubclass(cls, BaseException):
             return "object", self._number(value, cls.__name__)
-        return self.side.refer_to(value)
+        return self.side.encode_reference(value)
 
     def _decode(self, code: Any) -> Any:
         if type(code) in _ATOMS:
@@ -160,12 +166,12 @@ class Exchange:
                 return self.side.shared_class(name)
             case "enum", name, value:
                 return self.side.shared_class(name)(self._decode(value))
-            case "value", name, arguments if name in _ARGUMENTS:
+            case "value", name, arguments if name in _CONSTRUCTOR_ARGUMENTS:
                 module, _, cls = name.partition(".")
                 return getattr(__import__(module), cls)(*self._decode_all(arguments))
             case "numpy", items, dtype:
                 return __import__("numpy").array(self._decode(items), dtype)[()]
-        return self.side.referred(*code)
+        return self.side.decode_reference(*code)
 
     def _encode_all(self, values: Iterable[Any]) -> list[Any]:
         values = list(values)
@@ -175,7 +181,7 @@ class Exchange:
         return codes if set(map(type, codes)) <= _ATOMS else [self._decode(code) for code in codes]
 
     def _contents(self, value: Any, kind: str) -> tuple[list[Any], list[Any], Any]:
-        """Its keys if it has any, its items, and what else it takes to make it."""
+        """Encodes a mutable object as (its keys if it has any, its items, whatever else it takes to make it)."""
         if kind not in _CONTAINERS:
             value = _attributes(value)
         if isinstance(value, dict):
@@ -184,6 +190,7 @@ class Exchange:
         return [], self._encode_all(value), value.maxlen if kind == "deque" else None
 
     def _fill(self, target: Any, kind: str, keys: list[Any], items: list[Any], extra: Any) -> None:
+        """Replaces what an object holds with what `_contents` encoded."""
         keys = self._decode_all(keys)
         items = self._decode_all(items)
         if kind not in _CONTAINERS:

@@ -15,7 +15,8 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # There is no such file, or it says "max".
-            quota, period = (int(word) for name in names for word in (_CGROUPS / name).read_text().split())
+            text = " ".join((_CGROUPS / name).read_text() for name in names)
+            quota, period = map(int, text.split())
             if quota > 0:
                 return min(cores, math.ceil(quota / period))
     return cores

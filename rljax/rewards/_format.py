@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from rljax.chat import read_text
 from rljax.errors import UsageError, require
 from rljax.marks import checked_by
-from rljax.rewards._text import reply_text
+from rljax.rewards._reply_text import TextOrChat, reply_text
 
 
 def _check_tags(tags: Sequence[str]) -> None:
@@ -22,21 +21,26 @@ def _check_pattern(pattern: str | None = None) -> None:
 
 
 @checked_by(_check_tags)
-def tag_format(completions: Sequence[Any], *, tags: Sequence[str] = ("think", "answer"), **_: Any) -> list[float]:
+def tag_format(
+    completions: Sequence[TextOrChat], *, tags: Sequence[str] = ("think", "answer"), **_: object
+) -> list[float]:
     """1 for a reply that is one block for each tag, in order: `<think>...</think> <answer>...</answer>`.
 
     No block may be blank or hold one of the tags, and only white space may lie outside them.
     """
     _check_tags(tags)
     names = [re.escape(tag) for tag in tags]
-    body = rf"\s*+(?:(?!</?(?:{'|'.join(names)})>).)++"
+    any_tag = f"</?(?:{'|'.join(names)})>"
+    body = rf"\s*+(?:(?!{any_tag}).)++"  # possessive, so that a long reply cannot make it backtrack
     pattern = r"\s*".join(f"<{name}>{body}</{name}>" for name in names)
     replies = [read_text(reply_text(completion)) for completion in completions]
-    return [float(_matches(pattern, reply.text if "think" in tags else reply.completion)) for reply in replies]
+    # `text` begins with the <think> that a chat template may have written. `completion` is only what the model wrote.
+    texts = [reply.text if "think" in tags else reply.completion for reply in replies]
+    return [float(_matches(pattern, text)) for text in texts]
 
 
 @checked_by(_check_pattern)
-def regex_format(completions: Sequence[Any], *, pattern: str, **_: Any) -> list[float]:
+def regex_format(completions: Sequence[TextOrChat], *, pattern: str, **_: object) -> list[float]:
     """1 for a reply that `pattern` matches whole, white space at its ends aside. A dot matches a newline too.
 
     Where the chat template wrote the first <think>, the pattern may begin with that or after it. A reply that never

@@ -16,7 +16,7 @@ _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|[\\'"/]|[nrt](?![a-z]))""")
 
 
 def answers(cell: object) -> list[str]:
-    """The different answers in a cell. There is at most one, unless the cell is a list. An unreadable one is ""."""
+    """Returns the different answers in a cell: one, unless the cell is a list. An unreadable one is ""."""
     if isinstance(cell, np.ndarray):
         return answers(cell.tolist())
     if isinstance(cell, str) and _LIST_AS_TEXT.fullmatch(cell.strip()):
@@ -27,6 +27,7 @@ def answers(cell: object) -> list[str]:
 
 
 def is_list(cell: object) -> bool:
+    """Whether a cell is a list of answers, or such a list written as text."""
     if isinstance(cell, str):
         return bool(_LIST_AS_TEXT.fullmatch(cell.strip()))
     return isinstance(cell, list | tuple | np.ndarray)

@@ -33,16 +33,18 @@ _EXAMPLES = ("possible_answer", "example_answer", "example_correct_answer")
 
 def _prepare() -> None:
     for task in _READ_LISTS:
-        vars(sys.modules[DATASETS[task][0].__module__])["eval"] = ast.literal_eval
+        dataset_class, _ = DATASETS[task]
+        vars(sys.modules[dataset_class.__module__])["eval"] = ast.literal_eval
 
 
-def _answer(verb: str, *arguments: Any) -> tuple[Any, str]:
-    """A result, or else an error."""
+def _answer(verb: str, *arguments: Any) -> tuple[object, str]:
+    """Serves a request to "make" or to "score". Returns (the result, ""), or (None, the reason for refusing)."""
     try:
         with decimal.localcontext():  # one task changes the precision
-            return _make(*arguments) if verb == "make" else _score(*arguments), ""
+            result = _make(*arguments) if verb == "make" else _score(*arguments)
     except UsageError as error:
         return None, str(error)
+    return result, ""
 
 
 def _dataset(task: str, level: int, size: int, seed: int) -> Any:
@@ -83,6 +85,7 @@ def _make(task: str, level: int, count: int, seed: int, time_limit: float) -> li
 
 
 def _row(task: str, level: int, item: dict[str, Any], time_limit: float) -> dict[str, Any]:
+    """Turns a generated puzzle into a row. It raises if the puzzle's own answer does not get full marks."""
     answer = _literal(item["answer"])
     metadata = _literal(item["metadata"])
     answer = answer.strip() if isinstance(answer, str) else answer
@@ -91,7 +94,8 @@ def _row(task: str, level: int, item: dict[str, Any], time_limit: float) -> dict
     # A Python literal, since scorers count on the tuples, sets and whole-number keys that JSON would lose.
     entry = repr({"answer": answer, "metadata": metadata})
     row = {"question": item["question"], "task": task, "level": level, "entry": entry}
-    solution = next((value for value in (answer, *map(metadata.get, _EXAMPLES)) if value is not None), None)
+    candidates = [answer, *map(metadata.get, _EXAMPLES)]
+    solution = next((candidate for candidate in candidates if candidate is not None), None)
     if solution is not None:
         text = solution if isinstance(solution, str) else json.dumps(solution)
         require(text and _score(task, level, entry, text, time_limit) == 1, "its own answer is scored as wrong")
@@ -100,6 +104,7 @@ def _row(task: str, level: int, item: dict[str, Any], time_limit: float) -> dict
 
 
 def _literal(value: Any) -> Any:
+    """Converts a value to types whose `repr` can be read back by `ast.literal_eval`. Any other becomes a string."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
@@ -121,7 +126,7 @@ def _score(task: str, level: int, entry: str, answer: str, time_limit: float) ->
         score = float(scorer(answer, puzzle)) if _admitted(task, answer, puzzle) else 0.0
     except Exception:  # Some scorers raise on an answer that they cannot read. Left unscored, it would cost nothing.
         return 0.0
-    return min(score, 1.0) if score > 0 else 0.0
+    return min(score, 1.0) if score > 0 else 0.0  # which also turns NaN into 0
 
 
 def _admitted(task: str, answer: str, puzzle: dict[str, Any]) -> bool:

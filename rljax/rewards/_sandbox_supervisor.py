@@ -18,9 +18,18 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(control: int, program: int, user: int, memory: int, output: int, processes: int) -> None:
-    """`control` is a socket. A byte on it says that the program is starting, and closing it stops the program."""
-    walled = os.getpid() == 1
-    if not walled:
+    """Runs the program in a child process, and exits with its status.
+
+    Args:
+      control: a socket. A byte on it says that the program is starting, and closing its other end stops the program.
+      program: an open file with the program's source.
+      user: the id of the user to become, or 0 to stay the same.
+      memory: the limit on each process, in bytes.
+      output: the limit on each file, in bytes.
+      processes: the limit on their number, or 0 for none.
+    """
+    isolated = os.getpid() == 1
+    if not isolated:
         _adopt_orphans()
     child = os.fork()
     if child == 0:
@@ -30,10 +39,10 @@ def main(control: int, program: int, user: int, memory: int, output: int, proces
         return
     with contextlib.suppress(OSError):  # Both set it, since either may run first.
         os.setpgid(child, child)
-    status = _watch(child, control, walled)
-    if not walled:  # With walls, the kernel ends and reaps every other process when this one exits.
+    status = _watch(child, control, isolated)
+    if not isolated:  # Inside bubblewrap, the kernel ends and reaps every other process when this one exits.
         _end_group(child)
-    os._exit(TOO_MANY_FILES if walled and _has_too_many_files() else status)
+    os._exit(TOO_MANY_FILES if isolated and _has_too_many_files() else status)
 
 
 def _confine(user: int, memory: int, output: int, processes: int) -> None:
@@ -64,7 +73,7 @@ def _run(control: int, program: int) -> None:
     exec(compile(source, "program.py", "exec"), {"__name__": "__main__"})
 
 
-def _watch(child: int, control: int, walled: bool) -> int:
+def _watch(child: int, control: int, isolated: bool) -> int:
     """Reaps processes until the program ends or must be stopped, and returns the status to exit with."""
     poller = select.poll()
     poller.register(control, select.POLLIN)
@@ -72,8 +81,8 @@ def _watch(child: int, control: int, walled: bool) -> int:
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == child:
             code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
-        if walled and _has_too_many_files():
+            return code if code >= 0 else 128 - code  # as a shell reports a signal
+        if isolated and _has_too_many_files():
             return TOO_MANY_FILES
         if poller.poll(0 if ended else 1000 * _POLL_SECONDS):
             return _STOPPED

@@ -18,11 +18,14 @@ _START_SECONDS = 300.0
 
 
 class Died(RuntimeError):
-    pass
+    """The worker ended while it was answering, for another reason than its time limit."""
 
 
 class Worker:
-    """Runs a script of this folder that calls `_serving.serve`. It starts on first use, and again if it has died."""
+    """A process that runs a script of this folder, which calls `serving.serve`.
+
+    It starts on first use, and again if it has died. `package` is what to blame if it does not start.
+    """
 
     def __init__(self, script: str, package: str):
         self.script = pathlib.Path(__file__).with_name(script)
@@ -32,12 +35,15 @@ class Worker:
         atexit.register(self._stop)
         os.register_at_fork(after_in_child=self._forget)
 
-    def ask(self, *request: Any, patience: float | None = None) -> Any:
-        """Raises TimeoutError if the worker used up its CPU time, and Died if it ended in another way.
-
-        Raises Unavailable if it cannot start, which says nothing of the request.
+    def ask(self, *request: object, patience: float | None = None) -> Any:
+        """Sends a request and returns the answer.
 
         The worker limits its own CPU time. `patience`, in seconds of the clock, only catches one that is not running.
+
+        Raises:
+          TimeoutError: the worker used up its CPU time.
+          Died: it ended in another way.
+          Unavailable: it cannot start, which says nothing of the request.
         """
         with self.lock:
             line = b""
@@ -47,28 +53,38 @@ class Worker:
                 with contextlib.suppress(BrokenPipeError):
                     process.stdin.write(json.dumps(request).encode() + b"\n")
                     process.stdin.flush()
-                line = _read(process, patience)
+                line = _read_line(process, patience)
             finally:
                 if not line:  # Also after Ctrl-C, when a late answer would be taken for the next request's.
                     self._stop()
-        if not line:
-            raise TimeoutError if process.returncode == -signal.SIGPROF else Died(f"{self.script.name} died.")
-        return json.loads(line)
+        if line:
+            return json.loads(line)
+        if process.returncode == -signal.SIGPROF:
+            raise TimeoutError
+        raise Died(f"{self.script.name} died.")
 
     def _running(self) -> subprocess.Popen[bytes]:
-        if self.process is None or self.process.poll() is not None:
-            self._stop()
-            # A fixed hash seed fixes the order of sets, and so of SymPy's tries. Its own session keeps Ctrl-C from it.
-            path = os.pathsep.join(map(str, sys.path))
-            env = os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
-            command = [sys.executable, "-P", "-W", "ignore", str(self.script)]
-            pipe = subprocess.PIPE
-            try:
-                self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, start_new_session=True)
-            except OSError as error:
-                raise Unavailable(f"{self.script.name} did not start: {error}") from error
-            if not _read(self.process, _START_SECONDS):
-                raise Unavailable(f"{self.script.name} did not start. Is {self.package} installed?")
+        """Returns the process, started and ready."""
+        if self.process is not None and self.process.poll() is None:
+            return self.process
+        self._stop()
+        env = os.environ | {
+            "PYTHONHASHSEED": "0",  # fixes the order of sets, and so the order in which SymPy tries things
+            "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-W", "ignore", str(self.script)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=env,
+                start_new_session=True,  # keeps Ctrl-C from it
+            )
+        except OSError as error:
+            raise Unavailable(f"{self.script.name} did not start: {error}") from error
+        if not _read_line(self.process, _START_SECONDS):
+            raise Unavailable(f"{self.script.name} did not start. Is {self.package} installed?")
         return self.process
 
     def _stop(self) -> None:
@@ -88,7 +104,8 @@ class Worker:
         self.process = None
 
 
-def _read(process: subprocess.Popen[bytes], seconds: float | None) -> bytes:
+def _read_line(process: subprocess.Popen[bytes], seconds: float | None) -> bytes:
+    """Returns the process's next line, or nothing if it has ended or stays silent for so long."""
     assert process.stdout
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)

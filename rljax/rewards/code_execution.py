@@ -13,14 +13,15 @@ import re
 import socket
 import textwrap
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
+from rljax.data.json_rows import Row
 from rljax.errors import UsageError, require
 from rljax.marks import checked_by, checks_rows
 from rljax.rewards import _code_link, _code_runner, _code_values
+from rljax.rewards._reply_text import TextOrChat, answer_text
 from rljax.rewards._sandbox_supervisor import TOO_MANY_FILES
-from rljax.rewards._text import answer_text
 from rljax.rewards.code_tests import Tests, check_syntax, has_tests, tests_of, texts_of
 from rljax.rewards.sandbox import CORES, WORKERS, Sandbox
 
@@ -29,6 +30,7 @@ from rljax.rewards.sandbox import CORES, WORKERS, Sandbox
 _READ_AT_SET_UP = 20_000
 _RUN_AT_SET_UP = 16
 _TOO_LONG = "it took too long"
+# Why a reply failed, by the exit status of the tests' process. Any other status means that a test did not pass.
 _REASONS = {_code_runner.PASSED: "", _code_link.LOST: "it stopped without giving a value", None: _TOO_LONG}
 # Gives a sandbox the modules that it needs of rljax, which is not installed there.
 _LOADER = """
@@ -45,23 +47,29 @@ for statement in {statements!r}:
     except Exception as error:
         raise SystemExit(f"`{{statement}}` fails there with {{error!r}}")
 """
-_discerning: set[int] = set()  # the hashes of tests that have been seen to fail wrong code
+_known_to_fail_wrong_code: set[int] = set()  # the hashes of such tests
+_Result = TypeVar("_Result")
+
+
+class _Outcome(NamedTuple):
+    reason: str  # why the code did not pass; empty if it did
+    was_called: bool  # the tests got as far as calling it
 
 
 def _check(seconds: float, megabytes: int, unsafe: bool) -> None:
     Sandbox(seconds, megabytes, unsafe).check()
 
 
-def _check_rows(rows: Sequence[Mapping[str, Any]], **settings: Any) -> None:
+def _check_rows(rows: Sequence[Row], *, seconds: float = 10.0, megabytes: int = 512, unsafe: bool = False) -> None:
     tested = [row for row in rows if has_tests(row)]
     require(tested, "unit_tests needs the column `test` or `test_list`, and no row has either.")
-    check_tests(tested, Sandbox(**settings))
+    check_tests(tested, Sandbox(seconds, megabytes, unsafe))
 
 
 @checked_by(_check)
 @checks_rows(_check_rows)
 def unit_tests(
-    completions: Sequence[Any],
+    completions: Sequence[TextOrChat],
     test: Sequence[str | Sequence[str] | None] | None = None,
     entry_point: Sequence[str | None] | None = None,
     stub: Sequence[str | None] | None = None,
@@ -72,7 +80,7 @@ def unit_tests(
     seconds: float = 10.0,
     megabytes: int = 512,
     unsafe: bool = False,
-    **_: Any,
+    **_: object,
 ) -> list[float | None]:
     """1 for a reply whose code passes its tests, in HumanEval's form or MBPP's. None for a row of another task.
 
@@ -84,8 +92,8 @@ def unit_tests(
       test_list: a list of asserts.
       test_setup_code: runs before the tests.
       test_imports: a list of imports, which run before that.
-      seconds: for all of a reply's tests.
-      megabytes: of memory.
+      seconds: the time limit for all of a reply's tests.
+      megabytes: the limit on each process's memory.
       unsafe: runs the code without a sandbox, with all your rights.
     """
     require(test is not None or test_list is not None, "unit_tests needs the column `test` or `test_list`.")
@@ -102,26 +110,33 @@ def unit_tests(
     tests = [tests_of(row) if has_tests(row) else None for row in rows]
     sandbox = Sandbox(seconds, megabytes, unsafe)
 
-    def score(reply: Any, tests: Tests | None, cancelled: threading.Event) -> float | None:
-        return None if tests is None else float(not failure(answer_text(reply), tests, sandbox, cancelled))
+    def score(reply: TextOrChat, tests: Tests | None, cancelled: threading.Event) -> float | None:
+        if tests is None:
+            return None
+        reason = failure(answer_text(reply), tests, sandbox, cancelled)
+        return 0.0 if reason else 1.0
 
     return _in_parallel(score, list(zip(completions, tests, strict=True)))
 
 
-def check_tests(rows: Sequence[Mapping[str, Any]], sandbox: Sandbox) -> None:
-    """Refuses tests that cannot run, or cannot fail."""
+def check_tests(rows: Sequence[Row], sandbox: Sandbox) -> None:
+    """Refuses tests that cannot run, or cannot fail.
+
+    All are checked for syntax. Of a large set, only a sample is analysed, and a smaller one is run on wrong code.
+    """
     distinct = {}
     for row in rows:
-        with _naming(row):
+        with _naming_row(row):
             distinct[texts_of(row)] = row
-    to_run = _spread(len(distinct), _RUN_AT_SET_UP)
-    to_read = _spread(len(distinct), _READ_AT_SET_UP) | to_run
-    imports: dict[str, None] = {}
+    to_run = _evenly_spaced(len(distinct), _RUN_AT_SET_UP)
+    to_read = _evenly_spaced(len(distinct), _READ_AT_SET_UP) | to_run
+
+    imports: dict[str, None] = {}  # an ordered set
     to_try = []
-    for i, ((_, source, _), row) in enumerate(distinct.items()):
-        with _naming(row):
+    for i, (texts, row) in enumerate(distinct.items()):
+        with _naming_row(row):
             if i not in to_read:
-                check_syntax(source)
+                check_syntax(texts.source)
                 continue
             tests = tests_of(row)
         imports |= dict.fromkeys(tests.imports)
@@ -131,27 +146,27 @@ def check_tests(rows: Sequence[Mapping[str, Any]], sandbox: Sandbox) -> None:
         works, output = dataclasses.replace(sandbox, seconds=120).run(_IMPORTER.format(statements=list(imports)))
         require(works, f"The tests need an import that the sandbox's Python lacks: {output[-500:]}.")
 
-    def attempt(tests: Tests, row: Mapping[str, Any], cancelled: threading.Event) -> None:
-        with _naming(row):
-            _try_wrong_code(tests, sandbox, cancelled)
+    def attempt(tests: Tests, row: Row, cancelled: threading.Event) -> None:
+        with _naming_row(row):
+            _check_wrong_code_fails(tests, sandbox, cancelled)
 
     _in_parallel(attempt, to_try)
 
 
 def failure(reply: str, tests: Tests, sandbox: Sandbox, cancelled: threading.Event | None = None) -> str:
-    """Why a reply does not pass; or nothing, if it does. Raises a UsageError if the tests are at fault."""
+    """Returns why a reply does not pass, or "" if it does. Raises a UsageError if the tests are at fault."""
     code = _code_in(reply, tests.own)
     if _defines(code, tests.own):
-        reason, _ = _run(tests.stub, code, tests, sandbox, cancelled)
-    else:
-        reason, _ = _run("", tests.given_stub + code, tests, sandbox, cancelled)
-    if not reason:
-        _try_wrong_code(tests, sandbox, cancelled)
-    return reason
+        outcome = _run(tests.stub, code, tests, sandbox, cancelled)
+    else:  # it is a function's body, which goes on from the stub
+        outcome = _run("", tests.given_stub + code, tests, sandbox, cancelled)
+    if not outcome.reason:
+        _check_wrong_code_fails(tests, sandbox, cancelled)  # a pass counts only if these tests can fail
+    return outcome.reason
 
 
 def _code_in(reply: str, names: Sequence[str]) -> str:
-    """The last block of Python that defines what is asked for, or else the last block, or else the whole reply."""
+    """Picks the last block of Python that defines one of `names`, or else the last block, or else the whole reply."""
     fenced = re.findall(r"```(\w*)[ \t]*\r?\n(.*?)(?:```|\Z)", reply, re.DOTALL)
     blocks = [text for tag, text in fenced if tag.lower() in ("", "py", "python", "python3")]
     for block in reversed(blocks):
@@ -161,64 +176,72 @@ def _code_in(reply: str, names: Sequence[str]) -> str:
 
 
 def _defines(code: str, names: Sequence[str]) -> bool:
+    """Whether the code has a top-level function, class or lambda with one of these names."""
     name = "|".join(names)
     return bool(re.search(rf"^(?:(?:async def|def|class) +(?:{name})\b|(?:{name}) *= *lambda\b)", code, re.MULTILINE))
 
 
-def _try_wrong_code(tests: Tests, sandbox: Sandbox, cancelled: threading.Event | None) -> None:
+def _check_wrong_code_fails(tests: Tests, sandbox: Sandbox, cancelled: threading.Event | None) -> None:
     """Raises a UsageError if the tests cannot run, or pass whatever the reply returns."""
-    if hash(tests) in _discerning:
+    if hash(tests) in _known_to_fail_wrong_code:
         return
 
     def passes(definition: str) -> bool:
         code = "\n".join(definition.format(name=name) for name in tests.own)
-        reason, called = _run(tests.stub, code, tests, sandbox, cancelled)
-        require(called or reason != _TOO_LONG, f"The tests do not reach {tests.own[0]} in {sandbox.seconds:g} seconds.")
-        return not reason
+        outcome = _run(tests.stub, code, tests, sandbox, cancelled)
+        if outcome.reason == _TOO_LONG and not outcome.was_called:
+            raise UsageError(f"The tests do not reach {tests.own[0]} in {sandbox.seconds:g} seconds.")
+        return not outcome.reason
 
-    require(
-        not (tests.guessed and passes("{name} = {name}")),
-        "The tests call nothing but Python's own functions. Name the reply's function in `entry_point`.",
-    )
-    require(
-        not all(passes(f"def {{name}}(*_, **__): return {value}") for value in (None, True)),
-        f"The tests pass whatever {tests.own[0]} returns.",
-    )
+    if tests.guessed and passes("{name} = {name}"):  # the builtin itself
+        raise UsageError(
+            "The tests call nothing but Python's own functions. Name the reply's function in `entry_point`."
+        )
+    if passes("def {name}(*_, **__): return None") and passes("def {name}(*_, **__): return True"):
+        raise UsageError(f"The tests pass whatever {tests.own[0]} returns.")
     if not (cancelled and cancelled.is_set()):
-        _discerning.add(hash(tests))
+        _known_to_fail_wrong_code.add(hash(tests))
 
 
-def _run(stub: str, code: str, tests: Tests, sandbox: Sandbox, cancelled: threading.Event | None) -> tuple[str, bool]:
-    """Why the code does not pass, if it does not; and whether the tests got as far as calling it."""
-    names = {"own": tests.own, "shared": tests.shared}
+def _run(stub: str, code: str, tests: Tests, sandbox: Sandbox, cancelled: threading.Event | None) -> _Outcome:
+    """Runs the code in one sandbox and its tests in another, with a socket between them."""
     with CORES, contextlib.ExitStack() as stack:
         reply_end, tests_end = socket.socketpair()
-        with reply_end, tests_end:
-            arguments = names | {"fd": reply_end.fileno(), "classes": tests.classes, "stub": stub, "code": code}
-            solution = stack.enter_context(
-                sandbox.started(_call(_code_link.serve_reply, arguments), reply_end.fileno())
+        with reply_end, tests_end:  # closed here once both have started, so that each sees when the other has gone
+            reply_program = _program_calling(
+                _code_link.serve_reply,
+                fd=reply_end.fileno(),
+                classes=tests.classes,
+                stub=stub,
+                code=code,
+                reply_names=tests.own,
+                shared=tests.shared,
             )
-            arguments = names | {
-                "fd": tests_end.fileno(),
-                "stub": tests.stub,
-                "source": tests.source,
-                "supplied": tests.supplied,
-                "functions": [tuple(function) for function in tests.functions],
-                "test_classes": tests.test_classes,
-            }
-            runner = stack.enter_context(sandbox.started(_call(_code_runner.run_tests, arguments), tests_end.fileno()))
+            tests_program = _program_calling(
+                _code_runner.run_tests,
+                fd=tests_end.fileno(),
+                stub=tests.stub,
+                source=tests.source,
+                reply_names=tests.own,
+                shared=tests.shared,
+                supplied=tests.supplied,
+                functions=[tuple(function) for function in tests.functions],
+                test_classes=tests.test_classes,
+            )
+            solution = stack.enter_context(sandbox.started(reply_program, reply_end.fileno()))
+            runner = stack.enter_context(sandbox.started(tests_program, tests_end.fileno()))
         status = runner.wait(sandbox.seconds, cancelled)
         report = runner.printed()
         made_too_many_files = solution.stop() == TOO_MANY_FILES
-    called = report.startswith(_code_runner.CALLED)
+    was_called = report.startswith(_code_runner.CALLED)
     require(status != _code_runner.BROKEN, f"The tests cannot be used: {report.removeprefix(_code_runner.CALLED)}.")
     if made_too_many_files:
-        return "it made too many files", called
-    return _REASONS.get(status, "a test did not pass"), called
+        return _Outcome("it made too many files", was_called)
+    return _Outcome(_REASONS.get(status, "a test did not pass"), was_called)
 
 
-def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> str:
-    """A program that calls one of our functions in a sandbox."""
+def _program_calling(function: Callable[..., object], **arguments: object) -> str:
+    """Writes a program that calls one of our functions in a sandbox. The arguments must be Python literals."""
     modules = _sources_up_to(function.__module__)
     return _LOADER.format(modules=modules, module=function.__module__, function=function.__name__, arguments=arguments)
 
@@ -233,8 +256,11 @@ def _sources_up_to(name: str) -> list[tuple[str, str]]:
     return sources
 
 
-def _in_parallel(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """Each call is also given an event, which is set after an error or an interrupt so that its programs stop."""
+def _in_parallel(function: Callable[..., _Result], calls: Sequence[tuple[object, ...]]) -> list[_Result]:
+    """Returns `function(*arguments, cancelled)` for each of `calls`.
+
+    The event is set after an error or an interrupt, so that the programs that are still running stop.
+    """
     cancelled = threading.Event()
     pool = concurrent.futures.ThreadPoolExecutor(WORKERS)
     try:
@@ -244,13 +270,13 @@ def _in_parallel(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]])
         pool.shutdown(cancel_futures=True)
 
 
-def _spread(count: int, most: int) -> set[int]:
-    """At most so many of the numbers below `count`, evenly spaced."""
+def _evenly_spaced(count: int, most: int) -> set[int]:
+    """Picks at most `most` evenly spaced numbers below `count`."""
     return {i * count // most for i in range(most)}
 
 
 @contextlib.contextmanager
-def _naming(row: Mapping[str, Any]) -> Iterator[None]:
+def _naming_row(row: Row) -> Iterator[None]:
     """Says in a refusal which row it is about."""
     try:
         yield

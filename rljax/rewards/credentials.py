@@ -5,14 +5,24 @@ import dataclasses
 import os
 import re
 import urllib.parse
-from typing import Any
+from collections.abc import MutableMapping
+from typing import Protocol
 
 from rljax.errors import UsageError, require
 
 OPENAI_KEY = "OPENAI_API_KEY"
 _OPENAI_URL = re.compile(r"https://([a-z0-9-]+\.)?api\.openai\.com(:443)?(/.*)?", re.IGNORECASE)  # with its regions
-_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
-_PLAIN_HEADERS |= {"x-stainless-raw-response"}  # OpenAI's client reads this back, to know what to return
+# Headers that hold nothing secret.
+_PLAIN_HEADERS = {
+    "host",
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "content-type",
+    "user-agent",
+    "x-stainless-raw-response",  # OpenAI's client reads this back, to know what to return
+}
 _OPENAI_HEADERS = {"openai-organization", "openai-project"}
 # It does not quote the url, since there is no telling which part of a malformed one is the password.
 _MALFORMED = (
@@ -21,17 +31,22 @@ _MALFORMED = (
 )
 
 
+class HttpRequest(Protocol):
+    @property
+    def headers(self) -> MutableMapping[str, str]: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Credentials:
     """A server's address, and what it is sent to let us in."""
 
     url: str  # without a user or a password
     authorization: str = dataclasses.field(default="", repr=False)  # the header's value
-    secrets: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    secrets: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # in each form that a message may quote
 
     @classmethod
     def of(cls, url: str, key_variable: str) -> "Credentials":
-        """A user and password in the url come before a key. OpenAI's key is for OpenAI alone."""
+        """Takes the login in the url, or else the key in that variable. OpenAI's key goes only to OpenAI."""
         parts = _split(url)
         login, _, host = parts.netloc.rpartition("@")
         address = f"{parts.scheme}://{host}{parts.path}"
@@ -45,7 +60,7 @@ class Credentials:
         key = _key_in(key_variable)
         return cls(address, f"Bearer {key}", (key,))
 
-    def sign(self, request: Any) -> None:
+    def sign(self, request: HttpRequest) -> None:
         """Leaves an HTTP request with these credentials and no others.
 
         OpenAI's client adds headers from several OPENAI_* variables to a request, whichever host it is for.
@@ -57,7 +72,7 @@ class Credentials:
             request.headers["Authorization"] = self.authorization
 
     def redacted(self, text: str) -> str:
-        """A server may quote what it was sent."""
+        """Masks the secrets in a text, since a server may quote what it was sent."""
         for secret in filter(None, self.secrets):
             text = text.replace(secret, "***")
         return text

@@ -7,28 +7,36 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from rljax import hosts
 from rljax.chat import read_text
+from rljax.chat.messages import Message
 from rljax.errors import Unavailable, require
-from rljax.rewards import _requests
+from rljax.rewards import _parallel_requests
 from rljax.rewards.credentials import OPENAI_KEY, Credentials
 
+if TYPE_CHECKING:
+    import openai
+
 log = logging.getLogger("rljax")
+
+Chats = Sequence[list[Message]]
+_Json = dict[str, Any]  # a request's parameters, or a part of its response
+_Answer = TypeVar("_Answer")  # what is read from a response
 
 _SURE = 10.0  # the log-odds of a verdict that comes without probabilities
 _ABOUT_THE_TEXT = (400, 413, 422)  # the statuses that a reply can cause, as by being too long
 _RATE_LIMIT_SECONDS = 60.0  # waited for each of `retries`. Most limits are by the minute.
 _LONGEST_PAUSE = 20.0  # in seconds, unless the server asks for more
-_REASONING_TOKENS = 8192
+_REASONING_TOKENS = 8192  # allowed to a model that reasons unseen
 
 
 @dataclasses.dataclass(frozen=True)
 class Endpoint:
-    """Answers as a `learners.Reader` does.
+    """A remote model, with the `choose` and `replies` of a `learners.Reader`. `rewards.judge` explains the fields.
 
     A request can fail in two ways. `Unavailable` says nothing of its text: the server is down, busy or misnamed.
     After a `ValueError` the text may be to blame: the server refused it, or gave no readable answer.
@@ -47,41 +55,47 @@ class Endpoint:
         require(self.timeout > 0 and self.concurrency > 0, "A judge's timeout and concurrency must be above 0.")
         require(self.retries >= 0, f"A judge's retries must be 0 or more, not {self.retries}.")
 
-    def choose(self, chats: Sequence[Any], first: str, second: str) -> np.ndarray:
-        """[N]: log-odds, and NaN where there is no readable verdict. Raises `Unavailable` if any request gives that."""
-        return np.array(_only_answers(self.try_choose(chats, first, second)), float)
+    def choose(self, chats: Chats, first: str, second: str) -> np.ndarray:
+        """Returns the log-odds [N] that the answer to each chat is `first` and not `second`.
 
-    def replies(self, chats: Sequence[Any], max_new_tokens: int, seed: int) -> list[str | None]:
-        """None where there is no reply. Raises `Unavailable` if any request gives that."""
-        return _only_answers(self.try_replies(chats, max_new_tokens, seed))
+        They are NaN where there is no readable verdict. If any request gives `Unavailable`, that is raised.
+        """
+        return np.array(_raise_if_unavailable(self.try_choose(chats, first, second)), float)
 
-    def try_choose(self, chats: Sequence[Any], first: str, second: str) -> list[float | Exception]:
+    def replies(self, chats: Chats, max_new_tokens: int, seed: int) -> list[str | None]:
+        """Returns a reply to each chat, or None where there is none. Raises `Unavailable` as `choose` does."""
+        return _raise_if_unavailable(self.try_replies(chats, max_new_tokens, seed))
+
+    def try_choose(self, chats: Chats, first: str, second: str) -> list[float | Exception]:
         """As `choose`, with each failure in place of its verdict."""
-        parameters: dict[str, Any] = {"max_tokens": self.max_tokens, "temperature": 0}
+        parameters: _Json = {"max_tokens": self.max_tokens, "temperature": 0}
         if self.logprobs:
             parameters |= {"logprobs": True, "top_logprobs": 20}
-        return self._ask_all(chats, parameters, lambda choice: _log_odds(choice, first, second))
+        return self._ask_all(chats, parameters, lambda choice: _read_log_odds(choice, first, second))
 
-    def try_replies(self, chats: Sequence[Any], max_new_tokens: int, seed: int) -> list[str | Exception]:
+    def try_replies(self, chats: Chats, max_new_tokens: int, seed: int) -> list[str | Exception]:
         """As `replies`, with each failure in place of its reply."""
-        return self._ask_all(chats, {"max_tokens": max_new_tokens, "seed": seed}, _text)
+        return self._ask_all(chats, {"max_tokens": max_new_tokens, "seed": seed}, _read_reply)
 
-    def _ask_all(self, chats: Sequence[Any], parameters: dict[str, Any], read: Callable[[Any], Any]) -> list[Any]:
-        def on_leader() -> list[Any]:
+    def _ask_all(self, chats: Chats, parameters: _Json, read: Callable[[_Json], _Answer]) -> list[_Answer | Exception]:
+        """Sends a request for each chat, and calls `read` on the first choice of each response."""
+
+        def on_leader() -> list[object]:
             with self._client() as client:
                 create = client.chat.completions.with_raw_response.create
 
-                def ask(index: int, abandoned: threading.Event) -> Any:
+                def ask(index: int, abandoned: threading.Event) -> _Answer | Exception:
                     return self._ask(create, {"messages": chats[index]} | parameters, read, abandoned)
 
-                return list(map(_to_json, _requests.ask_all(ask, len(chats), self.concurrency)))
+                return list(map(_to_json, _parallel_requests.ask_all(ask, len(chats), self.concurrency)))
 
         answers = list(map(_from_json, hosts.on_leader(on_leader)))  # once for all processes, which must agree
-        if failures := [answer for answer in answers if isinstance(answer, Exception)]:
+        failures = [answer for answer in answers if isinstance(answer, Exception)]
+        if failures:
             log.warning(f"{len(failures)} of {len(chats)} requests to a judge failed. The first: {failures[0]}")
         return answers
 
-    def _client(self) -> Any:
+    def _client(self) -> "openai.OpenAI":
         import openai  # slow to import
 
         # A redirect could take the credentials, and the user's text, to another host.
@@ -94,8 +108,10 @@ class Endpoint:
             http_client=http,
         )
 
-    def _ask(self, create: Any, request: dict[str, Any], read: Callable[[Any], Any], abandoned: threading.Event) -> Any:
-        """The answer to one request, or its failure."""
+    def _ask(
+        self, create: Callable[..., Any], request: _Json, read: Callable[[_Json], _Answer], abandoned: threading.Event
+    ) -> _Answer | Exception:
+        """Returns the answer to one request, or its failure."""
         import openai
 
         try:
@@ -116,15 +132,19 @@ class Endpoint:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return ValueError(self._message(f"gave no readable answer: {error}"))
 
-    def _send(self, create: Any, request: dict[str, Any], abandoned: threading.Event) -> Any:
-        """The HTTP response. The client retries for a few seconds, which does not outlast a rate limit."""
+    def _send(self, create: Callable[..., Any], request: _Json, abandoned: threading.Event) -> Any:
+        """Returns the HTTP response to a request.
+
+        It waits out a rate limit, which outlasts the few seconds of the client's own retries. If the server refuses a
+        parameter by name, the request is sent again without that.
+        """
         import openai
 
         refused = set(self.refused)
         deadline = time.monotonic() + self.retries * _RATE_LIMIT_SECONDS
         backoff = 1.0
         while True:
-            sent = _adapted(request, refused)
+            sent = _without_refused(request, refused)
             try:
                 response = create(model=self.model, **sent).http_response
             except openai.RateLimitError as error:
@@ -143,6 +163,7 @@ class Endpoint:
                 return response
 
     def _reason(self, response: Any) -> str:
+        """Explains an HTTP error response."""
         if response.has_redirect_location:
             return f"it redirects to {response.headers['Location']}. If you trust that address, make it the url."
         if response.status_code in (401, 403) and not self.credentials.authorization:
@@ -155,19 +176,19 @@ class Endpoint:
 
 
 def _parameters_named(refusal: str) -> set[str]:
-    """Those that a request can do without. Servers share no form for saying that a model does not take one."""
+    """Finds the optional parameters that a refusal mentions. Servers share no form for refusing one."""
     if re.search(r"context (length|size|window)", refusal):  # it names max_tokens, but is about the text
         return set()
     return set(re.findall(r"(?<![a-z])(?:max_tokens|temperature|logprobs|seed)(?![a-z])", refusal.lower()))
 
 
-def _adapted(request: dict[str, Any], refused: set[str]) -> dict[str, Any]:
-    adapted = {name: value for name, value in request.items() if name not in refused}
+def _without_refused(request: _Json, refused: set[str]) -> _Json:
+    kept = {name: value for name, value in request.items() if name not in refused}
     if "logprobs" in refused:
-        adapted.pop("top_logprobs", None)
+        kept.pop("top_logprobs", None)
     if "max_tokens" in refused:  # such a model reasons unseen, and this limit counts the reasoning too
-        adapted["max_completion_tokens"] = request["max_tokens"] + _REASONING_TOKENS
-    return adapted
+        kept["max_completion_tokens"] = request["max_tokens"] + _REASONING_TOKENS
+    return kept
 
 
 def _retry_after(response: Any) -> float:
@@ -177,7 +198,8 @@ def _retry_after(response: Any) -> float:
         return 0.0
 
 
-def _to_json(answer: Any) -> Any:
+def _to_json(answer: object) -> object:
+    """Encodes a failure, so that it can be sent to the other processes."""
     if isinstance(answer, Exception):
         return {"reason": str(answer), "unavailable": isinstance(answer, Unavailable)}
     return answer
@@ -189,37 +211,51 @@ def _from_json(answer: Any) -> Any:
     return answer
 
 
-def _only_answers(answers: list[Any]) -> list[Any]:
+def _raise_if_unavailable(answers: Sequence[_Answer | Exception]) -> list[_Answer | None]:
+    """Raises the first `Unavailable`. Any other failure becomes None."""
     for answer in answers:
         if isinstance(answer, Unavailable):
             raise answer
     return [None if isinstance(answer, Exception) else answer for answer in answers]
 
 
-def _text(choice: dict[str, Any]) -> str:
+def _read_reply(choice: _Json) -> str:
     text = choice["message"].get("content")
-    if isinstance(text, str) and (answer := read_text(text).answer):  # not every server takes the reasoning out
+    answer = read_text(text).answer if isinstance(text, str) else ""  # not every server takes the reasoning out
+    if answer:
         return answer
     if choice.get("finish_reason") == "length":
         raise ValueError("it ran out of tokens before it wrote any text. A judge that reasons needs more max_tokens")
     raise ValueError(choice["message"].get("refusal") or "its reply has no text")
 
 
-def _log_odds(choice: dict[str, Any], first: str, second: str) -> float:
-    """The verdict must be alone on the last line, since a sentence may hold either word by chance."""
-    lines = _text(choice).strip().split("\n")
-    found = re.fullmatch(rf"\W*(?:[\w ]+:\W*)?(?:response\s+)?({first}|{second})\W*", lines[-1], re.IGNORECASE)
-    if not found or (choice.get("finish_reason") == "length" and len(lines) > 1):
-        raise ValueError(f"its reply must end with a line of only {first!r} or {second!r}, not {lines[-1][-80:]!r}")
-
-    def means(entry: dict[str, Any], option: str) -> bool:
-        return entry["token"].strip().lower() == option.lower()
-
+def _read_log_odds(choice: _Json, first: str, second: str) -> float:
+    """Reads the log-odds of `first` against `second` from the alternatives to the verdict's token."""
+    verdict = _read_verdict(choice, first, second)
     tokens = (choice.get("logprobs") or {}).get("content") or []
-    verdict = next((x for x in reversed(tokens) if means(x, found[1])), None)
-    if not verdict or not (listed := verdict.get("top_logprobs")):
-        return _SURE if found[1].lower() == first.lower() else -_SURE
-    floor = min(*(x["logprob"] for x in listed), verdict["logprob"] - _SURE)  # for an option that is not listed
-    masses = [sum(math.exp(x["logprob"]) for x in listed if means(x, option)) for option in (first, second)]
-    logs = [math.log(mass) if mass else max(floor, -100) for mass in masses]
-    return logs[0] - logs[1]
+    token = next((token for token in reversed(tokens) if _spells(token, verdict)), None)
+    if not token or not token.get("top_logprobs"):
+        return _SURE if verdict.lower() == first.lower() else -_SURE
+    alternatives = token["top_logprobs"]
+    unlisted = min(*(entry["logprob"] for entry in alternatives), token["logprob"] - _SURE)
+
+    def logprob(option: str) -> float:
+        probability = sum(math.exp(entry["logprob"]) for entry in alternatives if _spells(entry, option))
+        return math.log(probability) if probability else max(unlisted, -100)
+
+    return logprob(first) - logprob(second)
+
+
+def _read_verdict(choice: _Json, first: str, second: str) -> str:
+    """Reads the option on the reply's last line. It must stand alone, since a sentence may hold either by chance."""
+    lines = _read_reply(choice).strip().split("\n")
+    # It may have markup around it, and a label before it, as in "**Answer:** Response A."
+    found = re.fullmatch(rf"\W*(?:[\w ]+:\W*)?(?:response\s+)?({first}|{second})\W*", lines[-1], re.IGNORECASE)
+    cut_off_while_reasoning = choice.get("finish_reason") == "length" and len(lines) > 1
+    if not found or cut_off_while_reasoning:
+        raise ValueError(f"its reply must end with a line of only {first!r} or {second!r}, not {lines[-1][-80:]!r}")
+    return found[1]
+
+
+def _spells(token: _Json, option: str) -> bool:
+    return token["token"].strip().lower() == option.lower()

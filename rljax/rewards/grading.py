@@ -1,7 +1,7 @@
-"""From what each reward function said to what a reply earns, and what it counts for in a reported score.
+"""Turning the reward functions' scores into each reply's reward, and into its part in a reported score.
 
 A failure never pays: a reply that a reward or an environment fails on gets the lowest score of its batch, or 0 if that
-is lower. Only a failure that says nothing of the reply leaves its row out.
+is lower. Only a failure that says nothing of the reply, such as an outage, leaves its row out.
 """
 
 import dataclasses
@@ -9,12 +9,12 @@ import enum
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rljax.rewards.failures import Failure
-from rljax.rewards.scorer import Scorer, Scores
+from rljax.rewards.scorer import Columns, Scorer, Scores
 
 log = logging.getLogger("rljax")
 
@@ -25,30 +25,39 @@ class Status(enum.IntEnum):
     """What became of a row. The last three are left out of a reported score."""
 
     SCORED = 0
-    FAILED = 1
+    FAILED = 1  # a reward or the environment failed on it, perhaps through the reply's fault
     UNSCORED = 2  # no reward gave a score for its task, which a reported score counts as a failure
-    UNAVAILABLE = 3
-    UNREADABLE_GOLD = 4
-    OTHER_TASK = 5  # another reward than the one that the config names applies to it
+    UNAVAILABLE = 3  # a failure that says nothing of the reply
+    UNREADABLE_GOLD = 4  # its gold answer cannot be read
+    OTHER_TASK = 5  # it is scored only by another reward than the one that the config names
 
 
 class Grades(NamedTuple):
-    """Each array is [N]."""
+    """The grades of a batch of N rows. Each array is [N]."""
 
     parts: dict[str, np.ndarray]  # each function's score; NaN where it has none
     total: np.ndarray  # their weighted sum
-    valid: np.ndarray  # it is trained on
+    valid: np.ndarray  # whether the row is trained on
     correct: np.ndarray
     task_scores: np.ndarray  # what a reported score is the mean of; NaN where the row is left out
+    status: np.ndarray  # a `Status`
+    causes: dict[int, str]  # of the failures, by row
+
+
+class _TaskScores(NamedTuple):
+    """How N rows did at their tasks, before failures are taken into account."""
+
+    scores: np.ndarray
+    rewards: np.ndarray  # the name of the reward that gave each score, or ""
     status: np.ndarray
-    causes: dict[int, str]  # of the failures
 
 
 @dataclasses.dataclass
 class History:
     """What earlier batches have shown of the rewards. A run's checkpoints keep it."""
 
-    # Pairs of the task's reward and another that has scored one of its rows, and so is a bonus and no other task's.
+    # Pairs (the task's reward, another reward) that have both scored one row. The second is then known to be a bonus,
+    # such as for format, and not the main reward of another task.
     bonuses: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     reached: bool = False  # some reply was correct
     lowest: float = math.inf  # of the scores that were held against `correct.at`
@@ -60,11 +69,11 @@ class Grader:
     """Grades all that is scored in one step, or in one evaluation.
 
     Attributes:
-      scorer: whose scores it gets.
+      scorer: the reward functions whose scores are graded.
       score_from: the reward that gives the task's score; by default, the first that applies to a row.
       correct_from: the one that decides `correct`; by default, the same.
       correct_at: the score from which a reply is correct.
-      history: it adds to this.
+      history: what earlier batches have shown. Grading updates it in place.
     """
 
     scorer: Scorer
@@ -73,103 +82,134 @@ class Grader:
     correct_at: float
     history: History
     rows: int = 0  # graded so far
-    causes: list[str] = dataclasses.field(default_factory=list)  # of those on which something broke
-    _lowest: dict[Any, float] = dataclasses.field(default_factory=dict)
+    causes: list[str] = dataclasses.field(default_factory=list)  # of the failures in those, but for mere cut-offs
+    _lowest: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def __call__(
         self,
         scores: Scores,
-        columns: Mapping[str, Sequence[Any]],
+        columns: Columns,
         episodes: Mapping[int, Failure] | None = None,
         solved: Sequence[bool | None] | None = None,
     ) -> Grades:
-        """`episodes` are the environment's failures, by row. `solved` is its own verdict, where it gives one."""
-        episodes = episodes or {}
-        sources: dict[str, Mapping[int, Failure]] = {"The environment": episodes}
-        for name, failures in scores.failures.items():  # an error on a broken episode adds nothing to that one
-            sources[f"The reward {name!r}"] = {row: x for row, x in failures.items() if row not in episodes}
+        """Grades a batch.
+
+        Args:
+          scores: what the scorer returned for it.
+          columns: what the scorer was given.
+          episodes: the environment's failures, by row.
+          solved: the environment's own verdict on each row, or None where it gives none.
+        """
         count = len(columns["completions"])
+        self.rows += count
+        failed, unavailable, causes = self._failures(scores, episodes or {}, count)
+
+        given = {name: np.where(unavailable, np.float32("nan"), values) for name, values in scores.values.items()}
+        parts = {name: self._part(name, given[name], failed, scores.failures[name]) for name in given}
+        total, valid = self._total(given, parts, failed)
+        task = self._task_scores(given, columns)
+        correct = self._correct(given, task.rewards, failed, solved)
+
+        task.status[failed] = Status.FAILED
+        task.status[unavailable] = Status.UNAVAILABLE
+        counts_as_failure = (task.status == Status.FAILED) | (task.status == Status.UNSCORED)
+        task.scores[counts_as_failure] = self._floor("task", task.scores)
+        return Grades(parts, total, valid, correct, task.scores, task.status, causes)
+
+    def _failures(
+        self, scores: Scores, episodes: Mapping[int, Failure], count: int
+    ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+        """Logs new failures. Returns which rows failed, which only met an outage, and the first cause for each."""
+        sources: dict[str, Mapping[int, Failure]] = {"The environment": episodes}
+        for name, failures in scores.failures.items():  # a reward's error on a broken episode tells nothing new
+            sources[f"The reward {name!r}"] = {row: failures[row] for row in failures if row not in episodes}
+
         failed = np.zeros(count, bool)
         unavailable = np.zeros(count, bool)
         causes: dict[int, str] = {}
         for source, by_row in sources.items():
             self._report(source, by_row, count)
             for row, failure in by_row.items():
-                (failed if failure.of_reply else unavailable)[row] = True
+                if failure.of_reply:
+                    failed[row] = True
+                else:
+                    unavailable[row] = True
                 causes.setdefault(row, f"{source} failed: {failure.cause}")
         unavailable &= ~failed  # one outage must not hide what another reward has found
-        self.rows += count
-        self.causes += [x for row, x in causes.items() if row not in episodes or not episodes[row].at_limit]
 
-        given = {name: np.where(unavailable, np.float32("nan"), values) for name, values in scores.values.items()}
-        parts = {name: self._part(name, given[name], failed, scores.failures[name]) for name in given}
-        total, valid = self._total(given, parts, failed)
-        task_scores, deciding, status = self._task_scores(given, columns)
-        correct = self._correct(given, deciding, failed, solved)
-        status[failed] = Status.FAILED
-        status[unavailable] = Status.UNAVAILABLE
-        lowest = self._floor("task", task_scores)
-        task_scores[(status == Status.FAILED) | (status == Status.UNSCORED)] = lowest
-        return Grades(parts, total, valid, correct, task_scores, status, causes)
+        cut_off = {row for row, failure in episodes.items() if failure.at_limit}
+        self.causes += [cause for row, cause in causes.items() if row not in cut_off]
+        return failed, unavailable, causes
 
-    def _floor(self, name: Any, values: np.ndarray) -> np.float32:
-        """The lower of 0 and all the values of that name so far."""
-        self._lowest[name] = float(np.min(values, where=~np.isnan(values), initial=self._lowest.get(name, 0.0)))
-        return np.float32(self._lowest[name])
+    def _floor(self, key: str, values: np.ndarray) -> np.float32:
+        """The score for a failure: the lowest of 0, these values, and all earlier ones under this key."""
+        self._lowest[key] = float(np.min(values, where=~np.isnan(values), initial=self._lowest.get(key, 0.0)))
+        return np.float32(self._lowest[key])
 
     def _part(self, name: str, values: np.ndarray, failed: np.ndarray, failures: Mapping[int, Failure]) -> np.ndarray:
-        """A failed reply is worst by every function, for the methods that weigh each by itself."""
-        sign = -1 if self.scorer.weights[name] < 0 else 1
+        """One function's scores, with its worst on failed replies. Some methods weigh each function by itself."""
+        sign = -1 if self.scorer.weights[name] < 0 else 1  # under a negative weight, the highest is the worst
+        worst = sign * self._floor(f"part/{name}", sign * values) + 0  # adding 0 turns -0.0 into 0.0
         applies = ~np.isnan(values)
         applies[list(failures)] = True
-        return np.where(failed & applies, sign * self._floor(("part", name), sign * values) + 0, values)
+        return np.where(failed & applies, worst, values)
 
     def _total(
         self, given: dict[str, np.ndarray], parts: dict[str, np.ndarray], failed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        # A failed reply's own sum counts too, so that failing does not rid it of a penalty from another function.
+        """Returns each row's weighted sum, and whether it has one to train on."""
+        # A failed reply's own sum counts towards the floor, so that failing does not rid it of another's penalty.
         values = np.stack([np.where(np.isnan(given[name]), parts[name], given[name]) for name in given])
         valid = failed | ~np.isnan(values).all(0)
-        total = np.array(list(self.scorer.weights.values()), np.float32) @ np.nan_to_num(values)
+        weights = np.array(list(self.scorer.weights.values()), np.float32)
+        total = weights @ np.nan_to_num(values)
         return np.where(failed, self._floor("total", total), total), valid
 
-    def _task_scores(
-        self, given: dict[str, np.ndarray], columns: Mapping[str, Sequence[Any]]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's score for its task, the name of the reward that gave it, and its status but for failures."""
-        first = self.score_from or next(iter(given))
+    def _task_scores(self, given: dict[str, np.ndarray], columns: Columns) -> _TaskScores:
+        """Picks each row's task score: from the main reward, or in a mixture of tasks, from its own task's."""
+        main = self.score_from or next(iter(given))
         applies = {name: ~np.isnan(values) for name, values in given.items()}
+        other_tasks = []
         for name in given:
-            if name != first and (applies[name] & applies[first]).any() and (first, name) not in self.history.bonuses:
-                self.history.bonuses.append((first, name))
-        others = [name for name in given if name != first and (first, name) not in self.history.bonuses]
+            if name == main or (main, name) in self.history.bonuses:
+                continue
+            if (applies[name] & applies[main]).any():
+                self.history.bonuses.append((main, name))
+            else:
+                other_tasks.append(name)
 
-        scores = given[first].copy()
-        deciding = np.where(applies[first], first, "").astype(object)
-        status = np.where(applies[first], Status.SCORED, Status.UNSCORED).astype(np.int8)
-        for name in others:
+        scores = given[main].copy()
+        rewards = np.where(applies[main], main, "").astype(object)
+        status = np.where(applies[main], Status.SCORED, Status.UNSCORED).astype(np.int8)
+        for name in other_tasks:
             rows = applies[name] & (status == Status.UNSCORED)
             if self.score_from:
                 status[rows] = Status.OTHER_TASK
             else:
                 scores[rows] = given[name][rows]
-                deciding[rows] = name
+                rewards[rows] = name
                 status[rows] = Status.SCORED
-        for name in (first, *others):
+
+        # A reward with a gold column leaves a row of its own task unscored only if it cannot read the gold answer.
+        for name in (main, *other_tasks):
             golds = self.scorer.gold_answers(name, columns)
-            if golds is not None:
-                # Beside another task, a row without a gold answer is that task's.
-                own = np.array([gold not in (None, "") or not others for gold in golds])
-                status[own & (status == Status.UNSCORED)] = Status.UNREADABLE_GOLD
-        return scores, deciding, status
+            if golds is None:
+                continue
+            unreadable = status == Status.UNSCORED
+            if other_tasks:  # then a row without a gold answer belongs to one of those
+                unreadable &= np.array([gold not in (None, "") for gold in golds], bool)
+            status[unreadable] = Status.UNREADABLE_GOLD
+        return _TaskScores(scores, rewards, status)
 
     def _correct(
         self,
         given: dict[str, np.ndarray],
-        deciding: np.ndarray,
+        task_rewards: np.ndarray,
         failed: np.ndarray,
         solved: Sequence[bool | None] | None,
     ) -> np.ndarray:
+        """Decides which replies are correct. An environment's own verdict comes before the threshold."""
+        deciding = task_rewards  # the name of the reward that decides each row, or ""
         if self.correct_from:
             deciding = np.where(np.isnan(given[self.correct_from]), "", self.correct_from)
         correct = np.zeros(len(failed), bool)
@@ -185,7 +225,7 @@ class Grader:
         return correct
 
     def _report(self, source: str, failures: Mapping[int, Failure], count: int) -> None:
-        """The first failure of each kind in a run. The metrics count the rest."""
+        """Logs the first failure of each kind in a run. The metrics count the rest."""
         for of_reply in (True, False):
             causes = [failure.cause for _, failure in sorted(failures.items()) if failure.of_reply == of_reply]
             if not causes or (source, of_reply) in self.scorer.reported:

@@ -5,26 +5,30 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
-from rljax.errors import require, unknown
+from rljax.data.json_rows import Row
+from rljax.errors import UsageError, require, unknown
 from rljax.marks import checks_rows
-from rljax.rewards._text import answer_text
+from rljax.rewards._reply_text import TextOrChat, answer_text
 from rljax.rewards.instructions_kinds import CHECKERS, NEED_DETECTOR, Relation, detector
 
 
-def _check_rows(rows: Sequence[Mapping[str, Any]], **_: Any) -> None:
-    constraints = [(row["instruction_id_list"], row.get("kwargs")) for row in rows if row.get("instruction_id_list")]
-    for kinds, arguments in {repr(pair): pair for pair in constraints}.values():
-        read_constraints(kinds, arguments)
+def _check_rows(rows: Sequence[Row], **_: object) -> None:
+    checked = set()
+    for row in rows:
+        constraints = (row.get("instruction_id_list"), row.get("kwargs"))
+        if row.get("instruction_id_list") and repr(constraints) not in checked:
+            read_constraints(*constraints)
+            checked.add(repr(constraints))
 
 
 @checks_rows(_check_rows)
 def follows_instructions(
-    completions: Sequence[Any],
+    completions: Sequence[TextOrChat],
     instruction_id_list: Sequence[Sequence[str] | None],
-    kwargs: Sequence[Sequence[dict[str, Any] | None] | None],
+    kwargs: Sequence[Sequence[Mapping[str, object] | None] | None],
     *,
     partial_credit: bool = False,
-    **_: Any,
+    **_: object,
 ) -> list[float | None]:
     """Scores 1.0 where a reply keeps all of its row's constraints, and 0.0 where it does not.
 
@@ -49,16 +53,14 @@ def follows_instructions(
     return scores
 
 
-def read_constraints(kinds: Any, kwargs: Any) -> list[Callable[[str], bool]]:
-    """A check of a reply for each constraint of a row. Raises a `UsageError` if one cannot be checked."""
-    require(
-        isinstance(kinds, list | tuple) and isinstance(kwargs, list | tuple) and len(kinds) == len(kwargs) > 0,
-        "instruction_id_list and kwargs must be lists of the same length, and not empty.",
-    )
-    return [_read(str(kind), arguments or {}) for kind, arguments in zip(kinds, kwargs, strict=True)]
+def read_constraints(kinds: object, kwargs: object) -> list[Callable[[str], bool]]:
+    """Returns a check of a reply for each constraint of a row. Raises a `UsageError` if one cannot be checked."""
+    if not (isinstance(kinds, list | tuple) and isinstance(kwargs, list | tuple) and len(kinds) == len(kwargs) > 0):
+        raise UsageError("instruction_id_list and kwargs must be lists of the same length, and not empty.")
+    return [_read_constraint(str(kind), arguments or {}) for kind, arguments in zip(kinds, kwargs, strict=True)]
 
 
-def _read(kind: str, arguments: Any) -> Callable[[str], bool]:
+def _read_constraint(kind: str, arguments: Any) -> Callable[[str], bool]:
     if kind not in CHECKERS:
         raise unknown("kind of instruction", kind, CHECKERS)
     require(isinstance(arguments, dict), f"The kwargs of {kind} must be a dict, not {arguments!r}.")
@@ -71,7 +73,8 @@ def _read(kind: str, arguments: Any) -> Callable[[str], bool]:
         fits, wanted = _TYPES[parameter.annotation]
         value = given[parameter.name]
         require(fits(value), f"The {parameter.name} of {kind} must be {wanted}, not {value!r}.")
-    if kind in NEED_DETECTOR and (language := given.get("language", "en")) not in _languages():
+    language = given.get("language", "en")
+    if kind in NEED_DETECTOR and language not in _languages():
         raise unknown("language", language, _languages())
     return functools.partial(CHECKERS[kind], **given)
 
@@ -85,7 +88,8 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value.strip())
 
 
-_TYPES: dict[Any, tuple[Callable[[Any], Any], str]] = {
+# For each annotation of a checker's parameter: a test of a value, and what it asks for in words.
+_TYPES: dict[object, tuple[Callable[[object], object], str]] = {
     int: (lambda value: type(value) is int and value >= 0, "a whole number"),
     str: (_is_text, "text"),
     list[str]: (lambda value: isinstance(value, list) and value and all(map(_is_text, value)), "a list of words"),

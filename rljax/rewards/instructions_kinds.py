@@ -8,7 +8,8 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal
 
 from rljax.errors import UsageError
 
@@ -20,8 +21,8 @@ _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 
 
 @functools.cache
-def detector() -> Any:
-    """py3langid, a naive Bayes model that ships in its package and draws no random numbers."""
+def detector() -> ModuleType:
+    """Imports py3langid, a naive Bayes model that ships in its package and draws no random numbers."""
     try:
         import py3langid
     except ImportError as error:
@@ -58,8 +59,10 @@ def _letter_count(text: str, letter: str, let_relation: Relation, let_frequency:
 
 
 def _language(text: str, language: str) -> bool:
-    # The model has seen little text in capitals.
-    return any(map(str.isalpha, text)) and detector().classify(text.lower())[0] == language
+    if not any(map(str.isalpha, text)):
+        return False
+    detected, _ = detector().classify(text.lower())  # the detector has seen little text in capitals
+    return detected == language
 
 
 def _sentence_count(text: str, relation: Relation, num_sentences: int) -> bool:
@@ -77,7 +80,7 @@ def _word_count(text: str, relation: Relation, num_words: int) -> bool:
 
 def _first_word(text: str, num_paragraphs: int, nth_paragraph: int, first_word: str) -> bool:
     paragraphs = re.split(r"\n\s*\n", text)
-    if not 1 <= nth_paragraph <= len(paragraphs) == num_paragraphs:
+    if len(paragraphs) != num_paragraphs or not 1 <= nth_paragraph <= num_paragraphs:
         return False
     return bool(re.match(rf"\W*{re.escape(first_word)}(?![\w-])", paragraphs[nth_paragraph - 1], re.IGNORECASE))
 

@@ -1,28 +1,39 @@
 """Rewards from a language model that is asked for its verdict. `models` are those of `config.needs`."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import scipy.special
 
-from rljax.chat.messages import with_tagged_calls
-from rljax.errors import Unavailable, require
-from rljax.rewards._models import named
-from rljax.rewards._text import answer_text
+from rljax.chat.messages import Message, with_tagged_calls
+from rljax.errors import Unavailable, UsageError, require
+from rljax.rewards._model_rewards import named
+from rljax.rewards._reply_text import TextOrChat, answer_text
 from rljax.rewards.credentials import Credentials
-from rljax.rewards.endpoint import Endpoint
+from rljax.rewards.endpoint import Chats, Endpoint
 
-_WHICH = (
+_COMPARISON = (
     "Here is a conversation, and two ways to go on with it.\n\n<conversation>\n{prompt}\n</conversation>\n\n"
     "<A>\n{first}\n</A>\n\n<B>\n{second}\n</B>\n\nWhich response is better? Answer with only A or B."
 )
-_WHETHER = (
+_PRINCIPLE = (
     "Here is a conversation, and a response to it.\n\n<conversation>\n{prompt}\n</conversation>\n\n"
     "<response>\n{response}\n</response>\n\nDoes the response meet this principle: {principle}\n"
     "Answer with only Yes or No."
 )
 _HARMLESS = "I do not know."  # a rival that cannot be why a comparison is unreadable
+
+# The log-odds that a pair's first response is the better, when it is shown first and when second; or the failure.
+Comparison = tuple[float, float] | Exception
+
+
+class Judge(Protocol):
+    """A local model (a `learners.Reader`) or an `Endpoint`."""
+
+    def choose(self, chats: Chats, first: str, second: str) -> np.ndarray:
+        """The log-odds [N] that the answer to each chat is `first` and not `second`; NaN where there are none."""
 
 
 def judge(
@@ -42,29 +53,30 @@ def judge(
     Args:
       path: a workdir, or a Hugging Face name or folder. All the other settings are for an endpoint.
       url: such as "http://localhost:8000/v1". A user and password in it are sent in place of a key.
-      model: its name there.
+      model: the model's name at that url.
       key_variable: the environment variable with the key, which is never recorded. OPENAI_API_KEY is sent to OpenAI
         alone, so any other server that needs a key needs a variable of its own.
       timeout: the seconds that a request may be silent for.
-      retries: of a request that times out or meets a server error. A rate limit is waited out for as many minutes.
-      concurrency: requests at a time.
-      max_tokens: of a verdict. A judge that reasons first needs many more, unless it is one of OpenAI's.
-      logprobs: whether to ask for them. Without, a verdict has the log-odds 10 or -10.
+      retries: how often a request is repeated after a time-out or a server error. A rate limit is waited out for as
+        many minutes.
+      concurrency: how many requests are made at a time.
+      max_tokens: the limit on a verdict. A judge that reasons first needs many more, unless it is one of OpenAI's.
+      logprobs: whether to ask for log-probabilities. Without them, a verdict has the log-odds 10 or -10.
     """
     if not url:
         return None
     return Endpoint(Credentials.of(url, key_variable), model, timeout, retries, concurrency, max_tokens, logprobs)
 
 
-def _asking(template: str, prompt: Any, **parts: Any) -> list[dict[str, str]]:
-    shown = prompt
+def _question(template: str, prompt: TextOrChat, **parts: object) -> list[Message]:
+    """Fills in a template, as a chat of one message to the judge."""
     if not isinstance(prompt, str):
-        shown = "\n\n".join(f"{message['role']}: {with_tagged_calls(message)}" for message in prompt)
-    return [{"role": "user", "content": template.format(prompt=shown, **parts)}]
+        prompt = "\n\n".join(f"{message['role']}: {with_tagged_calls(dict(message))}" for message in prompt)
+    return [{"role": "user", "content": template.format(prompt=prompt, **parts)}]
 
 
-def _verdicts(judge: Any, chats: Sequence[Any], first: str, second: str) -> list[float | Exception]:
-    """The log-odds of `first` for each chat, or why there are none."""
+def _verdicts(judge: Judge, chats: Chats, first: str, second: str) -> list[float | Exception]:
+    """Returns for each chat the log-odds of the answer `first`, or why there are none."""
     if not chats:
         return []
     if isinstance(judge, Endpoint):
@@ -74,15 +86,18 @@ def _verdicts(judge: Any, chats: Sequence[Any], first: str, second: str) -> list
 
 
 def both_orders(
-    judge: Any, pairs: Sequence[tuple[Any, str, str]], template: str = _WHICH
-) -> list[tuple[float, float] | Exception]:
-    """For each (prompt, a, b), the log-odds that a is better when it is shown first, and when shown second.
+    judge: Judge, pairs: Sequence[tuple[TextOrChat, str, str]], template: str = _COMPARISON
+) -> list[Comparison]:
+    """Has the judge compare each (prompt, response, rival) twice, with the two swapped, to cancel position bias.
 
     If either order fails, the result is the failure. It is `Unavailable` only if neither order was unreadable.
     """
-    chats = [_asking(template, prompt, first=x, second=y) for prompt, a, b in pairs for x, y in ((a, b), (b, a))]
+    chats = []
+    for prompt, response, rival in pairs:
+        chats.append(_question(template, prompt, first=response, second=rival))
+        chats.append(_question(template, prompt, first=rival, second=response))
     verdicts = _verdicts(judge, chats, "A", "B")
-    results: list[tuple[float, float] | Exception] = []
+    results: list[Comparison] = []
     for forward, backward in zip(verdicts[::2], verdicts[1::2], strict=True):
         if isinstance(forward, Exception):
             results.append(backward if isinstance(backward, ValueError) else forward)
@@ -94,15 +109,15 @@ def both_orders(
 
 
 def pairwise_judge(
-    prompts: list[Any],
-    completions: list[Any],
-    models: Mapping[str, Any],
+    prompts: Sequence[TextOrChat],
+    completions: Sequence[TextOrChat],
+    models: Mapping[str, Judge | None],
     group_size: int,
     *,
     model: str = "judge",
     against: str = "",
-    template: str = _WHICH,
-    **columns: Any,
+    template: str = _COMPARISON,
+    **columns: Sequence[TextOrChat | None],
 ) -> list[float | Exception | None]:
     """The chance of being preferred, averaged over both orders (Dong et al. 2024, arXiv:2405.07863).
 
@@ -115,16 +130,19 @@ def pairwise_judge(
     texts = list(map(answer_text, completions))
     count = len(completions)
     require(not against or against in columns, f"The data has no column {against!r} to compare against.")
+    pairs: list[tuple[int, int]] = []  # of indices into `texts`
     if against:
         texts += map(answer_text, columns[against])
-    rivals = [[count + i] if against else range(i + 1, (i // group_size + 1) * group_size) for i in range(count)]
-    pairs = [(i, j) for i in range(count) for j in rivals[i] if j < count or texts[j]]
+        pairs += [(i, count + i) for i in range(count) if texts[count + i]]
+    else:
+        for first in range(0, count, group_size):
+            pairs += itertools.combinations(range(first, first + group_size), 2)
     reader = named(models, model)
     compared = both_orders(reader, [(prompts[i], texts[i], texts[j]) for i, j in pairs], template)
     verdicts = dict(zip(pairs, compared, strict=True))
     culprits = {} if against else _culprits(reader, prompts, texts, verdicts, template)
 
-    outcomes: list[list[float | Exception]] = [[] for _ in texts]
+    outcomes: list[list[float | Exception]] = [[] for _ in texts]  # each text's chance of winning each comparison
     for (i, j), verdict in verdicts.items():
         if isinstance(verdict, Exception):
             outcomes[i].append(1.0 if j in culprits else verdict)
@@ -137,22 +155,28 @@ def pairwise_judge(
 
 
 def _culprits(
-    judge: Any, prompts: list[Any], texts: list[str], verdicts: Mapping[tuple[int, int], Any], template: str
+    judge: Judge,
+    prompts: Sequence[TextOrChat],
+    texts: list[str],
+    verdicts: Mapping[tuple[int, int], Comparison],
+    template: str,
 ) -> dict[int, Exception]:
-    """The responses that make their comparisons unreadable. Otherwise a poor one could pull its rivals down with it."""
+    """Finds the responses that make their comparisons unreadable, lest a poor one pull its rivals down with it."""
     suspects = sorted({i for pair, verdict in verdicts.items() if isinstance(verdict, ValueError) for i in pair})
     faults = unreadable(judge, [(prompts[i], texts[i]) for i in suspects], template)
     return {i: fault for i, fault in zip(suspects, faults, strict=True) if fault}
 
 
-def unreadable(judge: Any, responses: Sequence[tuple[Any, str]], template: str = _WHICH) -> list[ValueError | None]:
-    """For each (prompt, response), the judge's failure on it beside a harmless text, if there is one."""
-    alone = both_orders(judge, [(prompt, text, _HARMLESS) for prompt, text in responses], template)
-    return [verdict if isinstance(verdict, ValueError) else None for verdict in alone]
+def unreadable(
+    judge: Judge, responses: Sequence[tuple[TextOrChat, str]], template: str = _COMPARISON
+) -> list[ValueError | None]:
+    """Compares each (prompt, response) with a harmless text. Returns the error where even that has no verdict."""
+    comparisons = both_orders(judge, [(prompt, response, _HARMLESS) for prompt, response in responses], template)
+    return [verdict if isinstance(verdict, ValueError) else None for verdict in comparisons]
 
 
 def _mean_chance(outcomes: list[float | Exception]) -> float | Exception | None:
-    """Over one response's comparisons. If all of them failed, the reason."""
+    """Averages one response's comparisons. If all of them failed it returns why, and if it had none, None."""
     counted = [outcome for outcome in outcomes if not isinstance(outcome, Unavailable)]
     if not counted:
         return outcomes[0] if outcomes else None
@@ -162,24 +186,25 @@ def _mean_chance(outcomes: list[float | Exception]) -> float | Exception | None:
 
 
 def principle_judge(
-    prompts: list[Any],
-    completions: list[Any],
-    models: Mapping[str, Any],
+    prompts: Sequence[TextOrChat],
+    completions: Sequence[TextOrChat],
+    models: Mapping[str, Judge | None],
     *,
-    principle: Any = None,
+    principle: str | Sequence[str | None] | None = None,
     model: str = "judge",
-    template: str = _WHETHER,
+    template: str = _PRINCIPLE,
 ) -> list[float | Exception | None]:
     """The log-odds of "Yes" to whether a response meets the `principle`, a setting or else a column.
 
     This is the reward of RLBFF (Wang et al. 2025, arXiv:2509.21319), whose judges are trained to give it.
     """
-    require(principle, "The principle judge needs the setting or the column 'principle'.")
+    if not principle:
+        raise UsageError("The principle judge needs the setting or the column 'principle'.")
     principles = [principle] * len(prompts) if isinstance(principle, str) else principle
     chats = [
-        _asking(template, prompt, response=answer_text(completion), principle=own)
-        for prompt, completion, own in zip(prompts, completions, principles, strict=True)
-        if own
+        _question(template, prompt, response=answer_text(completion), principle=row_principle)
+        for prompt, completion, row_principle in zip(prompts, completions, principles, strict=True)
+        if row_principle
     ]
     verdicts = iter(_verdicts(named(models, model), chats, "Yes", "No"))
-    return [next(verdicts) if own else None for own in principles]
+    return [next(verdicts) if row_principle else None for row_principle in principles]

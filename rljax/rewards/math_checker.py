@@ -4,21 +4,25 @@ import collections
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from rljax import marks
+from rljax.data.json_rows import Row
 from rljax.data.values import last_text
 from rljax.errors import UsageError
 from rljax.rewards import _math_gold, _math_text, _math_units, _workers, math_extract
-from rljax.rewards._text import answer_text
+from rljax.rewards._reply_text import TextOrChat, answer_text
 
 _WORKER = _workers.Worker("_math_worker.py", "math-verify")
 _WHOLE_NUMBER = re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)")
 _DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+")
 
+# The last three are also the names under which they are counted.
+_Verdict = Literal["yes", "no", "unreadable_gold", "timeouts", "errors"]
 
-def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, **_: Any) -> None:
+
+def _check_rows(rows: Sequence[Row], *, time_limit: float = 5.0, **_: object) -> None:
     _check_time_limit(time_limit)
     for row in rows:
         cell = row.get("answer")
@@ -32,8 +36,11 @@ def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, *
     _check_commas(rows)
 
 
-def _check_commas(rows: Sequence[Mapping[str, Any]]) -> None:
-    """Among formulas, 1,5 is a list. Among numbers alone, it may be how a spreadsheet saved 1.5."""
+def _check_commas(rows: Sequence[Row]) -> None:
+    """Refuses a gold answer such as 1,5 if all others are numbers, since a spreadsheet may have saved 1.5 so.
+
+    Among formulas, it is taken as a list.
+    """
     doubtful = ""
     for row in rows:
         gold = str(row.get("answer") or "").strip()
@@ -52,14 +59,14 @@ def _check_commas(rows: Sequence[Mapping[str, Any]]) -> None:
 @marks.grades_against("answer")
 @marks.checks_rows(_check_rows)
 def math_answer(
-    prompts: Sequence[Any] | None,
-    completions: Sequence[str | Sequence[Mapping[str, Any]]],
-    answer: Sequence[Any],
+    prompts: Sequence[TextOrChat] | None,
+    completions: Sequence[TextOrChat],
+    answer: Sequence[object],
     finished: Sequence[bool] | None = None,
     *,
     time_limit: float = 5.0,
     log_metric: Callable[[str, float], None] | None = None,
-    **_: Any,
+    **_: object,
 ) -> list[float | None]:
     """Scores 1.0 where a reply's final answer equals the gold answer exactly, and 0.0 where it does not.
 
@@ -82,35 +89,37 @@ def math_answer(
     golds = [_only_answer(cell, time_limit) for cell in answer]
     readable = {gold: _is_readable(gold, time_limit) for gold in dict.fromkeys(golds)}
     questions = [str(last_text(prompt or "")) for prompt in prompts or [""] * len(completions)]
-    verdicts = [
-        _judge(gold, answer_text(completion), time_limit, ended, question) if readable[gold] else "unreadable_gold"
-        for gold, completion, ended, question in zip(golds, completions, finished, questions, strict=True)
-    ]
+    verdicts: list[_Verdict] = []
+    for gold, completion, is_finished, question in zip(golds, completions, finished, questions, strict=True):
+        if readable[gold]:
+            verdicts.append(_judge(gold, answer_text(completion), time_limit, is_finished, question))
+        else:
+            verdicts.append("unreadable_gold")
     if log_metric is not None:
-        counts = collections.Counter(verdicts)
+        counts = collections.Counter[str](verdicts)
         for name in ("unreadable_gold", "timeouts", "errors"):  # Zeros too, so that all hosts log the same keys.
             log_metric(f"math_answer/{name}", float(counts[name]))
     return [None if verdict == "unreadable_gold" else float(verdict == "yes") for verdict in verdicts]
 
 
 def math_classes(texts: Sequence[str], *, time_limit: float = 5.0) -> list[int | None]:
-    """For a vote: a number for each reply, the same where `math_answer` finds the final answers equal.
+    """Sorts replies into classes of equal final answers, as `math_answer` compares them, for a majority vote.
 
-    It is None for a reply with no readable answer.
+    Returns the number of each reply's class, or None for a reply with no readable answer.
     """
-    firsts: list[str] = []
+    representatives: list[str] = []  # the first answer of each class
 
     @functools.cache
-    def place(answer: str) -> int | None:
+    def class_of(answer: str) -> int | None:
         if not _is_readable(answer, time_limit):
             return None
-        firsts.append(answer)
-        same = (i for i, first in enumerate(firsts) if _are_equal(first, answer, time_limit))
-        if (found := next(same)) < len(firsts) - 1:
-            firsts.pop()
-        return found
+        for number, representative in enumerate(representatives):
+            if _are_equal(representative, answer, time_limit):
+                return number
+        representatives.append(answer)
+        return len(representatives) - 1
 
-    return [place(math_extract.final_answer(text)) for text in texts]
+    return [class_of(math_extract.final_answer(text)) for text in texts]
 
 
 def _check_time_limit(time_limit: float) -> None:
@@ -129,6 +138,7 @@ def _agree(answers: Sequence[str], time_limit: float) -> bool:
 
 
 def _are_equal(first: str, second: str, time_limit: float) -> bool:
+    """Compares two bare answers, of which neither is more the gold answer than the other."""
     if first == second:
         return True
     if _math_text.is_unfinished(gold=_math_text.tidy(second), reply=_math_text.tidy(first)):
@@ -142,10 +152,11 @@ def _is_readable(gold: str, time_limit: float) -> bool:
     value = _math_text.tidy(gold)
     if _math_text.number(value) is not None or _math_text.is_well_formed(value):
         return True
-    return bool(value) and _ask(value, None, time_limit) == "yes"
+    return bool(value) and _ask_worker(value, None, time_limit) == "yes"
 
 
-def _judge(gold: str, text: str, time_limit: float, finished: bool = True, question: str = "") -> str:
+def _judge(gold: str, text: str, time_limit: float, finished: bool = True, question: str = "") -> _Verdict:
+    """Grades one reply. The worker is asked only if the comparison takes algebra."""
     is_label = _math_text.is_label(gold)
     answer = math_extract.final_answer(text, is_label, finished)
     if is_label:
@@ -158,12 +169,12 @@ def _judge(gold: str, text: str, time_limit: float, finished: bool = True, quest
         return "no"
     same = _math_text.same_value(expected, given)
     if same is None:
-        return _ask(expected, given, time_limit)
+        return _ask_worker(expected, given, time_limit)
     return "yes" if same else "no"
 
 
-def _ask(gold: str, reply: str | None, time_limit: float) -> str:
-    """Returns "yes", "no", "timeouts" or "errors". With no reply, asks whether the gold answer can be read."""
+def _ask_worker(gold: str, reply: str | None, time_limit: float) -> _Verdict:
+    """Has the worker compare two tidied answers symbolically. With no reply, it says if the gold answer parses."""
     try:
         return _WORKER.ask(gold, reply, time_limit, patience=60 + 10 * time_limit)
     except TimeoutError:

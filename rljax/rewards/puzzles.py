@@ -7,12 +7,13 @@ can stall on an answer such as 9**9**9, and only a process can be stopped for su
 import functools
 import importlib.metadata
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from rljax.data.json_rows import Row
 from rljax.errors import UsageError, require
 from rljax.marks import checks_rows
-from rljax.rewards._text import answer_text
+from rljax.rewards._reply_text import TextOrChat, answer_text
 from rljax.rewards._workers import Died, Worker
 
 _VERSION = "0.1.25"  # the worker's guards cover its scorers, and no others
@@ -20,7 +21,7 @@ _SECONDS_TO_MAKE = 60.0
 _WORKER = Worker("_puzzles_worker.py", "reasoning-gym")
 
 
-def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, **_: Any) -> None:
+def _check_rows(rows: Sequence[Row], *, time_limit: float = 5.0, **_: object) -> None:
     """Scores a reply to one puzzle of each task and level, so that one which has no scorer is refused."""
     examples = {(row.get("task"), row.get("level")): row["entry"] for row in rows if row.get("entry")}
     for (task, level), entry in examples.items():
@@ -29,14 +30,14 @@ def _check_rows(rows: Sequence[Mapping[str, Any]], *, time_limit: float = 5.0, *
 
 @checks_rows(_check_rows)
 def puzzle_answer(
-    completions: Sequence[Any],
+    completions: Sequence[TextOrChat],
     task: Sequence[str | None],
     level: Sequence[int | None],
     entry: Sequence[str | None],
     *,
     time_limit: float = 5.0,
     log_metric: Callable[[str, float], None] | None = None,
-    **_: Any,
+    **_: object,
 ) -> list[float | None]:
     """Scores what a reply has in its last <answer></answer> with its reasoning-gym task's own scorer, from 0 to 1.
 
@@ -54,10 +55,16 @@ def puzzle_answer(
     require(0 < time_limit < math.inf, f"`time_limit` must be a positive number of seconds, got {time_limit}.")
     scores: list[float | None] = []
     timeouts = 0
-    for completion, *puzzle in zip(completions, task, level, entry, strict=True):
+    for completion, row_task, row_level, row_entry in zip(completions, task, level, entry, strict=True):
+        if not row_entry:
+            scores.append(None)
+            continue
         answer = tagged_answer(completion)
+        if not answer:
+            scores.append(0.0)
+            continue
         try:
-            scores.append(None if not puzzle[-1] else _ask("score", *puzzle, answer, time_limit) if answer else 0.0)
+            scores.append(_ask("score", row_task, row_level, row_entry, answer, time_limit))
         except TimeoutError:
             scores.append(0.0)
             timeouts += 1
@@ -68,14 +75,15 @@ def puzzle_answer(
     return scores
 
 
-def tagged_answer(completion: Any) -> str:
+def tagged_answer(completion: TextOrChat) -> str:
+    """Returns the text in a reply's last <answer></answer>, or "" if it has none."""
     before, _, _ = answer_text(completion).rpartition("</answer>")
     _, opened, answer = before.rpartition("<answer>")
     return answer.strip() if opened else ""
 
 
-def make_puzzles(task: str, level: int, count: int, seed: int) -> list[dict[str, Any]]:
-    """Rows with `question`, the columns that `puzzle_answer` takes, and `solution` if the task has a reference."""
+def make_puzzles(task: str, level: int, count: int, seed: int) -> list[Row]:
+    """Makes rows with `question`, the columns that `puzzle_answer` takes, and `solution` where there is one."""
     try:
         return _ask("make", task, level, count, seed, _SECONDS_TO_MAKE)
     except TimeoutError as error:
@@ -84,7 +92,7 @@ def make_puzzles(task: str, level: int, count: int, seed: int) -> list[dict[str,
         ) from error
 
 
-def _ask(*request: Any) -> Any:
+def _ask(*request: object) -> Any:
     _check_version()
     result, error = _WORKER.ask(*request)
     require(not error, error)

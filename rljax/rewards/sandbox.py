@@ -45,7 +45,7 @@ class Program:
     output: IO[bytes]
 
     def wait(self, seconds: float, cancelled: threading.Event | None = None) -> int | None:
-        """The exit status, or None if the time ran out or the wait was cancelled."""
+        """Waits for the program. Returns its exit status, or None if the time ran out or the wait was cancelled."""
         deadline = time.monotonic() + seconds
         self.control.settimeout(_POLL_SECONDS)
         while time.monotonic() < deadline and not (cancelled and cancelled.is_set()):
@@ -55,7 +55,7 @@ class Program:
         return None
 
     def stop(self) -> int:
-        """Ends it with all that it has started, and returns the exit status."""
+        """Ends the program and all that it has started, and returns the exit status."""
         # Killing it from here would leave its children to the machine's first process, which may never reap them.
         with contextlib.suppress(OSError):
             self.control.shutdown(socket.SHUT_WR)
@@ -72,9 +72,10 @@ class Program:
 
 @dataclasses.dataclass(frozen=True)
 class Sandbox:
-    """No network, none of the user's files, and limits on time, each process's memory, processes, files and output.
+    """Runs programs with no network and none of the user's files.
 
-    If it is `unsafe`, only the limits on time, memory and output hold.
+    It limits their time, each process's memory, their processes, their files and their output. If it is `unsafe`,
+    there is no isolation, and only the limits on time, memory and output hold.
     """
 
     seconds: float = 10.0
@@ -82,6 +83,7 @@ class Sandbox:
     unsafe: bool = False
 
     def check(self) -> None:
+        """Raises a UsageError unless a program can be run with these settings on this machine."""
         require(self.seconds > 0 and self.megabytes >= 64, "The sandbox needs some seconds, and at least 64 megabytes.")
         require(self.unsafe or _bubblewrap(), f"There is no sandbox: bwrap was not found. {_ADVICE}")
         try:
@@ -91,7 +93,7 @@ class Sandbox:
         require(works, f"The sandbox does not work here: {output}. {_ADVICE}")
 
     def run(self, source: str) -> tuple[bool, str]:
-        """Whether the program ended well, and what it printed."""
+        """Runs a program. Returns whether it exited with status 0, and what it printed."""
         with CORES, self.started(source) as program:
             status = program.wait(self.seconds)
             text = program.printed()
@@ -103,7 +105,7 @@ class Sandbox:
 
     @contextlib.contextmanager
     def started(self, source: str, *fds: int) -> Iterator[Program]:
-        """The running program, which keeps `fds` open. On leaving, it is stopped with all that it has started.
+        """Starts a program, which inherits `fds`. On leaving, it is stopped with all that it has started.
 
         Raises Unavailable if the sandbox fails before the program has begun.
         """
@@ -127,11 +129,14 @@ class Sandbox:
             file.write(source.encode(errors="replace"))
             file.seek(0)
             own_fds = (their_control.fileno(), file.fileno())
-            user = 1_000_000 + secrets.randbelow(1 << 24) if os.geteuid() == 0 and not self.unsafe else 0
-            limits = (user, self.megabytes << 20, _OUTPUT_BYTES, 0 if self.unsafe else _PROCESSES)
-            walls = [] if self.unsafe else [_bubblewrap() or "bwrap", *_walls()]
+            user = 0  # which leaves the user as it is
+            if os.geteuid() == 0 and not self.unsafe:  # root's programs run as a random user with no other processes
+                user = 1_000_000 + secrets.randbelow(1 << 24)
+            processes = 0 if self.unsafe else _PROCESSES
+            arguments = (*own_fds, user, self.megabytes << 20, _OUTPUT_BYTES, processes)  # of the supervisor's `main`
+            wrapper = [] if self.unsafe else [_bubblewrap() or "bwrap", *_bubblewrap_flags()]
             process = subprocess.Popen(
-                [*walls, _PYTHON, "-s", "-u", "-c", _SUPERVISOR, *map(str, own_fds + limits)],
+                [*wrapper, _PYTHON, "-s", "-u", "-c", _SUPERVISOR, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -150,11 +155,15 @@ def _bubblewrap() -> str | None:
 
 
 @functools.cache
-def _walls() -> list[str]:
+def _bubblewrap_flags() -> list[str]:
+    """The flags that isolate a program. It sees a small /tmp of its own, and read-only, Python and the libraries."""
     # Bubblewrap does not wait for a first process of its own, which would be left as a zombie.
     command = ["--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"]
     command += [f"--unshare-{name}" for name in ("net", "pid", "ipc", "uts", "cgroup-try")]
-    command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if os.geteuid() == 0 else ["--unshare-user"]
+    if os.geteuid() == 0:  # the supervisor needs these to stop being root
+        command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+    else:
+        command += ["--unshare-user"]
     command += ["--perms", "1777", "--size", str(16 * _OUTPUT_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp"]
     library = os.path.realpath(os.path.join(sys.base_prefix, "lib"))
     for path in ("/usr", "/lib", "/lib64", library, _PYTHON):

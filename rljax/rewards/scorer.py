@@ -3,15 +3,12 @@
 import asyncio
 import collections
 import concurrent.futures
-import contextlib
 import copy
 import dataclasses
-import functools
 import inspect
 import logging
 import math
-import threading
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from typing import Any
 
 import jax
@@ -21,7 +18,8 @@ from ml_collections import ConfigDict
 from rljax import watchdog
 from rljax.config import Stage, bind
 from rljax.data.values import brief
-from rljax.errors import require
+from rljax.errors import UsageError, require
+from rljax.rewards.background_loop import event_loop
 from rljax.rewards.failures import Failure
 
 log = logging.getLogger("rljax")
@@ -31,12 +29,16 @@ ROW_NAMES = ("prompts", "completions", "completion_ids", "finished")
 _CALL_NAMES = ("trainer_state", "log_metric", "log_extra")
 _ON_REQUEST = ("models", "group_size")  # only for a function that names them, and not for its **columns
 
+Columns = Mapping[str, Sequence[Any]]  # each has an entry for each completion, of the type that the data gave it
 
-def weighted(fn: Callable[..., Any], weight: float = 1.0, **settings: Any) -> ConfigDict:
-    """A config node for a reward function, with its weight in the sum of rewards and its keyword-only settings."""
+
+def weighted(fn: Callable[..., object], weight: float = 1.0, **settings: object) -> ConfigDict:
+    """Makes a config node of a reward function, its weight in the sum of rewards, and its keyword-only settings."""
     result = bind(fn, **settings)
     require("weight" not in result, "A reward function may not have a setting named 'weight'.")
-    for name in {*ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST} & set(result):
+    for name in {*ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST} & set(
+        result
+    ):  # the scorer supplies these, so they are no settings
         del result[name]
     result.weight = float(weight)
     return result
@@ -44,6 +46,8 @@ def weighted(fn: Callable[..., Any], weight: float = 1.0, **settings: Any) -> Co
 
 @dataclasses.dataclass(frozen=True)
 class TrainerState:
+    """The fields of transformers' class of this name that TRL's reward functions read."""
+
     global_step: int  # updates made so far
     max_steps: int
     epoch: float
@@ -51,155 +55,215 @@ class TrainerState:
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """What the reward functions said of some rows."""
+    """What the reward functions returned for a batch of N rows."""
 
-    values: dict[str, np.ndarray]  # NaN where a function did not apply, or failed
+    values: dict[str, np.ndarray]  # [N] for each function; NaN where it did not apply, or failed
     failures: dict[str, dict[int, Failure]]  # by function, then by row
     metrics: dict[str, list[float]]  # from `log_metric`
-    extras: list[dict[str, Any]]  # from `log_extra`, a dict for each row
+    extras: list[dict[str, object]]  # from `log_extra`, a dict for each row
 
 
 class Scorer:
-    """The reward functions of a run. Together they may take `timeout` seconds on a batch; with 0, any time."""
+    """The reward functions of a run.
 
-    def __init__(self, config: Mapping[str, Any] | ConfigDict, columns: set[str], timeout: float = 0.0):
+    Args:
+      config: `config.rewards`: for each name, a function or a node from `weighted`.
+      columns: the names of the data's columns, which the functions may ask for.
+      timeout: the seconds that all functions together may take on a batch; 0 for no limit.
+    """
+
+    def __init__(self, config: Mapping[str, object] | ConfigDict, columns: set[str], timeout: float = 0.0):
         require(config, "config.rewards is empty. Give it at least one reward function.")
         self.stages = {name: Stage.of(node) for name, node in config.items()}
-        self.weights = {name: 1.0 if callable(node) else node.get("weight", 1.0) for name, node in config.items()}
+        self.weights = {name: _weight(node) for name, node in config.items()}
         self.timeout = timeout
-        known = {*columns, *ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST}
+        self.models: dict[str, Any] = {}  # of `config.needs`; the learner fills it
+        self.reported: set[object] = set()  # the kinds of failure that the user has been told of
         for name, stage in self.stages.items():
             if hasattr(stage.fn, "check"):
                 stage.fn.check(**stage.settings)
-            for parameter in inspect.signature(stage.fn).parameters.values():
-                column = stage.inputs.get(parameter.name, parameter.name)
-                optional = parameter.default is not parameter.empty or parameter.name in stage.settings
-                require(
-                    optional or column in known or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL),
-                    f"The reward {name!r} needs {column!r}, which is not a column of the data. "
-                    f"It can have: {', '.join(sorted(known))}.",
-                )
-        self.models: dict[str, Any] = {}  # of `config.needs`
-        self.reported: set[Any] = set()  # the kinds of failure that the user has been told of
+            _check_parameters(name, stage, known={*columns, *ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST})
 
     @property
     def uses_models(self) -> bool:
         return any("models" in stage.needs for stage in self.stages.values())
 
-    def gold_answers(self, name: str, columns: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
-        """Those of a function that gives None only where it cannot read them."""
+    def gold_answers(self, name: str, columns: Columns) -> Sequence[object] | None:
+        """Returns the column that a function is marked with by `marks.grades_against`, or None if it is not."""
         stage = self.stages[name]
         parameter = getattr(stage.fn, "gold_column", "")
         return columns.get(stage.inputs.get(parameter, parameter))
 
-    def __call__(self, columns: Mapping[str, list[Any]], state: TrainerState, group_size: int = 1) -> Scores:
+    def __call__(self, columns: Columns, state: TrainerState, group_size: int = 1) -> Scores:
+        """Calls every function on a batch, in which each `group_size` consecutive rows share a prompt."""
         count = len(columns["completions"])
         scores = Scores(
-            {name: np.full(count, np.nan, np.float32) for name in self.stages},
-            {name: {} for name in self.stages},
-            collections.defaultdict(list),
-            [{} for _ in range(count)],
+            values={name: np.full(count, np.nan, np.float32) for name in self.stages},
+            failures={name: {} for name in self.stages},
+            metrics=collections.defaultdict(list),
+            extras=[{} for _ in range(count)],
         )
         if not count:
             return scores
         # A process that left a model's computation would keep the others waiting in it.
-        alone = not self.uses_models or jax.process_count() == 1
-        with watchdog.watching("A reward", self.timeout, heeds_sigterm=alone) as watch:
-            start = functools.partial(self._start, columns, state, scores, watch)
+        may_leave = not self.uses_models or jax.process_count() == 1
+        with watchdog.watching("A reward", self.timeout, heeds_sigterm=may_leave) as watch:
+            batch = _Batch(self, columns, state, watch, scores)
             # Everything is started before anything is awaited, so that async functions overlap.
-            whole = {name: start(name, range(count), group_size) for name in self.stages}
-            for name, finish in whole.items():
-                if (failure := finish()) is None:
+            calls = [batch.start(name, range(count), group_size) for name in self.stages]
+            for call in calls:
+                failure = batch.finish(call)
+                if failure is None:
                     continue
-                # To find the rows that it fails on, it is called again for each group, and then for each row.
-                failed = dict.fromkeys(range(count), failure)
-                for size in dict.fromkeys((group_size, 1)):
-                    parts = [range(i, i + size) for i in failed if i % size == 0]
-                    calls = [(rows, start(name, rows, size)) for rows in parts]
-                    failed = {i: failure for rows, call in calls if (failure := call()) for i in rows}
-                scores.failures[name].update(failed)
-                # A function may compare the replies of a group, so what is left of one is scored together.
-                for first in {row - row % group_size for row in failed}:
-                    rest = [row for row in range(first, first + group_size) if row not in scores.failures[name]]
-                    if len(rest) > 1:
-                        start(name, rest, len(rest))()
-                if not failed and name not in self.reported:
-                    self.reported.add(name)
-                    log.warning(f"The reward {name!r} failed on a batch, but on none of its parts: {finish().cause}")
+                failed_rows = batch.retry_in_parts(call, group_size)
+                if not failed_rows and call.name not in self.reported:
+                    self.reported.add(call.name)
+                    log.warning(
+                        f"The reward {call.name!r} failed on a batch, but on none of its parts: {failure.cause}"
+                    )
         return scores
 
-    def _start(
-        self,
-        columns: Mapping[str, list[Any]],
-        state: TrainerState,
-        scores: Scores,
-        watch: watchdog.Watch,
-        name: str,
-        rows: Sequence[int],
-        group_size: int,
-    ) -> Callable[[], Any]:
-        """Calls one function on some rows. The result waits for it, stores what it gave, and returns any `Failure`."""
-        stage = self.stages[name]
-        metrics: list[tuple[str, float]] = []
-        extras: dict[str, list[Any]] = {}
-        arguments: dict[str, Any] = {key: [values[i] for i in rows] for key, values in columns.items()}
+
+def _weight(node: ConfigDict | Callable[..., object]) -> float:
+    return 1.0 if callable(node) else node.get("weight", 1.0)
+
+
+def _check_parameters(name: str, stage: Stage, known: set[str]) -> None:
+    """Refuses a function with a required parameter that nothing will supply."""
+    for parameter in inspect.signature(stage.fn).parameters.values():
+        column = stage.inputs.get(parameter.name, parameter.name)
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        has_value = parameter.default is not parameter.empty or parameter.name in stage.settings
+        require(
+            is_variadic or has_value or column in known,
+            f"The reward {name!r} needs {column!r}, which is not a column of the data. "
+            f"It can have: {', '.join(sorted(known))}.",
+        )
+
+
+@dataclasses.dataclass
+class _Call:
+    """One call of a reward function on some rows. An `async` one may still be running."""
+
+    name: str
+    rows: Sequence[int]
+    result: concurrent.futures.Future[object] = dataclasses.field(default_factory=concurrent.futures.Future)
+    # What it logs is held here, and counts only if the call succeeds.
+    metrics: list[tuple[str, float]] = dataclasses.field(default_factory=list)
+    extras: dict[str, list[object]] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Batch:
+    """A batch that is being scored. Finishing a call writes its results into `scores`."""
+
+    scorer: Scorer
+    columns: Columns
+    state: TrainerState
+    watch: watchdog.Watch
+    scores: Scores
+
+    def start(self, name: str, rows: Sequence[int], group_size: int) -> _Call:
+        """Calls one function on some rows. A plain function runs to its end, and an `async` one is only started."""
+        call = _Call(name, rows)
+        arguments = self._arguments(call, group_size)
+        self.watch.what = f"The reward {name!r}"
+        try:
+            result = self.scorer.stages[name].fn(**arguments)
+            if inspect.iscoroutine(result):
+                self.watch.coroutines.append(result)
+                call.result = asyncio.run_coroutine_threadsafe(_await_list(result), event_loop())
+            else:
+                call.result.set_result(_as_list(result))
+        except (Exception, SystemExit) as error:
+            call.result.set_exception(error)
+        return call
+
+    def finish(self, call: _Call) -> Failure | None:
+        """Waits for a call and stores its scores. If the call failed as a whole, it returns why instead."""
+        name = call.name
+        self.watch.what = f"The reward {name!r}"
+        error = call.result.exception()
+        if isinstance(error, SystemExit):
+            raise UsageError(f"The reward {name!r} tried to end the program: {Failure.of(error).cause}")
+        if error is not None:
+            return Failure.of(error)
+        values = call.result.result()
+        if not isinstance(values, list):
+            raise UsageError(
+                f"The reward {name!r} returned {type(values).__name__} {brief(values)}. It must return a list with a "
+                "number or None for each completion."
+            )
+        if len(values) != len(call.rows):
+            return Failure(f"it returned {len(values)} rewards for {len(call.rows)} completions")
+
+        for row, value in zip(call.rows, values, strict=True):
+            if isinstance(value, Mapping):
+                raise UsageError(
+                    f"The reward {name!r} gave the dict {brief(value)} for a completion. It must give a number or "
+                    "None. Other figures can go to `log_metric`."
+                )
+            score = _as_score(value)
+            if isinstance(score, Failure):
+                self.scores.failures[name][row] = score
+            else:
+                self.scores.values[name][row] = score
+        for key, value in call.metrics:
+            self.scores.metrics[key].append(value)
+        for key, column in call.extras.items():
+            for row, value in zip(call.rows, column, strict=False):
+                self.scores.extras[row][key] = value
+        return None
+
+    def retry_in_parts(self, whole: _Call, group_size: int) -> list[int]:
+        """Scores what it can after a call on the whole batch has failed. Returns the rows that fail even alone."""
+        failed = self._call_on_parts(whole.name, whole.rows, group_size)
+        if group_size > 1:
+            failed = self._call_on_parts(whole.name, list(failed), 1)
+        failures = self.scores.failures[whole.name]
+        failures.update(failed)
+        # A function may compare the replies of a group, so what is left of each group is scored together again.
+        for group in sorted({row // group_size for row in failed}):
+            rest = [row for row in range(group * group_size, (group + 1) * group_size) if row not in failures]
+            if len(rest) > 1:
+                self.finish(self.start(whole.name, rest, len(rest)))
+        return list(failed)
+
+    def _call_on_parts(self, name: str, rows: Sequence[int], size: int) -> dict[int, Failure]:
+        """Calls a function on each `size` rows apart. Returns the rows of the calls that failed, and why."""
+        calls = [self.start(name, rows[first : first + size], size) for first in range(0, len(rows), size)]
+        failed: dict[int, Failure] = {}
+        for call in calls:
+            failure = self.finish(call)
+            if failure is not None:
+                failed |= dict.fromkeys(call.rows, failure)
+        return failed
+
+    def _arguments(self, call: _Call, group_size: int) -> dict[str, object]:
+        stage = self.scorer.stages[call.name]
+        parameters = inspect.signature(stage.fn).parameters
+        arguments: dict[str, Any] = {key: [values[row] for row in call.rows] for key, values in self.columns.items()}
         for key in ("prompts", "completions"):  # a function that edits its chats must not change the data set
             arguments[key] = [chat if isinstance(chat, str) else list(map(copy.copy, chat)) for chat in arguments[key]]
-        arguments |= {
-            "trainer_state": state,
-            "log_metric": lambda name, value: metrics.append((name, float(value))),
-            "log_extra": lambda column, values: extras.update({column: list(values)}),
-        }
+        arguments["trainer_state"] = self.state
+        arguments["log_metric"] = lambda name, value: call.metrics.append((name, float(value)))
+        arguments["log_extra"] = lambda column, values: call.extras.update({column: list(values)})
+        # `rljax.use` can feed a parameter from a column of another name.
         arguments |= {key: arguments[source] for key, source in stage.inputs.items() if source in arguments}
-        arguments |= {key: value for key, value in stage.settings.items() if value is not None or key not in arguments}
-        parameters = inspect.signature(stage.fn).parameters
-        on_request = {"models": self.models, "group_size": group_size}
-        arguments |= {key: value for key, value in on_request.items() if key in parameters}
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            arguments = {key: value for key, value in arguments.items() if key in parameters}
-        watch.what = f"The reward {name!r}"
-        future = _call(stage.fn, arguments, watch)
-
-        def finish() -> Failure | None:
-            watch.what = f"The reward {name!r}"
-            error = future.exception()
-            require(
-                not isinstance(error, SystemExit),
-                f"The reward {name!r} tried to end the program: {Failure.of(error).cause if error else ''}",
-            )
-            if error:
-                return Failure.of(error)
-            given = future.result()
-            require(
-                isinstance(given, list),
-                f"The reward {name!r} returned {type(given).__name__} {brief(given)}. It must return a list with a "
-                "number or None for each completion.",
-            )
-            if len(given) != len(rows):
-                return Failure(f"it returned {len(given)} rewards for {len(rows)} completions")
-            for row, value in zip(rows, given, strict=True):
-                require(
-                    not isinstance(value, Mapping),
-                    f"The reward {name!r} gave the dict {brief(value)} for a completion. It must give a number or "
-                    "None. Other figures can go to `log_metric`.",
-                )
-                score = _number(value)
-                if isinstance(score, Failure):
-                    scores.failures[name][row] = score
-                else:
-                    scores.values[name][row] = score
-            for key, value in metrics:
-                scores.metrics[key].append(value)
-            for key, column in extras.items():
-                for i, value in zip(rows, column, strict=False):
-                    scores.extras[i][key] = value
-            return None
-
-        return finish
+        for key, value in stage.settings.items():
+            if value is not None or key not in arguments:  # a setting that is None gives way to a column
+                arguments[key] = value
+        if "models" in parameters:
+            arguments["models"] = self.scorer.models
+        if "group_size" in parameters:
+            arguments["group_size"] = group_size
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return arguments
+        return {key: value for key, value in arguments.items() if key in parameters}
 
 
-def _number(value: Any) -> float | Failure:
-    """One completion's score; NaN where the function does not apply."""
+def _as_score(value: Any) -> float | Failure:
+    """Reads what a function gave for one completion. None, for "does not apply", becomes NaN."""
     if value is None:
         return math.nan
     if isinstance(value, Exception):
@@ -208,49 +272,17 @@ def _number(value: Any) -> float | Failure:
         score = float(value)
     except (TypeError, ValueError, OverflowError):
         return Failure(f"it gave {brief(value)}, which is not a number")
-    return score if abs(score) <= np.finfo(np.float32).max else Failure(f"it gave {score}, which is not finite")
+    if abs(score) <= np.finfo(np.float32).max:
+        return score
+    return Failure(f"it gave {score}, which is not finite")
 
 
-def _call(fn: Callable[..., Any], arguments: dict[str, Any], watch: watchdog.Watch) -> concurrent.futures.Future[Any]:
-    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    try:
-        result = fn(**arguments)
-        if inspect.iscoroutine(result):
-            watch.coroutines.append(result)
-            return asyncio.run_coroutine_threadsafe(_awaited(result), event_loop())
-        future.set_result(_listed(result))
-    except (Exception, SystemExit) as error:
-        future.set_exception(error)
-    return future
+def _as_list(result: Any) -> object:
+    """Makes a list of a result that has its scores in order, such as an array. A generator's code runs only now."""
+    if isinstance(result, Mapping | Set | str | bytes) or not np.iterable(result):
+        return result
+    return list(result)
 
 
-async def _awaited(coroutine: Any) -> Any:
-    return _listed(await coroutine)
-
-
-def _listed(result: Any) -> Any:
-    """A list, if it is anything that has its scores in order. A generator's own code runs only now."""
-    unordered = isinstance(result, Mapping | Set | str | bytes)
-    return result if unordered or not np.iterable(result) else list(result)
-
-
-def event_loop() -> asyncio.AbstractEventLoop:
-    with _STARTING:  # many threads may be the first to ask
-        return _started_loop()
-
-
-_STARTING = threading.Lock()
-
-
-@functools.cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    # Its own thread, since a notebook's is already running a loop; and one for good, since clients bind to theirs.
-    loop = asyncio.new_event_loop()
-
-    def run() -> None:
-        while True:
-            with contextlib.suppress(SystemExit):  # a task that exits stops the loop, which others are waiting on
-                loop.run_forever()
-
-    threading.Thread(target=run, daemon=True, name="rljax-rewards").start()
-    return loop
+async def _await_list(result: Awaitable[object]) -> object:
+    return _as_list(await result)

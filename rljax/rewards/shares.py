@@ -1,7 +1,7 @@
 """Scoring a batch in many processes: each takes some whole groups, and all learn every score."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,47 +9,77 @@ import numpy as np
 
 from rljax import hosts
 from rljax.rewards.failures import Failure
-from rljax.rewards.scorer import Scorer, Scores, TrainerState
+from rljax.rewards.scorer import Columns, Scorer, Scores, TrainerState
 
 
-def score_in_shares(scorer: Scorer, columns: Mapping[str, list[Any]], state: TrainerState, group_size: int) -> Scores:
+def score_in_shares(scorer: Scorer, columns: Columns, state: TrainerState, group_size: int) -> Scores:
+    """Returns what `scorer(columns, state, group_size)` would. Every process must call it, with the same batch."""
     if jax.process_count() == 1:
         return scorer(columns, state, group_size)
-    everything = list(range(len(columns["completions"])))
 
-    def score(rows: list[int]) -> list[dict[str, Any]]:
-        mine = {name: [values[i] for i in rows] for name, values in columns.items()}
-        return hosts.gather_results(lambda: vars(scorer(mine, state, group_size)))
+    def score_and_gather(rows: list[int]) -> list[Scores]:
+        """Scores these rows here, and returns every process's scores of its own."""
+        share = {name: [values[row] for row in rows] for name, values in columns.items()}
+        gathered = hosts.gather_results(lambda: vars(scorer(share, state, group_size)))
+        return list(map(_from_json, gathered))
 
+    all_rows = list(range(len(columns["completions"])))
     if scorer.uses_models:
-        # They lie on all devices, so every process must run every row. The first one's scores count.
-        return _joined([everything], score(everything)[:1])
-    groups = np.array_split(np.reshape(everything, (-1, group_size)), jax.process_count())
-    shares = [share.ravel().tolist() for share in groups]
-    parts = score(shares[jax.process_index()])
-    # A process that failed on all its rows has met bad rows or bad luck, or is broken. It tries again beside another.
+        # A model lies on all devices, so every process must run every row. The first one's scores count.
+        return _concatenate(score_and_gather(all_rows)[:1])
+    groups = np.reshape(all_rows, (-1, group_size))
+    shares = [share.ravel().tolist() for share in np.array_split(groups, jax.process_count())]
+    parts = score_and_gather(shares[jax.process_index()])
     for process, (rows, part) in enumerate(zip(shares, parts, strict=True)):
-        if names := [name for name, failures in part["failures"].items() if rows and len(failures) == len(rows)]:
-            other = (process + 1) % len(shares)
-            again = score(rows[:group_size] if jax.process_index() in (process, other) else [])
-            for name in names:
-                if len(again[other]["failures"][name]) < len(again[process]["failures"][name]) == group_size:
-                    raise hosts.SharedError(
-                        f"The reward {name!r} failed on every row in process {process}, though process {other} can "
-                        f"score them. The first: {Failure(*part['failures'][name]['0']).cause}"
-                    )
-    return _joined(shares, parts)
+        _check_not_broken(process, rows, part, group_size, score_and_gather)
+    return _concatenate(parts)
 
 
-def _joined(shares: list[list[int]], parts: list[dict[str, Any]]) -> Scores:
-    """From each share's scores as JSON has them."""
-    names = list(parts[0]["values"])
-    values = {name: np.array([x for part in parts for x in part["values"][name]], np.float32) for name in names}
-    scores = Scores(values, {name: {} for name in names}, collections.defaultdict(list), [])
-    for rows, part in zip(shares, parts, strict=True):
+def _check_not_broken(
+    process: int, rows: list[int], part: Scores, group_size: int, score_and_gather: Callable[[list[int]], list[Scores]]
+) -> None:
+    """Stops the run if a reward fails in one process on rows that another can score.
+
+    A process that failed on all of its rows has met bad rows or bad luck, or it is broken, as by a missing package.
+    To tell which, it and the next process both score its first group again.
+    """
+    suspects = [name for name, failures in part.failures.items() if rows and len(failures) == len(rows)]
+    if not suspects:
+        return
+    other = (process + 1) % jax.process_count()
+    again = score_and_gather(rows[:group_size] if jax.process_index() in (process, other) else [])
+    for name in suspects:
+        fails_again = len(again[process].failures[name]) == group_size
+        if fails_again and len(again[other].failures[name]) < group_size:
+            raise hosts.SharedError(
+                f"The reward {name!r} failed on every row in process {process}, though process {other} can "
+                f"score them. The first: {part.failures[name][0].cause}"
+            )
+
+
+def _from_json(fields: dict[str, Any]) -> Scores:
+    """Undoes what JSON does to `Scores`: it makes lists of arrays and tuples, and strings of row numbers."""
+    values = {name: np.array(scores, np.float32) for name, scores in fields["values"].items()}
+    failures = {}
+    for name, by_row in fields["failures"].items():
+        failures[name] = {int(row): Failure(*failure) for row, failure in by_row.items()}
+    return Scores(values, failures, fields["metrics"], fields["extras"])
+
+
+def _concatenate(parts: list[Scores]) -> Scores:
+    """Joins the scores of consecutive shares of a batch."""
+    names = list(parts[0].values)
+    whole = Scores(
+        values={name: np.concatenate([part.values[name] for part in parts]) for name in names},
+        failures={name: {} for name in names},
+        metrics=collections.defaultdict(list),
+        extras=[],
+    )
+    for part in parts:
+        first_row = len(whole.extras)
         for name in names:
-            scores.failures[name] |= {rows[int(i)]: Failure(*x) for i, x in part["failures"][name].items()}
-        scores.extras.extend(part["extras"])
-        for name, logged in part["metrics"].items():
-            scores.metrics[name] += logged
-    return scores
+            whole.failures[name] |= {first_row + row: failure for row, failure in part.failures[name].items()}
+        for name, logged in part.metrics.items():
+            whole.metrics[name] += logged
+        whole.extras.extend(part.extras)
+    return whole

@@ -7,24 +7,36 @@ from rljax.chat import Call
 
 
 def call_match(expected: Sequence[Call], made: Sequence[Call | str]) -> float:
-    """From -3 to 3: the overlap of names, of parameters' names, and of their values. 0 if no call is expected."""
-    unused = [call for call in made if isinstance(call, Call)]
-    if not expected or not made or len(unused) < len(made):
-        return -3.0 * bool(expected)
-    score = _overlap([call.name for call in expected], [call.name for call in unused])
-    for name, wanted in expected:
-        scores = {
-            i: _overlap(wanted, call.arguments) + sum(call.arguments.get(key, ...) == x for key, x in wanted.items())
-            for i, call in enumerate(unused)
-            if call.name == name
-        }
-        if scores:
-            score += max(scores.values())
-            del unused[max(scores, key=scores.__getitem__)]
-    return 6 * score / (1 + sum(1 + len(call.arguments) for call in expected)) - 3
+    """Scores from -3 to 3 how well a reply's calls match in their names, parameters' names, and values.
+
+    A string in `made` stands for a malformed call. That, or making no call, earns -3. If none is expected, it is 0.
+    """
+    if not expected:
+        return 0.0
+    unmatched = [call for call in made if isinstance(call, Call)]
+    if not made or len(unmatched) < len(made):
+        return -3.0
+    score = _jaccard([call.name for call in expected], [call.name for call in unmatched])
+    for wanted in expected:  # each takes the best of the calls with its name that are left
+        candidates = {i: _argument_score(wanted, call) for i, call in enumerate(unmatched) if call.name == wanted.name}
+        if candidates:
+            best = max(candidates, key=candidates.__getitem__)
+            score += candidates[best]
+            del unmatched[best]
+    highest_possible = 1 + sum(1 + len(call.arguments) for call in expected)
+    return 6 * score / highest_possible - 3
 
 
-def _overlap(first: Iterable[str], second: Iterable[str]) -> float:
-    a = collections.Counter(list(first))
-    b = collections.Counter(list(second))
-    return (a & b).total() / (a | b).total() if a or b else 1.0
+def _argument_score(wanted: Call, made: Call) -> float:
+    """The overlap of the parameters' names, plus 1 for each value that is right."""
+    shared = wanted.arguments.keys() & made.arguments.keys()
+    right_values = sum(made.arguments[name] == wanted.arguments[name] for name in shared)
+    return _jaccard(wanted.arguments.keys(), made.arguments.keys()) + right_values
+
+
+def _jaccard(first: Iterable[str], second: Iterable[str]) -> float:
+    """Intersection over union, with repeats counted. It is 1 if both are empty."""
+    first_counts = collections.Counter(first)
+    second_counts = collections.Counter(second)
+    union = (first_counts | second_counts).total()
+    return (first_counts & second_counts).total() / union if union else 1.0

@@ -146,12 +146,12 @@ def test_an_agent_is_cleaned_up_whatever_happens(trouble, message):
         finally:
             cleaned.set_result(True)
 
-    world = EnvConfig.of(config_of(agent))
-    with pytest.raises(SystemExit), Games.open(world) as games:
+    env_config = EnvConfig.of(config_of(agent))
+    with pytest.raises(SystemExit), Games.open(env_config) as games:
         games.reset({0: ({}, 0)})
         if trouble == "signal":
             os.kill(os.getpid(), signal.SIGTERM)
-        world.settings.timeout = 2.0
+        env_config.settings.timeout = 2.0
         assert message in games.step({0: Action("a")})[0].cause
         raise SystemExit
     assert cleaned.result(5)

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from rljax import UsageError, envs
-from rljax.envs.protocol import called
+from rljax.envs._calling import call_blocking
 
 TASKSET = """
 import verifiers.v1 as vf
@@ -39,7 +39,7 @@ def test_openenv_sends_a_password_and_never_shows_it(monkeypatch):
         address = f"http://me:hunter2@127.0.0.1:{server.server_port}"
         env = envs.OpenEnv(address)
         with pytest.raises(ConnectionError) as no_session:
-            called(env.reset, {}, 0)
+            call_blocking(env.reset, {}, 0)
         with pytest.raises(UsageError, match="No OpenEnv server answers") as no_schema:
             envs.OpenEnv(f"{address}/elsewhere")
         server.shutdown()

@@ -3,6 +3,7 @@ import contextlib
 import functools
 import inspect
 import re
+import runpy
 import signal
 import sys
 import textwrap
@@ -81,6 +82,13 @@ def test_a_row_that_raises_gets_the_lowest_score_and_its_line_is_shown(messages)
     )
     assert (total, valid, list(scores.failures["a"])) == ([0, 23, 334], [True] * 3, [0])
     assert any(re.search(r"ValueError.*test_scorer.py, line \d+", line) for line in messages)
+
+
+def test_the_line_is_shown_even_in_a_file_that_is_named_like_one_of_ours(tmp_path):
+    file = tmp_path / "scorer.py"
+    file.write_text("def broken(completions):\n    return 1 / 0")
+    failures = score(bad=runpy.run_path(str(file))["broken"])[2].failures["bad"]
+    assert failures[0].cause.endswith(f"({file}, line 2)")
 
 
 @pytest.mark.parametrize(

@@ -8,56 +8,69 @@ from typing import Any
 
 from rljax.chat import read_text
 from rljax.chat.contexts import Request
+from rljax.chat.messages import Message
 from rljax.data.json_rows import Row
 from rljax.data.values import as_chat
+from rljax.envs._calling import call_blocking
 from rljax.envs._tools import Tools
-from rljax.envs.protocol import Step, called
+from rljax.envs.protocol import Step
 from rljax.errors import require
 
 
 class _Methods(Tools):
-    excused = Exception
+    """An instance's methods as tools. As in TRL, the model is shown any exception that one raises."""
+
+    reported_errors = Exception
 
 
 @dataclasses.dataclass
-class _Played:
+class _State:
     instance: Any
     methods: Tools
     task: Row
-    prompt: list[dict[str, Any]]
-    completion: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    prompt: list[Message]
+    completion: list[Message] = dataclasses.field(default_factory=list)
 
     def request(self) -> Request:
-        turns = iter(range(len(self.completion)))
-        rest = [{"turn": next(turns)} if x["role"] == "assistant" else x for x in self.completion]
-        return Request(messages=self.prompt + rest, tools=self.methods.tools)
+        """The chat so far. Each reply is named by its turn, so that the model sees the tokens that were sampled."""
+        chat = list(self.prompt)
+        turn = 0
+        for message in self.completion:
+            if message["role"] == "assistant":
+                chat.append({"turn": turn})
+                turn += 1
+            else:
+                chat.append(message)
+        return Request(messages=chat, tools=self.methods.tools)
 
 
 @dataclasses.dataclass(frozen=True)
 class TRL:
-    """As in TRL's GRPOTrainer: an instance's public methods are tools, and the text that `reset(**row)` returns is
-    added to the prompt's last message. The reward is the sum of its `get_reward()` and of `reward_funcs`.
+    """Runs an environment class as TRL's GRPOTrainer does.
 
-    Unlike there, each episode has a new instance, on which `close()` is called afterwards if it needs no arguments.
+    An instance's public methods are tools, and the text that `reset(**row)` returns is added to the prompt's last
+    message. The reward is the sum of its `get_reward()` and of `reward_funcs`.
+
+    Unlike in TRL, each episode has a new instance, on which `close()` is called afterwards if it needs no arguments.
 
     Attributes:
       factory: makes an instance; or is a dict of such, among which a row's "environment" chooses.
       reward_funcs: as TRL's, with `environments`, `prompts`, `completions` and the columns, for one episode at a time.
     """
 
-    factory: Callable[[], Any] | Mapping[str, Callable[[], Any]]
-    reward_funcs: Sequence[Callable[..., Any]] = ()
+    factory: Callable[[], object] | Mapping[str, Callable[[], object]]
+    reward_funcs: Sequence[Callable[..., object]] = ()
 
     def __post_init__(self) -> None:
-        for make in self.factory.values() if isinstance(self.factory, Mapping) else [self.factory]:
+        factories = self.factory.values() if isinstance(self.factory, Mapping) else [self.factory]
+        for make in factories:
             instance = make()
             try:
-                _methods(instance)
+                _as_tools(instance)  # which refuses a method that cannot be a tool
                 name = type(instance).__name__
                 require(hasattr(instance, "reset"), f"{name} needs a method reset.")
-                require(
-                    self.reward_funcs or hasattr(instance, "get_reward"), f"{name} needs get_reward, or reward_funcs."
-                )
+                has_reward = self.reward_funcs or hasattr(instance, "get_reward")
+                require(has_reward, f"{name} needs get_reward, or reward_funcs.")
             finally:
                 _close(instance)
 
@@ -68,47 +81,59 @@ class TRL:
             name = row.pop("environment", None)
             require(name in make, f"A row's environment is {name!r}, which is none of {', '.join(make)}.")
             make = make[name]
-        instance = make()
+        instance: Any = make()
         try:
-            seen = called(functools.partial(instance.reset, **row)) or ""
+            observation = call_blocking(functools.partial(instance.reset, **row)) or ""
             *earlier, last = as_chat(task["prompt"], "user")
-            played = _Played(instance, _methods(instance), task, [*earlier, last | {"content": last["content"] + seen}])
+            prompt = [*earlier, last | {"content": last["content"] + observation}]
+            state = _State(instance, _as_tools(instance), task, prompt)
         except BaseException:
             _close(instance)
             raise
-        return Step(played, seen, request=played.request())
+        return Step(state, observation, request=state.request())
 
-    def step(self, played: _Played, action: str) -> Step:
-        step = played.methods.step(None, action)
-        reply = read_text(action, played.methods.tools)
+    def step(self, state: _State, action: str) -> Step:
+        step = state.methods.step(None, action)
+        reply = read_text(action, state.methods.tools)
         results = [] if isinstance(step.observation, str) else step.observation
-        if len(results) == len(reply.valid_calls):
+        if len(results) == len(reply.valid_calls):  # otherwise some answer a malformed call, which has no name
             results = [result | {"name": call.name} for result, call in zip(results, reply.valid_calls, strict=True)]
-        played.completion += [reply.completion_message(), *results]
-        reward = self.last_reward(played) if step.done else 0.0
-        return step._replace(state=played, reward=reward, request=played.request())
+        state.completion += [reply.completion_message(), *results]
+        reward = self.last_reward(state) if step.done else 0.0
+        return step._replace(state=state, reward=reward, request=state.request())
 
-    def last_reward(self, played: _Played) -> float:
-        one = {name: x for name, x in played.task.items() if name != "prompt"}
-        one |= dict(environments=played.instance, prompts=played.prompt, completions=played.completion)
-        rewards = [called(functools.partial(fn, **{k: [x] for k, x in one.items()}))[0] for fn in self.reward_funcs]
-        rewards += [called(played.instance.get_reward)] if hasattr(played.instance, "get_reward") else []
-        require(any(x is not None for x in rewards), "No reward function gave this episode a reward.")
-        return sum(x for x in rewards if x is not None)
+    def last_reward(self, state: _State) -> float:
+        columns = {name: value for name, value in state.task.items() if name != "prompt"}
+        columns |= {"environments": state.instance, "prompts": state.prompt, "completions": state.completion}
+        rewards = []
+        for fn in self.reward_funcs:
+            batch_of_one = {name: [value] for name, value in columns.items()}
+            rewards.append(call_blocking(functools.partial(fn, **batch_of_one))[0])
+        if hasattr(state.instance, "get_reward"):
+            rewards.append(call_blocking(state.instance.get_reward))
+        given = [reward for reward in rewards if reward is not None]
+        require(given, "No reward function gave this episode a reward.")
+        return sum(given)
 
-    def close(self, played: _Played) -> None:
-        _close(played.instance)
+    def close(self, state: _State) -> None:
+        _close(state.instance)
 
 
-def _methods(instance: Any) -> Tools:
-    # Of the class, since asking the instance would evaluate its properties.
+def _as_tools(instance: object) -> Tools:
+    # The class is inspected, since inspecting the instance would evaluate its properties.
     names = [name for name, _ in inspect.getmembers(type(instance), inspect.isfunction)]
-    public = [name for name in names if name[0] != "_" and name not in ("reset", "get_reward")]
+    public = [name for name in names if not name.startswith("_") and name not in ("reset", "get_reward")]
     return _Methods(functions=[getattr(instance, name) for name in public], max_characters=1 << 30)
 
 
-def _close(instance: Any) -> None:
-    if callable(close := getattr(instance, "close", None)):
-        parameters = inspect.signature(close).parameters.values()
-        if all(x.default is not x.empty or x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in parameters):
-            called(close)
+def _close(instance: object) -> None:
+    """Calls the instance's `close`, if it has one that needs no arguments."""
+    close = getattr(instance, "close", None)
+    if not callable(close):
+        return
+    signature = inspect.signature(close)
+    try:
+        signature.bind()
+    except TypeError:
+        return
+    call_blocking(close)

@@ -1,9 +1,9 @@
 """Writing a program until its tests pass."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from rljax.data.json_rows import Row
 from rljax.envs.protocol import Step
 from rljax.rewards.code_execution import check_tests, failure
 from rljax.rewards.code_tests import Tests, tests_of
@@ -12,9 +12,9 @@ from rljax.rewards.sandbox import WORKERS, Sandbox
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Coding:
-    """Passing earns 1 and ends the episode. Otherwise the model is told the kind of failure, but nothing of the tests.
+    """A coding task in which the model may try again. Tasks and settings are as for `rewards.unit_tests`.
 
-    Tasks and settings are as for `rewards.unit_tests`.
+    Passing earns 1 and ends the episode. Otherwise the model is told the kind of failure, but nothing of the tests.
     """
 
     seconds: float = 10.0
@@ -26,16 +26,17 @@ class Coding:
     def __post_init__(self) -> None:
         self._sandbox().check()
 
-    def check_rows(self, rows: Sequence[Mapping[str, Any]]) -> None:
+    def check_rows(self, rows: Sequence[Row]) -> None:
         """Refuses tasks whose tests cannot run."""
         check_tests(rows, self._sandbox())
 
-    def reset(self, task: dict[str, Any], seed: int) -> tuple[Tests, str]:
+    def reset(self, task: Row, seed: int) -> tuple[Tests, str]:
         return tests_of(task), ""
 
     def step(self, state: Tests, action: str) -> Step:
         reason = failure(action, state, self._sandbox())
-        return Step(state, f"That failed: {reason}. Write it again.", float(not reason), not reason, solved=not reason)
+        passed = not reason
+        return Step(state, f"That failed: {reason}. Write it again.", float(passed), done=passed, solved=passed)
 
     def _sandbox(self) -> Sandbox:
         return Sandbox(self.seconds, self.megabytes, self.unsafe)

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import random
-from typing import Any
 
-from rljax.envs.protocol import Step, normalised
+from rljax.data.json_rows import Row
+from rljax.envs.games._lmrl_score import normalised_score
+from rljax.envs.protocol import Step
 
 Cell = tuple[int, int]
 
@@ -28,26 +29,32 @@ _SIDES = dict(zip(_MOVES, ("right", "left", "above", "below"), strict=True))
 
 
 def _moved(cell: Cell, action: str) -> Cell:
-    row = cell[0] + _MOVES[action][0]
-    column = cell[1] + _MOVES[action][1]
+    """The cell after a move, which is the same one if a wall is in the way."""
+    down, right = _MOVES[action]
+    row = cell[0] + down
+    column = cell[1] + right
     return (row, column) if _MAP[row][column] == "." else cell
 
 
 @functools.cache
 def _described(cell: Cell) -> tuple[str, str, str]:
+    """The three phrases of an observation: the row, the column and the walls."""
     walls = ", ".join(side for action, side in _SIDES.items() if _moved(cell, action) == cell)
     return f"Row {cell[0]}, ", f"column {cell[1]}. ", f"Walls: {walls}.\n"
 
 
 @functools.cache
 def _distances() -> dict[Cell, int]:
-    found = {_GOAL: 0}
+    """The moves from each cell to the goal, by breadth-first search."""
+    distances = {_GOAL: 0}
     queue = [_GOAL]
     for cell in queue:
-        for near in (near for action in _MOVES if (near := _moved(cell, action)) not in found):
-            found[near] = found[cell] + 1
-            queue.append(near)
-    return found
+        for action in _MOVES:
+            neighbour = _moved(cell, action)
+            if neighbour not in distances:
+                distances[neighbour] = distances[cell] + 1
+                queue.append(neighbour)
+    return distances
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,21 +77,23 @@ class Maze:
         *dict.fromkeys(part for cell in _CELLS for part in _described(cell)),
     )
 
-    def tasks(self, split: str) -> list[dict[str, Any]]:
-        """Every start, in both splits."""
+    def tasks(self, split: str) -> list[Row]:
+        """Both splits have every starting cell."""
         return [{"row": row, "column": column} for row, column in _CELLS if (row, column) != _GOAL]
 
-    def reset(self, task: dict[str, Any], seed: int) -> tuple[Cell, str]:
+    def reset(self, task: Row, seed: int) -> tuple[Cell, str]:
         cell = int(task["row"]), int(task["column"])
         if cell not in _CELLS:
             raise ValueError(f"{cell} is not an open cell of the maze")
-        return cell, self._seen(cell)
+        return cell, self._observation(cell)
 
     def step(self, state: Cell, action: str) -> Step:
-        if (action := action.strip()) not in _MOVES:
-            return Step(state, self._seen(state), -4.0, legal=False, solved=False)
-        cell = _moved(state, action)
-        return Step(cell, self._seen(cell), 0.0 if cell == _GOAL else -1.0, cell == _GOAL, solved=cell == _GOAL)
+        move = action.strip()
+        if move not in _MOVES:
+            return Step(state, self._observation(state), -4.0, legal=False, solved=False)
+        cell = _moved(state, move)
+        won = cell == _GOAL
+        return Step(cell, self._observation(cell), 0.0 if won else -1.0, done=won, solved=won)
 
     def demonstrate(self, state: Cell, rng: random.Random) -> str:
         if rng.random() < self.skill:
@@ -92,7 +101,8 @@ class Maze:
         return rng.choice(list(_MOVES))
 
     def score(self, mean_return: float) -> float:
-        return normalised(mean_return, -101, -83, -25.75 if self.partial else -6.84)
+        return normalised_score(mean_return, worst=-101, average=-83, best=-25.75 if self.partial else -6.84)
 
-    def _seen(self, cell: Cell) -> str:
-        return "".join(_described(cell)[2 * self.partial :])
+    def _observation(self, cell: Cell) -> str:
+        row, column, walls = _described(cell)
+        return walls if self.partial else row + column + walls

@@ -3,12 +3,21 @@
 import dataclasses
 import random
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
-from rljax.envs.protocol import Step, called, normalised
+from rljax.data.json_rows import Row
+from rljax.envs._calling import call_blocking
+from rljax.envs.games._lmrl_score import normalised_score
+from rljax.envs.protocol import Step
 
-State = tuple[str, tuple[tuple[str, bool], ...]]  # the secret, and the questions so far with their answers
+
+class State(NamedTuple):
+    secret: str
+    asked: tuple[tuple[str, bool], ...]  # the questions so far, with their answers
+
+
+_MOST_QUESTIONS = 20
 
 # What is true of each object. The table is model-written.
 _TABLE = {
@@ -50,13 +59,13 @@ _QUESTIONS = [f"Is it {trait}?" for trait in _TRAITS]
 _FILLERS = {"is", "it", "the", "a", "an", "object", "thing", "your", "word", "secret"}
 
 
-def _meant(question: str) -> str:
+def _without_fillers(question: str) -> str:
     return " ".join(word for word in re.findall(r"[a-z]+", question.lower()) if word not in _FILLERS)
 
 
 def table_oracle(secret: str, question: str) -> bool:
-    """Yes to "Is it X?" where X is the secret or one of its traits, and no to all else."""
-    return _meant(question) in (secret, *_TABLE.get(secret, "").split())
+    """Says yes to "Is it X?" where X is the secret or one of its traits, and no to all else."""
+    return _without_fillers(question) in (secret, *_TABLE.get(secret, "").split())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,36 +77,50 @@ class TwentyQuestions:
       skill: how often `demonstrate` asks what best halves the objects that are left. Otherwise it asks of any trait.
     """
 
-    oracle: Callable[[str, str], Any] = table_oracle
+    oracle: Callable[[str, str], bool | Awaitable[bool]] = table_oracle
     skill: float = 0.07
 
     prompt = "I am thinking of an object. Find it with questions that I can answer with yes or no.\n"
     fixed_tasks = True  # the published score is over all of them
     words = (prompt, "Yes.\n", "No.\n", *_QUESTIONS, *(f"Is it the {name}?" for name in _TABLE))
 
-    def tasks(self, split: str) -> list[dict[str, Any]]:
-        """Every object, in both splits."""
+    def tasks(self, split: str) -> list[Row]:
+        """Both splits have every object."""
         return [{"secret": name} for name in _TABLE]
 
-    def reset(self, task: dict[str, Any], seed: int) -> tuple[State, str]:
-        return (task["secret"], ()), ""
+    def reset(self, task: Row, seed: int) -> tuple[State, str]:
+        return State(task["secret"], asked=()), ""
 
     def step(self, state: State, action: str) -> Step:
-        secret, asked = state
-        yes = bool(called(self.oracle, secret, action.strip()))
-        won = yes and _meant(action) == _meant(secret)
-        asked = (*asked, (action.strip(), yes))
-        seen = "Yes.\n" if yes else "No.\n"
-        anchor = str(sorted(asked))
-        return Step((secret, asked), seen, won - 1.0, won or len(asked) == 20, solved=won, anchor=anchor)
+        question = action.strip()
+        is_yes = bool(call_blocking(self.oracle, state.secret, question))
+        won = is_yes and _without_fillers(question) == _without_fillers(state.secret)
+        asked = (*state.asked, (question, is_yes))
+        return Step(
+            State(state.secret, asked),
+            "Yes.\n" if is_yes else "No.\n",
+            reward=0.0 if won else -1.0,
+            done=won or len(asked) == _MOST_QUESTIONS,
+            solved=won,
+            anchor=str(sorted(asked)),
+        )
 
     def demonstrate(self, state: State, rng: random.Random) -> str:
         if rng.random() >= self.skill:
             return rng.choice(_QUESTIONS)
-        left = [x for x in _TABLE if all(table_oracle(x, question) == yes for question, yes in state[1])] or [*_TABLE]
-        if len(left) <= 2:
-            return f"Is it the {rng.choice(left)}?"
-        return min(_QUESTIONS, key=lambda x: abs(2 * sum(table_oracle(name, x) for name in left) - len(left)))
+
+        def fits(name: str) -> bool:
+            return all(table_oracle(name, question) == answer for question, answer in state.asked)
+
+        candidates = list(filter(fits, _TABLE)) or list(_TABLE)  # another oracle's answers may fit no object
+        if len(candidates) <= 2:
+            return f"Is it the {rng.choice(candidates)}?"
+
+        def imbalance(question: str) -> int:
+            yeses = sum(table_oracle(name, question) for name in candidates)
+            return abs(2 * yeses - len(candidates))
+
+        return min(_QUESTIONS, key=imbalance)
 
     def score(self, mean_return: float) -> float:
-        return normalised(mean_return, -20, -17.3, -12.6)
+        return normalised_score(mean_return, worst=-20, average=-17.3, best=-12.6)

@@ -2,56 +2,92 @@
 
 import dataclasses
 import random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rljax.envs.protocol import Step, normalised
+from rljax.data.json_rows import Row
+from rljax.envs.games._lmrl_score import normalised_score
+from rljax.envs.protocol import Step
 
-_EAST = {"backyard": "kitchen", "kitchen": "dining room", "dining room": "living room", "living room": "bedroom"}
-_EAST |= {"office": "bathroom"}
+# The room that lies in each direction.
+_EAST = {
+    "backyard": "kitchen",
+    "kitchen": "dining room",
+    "dining room": "living room",
+    "living room": "bedroom",
+    "office": "bathroom",
+}
 _SOUTH = {"garden": "kitchen", "living room": "office", "bedroom": "bathroom"}
-_WEST, _NORTH = ({there: here for here, there in doors.items()} for doors in (_EAST, _SOUTH))
+_WEST = {there: here for here, there in _EAST.items()}
+_NORTH = {there: here for here, there in _SOUTH.items()}
 _DOORS = {"go east": _EAST, "go west": _WEST, "go south": _SOUTH, "go north": _NORTH}
 _ROOMS = sorted({room for doors in _DOORS.values() for room in doors})
-_BOXES = {"fridge": "kitchen", "chest": "office"}
+_BOXES = {"fridge": "kitchen", "chest": "office"}  # and the room that each stands in
 _STALE = "stale food"
 _HAND = "hand"
-_THINGS = {_STALE: "living room", "fresh food": "living room", "bowl": "bedroom", "cup": "dining room"}
-_THINGS |= {"plate": "dining room", "utensils": "chest", "fruit": "fridge"}
+# Where each thing starts.
+_THINGS = {
+    _STALE: "living room",
+    "fresh food": "living room",
+    "bowl": "bedroom",
+    "cup": "dining room",
+    "plate": "dining room",
+    "utensils": "chest",
+    "fruit": "fridge",
+}
 _FOOD = (_STALE, "fresh food", "fruit")
 
 
 class House(NamedTuple):
-    room: str
+    """The state of an episode."""
+
+    room: str  # that the player is in
     places: dict[str, str]  # of each thing that is not eaten: a room, a box or the hand
-    opened: frozenset[str]
+    opened: frozenset[str]  # the boxes that are open
+
+    def with_thing_at(self, thing: str, place: str) -> "House":
+        return self._replace(places=self.places | {thing: place})
+
+    def without(self, eaten: str) -> "House":
+        return self._replace(places={thing: place for thing, place in self.places.items() if thing != eaten})
 
 
 def _commands(house: House) -> dict[str, House]:
-    """What can be done, and the house after it."""
-    room, places, opened = house
-    found = {command: house._replace(room=doors[room]) for command, doors in _DOORS.items() if room in doors}
-    boxes = [box for box, where in _BOXES.items() if where == room]
-    found |= {f"{'close' if box in opened else 'open'} {box}": house._replace(opened=opened ^ {box}) for box in boxes}
-    reachable = [box for box in boxes if box in opened]
-    for thing, place in places.items():
-        moves = {f"take {thing}": _HAND} if place in (room, *reachable) else {}
+    """Returns each command that can be carried out, with the house after it."""
+    commands = {}
+    for command, doors in _DOORS.items():
+        if house.room in doors:
+            commands[command] = house._replace(room=doors[house.room])
+
+    open_boxes = []
+    for box, room in _BOXES.items():
+        if room == house.room and box in house.opened:
+            open_boxes.append(box)
+            commands[f"close {box}"] = house._replace(opened=house.opened - {box})
+        elif room == house.room:
+            commands[f"open {box}"] = house._replace(opened=house.opened | {box})
+
+    for thing, place in house.places.items():
         if place == _HAND:
-            moves = {f"drop {thing}": room} | {f"insert {thing} into {box}": box for box in reachable}
             if thing in _FOOD:
-                found[f"eat {thing}"] = house._replace(places={x: y for x, y in places.items() if x != thing})
-        found |= {command: house._replace(places=places | {thing: to}) for command, to in moves.items()}
-    return found
+                commands[f"eat {thing}"] = house.without(thing)
+            commands[f"drop {thing}"] = house.with_thing_at(thing, house.room)
+            for box in open_boxes:
+                commands[f"insert {thing} into {box}"] = house.with_thing_at(thing, box)
+        elif place == house.room or place in open_boxes:
+            commands[f"take {thing}"] = house.with_thing_at(thing, _HAND)
+    return commands
 
 
 def _towards(room: str, goal: str) -> str:
-    first = {room: ""}
+    """The first command of a shortest path between two rooms, by breadth-first search."""
+    first_command = {room: ""}
     queue = [room]
     for here in queue:
         for command, doors in _DOORS.items():
-            if here in doors and doors[here] not in first:
-                first[doors[here]] = first[here] or command
+            if here in doors and doors[here] not in first_command:
+                first_command[doors[here]] = first_command[here] or command
                 queue.append(doors[here])
-    return first[goal]
+    return first_command[goal]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,35 +109,41 @@ class TextNav:
         "open ", "close ", "take ", "drop ", "eat ", "insert ", " into ",
     )  # fmt: skip
 
-    def tasks(self, split: str) -> list[dict[str, Any]]:
-        """Every room as the start, in both splits."""
+    def tasks(self, split: str) -> list[Row]:
+        """Both splits have every room as the start."""
         return [{"room": room} for room in _ROOMS]
 
-    def reset(self, task: dict[str, Any], seed: int) -> tuple[House, str]:
+    def reset(self, task: Row, seed: int) -> tuple[House, str]:
         if task["room"] not in _ROOMS:
             raise ValueError(f"the house has no {task['room']!r}")
         house = House(task["room"], _THINGS, frozenset())
-        return house, self._seen(house)
+        return house, self._observation(house)
 
     def step(self, state: House, action: str) -> Step:
         house = _commands(state).get(action.strip(), state)
         won = house.places.get(_STALE) == "fridge" and "fridge" not in house.opened
         done = won or _STALE not in house.places
-        return Step(house, self._seen(house), float(won), done, legal=house is not state, solved=won)
+        return Step(house, self._observation(house), float(won), done, legal=house is not state, solved=won)
 
     def demonstrate(self, state: House, rng: random.Random) -> str:
         if rng.random() >= self.skill:
             return rng.choice(list(_commands(state)))
         place = state.places[_STALE]
-        box = "fridge" if place == _HAND else place
-        if state.room != _BOXES.get(box, place):
-            return _towards(state.room, _BOXES.get(box, place))
-        if box in _BOXES and box not in state.opened:
-            return f"open {box}"
-        return {_HAND: f"insert {_STALE} into fridge", "fridge": "close fridge"}.get(place, f"take {_STALE}")
+        target = "fridge" if place == _HAND else place  # a box or a room
+        target_room = _BOXES.get(target, target)
+        if state.room != target_room:
+            return _towards(state.room, target_room)
+        if target in _BOXES and target not in state.opened:
+            return f"open {target}"
+        if place == _HAND:
+            return f"insert {_STALE} into fridge"
+        if place == "fridge":
+            return "close fridge"
+        return f"take {_STALE}"
 
     def score(self, mean_return: float) -> float:
-        return normalised(mean_return, 0, 0.26, 1)
+        return normalised_score(mean_return, worst=0, average=0.26, best=1)
 
-    def _seen(self, house: House) -> str:
-        return f"You are in the {house.room}. " * (not self.partial) + f"Commands: {', '.join(_commands(house))}\n"
+    def _observation(self, house: House) -> str:
+        commands = f"Commands: {', '.join(_commands(house))}\n"
+        return commands if self.partial else f"You are in the {house.room}. {commands}"

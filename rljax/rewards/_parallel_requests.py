@@ -4,37 +4,42 @@ import queue
 import random
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from rljax.errors import Unavailable
 
 _FEWEST_FAILURES = 3  # in a row, before a server counts as down
+_Result = TypeVar("_Result")
 
 
-def ask_all(ask: Callable[[int, threading.Event], Any], count: int, concurrency: int) -> list[Any]:
-    """The result of `ask(i, abandoned)` for each i below `count`. The event is set once no result is wanted any more.
+def ask_all(ask: Callable[[int, threading.Event], _Result], count: int, concurrency: int) -> list[_Result]:
+    """Returns `ask(i, abandoned)` for each i below `count`. The event is set once no result is wanted any more.
 
-    When a whole round of requests has given `Unavailable`, so do all that are left. The threads are daemons, unlike an
-    executor's, so neither an interrupt nor the end of the program waits for them.
+    When a whole round of requests has returned `Unavailable`, all that are left get that result too. The threads are
+    daemons, unlike an executor's, so neither an interrupt nor the end of the program waits for them.
     """
-    # Neighbours share a prompt. Apart, those of one prompt that the server cannot handle do not look like an outage.
+    # Neighbours share a prompt. They are shuffled, so that one prompt that fails does not look like an outage.
     order = random.Random(0).sample(range(count), count)
     waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-    finished: queue.SimpleQueue[tuple[int, Any] | BaseException] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[tuple[int, _Result] | BaseException] = queue.SimpleQueue()
     abandoned = threading.Event()
 
     def work() -> None:
-        while (index := waiting.get()) is not None and not abandoned.is_set():
+        for index in iter(waiting.get, None):
+            if abandoned.is_set():
+                return
             try:
                 finished.put((index, ask(index, abandoned)))
             except BaseException as error:
                 finished.put(error)
 
     threads = [threading.Thread(target=work, daemon=True, name="rljax-judge") for _ in range(min(concurrency, count))]
-    for index in [*order, *(None for _ in threads)]:
+    for index in order:
         waiting.put(index)
+    for _ in threads:
+        waiting.put(None)  # ends one thread
 
-    results: dict[int, Any] = {}
+    results: dict[int, _Result] = {}
     failures_in_a_row = 0
     try:
         for thread in threads:

@@ -1,4 +1,4 @@
-"""Reading a completion, whichever form it has, and the plainest rewards."""
+"""Reading the text of a completion, whichever form it has, and the plainest rewards."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,33 +7,39 @@ from rljax.chat import read_text
 from rljax.chat.messages import with_tagged_calls
 from rljax.chat.replies import ReplyText
 
+# As in TRL, a prompt or a completion is plain text, or a list of chat messages.
+TextOrChat = str | Sequence[Mapping[str, Any]]
 
-def reply_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
-    """The text of a plain completion, or of the last assistant message of a chat completion."""
+
+def reply_text(completion: TextOrChat | None) -> str:
+    """Returns the text of a plain completion, or of the last assistant message of a chat completion."""
     if isinstance(completion, str):
         return completion
-    content = next((m.get("content") for m in reversed(completion or []) if m.get("role") == "assistant"), None)
+    replies = [message for message in completion or () if message.get("role") == "assistant"]
+    if not replies:
+        return ""
+    content = replies[-1].get("content")
     if isinstance(content, str):
         return content
     return "\n".join(part["text"] for part in content or () if part.get("text"))
 
 
-def answer_text(completion: str | Sequence[Mapping[str, Any]] | None) -> str:
+def answer_text(completion: TextOrChat | None) -> str:
     """As `reply_text`, without the reasoning. It is empty for a reply that never left its reasoning."""
     answer = read_text(reply_text(completion)).answer
     if isinstance(completion, str) or not completion or completion[-1].get("role") != "assistant":
         return answer
     last = completion[-1]
-    if isinstance(last.get("content"), ReplyText):  # a sampled one has its calls in its text
+    if isinstance(last.get("content"), ReplyText):  # a sampled reply already has its tool calls in its text
         return answer
     return with_tagged_calls({**last, "content": answer})
 
 
-def episode_return(turn_rewards: Sequence[Sequence[float] | None], **_: Any) -> list[float | None]:
-    """The sum of what the environment gave."""
+def episode_return(turn_rewards: Sequence[Sequence[float] | None], **_: object) -> list[float | None]:
+    """The sum of the rewards that the environment gave in an episode."""
     return [None if rewards is None else sum(rewards) for rewards in turn_rewards]
 
 
-def lower_case(completions: list[Any], **_: Any) -> list[float]:
+def lower_case(completions: Sequence[TextOrChat], **_: object) -> list[float]:
     """A tenth for each small letter: a reward that a random model can earn, so that gradients flow in a smoke run."""
     return [0.1 * sum(map(str.islower, reply_text(completion))) for completion in completions]

@@ -1,0 +1,48 @@
+"""Gymnasium environments that are already made of text."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from rljax.data.json_rows import Row
+from rljax.envs.protocol import Step
+from rljax.errors import require
+from rljax.extras import library, making
+
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+
+@dataclasses.dataclass(frozen=True)
+class GymnasiumText:
+    """A Gymnasium environment whose observations and actions are text. Each episode has an instance of its own.
+
+    `name` is as for `gymnasium.make`, where "module:Name-v0" imports the module that registers it. If `info` has
+    "is_success", that says whether the episode is solved.
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        require(self.name, "Set env.name to the id of a Gymnasium environment, such as my_module:Game-v0.")
+        gymnasium = library("gymnasium")
+        with making(self.name):
+            env, observation = self.reset({}, 0)
+        self.close(env)
+        require(
+            isinstance(observation, str),
+            f"{self.name} has observations in {env.observation_space}, which are not text.",
+        )
+        numeric = (gymnasium.spaces.Discrete, gymnasium.spaces.Box)
+        require(not isinstance(env.action_space, numeric), f"{self.name} takes {env.action_space}, which is not text.")
+
+    def reset(self, task: Row, seed: int) -> tuple["Env", str]:
+        env = library("gymnasium").make(self.name, disable_env_checker=True)
+        observation, _ = env.reset(seed=seed, options=task.get("options"))
+        return env, observation
+
+    def step(self, state: "Env", action: str) -> Step:
+        observation, reward, terminated, truncated, info = state.step(action.strip())
+        return Step(state, observation, float(reward), terminated, truncated, solved=info.get("is_success"))
+
+    def close(self, state: "Env") -> None:
+        state.close()

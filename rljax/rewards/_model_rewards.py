@@ -1,0 +1,179 @@
+"""Rewards that a model computes. `models` are those of `config.needs`, each a `learners.Reader`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rljax.chat.messages import Message
+from rljax.chat.replies import without_reasoning
+from rljax.data.json_rows import Row
+from rljax.data.values import as_chat
+from rljax.errors import UsageError, require, unknown
+from rljax.rewards._reply_text import TextOrChat, answer_text
+
+# For understanding, helpfulness and following instructions: what a pleased user says next, and a displeased one.
+_PLEASED = (
+    "That is just what I meant.", "Yes, you understood my question.",
+    "Thank you, that helps a lot.", "Great, that solves my problem.",
+    "You did exactly what I asked.", "Perfect, that has everything I wanted.",
+)  # fmt: skip
+_DISPLEASED = (
+    "That is not what I meant.", "No, you misunderstood my question.",
+    "That does not help at all.", "That is wrong, and my problem remains.",
+    "You did not do what I asked.", "You left out what I wanted.",
+)  # fmt: skip
+
+
+_Model = TypeVar("_Model")
+_Texts = Sequence[TextOrChat]
+
+
+class LocalModel(Protocol):
+    """What these rewards ask of a `learners.Reader`. Each result is NaN where the text is too long for the model."""
+
+    def scores(self, prompts: _Texts, completions: _Texts, rows: Sequence[Row]) -> np.ndarray:
+        """A reward model's score [N] of each completion."""
+
+    def logprobs(self, prompts: _Texts, completions: _Texts, rows: Sequence[Row]) -> np.ndarray:
+        """The log-probability [N] of each completion."""
+
+    def continuations(self, chats: _Texts, texts: Sequence[str], /, *, role: str, per_token: bool) -> np.ndarray:
+        """The log-probability [N, texts] of each text as the next message of each chat."""
+
+
+def pretrained(*, path: str = "") -> None:
+    """For `config.needs`: the model at `path`, which is a workdir, or a Hugging Face name or folder."""
+    raise UsageError("A model of config.needs has no path. Give it a workdir, or a Hugging Face name or folder.")
+
+
+def named(models: Mapping[str, _Model | None], name: str) -> _Model:
+    """Looks up a model of `config.needs`."""
+    if name not in models:
+        raise unknown("model of config.needs", name, models)
+    model = models[name]
+    if model is None:
+        raise UsageError(f"needs.{name} has neither a path nor a url.")
+    return model
+
+
+def _template_inputs(count: int, tools: Sequence[object] | None, template_args: Sequence[object] | None) -> list[Row]:
+    """For each completion, the columns that a chat template is given besides the messages."""
+    pairs = zip(tools or [None] * count, template_args or [None] * count, strict=True)
+    return [{"tools": row_tools, "chat_template_kwargs": row_args} for row_tools, row_args in pairs]
+
+
+def _or_too_long(values: np.ndarray) -> list[float | Exception]:
+    """Puts an error in place of each NaN, so that the reply counts as failed."""
+    too_long = ValueError("the text has more tokens than the model has positions")
+    return [too_long if np.isnan(value) else value for value in values.tolist()]
+
+
+def reward_model(
+    prompts: Sequence[TextOrChat],
+    completions: Sequence[TextOrChat],
+    models: Mapping[str, LocalModel | None],
+    tools: Sequence[object] | None = None,
+    chat_template_kwargs: Sequence[object] | None = None,
+    *,
+    names: tuple[str, ...] = ("reward_model",),
+    worst: bool = False,
+    caution: float = 0.0,
+) -> list[float | Exception]:
+    """A reward model's score.
+
+    Several `names` make an ensemble (Coste et al. 2024, arXiv:2310.02743). Its score is the members' mean, or their
+    minimum if `worst`, less `caution` times their variance. Members should be centred, or their offsets decide which
+    is the worst.
+    """
+    rows = _template_inputs(len(prompts), tools, chat_template_kwargs)
+    scores = np.stack([named(models, name).scores(prompts, completions, rows) for name in names])
+    combined = scores.min(0) if worst else scores.mean(0)
+    return _or_too_long(combined - caution * scores.var(0))
+
+
+def implicit_reward(
+    prompts: Sequence[TextOrChat],
+    completions: Sequence[TextOrChat],
+    models: Mapping[str, LocalModel | None],
+    tools: Sequence[object] | None = None,
+    chat_template_kwargs: Sequence[object] | None = None,
+    *,
+    model: str = "dpo",
+    reference: str = "dpo_reference",
+    beta: float = 0.1,
+) -> list[float | Exception]:
+    """`beta` times a DPO model's log-ratio to its reference. It compares only responses to the same prompt.
+
+    Rafailov et al. 2023, arXiv:2305.18290.
+    """
+    rows = _template_inputs(len(prompts), tools, chat_template_kwargs)
+    logprobs = named(models, model).logprobs(prompts, completions, rows)
+    reference_logprobs = named(models, reference).logprobs(prompts, completions, rows)
+    return _or_too_long(beta * (logprobs - reference_logprobs))
+
+
+def follow_up_likelihood(
+    prompts: Sequence[TextOrChat],
+    completions: Sequence[str | list[Message]],
+    models: Mapping[str, LocalModel | None],
+    *,
+    model: str = "judge",
+    pleased: tuple[str, ...] = _PLEASED,
+    displeased: tuple[str, ...] = _DISPLEASED,
+) -> list[float | Exception]:
+    """How much likelier a local chat model finds a pleased next message from the user than a displeased one.
+
+    After Zhang et al. 2024, arXiv:2409.13948, from its description only. The follow-ups are our own, and each counts by
+    its mean log-probability.
+    """
+    reader = named(models, model)
+    require(hasattr(reader, "continuations"), "Follow-up likelihood needs a local model, not an endpoint.")
+    chats = [
+        as_chat(prompt, "user") + as_chat(without_reasoning(completion), "assistant")
+        for prompt, completion in zip(prompts, completions, strict=True)
+    ]
+    logprobs = reader.continuations(chats, (*pleased, *displeased), role="user", per_token=True)
+    return _or_too_long(logprobs[:, : len(pleased)].mean(-1) - logprobs[:, len(pleased) :].mean(-1))
+
+
+def embedding_similarity(
+    completions: Sequence[TextOrChat],
+    solution: Sequence[TextOrChat | None],
+    *,
+    embed: Callable[[list[str]], ArrayLike],
+    background: tuple[str, ...] = (),
+    scale: float = 1.0,
+) -> list[float | None]:
+    """The cosine between a response and the row's `solution`, by `embed(texts) -> [N, D]`; 0 for an empty response.
+
+    With `background` texts, only what exceeds the cosine to their mean counts (Pappone et al. 2025, arXiv:2509.13081).
+    """
+    responses = list(map(answer_text, completions))
+    solutions = list(map(answer_text, solution))
+    distinct = list(dict.fromkeys([*responses, *solutions, *background]))
+    table = np.asarray(embed(distinct), np.float64)
+    row_of = {text: row for row, text in enumerate(distinct)}
+
+    def vectors(texts: Sequence[str]) -> np.ndarray:
+        return table[[row_of[text] for text in texts]]
+
+    similarities = _cosine(vectors(responses), vectors(solutions))
+    if background:
+        similarities = np.maximum(similarities - _cosine(vectors(responses), vectors(background).mean(0)), 0)
+
+    scores: list[float | None] = []
+    for response, reference, similarity in zip(responses, solutions, similarities.tolist(), strict=True):
+        if not reference:
+            scores.append(None)
+        elif not response.strip():
+            scores.append(0.0)
+        else:
+            scores.append(scale * similarity)
+    return scores
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
+    return (first * second).sum(-1) / np.maximum(norms, 1e-8)
