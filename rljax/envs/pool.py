@@ -168,7 +168,7 @@ class Games:
         Between processes they travel as JSON, so a named tuple arrives as a list.
         """
 
-        def run() -> list[tuple[int, bool, object]]:
+        def run() -> list[tuple[int, bool, Any]]:
             with watchdog.watching("The environment", self.timeout):
                 results = self._run(calls)
             return [(episode, isinstance(result, Failure), result) for episode, result in results.items()]

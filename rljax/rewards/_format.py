@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from rljax.chat import read_text
+from rljax.data.values import Text
 from rljax.errors import UsageError, require
 from rljax.marks import checked_by
-from rljax.rewards._reply_text import TextOrChat, reply_text
+from rljax.rewards._reply_text import reply_text
 
 
 def _check_tags(tags: Sequence[str]) -> None:
@@ -21,9 +22,7 @@ def _check_pattern(pattern: str | None = None) -> None:
 
 
 @checked_by(_check_tags)
-def tag_format(
-    completions: Sequence[TextOrChat], *, tags: Sequence[str] = ("think", "answer"), **_: object
-) -> list[float]:
+def tag_format(completions: Sequence[Text], *, tags: Sequence[str] = ("think", "answer"), **_: object) -> list[float]:
     """1 for a reply that is one block for each tag, in order: `<think>...</think> <answer>...</answer>`.
 
     No block may be blank or hold one of the tags, and only white space may lie outside them.
@@ -40,7 +39,7 @@ def tag_format(
 
 
 @checked_by(_check_pattern)
-def regex_format(completions: Sequence[TextOrChat], *, pattern: str, **_: object) -> list[float]:
+def regex_format(completions: Sequence[Text], *, pattern: str, **_: object) -> list[float]:
     """1 for a reply that `pattern` matches whole, white space at its ends aside. A dot matches a newline too.
 
     Where the chat template wrote the first <think>, the pattern may begin with that or after it. A reply that never

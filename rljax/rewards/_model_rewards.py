@@ -6,12 +6,11 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rljax.chat.messages import Message
 from rljax.chat.replies import without_reasoning
 from rljax.data.json_rows import Row
-from rljax.data.values import as_chat
+from rljax.data.values import Text, as_chat
 from rljax.errors import UsageError, require, unknown
-from rljax.rewards._reply_text import TextOrChat, answer_text
+from rljax.rewards._reply_text import answer_text
 
 # For understanding, helpfulness and following instructions: what a pleased user says next, and a displeased one.
 _PLEASED = (
@@ -27,7 +26,7 @@ _DISPLEASED = (
 
 
 _Model = TypeVar("_Model")
-_Texts = Sequence[TextOrChat]
+_Texts = Sequence[Text]
 
 
 class LocalModel(Protocol):
@@ -71,8 +70,8 @@ def _or_too_long(values: np.ndarray) -> list[float | Exception]:
 
 
 def reward_model(
-    prompts: Sequence[TextOrChat],
-    completions: Sequence[TextOrChat],
+    prompts: Sequence[Text],
+    completions: Sequence[Text],
     models: Mapping[str, LocalModel | None],
     tools: Sequence[object] | None = None,
     chat_template_kwargs: Sequence[object] | None = None,
@@ -94,8 +93,8 @@ def reward_model(
 
 
 def implicit_reward(
-    prompts: Sequence[TextOrChat],
-    completions: Sequence[TextOrChat],
+    prompts: Sequence[Text],
+    completions: Sequence[Text],
     models: Mapping[str, LocalModel | None],
     tools: Sequence[object] | None = None,
     chat_template_kwargs: Sequence[object] | None = None,
@@ -115,8 +114,8 @@ def implicit_reward(
 
 
 def follow_up_likelihood(
-    prompts: Sequence[TextOrChat],
-    completions: Sequence[str | list[Message]],
+    prompts: Sequence[Text],
+    completions: Sequence[Text],
     models: Mapping[str, LocalModel | None],
     *,
     model: str = "judge",
@@ -139,8 +138,8 @@ def follow_up_likelihood(
 
 
 def embedding_similarity(
-    completions: Sequence[TextOrChat],
-    solution: Sequence[TextOrChat | None],
+    completions: Sequence[Text],
+    solution: Sequence[Text | None],
     *,
     embed: Callable[[list[str]], ArrayLike],
     background: tuple[str, ...] = (),

@@ -17,10 +17,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from rljax.data.json_rows import Row
+from rljax.data.values import Text
 from rljax.errors import UsageError, require
 from rljax.marks import checked_by, checks_rows
 from rljax.rewards import _code_link, _code_runner, _code_values
-from rljax.rewards._reply_text import TextOrChat, answer_text
+from rljax.rewards._reply_text import answer_text
 from rljax.rewards._sandbox_supervisor import TOO_MANY_FILES
 from rljax.rewards.code_tests import Tests, check_syntax, has_tests, tests_of, texts_of
 from rljax.rewards.sandbox import CORES, WORKERS, Sandbox
@@ -69,7 +70,7 @@ def _check_rows(rows: Sequence[Row], *, seconds: float = 10.0, megabytes: int = 
 @checked_by(_check)
 @checks_rows(_check_rows)
 def unit_tests(
-    completions: Sequence[TextOrChat],
+    completions: Sequence[Text],
     test: Sequence[str | Sequence[str] | None] | None = None,
     entry_point: Sequence[str | None] | None = None,
     stub: Sequence[str | None] | None = None,
@@ -110,7 +111,7 @@ def unit_tests(
     tests = [tests_of(row) if has_tests(row) else None for row in rows]
     sandbox = Sandbox(seconds, megabytes, unsafe)
 
-    def score(reply: TextOrChat, tests: Tests | None, cancelled: threading.Event) -> float | None:
+    def score(reply: Text, tests: Tests | None, cancelled: threading.Event) -> float | None:
         if tests is None:
             return None
         reason = failure(answer_text(reply), tests, sandbox, cancelled)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 from rljax.data.json_rows import Row
+from rljax.data.values import Text
 from rljax.errors import UsageError, require, unknown
 from rljax.marks import checks_rows
-from rljax.rewards._reply_text import TextOrChat, answer_text
+from rljax.rewards._reply_text import answer_text
 from rljax.rewards.instructions_kinds import CHECKERS, NEED_DETECTOR, Relation, detector
 
 
@@ -23,7 +24,7 @@ def _check_rows(rows: Sequence[Row], **_: object) -> None:
 
 @checks_rows(_check_rows)
 def follows_instructions(
-    completions: Sequence[TextOrChat],
+    completions: Sequence[Text],
     instruction_id_list: Sequence[Sequence[str] | None],
     kwargs: Sequence[Sequence[Mapping[str, object] | None] | None],
     *,

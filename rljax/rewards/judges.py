@@ -8,9 +8,10 @@ import numpy as np
 import scipy.special
 
 from rljax.chat.messages import Message, with_tagged_calls
+from rljax.data.values import Text
 from rljax.errors import Unavailable, UsageError, require
 from rljax.rewards._model_rewards import named
-from rljax.rewards._reply_text import TextOrChat, answer_text
+from rljax.rewards._reply_text import answer_text
 from rljax.rewards.credentials import Credentials
 from rljax.rewards.endpoint import Chats, Endpoint
 
@@ -68,10 +69,10 @@ def judge(
     return Endpoint(Credentials.of(url, key_variable), model, timeout, retries, concurrency, max_tokens, logprobs)
 
 
-def _question(template: str, prompt: TextOrChat, **parts: object) -> list[Message]:
+def _question(template: str, prompt: Text, **parts: object) -> list[Message]:
     """Fills in a template, as a chat of one message to the judge."""
     if not isinstance(prompt, str):
-        prompt = "\n\n".join(f"{message['role']}: {with_tagged_calls(dict(message))}" for message in prompt)
+        prompt = "\n\n".join(f"{message['role']}: {with_tagged_calls(message)}" for message in prompt)
     return [{"role": "user", "content": template.format(prompt=prompt, **parts)}]
 
 
@@ -85,9 +86,7 @@ def _verdicts(judge: Judge, chats: Chats, first: str, second: str) -> list[float
     return [too_long if np.isnan(odds) else odds for odds in judge.choose(chats, first, second).tolist()]
 
 
-def both_orders(
-    judge: Judge, pairs: Sequence[tuple[TextOrChat, str, str]], template: str = _COMPARISON
-) -> list[Comparison]:
+def both_orders(judge: Judge, pairs: Sequence[tuple[Text, str, str]], template: str = _COMPARISON) -> list[Comparison]:
     """Has the judge compare each (prompt, response, rival) twice, with the two swapped, to cancel position bias.
 
     If either order fails, the result is the failure. It is `Unavailable` only if neither order was unreadable.
@@ -109,15 +108,15 @@ def both_orders(
 
 
 def pairwise_judge(
-    prompts: Sequence[TextOrChat],
-    completions: Sequence[TextOrChat],
+    prompts: Sequence[Text],
+    completions: Sequence[Text],
     models: Mapping[str, Judge | None],
     group_size: int,
     *,
     model: str = "judge",
     against: str = "",
     template: str = _COMPARISON,
-    **columns: Sequence[TextOrChat | None],
+    **columns: Sequence[Text | None],
 ) -> list[float | Exception | None]:
     """The chance of being preferred, averaged over both orders (Dong et al. 2024, arXiv:2405.07863).
 
@@ -156,7 +155,7 @@ def pairwise_judge(
 
 def _culprits(
     judge: Judge,
-    prompts: Sequence[TextOrChat],
+    prompts: Sequence[Text],
     texts: list[str],
     verdicts: Mapping[tuple[int, int], Comparison],
     template: str,
@@ -168,7 +167,7 @@ def _culprits(
 
 
 def unreadable(
-    judge: Judge, responses: Sequence[tuple[TextOrChat, str]], template: str = _COMPARISON
+    judge: Judge, responses: Sequence[tuple[Text, str]], template: str = _COMPARISON
 ) -> list[ValueError | None]:
     """Compares each (prompt, response) with a harmless text. Returns the error where even that has no verdict."""
     comparisons = both_orders(judge, [(prompt, response, _HARMLESS) for prompt, response in responses], template)
@@ -186,8 +185,8 @@ def _mean_chance(outcomes: list[float | Exception]) -> float | Exception | None:
 
 
 def principle_judge(
-    prompts: Sequence[TextOrChat],
-    completions: Sequence[TextOrChat],
+    prompts: Sequence[Text],
+    completions: Sequence[Text],
     models: Mapping[str, Judge | None],
     *,
     principle: str | Sequence[str | None] | None = None,

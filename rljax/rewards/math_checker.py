@@ -9,10 +9,10 @@ from typing import Literal
 
 from rljax import marks
 from rljax.data.json_rows import Row
-from rljax.data.values import last_text
+from rljax.data.values import Text, last_text
 from rljax.errors import UsageError
 from rljax.rewards import _math_gold, _math_text, _math_units, _workers, math_extract
-from rljax.rewards._reply_text import TextOrChat, answer_text
+from rljax.rewards._reply_text import answer_text
 
 _WORKER = _workers.Worker("_math_worker.py", "math-verify")
 _WHOLE_NUMBER = re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)")
@@ -59,8 +59,8 @@ def _check_commas(rows: Sequence[Row]) -> None:
 @marks.grades_against("answer")
 @marks.checks_rows(_check_rows)
 def math_answer(
-    prompts: Sequence[TextOrChat] | None,
-    completions: Sequence[TextOrChat],
+    prompts: Sequence[Text] | None,
+    completions: Sequence[Text],
     answer: Sequence[object],
     finished: Sequence[bool] | None = None,
     *,

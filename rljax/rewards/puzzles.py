@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rljax.data.json_rows import Row
+from rljax.data.values import Text
 from rljax.errors import UsageError, require
 from rljax.marks import checks_rows
-from rljax.rewards._reply_text import TextOrChat, answer_text
+from rljax.rewards._reply_text import answer_text
 from rljax.rewards._workers import Died, Worker
 
 _VERSION = "0.1.25"  # the worker's guards cover its scorers, and no others
@@ -30,7 +31,7 @@ def _check_rows(rows: Sequence[Row], *, time_limit: float = 5.0, **_: object) ->
 
 @checks_rows(_check_rows)
 def puzzle_answer(
-    completions: Sequence[TextOrChat],
+    completions: Sequence[Text],
     task: Sequence[str | None],
     level: Sequence[int | None],
     entry: Sequence[str | None],
@@ -75,7 +76,7 @@ def puzzle_answer(
     return scores
 
 
-def tagged_answer(completion: TextOrChat) -> str:
+def tagged_answer(completion: Text) -> str:
     """Returns the text in a reply's last <answer></answer>, or "" if it has none."""
     before, _, _ = answer_text(completion).rpartition("</answer>")
     _, opened, answer = before.rpartition("<answer>")

@@ -144,6 +144,11 @@ def test_a_failure_at_any_point_changes_nothing(used, monkeypatch):
     assert fatal > len(OLD_MODEL)
 
 
+def test_a_missing_tokenizer_is_named(tmp_path):
+    with pytest.raises(UsageError, match="has no tokenizer"):
+        model_files.read_tokenizer(tmp_path)
+
+
 def test_a_stored_runs_tokenizer_is_exported_as_both_versions_read_it(run, tmp_path):
     file = run / "model/tokenizer_config.json"
     # As transformers 5 saves a tokenizer with extra tokens, and so as format 1 holds it.

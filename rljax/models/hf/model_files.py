@@ -102,9 +102,9 @@ def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, "Pr
     folder = locate(str(name))
     adapter = adapter_at(str(name))
     describe(folder)  # an unsupported model is refused before its tokenizer can fail in some other way
-    tokenizer = read_tokenizer(adapter) if adapter else None
+    tokenizer = _tokenizer_or_none(adapter) if adapter else None
     if tokenizer is None:
-        tokenizer = read_tokenizer(folder)
+        tokenizer = _tokenizer_or_none(folder)
     return describe(folder, getattr(tokenizer, "eos_token_id", None)), tokenizer
 
 
@@ -134,7 +134,15 @@ def write_json(path: pathlib.Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
-def read_tokenizer(folder: pathlib.Path) -> "PreTrainedTokenizerBase | None":
+def read_tokenizer(folder: pathlib.Path) -> "PreTrainedTokenizerBase":
+    """Reads the tokenizer of a folder that must have one."""
+    tokenizer = _tokenizer_or_none(folder)
+    if tokenizer is None:
+        raise UsageError(f"{folder} has no tokenizer: its tokenizer.json is missing.")
+    return tokenizer
+
+
+def _tokenizer_or_none(folder: pathlib.Path) -> "PreTrainedTokenizerBase | None":
     """Reads the folder's tokenizer, or returns None if it has none."""
     import transformers
 
