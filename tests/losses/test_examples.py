@@ -1,16 +1,15 @@
 """The examples in the docstrings of `rljax.losses` and `rljax.advantages`, whose results were worked by hand."""
 
 import doctest
-import functools
 import importlib
 import inspect
 import pathlib
 import pkgutil
 import re
 
-import jax
 import jax.numpy as jnp
 import pytest
+from formulas import compiled
 
 from rljax import advantages, losses
 
@@ -32,16 +31,6 @@ class ToThreeDecimals(doctest.OutputChecker):
             return False
         wanted = [float(number) for number in NUMBER.findall(want)]
         return [float(number) for number in NUMBER.findall(got)] == pytest.approx(wanted, abs=1e-3)
-
-
-def compiled(fn):
-    """One program for the whole call is quicker than one for each operation, and is how a recipe runs it."""
-
-    @functools.wraps(fn)
-    def call(*arrays, **settings):
-        return jax.jit(functools.partial(fn, **settings))(*arrays)
-
-    return call
 
 
 def public_functions(module):
