@@ -7,13 +7,14 @@ formulas from `rljax.losses` and `rljax.advantages`, with their settings. `METHO
 from rljax.recipes import control
 from rljax.recipes._catalog import METHODS
 from rljax.recipes._games import game_config
-from rljax.recipes._offline import dpo, offline, run_of, sft
-from rljax.recipes._online import critic, grpo, online, policy_terms, ppo
+from rljax.recipes._offline import dpo, offline, pairwise_term, run_of, sft
+from rljax.recipes._online import bound, critic, grpo, grpo_with, online, policy_terms, ppo, with_settings
 from rljax.recipes.agents._archer import archer
 from rljax.recipes.agents._learned_credit import oprl, spa
-from rljax.recipes.agents._recorded import cloned, filtered_bc, ilql, mc_returns, recorded
+from rljax.recipes.agents._recorded import cloned, cloning, filtered_bc, recorded
 from rljax.recipes.agents._retrying import rise_introspection, score
 from rljax.recipes.agents._self_verification import rise_verification
+from rljax.recipes.agents._token_values import ilql, mc_returns
 from rljax.recipes.agents._tool_use import toolrl
 from rljax.recipes.agents._turn_credit import empg, g_ra, gigpo, igpo, loop, salt, turn_ppo
 from rljax.recipes.control_defaults import control_config
@@ -33,11 +34,12 @@ from rljax.recipes.preference._brpo import brpo
 from rljax.recipes.preference._rankings import a_lol, dpa, pro, reward_augmented_dpo, tpo
 from rljax.recipes.preference._sampled_pairs import dno, iterative_dpo, rso
 from rljax.recipes.preference._written_pairs import ipo, kto, madpo, orpo, simpo, slic
-from rljax.recipes.process._process_models import implicit_prm, math_shepherd, prm, trained_verifier, vas, verifying
+from rljax.recipes.process._process_models import implicit_prm, math_shepherd, prm, trained_verifier, vas
 from rljax.recipes.process._rest_mcts import rest_mcts
 from rljax.recipes.process._self_training import expert_iteration, rest_grpo
 from rljax.recipes.process._step_apo import step_apo
 from rljax.recipes.process._step_credit import clip_delta, pav, prof, pure, spo, with_step_scores
+from rljax.recipes.process._verifying import starting_model, stepwise_term, verifier_run, verifying
 from rljax.recipes.reward_models._cooper import cooper
 from rljax.recipes.reward_models._scorers import bradley_terry, crm, trained_reward_model
 from rljax.recipes.reward_models._vpl import vpl
@@ -45,9 +47,10 @@ from rljax.recipes.text_defaults import text_config
 
 __all__ = [  # noqa: RUF022
     # Configs, builders, and the runs that a method can need first.
-    "METHODS", "cloned", "control", "control_config", "critic", "game_config", "hinted_task", "offline", "online",
-    "policy_terms", "recorded", "run_of", "text_config", "trained_reward_model", "trained_verifier", "verifying",
-    "with_step_scores",
+    "METHODS", "bound", "cloned", "cloning", "control", "control_config", "critic", "game_config", "grpo_with",
+    "hinted_task", "offline", "online", "pairwise_term", "policy_terms", "recorded", "run_of", "starting_model",
+    "stepwise_term", "text_config", "trained_reward_model", "trained_verifier", "verifier_run", "verifying",
+    "with_settings", "with_step_scores",
     # The methods.
     "a_lol", "align_distil", "archer", "asymre", "bradley_terry", "brpo", "chord", "cispo", "clip_delta",
     "constrained_rlhf", "cooper", "copg", "copo", "crm", "curiosity", "dapo", "decoupled_ppo", "dno", "dpa", "dpo",

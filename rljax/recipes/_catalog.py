@@ -12,6 +12,7 @@ from rljax.recipes.agents import (
     _recorded,
     _retrying,
     _self_verification,
+    _token_values,
     _tool_use,
     _turn_credit,
 )
@@ -132,8 +133,8 @@ METHODS = {
     "rise_introspection": Method(_retrying.rise_introspection, "Recursive Introspection, arXiv:2407.18219", "gsm8k"),
     "rise_verification": Method(_self_verification.rise_verification, "Trust, But Verify, arXiv:2505.13445", "gsm8k"),
     "archer": Method(_archer.archer, "ArCHer, arXiv:2402.19446", "maze"),
-    "ilql": Method(_recorded.ilql, "Implicit Language Q-Learning, arXiv:2206.11871", "maze"),
-    "mc_returns": Method(_recorded.mc_returns, "LMRL Gym, arXiv:2311.18232", "maze"),
+    "ilql": Method(_token_values.ilql, "Implicit Language Q-Learning, arXiv:2206.11871", "maze"),
+    "mc_returns": Method(_token_values.mc_returns, "LMRL Gym, arXiv:2311.18232", "maze"),
     "filtered_bc": Method(_recorded.filtered_bc, "LMRL Gym, arXiv:2311.18232", "maze"),
     "prm": Method(_process_models.prm, "Let's Verify Step by Step, arXiv:2305.20050", "process_reward"),
     "math_shepherd": Method(_process_models.math_shepherd, "Math-Shepherd, arXiv:2312.08935", "search"),

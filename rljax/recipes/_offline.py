@@ -1,94 +1,93 @@
-"""How a recipe for the offline learner is put together, and the two that most others start from."""
+"""The builder of recipes that train on written responses, its parts, and SFT and DPO, which others extend."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Unpack
 
-from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import losses
 from rljax.config import bind, override
 from rljax.learners import term
 from rljax.learners.sources import Written, as_written
-from rljax.losses.preference import log_ratios, total
-from rljax.recipes._online import bound, online, with_settings
+from rljax.recipes._online import Bindable, OnlineOptions, bound, online, with_settings
 
 
 def offline(
     *,
-    losses: Mapping[str, Any],
-    score: Any,
+    losses: Mapping[str, Bindable],
+    score: Bindable,
     kind: str = "rankings",
-    arrange: Any = None,
-    collect: Any = as_written,
-    derive: Mapping[str, Any] | None = None,
+    arrange: Bindable | None = None,
+    collect: Bindable = as_written,
+    derive: Mapping[str, Bindable] | None = None,
     scorer: bool = False,
-    **more: Any,
+    **more: Unpack[OnlineOptions],
 ) -> ConfigDict:
     """A recipe that trains on written responses. docs/preferences.md has the details.
 
     Args:
       losses: the named terms of the loss; see `rljax.term`.
       score: a stage that gives each held-out response a number [P, G], higher for a better one.
-      kind: of the rows to read. A pair is a ranking of two.
+      kind: of the rows to read: "chats", "rankings", "pairs" or "labels". A pair is a ranking of two.
       arrange: host code that rewrites the `rows` of a `split` before they are encoded.
       collect: host code that makes a batch of a step's examples.
       derive: as for `online`.
       scorer: trains a reward model, which has `scores` in place of `logprobs`.
-      **more: `head`, which `score` also gets, `critic` and `models`, as for `online`.
+      **more: as for `online`. `score` can ask for the `head` too.
     """
     recipe = online(derive=derive or {}, losses=losses, collect=collect, **more)
-    own = dict(score=bound(score), arrange=arrange and bound(arrange))
-    return with_settings(recipe, source=bind(Written), kind=kind, scorer=scorer, **own)
+    return with_settings(
+        recipe,
+        source=bind(Written),
+        kind=kind,
+        scorer=scorer,
+        score=bound(score),
+        arrange=None if arrange is None else bound(arrange),
+    )
 
 
-def on_pairs(loss: Callable[..., Any], **settings: Any) -> ConfigDict:
-    """A term in which every prompt counts the same, shared among its pairs."""
-    return term(loss, weights=losses.pair_mean, pairwise=True, **settings)
+def pairwise_term(loss: Callable[..., object], **settings: object) -> ConfigDict:
+    """A term for a loss on pairs, such as `losses.dpo`: a mean over each prompt's preferences, and then over prompts.
+
+    `settings` are those of `loss`, and may include the term's `coef`.
+    """
+    return term(loss, weights=losses.pair_mean, pairwise=True, **settings)  # type: ignore[arg-type]
 
 
 def run_of(config: ConfigDict, recipe: ConfigDict, steps: int, learning_rate: float, prompts: int) -> ConfigDict:
-    """The config of a run that trains an offline `recipe` on the same model and data. A zero changes nothing."""
-    sizes = {"steps": steps, "optimizer.learning_rate": learning_rate, "rollout.prompts": prompts}
-    plain: dict[str, Any] = {
+    """The config of a second run, which trains an offline `recipe` on the same model and data as `config` does.
+
+    It serves a function in `config.needs`, `recipe.models` or `recipe.trainers`. Where `steps`, `learning_rate` or
+    `prompts` is 0, it keeps that of `config`.
+    """
+    without_sampling = {
         "staleness": 0,
         "rollout.temperature": 1.0,
         "eval.reward": "",
         "eval.kl": False,
         "eval.every": 0,
+        "search.methods": "",
     }
-    plain["search.methods"] = ""
-    config = override(config, plain | {key: value for key, value in sizes.items() if value})
-    config.recipe = recipe
-    config.needs = {}
-    return config
+    sizes = {"steps": steps, "optimizer.learning_rate": learning_rate, "rollout.prompts": prompts}
+    run = override(config, without_sampling | {key: size for key, size in sizes.items() if size})
+    run.recipe = recipe
+    run.needs = {}
+    return run
 
 
 def sft() -> ConfigDict:
-    """The mean negative log-likelihood of the assistant's tokens, its stop tokens too. arXiv:2203.02155."""
-    return offline(kind="chats", losses=dict(policy=term(negative_logprob, rowwise=True)), score=summed_logprobs)
+    """Supervised fine-tuning: the mean negative log-likelihood of the assistant's tokens, its stop tokens too."""
+    return offline(
+        kind="chats",
+        losses=dict(policy=term(losses.negative_log_likelihood, rowwise=True)),
+        score=losses.summed_logprobs,
+    )
 
 
 def dpo() -> ConfigDict:
-    """`losses.dpo` on written pairs. Rafailov et al. 2023, "Direct Preference Optimization", arXiv:2305.18290.
+    """DPO: a logistic loss on the margin between a pair's log-ratios to the reference.
 
-    The reference is the model that the run starts from. A ranking counts as the mean of its pairs.
+    Rafailov et al. 2023, "Direct Preference Optimization", arXiv:2305.18290. The reference is the model that the run
+    starts from. A ranking counts as the mean of its pairs.
     """
-    return offline(losses=dict(policy=on_pairs(losses.dpo)), score=implicit_reward)
-
-
-def negative_logprob(logprobs: Array) -> Array:
-    return -logprobs
-
-
-def summed_logprobs(logprobs: Array, mask: Array) -> Array:
-    return total(logprobs, mask)
-
-
-def mean_logprobs(logprobs: Array, mask: Array) -> Array:
-    return total(logprobs, mask, per_token=True)
-
-
-def implicit_reward(logprobs: Array, ref_logprobs: Array, mask: Array, *, per_token: bool = False) -> Array:
-    """DPO's, without the factor `beta`, which changes no order."""
-    return log_ratios(logprobs, ref_logprobs, mask, per_token)
+    return offline(losses=dict(policy=pairwise_term(losses.dpo)), score=losses.sequence_log_ratio)

@@ -1,10 +1,8 @@
-"""How a recipe for the online learner is put together, and the two that most others start from."""
+"""The builder of recipes that train on the policy's own samples, its parts, and GRPO and PPO, which others extend."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TypeAlias, TypedDict, Unpack
 
-import jax.numpy as jnp
-from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
@@ -12,27 +10,47 @@ from rljax.config import bind, node, use
 from rljax.learners import TextLearner, term
 from rljax.learners.schedule import update_policy
 from rljax.learners.sources import Sampled, sample_groups
-from rljax.marks import with_memory
+
+# A function, or a config node that `rljax.bind` has made of one.
+Bindable: TypeAlias = Callable[..., object] | ConfigDict
+
+
+class OnlineOptions(TypedDict, total=False):
+    """The arguments that the other builders pass on to `online`, which describes them."""
+
+    evaluate: Bindable
+    epochs: int
+    minibatches: int
+    before_update: Mapping[str, Bindable]
+    readouts: Mapping[str, Bindable]
+    critic: ConfigDict
+    head: Bindable
+    models: Mapping[str, Bindable]
+    reset_reference: int
+    delay: int
+    delay_mix: float
+    trainers: Mapping[str, Bindable]
+    schedule: Bindable
 
 
 def online(
     *,
-    derive: Mapping[str, Any],
-    losses: Mapping[str, Any],
-    collect: Any = sample_groups,
-    evaluate: Any = sample_groups,
+    derive: Mapping[str, Bindable],
+    losses: Mapping[str, Bindable],
+    collect: Bindable = sample_groups,
+    evaluate: Bindable = sample_groups,
     epochs: int = 1,
     minibatches: int = 1,
-    before_update: Mapping[str, Any] | None = None,
-    readouts: Mapping[str, Any] | None = None,
+    before_update: Mapping[str, Bindable] | None = None,
+    readouts: Mapping[str, Bindable] | None = None,
     critic: ConfigDict | None = None,
-    head: Any = None,
-    models: Mapping[str, Any] | None = None,
+    head: Bindable | None = None,
+    models: Mapping[str, Bindable] | None = None,
     reset_reference: int = 0,
     delay: int = 0,
     delay_mix: float = 1.0,
-    trainers: Mapping[str, Any] | None = None,
-    schedule: Any = update_policy,
+    trainers: Mapping[str, Bindable] | None = None,
+    schedule: Bindable = update_policy,
 ) -> ConfigDict:
     """A recipe that trains on the policy's own samples. docs/architecture.md has the details.
 
@@ -61,127 +79,116 @@ def online(
         learner=TextLearner,
         source=bind(Sampled),
         schedule=bound(schedule),
-        trainers={name: bound(fn) for name, fn in (trainers or {}).items()},
+        trainers=_all_bound(trainers),
         kind="prompts",
         scorer=False,
-        head=head and bound(head),
+        head=None if head is None else bound(head),
         collect=bound(collect),
         evaluate=bound(evaluate),
-        derive={name: bound(fn) for name, fn in derive.items()},
-        before_update={name: bound(fn) for name, fn in (before_update or {}).items()},
+        derive=_all_bound(derive),
+        before_update=_all_bound(before_update),
         losses={name: fn if isinstance(fn, ConfigDict) else term(fn) for name, fn in losses.items()},
         epochs=epochs,
         minibatches=minibatches,
-        readouts={name: bound(fn) for name, fn in (readouts or {}).items()},
+        readouts=_all_bound(readouts),
         critic=critic,
-        models={name: bound(fn) for name, fn in (models or {}).items()},
+        models=_all_bound(models),
         reset_reference=reset_reference,
         delay=delay,
         delay_mix=delay_mix,
     )
 
 
-def with_settings(recipe: ConfigDict, **settings: Any) -> ConfigDict:
-    """A copy of a recipe with further keys, or with other values for some."""
-    return node(**dict(recipe.items()) | settings)
-
-
-def bound(fn: Any) -> ConfigDict:
+def bound(fn: Bindable) -> ConfigDict:
+    """The config node of a function, with its default settings. A node is returned as it is."""
     return fn if isinstance(fn, ConfigDict) else bind(fn)
 
 
+def _all_bound(functions: Mapping[str, Bindable] | None) -> dict[str, ConfigDict]:
+    return {name: bound(fn) for name, fn in (functions or {}).items()}
+
+
+def with_settings(recipe: ConfigDict, **settings: object) -> ConfigDict:
+    """A copy of a recipe with further keys, such as those that its schedule reads, or with other values for some."""
+    return node(**dict(recipe.items()) | settings)
+
+
 def critic(*, separate: bool = False, rate_scale: float = 1.0, per_reward: bool = False) -> ConfigDict:
-    """A value head, which starts at zero. Its gradient is clipped together with the policy's.
+    """The settings of a value head, for `online`. It starts at zero, and its gradient is clipped with the policy's.
 
     Args:
       separate: puts it on a copy of the policy's trained weights, rather than on the policy itself.
       rate_scale: multiplies the learning rate of the head, and of that copy.
-      per_reward: makes `values` [P, G, T, rewards + 1].
+      per_reward: gives it an output for each of the F reward functions and one more, so `values` is [P, G, T, F + 1].
     """
     return node(separate=separate, rate_scale=rate_scale, per_reward=per_reward)
 
 
 def policy_terms(
-    loss: Callable[..., Any], weights: Callable[..., Any], kl: float = 0.0, **settings: Any
+    loss: Callable[..., object], weights: Bindable, kl: float = 0.0, **settings: object
 ) -> dict[str, ConfigDict]:
-    """A loss for each row, with a KL term and an entropy bonus that are off until their `coef` is set."""
+    """The usual `losses` of an online recipe: the terms `policy`, `kl` and `entropy`.
+
+    A term whose `coef` is 0 costs nothing. That of `entropy` is 0 until it is set.
+
+    Args:
+      loss: the policy's, which must not depend on the other responses of a group.
+      weights: of all three terms, such as `losses.token_mean`.
+      kl: the coefficient of the KL to the reference.
+      **settings: of `loss`.
+    """
     return dict(
-        policy=term(loss, weights=weights, rowwise=True, **settings),
+        policy=term(loss, weights=weights, rowwise=True, **settings),  # type: ignore[arg-type]
         kl=term(losses.kl, coef=kl, weights=weights, rowwise=True),
         entropy=term(losses.entropy_bonus, coef=0.0, weights=weights, rowwise=True),
     )
 
 
-def like_grpo(**changes: Any) -> ConfigDict:
-    """GRPO, with some of the arguments of `online` replaced."""
-    terms = policy_terms(losses.ppo_clip, losses.sequence_mean)
-    defaults: dict[str, Any] = dict(derive=dict(advantages=advantages.group_relative), losses=terms)
-    return online(**defaults | changes)
-
-
-def centred() -> dict[str, ConfigDict]:
-    """The `derive` of methods that take the group's mean from each reward, and do not scale it."""
-    return dict(advantages=bind(advantages.group_relative, scale=False))
+def grpo_with(
+    *,
+    derive: Mapping[str, Bindable] | None = None,
+    losses: Mapping[str, Bindable] | None = None,
+    collect: Bindable = sample_groups,
+    **more: Unpack[OnlineOptions],
+) -> ConfigDict:
+    """GRPO's recipe, with any of the arguments of `online` replaced."""
+    plain = grpo()
+    return online(
+        derive=plain.derive if derive is None else derive,
+        losses=plain.losses if losses is None else losses,
+        collect=collect,
+        **more,
+    )
 
 
 def grpo() -> ConfigDict:
-    """Advantages relative to the group, PPO's clip, and a mean over each response and then over responses.
+    """GRPO: advantages relative to the group, PPO's clip, and a mean over each response and then over responses.
 
     Shao et al. 2024, "DeepSeekMath", arXiv:2402.03300. Its KL term has the coefficient 0.04; here it is off, and needs
     no reference model, until `recipe.losses.kl.coef` is set. The reference is never refreshed.
     """
-    return like_grpo()
+    return online(
+        derive=dict(advantages=advantages.group_relative),
+        losses=policy_terms(losses.ppo_clip, losses.sequence_mean),
+    )
 
 
-def ppo(**first: Any) -> ConfigDict:
-    """A critic with a clipped loss, whitened GAE, a KL penalty in the reward, and PPO's clip. `first` stages go first.
+def ppo(**first: Bindable) -> ConfigDict:
+    """PPO: a critic with a clipped loss, whitened GAE, a KL penalty in the reward, and the clipped surrogate.
 
     Schulman et al. 2017, arXiv:1707.06347, in the form for language models of Ziegler et al. 2019, arXiv:1909.08593.
     The clips, the penalty and the four updates a batch are verl's defaults, without its dual clip. The critic is a head
     on the policy, at the policy's rate; verl's is `recipe.critic.separate`, with a `rate_scale` of 10. The penalty
     adapts once its `target` is set.
+
+    Args:
+      **first: stages of `derive` that run before PPO's own, such as one that reshapes `rewards`.
     """
-    return online(
-        derive=first
-        | {
-            "token_rewards,kl_coef": kl_penalised,
-            "raw_advantages,returns": advantages.gae,
-            "advantages": bind(advantages.whiten, x=use("raw_advantages")),
-        },
-        losses=policy_terms(losses.ppo_clip, losses.token_mean)
-        | dict(value=term(losses.value_clip, coef=0.1, rowwise=True)),
-        critic=critic(),
-        minibatches=4,
-    )
-
-
-@with_memory(lambda: jnp.float32(1))
-def kl_penalised(
-    memory: Array,
-    rewards: Array,
-    logprobs: Array,
-    ref_logprobs: Array,
-    mask: Array,
-    turn_rewards: Array | None = None,
-    turn_ids: Array | None = None,
-    *,
-    beta: float = 0.001,
-    target: float = 0.0,
-    horizon: float = 10000.0,
-) -> tuple[tuple[Array, Array], Array]:
-    """Token rewards with a KL penalty on every token, and its coefficient.
-
-    With a `target`, the coefficient adapts until a response's summed KL is that, as in Ziegler et al. 2019,
-    arXiv:1909.08593. It can change by a fifth for every `horizon` responses.
-    """
-    kl = jnp.where(mask, logprobs - ref_logprobs, 0.0)
-    rows = mask.any(-1).sum()
-    coef = beta * memory
-    error = jnp.clip(kl.sum() / jnp.maximum(rows, 1) / target - 1, -0.2, 0.2) if target else 0.0
-    placed = advantages.token_rewards(rewards, mask, turn_rewards, turn_ids)
-    return (placed - coef * kl, coef), memory * (1 + error * rows / horizon)
-
-
-def less_kl(rewards: Array, logprobs: Array, ref_logprobs: Array, mask: Array, *, beta: float = 0.001) -> Array:
-    """Each reward less `beta` times its response's log-ratio to the reference."""
-    return rewards - beta * (logprobs - ref_logprobs).sum(-1, where=mask)
+    stages = {
+        "token_rewards,kl_coef": advantages.token_kl_penalty,
+        "raw_advantages,returns": advantages.gae,
+        "advantages": bind(advantages.whiten, x=use("raw_advantages")),
+    }
+    terms = policy_terms(losses.ppo_clip, losses.token_mean)
+    terms["value"] = term(losses.value_clip, coef=0.1, rowwise=True)
+    return online(derive=first | stages, losses=terms, critic=critic(), minibatches=4)

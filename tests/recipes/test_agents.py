@@ -5,13 +5,13 @@ import collections
 import jax
 import numpy as np
 import pytest
+from formulas import advantages, losses
 from helpers import collected, lines, playing, smoke
 from rljax.experiments import arithmetic
 
 import rljax
-from rljax import advantages
 from rljax.config import Stage
-from rljax.recipes.agents import _archer, _learned_credit, _recorded, _retrying
+from rljax.recipes.agents import _archer, _recorded, _retrying, _token_values
 
 A = np.array
 RNG = np.random.default_rng(0)
@@ -125,9 +125,9 @@ def test_igpo():
 def test_spa():
     scores = RNG.random(MASK.shape)
     progress = np.pad(scores[..., 2::3], [(0, 0), (0, 0), (0, 1)]) * REAL
-    same(_learned_credit.progress_error(scores, REWARDS, MASK, IDS), (progress.sum(-1) - REWARDS) ** 2)
+    same(losses.spa_progress(scores, REWARDS, MASK, IDS), (progress.sum(-1) - REWARDS) ** 2)
     grounded = REAL & (LEGAL | (np.arange(5) == TURNS[..., None] - 1))
-    same(_learned_credit.progress_rewards(scores, LEGAL, MASK, IDS, 0.5), progress + 0.5 * grounded)
+    same(advantages.progress_rewards(scores, LEGAL, MASK, IDS, 0.5), progress + 0.5 * grounded)
 
 
 def test_oprl():
@@ -137,10 +137,10 @@ def test_oprl():
         return 0.05 * (second - old)[p, g, 3 * t + 1 : 3 * t + 3].sum()
 
     expected = [z(REWARDS[p, g], REWARDS[p]) + z(implicit(p, g, t), in_group(p, implicit)) for p, g, t in PLACES]
-    same_by_turn(_learned_credit.with_implicit_rewards(REWARDS, YES, second, old, EACH, MASK, IDS), expected)
+    same_by_turn(advantages.oprl(REWARDS, YES, second, old, EACH, MASK, IDS), expected)
     # Two tokens that each stay within the clip leave it together.
-    weights, ones = _learned_credit.turn_mean(MASK, IDS), np.ones(MASK.shape)
-    slope = jax.grad(lambda x: (weights * _learned_credit.turn_clip(x, old, ones, MASK, IDS)).sum())
+    weights, ones = losses.turn_mean(MASK, IDS), np.ones(MASK.shape)
+    slope = jax.grad(lambda x: (weights * losses.turn_clip(x, old, ones, MASK, IDS)).sum())
     same(slope(old), -1.0 * MASK / TURNS[..., None] / 8)
     same(slope(old + 0.1), 0)
 
@@ -196,17 +196,17 @@ def test_verification_rewards_the_right_grade(monkeypatch):
 
 def test_ilqls_and_mc_returns_losses():
     mask, rewards, v = A([0, 1, 0, 1, 0], bool), A([0, 1, 0, 2, 0.0]), A([9, 9, 9, 4, 8.0])
-    same(_recorded.one_step_targets(rewards, v, mask, np.arange(5) == 4, gamma=0.5), [0, 3, 0, 6, 0])
-    same(_recorded.one_step_targets(rewards, v, mask, mask & False, gamma=0.5), [0, 3, 0, 2, 0])
-    same(_recorded.returns_to_go(rewards, mask, gamma=0.5), [0, 2, 0, 2, 0])
-    same(_recorded.q_error(A([[1, 4.0]]), A([2.0])), [2.5])
-    same(_recorded.expectile_error(A([0, 3.0]), A([[2, 5], [5, 2.0]])), [0.7 * 2, 0.3 / 2])
-    head = {name: RNG.standard_normal(x.shape, np.float32) for name, x in _recorded.three_heads(4, 3, RNG).items()}
+    same(advantages.td_targets(rewards, v, mask, np.arange(5) == 4, gamma=0.5), [0, 3, 0, 6, 0])
+    same(advantages.td_targets(rewards, v, mask, mask & False, gamma=0.5), [0, 3, 0, 2, 0])
+    same(advantages.discounted_returns(rewards, mask, gamma=0.5), [0, 2, 0, 2, 0])
+    same(losses.q_error(A([[1, 4.0]]), A([2.0])), [2.5])
+    same(losses.expectile_error(A([0, 3.0]), A([[2, 5], [5, 2.0]])), [0.7 * 2, 0.3 / 2])
+    head = {name: RNG.standard_normal(x.shape, np.float32) for name, x in _token_values.three_heads(4, 3, RNG).items()}
     hidden = RNG.standard_normal(4, np.float32)
     q = A([head["q_tokens"][:, j] @ np.maximum(hidden @ head["q_in"][j], 0) for j in (0, 1)])
-    same(_recorded.chosen_q(hidden, 1, head), q[:, 1])
-    same(_recorded.least_q(hidden, head), q.min(0))
-    same(_recorded.conservatism(hidden, 1, head), (np.log(np.exp(q).sum(1)) - q[:, 1]).sum())
+    same(_token_values.chosen_q(hidden, 1, head), q[:, 1])
+    same(_token_values.least_q(hidden, head), q.min(0))
+    same(_token_values.conservatism(hidden, 1, head), (np.log(np.exp(q).sum(1)) - q[:, 1]).sum())
     rows = [{"turn_rewards": [x, 1]} for x in (3, 9, 1, 7, 5)]
     assert [_recorded.best_episodes(rows, share=x) for x in (0.01, 0.5)] == [rows[1:2], rows[1:4:2]]
 
@@ -219,7 +219,7 @@ def test_archers_transitions_and_critic():
     assert sum(len(x.reply) for x in found) == data.mask.sum()
     same(sum(x.reward for x in found), data.rewards.sum())
     estimates = A([[[[1, 2, 9, 9], [9, 9, 3, 4.0]]]])
-    same(_archer.critic_error(estimates, A([[[0, 0, 1, 1.0]]])), [[[5, 13]]])
+    same(losses.archer_critic(estimates, A([[[0, 0, 1, 1.0]]])), [[[5, 13]]])
 
 
 @pytest.mark.parametrize("method", ["ilql", "mc_returns"])

@@ -9,8 +9,8 @@ import numpy as np
 import optax
 import pytest
 import table
+from formulas import advantages, losses
 
-from rljax import advantages, losses
 from rljax.recipes import METHODS
 from rljax.recipes.preference import _rankings, _sampled_pairs
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import scipy.special
 import table
+from formulas import advantages, losses
 from helpers import collect, collected, lines, plain_logprobs, smoke, untimed, update
 from rljax.experiments import process_reward, search, toy
 
 import rljax
-from rljax import UsageError, advantages, losses
+from rljax import UsageError
 from rljax.cli import main
 from rljax.evaluation.first_error import first_error
 from rljax.recipes.process import _process_models, _rest_mcts, _step_apo
@@ -168,7 +169,7 @@ def test_spo_gives_the_credit_to_the_segment_that_earned_it():
 def test_math_shepherd_labels_a_step_by_what_can_follow_it():
     config = on_letters("math_shepherd", {"recipe.collect.merged": True, "boundaries.separator": "\n"})
     learner = config.recipe.learner(config)
-    learner.lend("solver", _process_models.starting_model(config))
+    learner.lend("solver", rljax.recipes.starting_model(config))
     batch = collect(learner, learner.init(), 1)[1].data
     labelled, right = batch.extras["has_label"], batch.tokens[..., :1] == 1
     assert right.any() and labelled.sum() > 64 and (labelled <= batch.extras["step_ends"]).all()

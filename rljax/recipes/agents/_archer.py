@@ -20,27 +20,30 @@ from rljax.learners import Trainee, term
 from rljax.learners.schedule import labelled, warn_of_warmup
 from rljax.marks import adds
 from rljax.models.packed import bucket
-from rljax.recipes._offline import offline, run_of, summed_logprobs
+from rljax.recipes._offline import offline, run_of
 from rljax.recipes._online import online, with_settings
 from rljax.sampling import Samples
 from rljax.types import HostData, Metrics, Rollouts
 
 
 def archer() -> ConfigDict:
-    """Each step plays some episodes, updates the critic `steps` times, and then the policy `actor_steps` times.
+    """ArCHer: REINFORCE on the advantages of a critic of whole replies, which learns from a replay buffer of turns.
 
-    The critic is a copy of the policy that reads a state and then its reply, where the paper's encoder reads each
-    alone. It bootstraps where a limit cut an episode off. There is no baseline for each token, as in the authors' runs.
+    Each step plays some episodes, updates the critic `steps` times, and then the policy `actor_steps` times. The critic
+    is a copy of the policy that reads a state and then its reply, where the paper's encoder reads each alone. It
+    bootstraps where a limit cut an episode off. There is no baseline for each token, as in the authors' runs.
     """
     terms = dict(policy=term(losses.reinforce, weights=losses.sequence_sum, rowwise=True))
-    own = dict(gamma=0.95, steps=50, actor_steps=3, batch=256, warmup=20, capacity=100_000, polyak=0.1, rate_scale=1.0)
+    settings = dict(
+        gamma=0.95, steps=50, actor_steps=3, batch=256, warmup=20, capacity=100_000, polyak=0.1, rate_scale=1.0
+    )
     recipe = online(
         derive=dict(advantages=from_the_critic),
         losses=terms,
         trainers=dict(second=archer_critic),
         schedule=archer_schedule,
     )
-    return with_settings(recipe, critic_model=own)
+    return with_settings(recipe, critic_model=settings)
 
 
 def from_the_critic(rewards: Array) -> Array:
@@ -49,19 +52,14 @@ def from_the_critic(rewards: Array) -> Array:
 
 
 def four_heads(width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """The first weights of the critic's two V heads and two Q heads, each an MLP whose output starts at zero."""
     return dict(first=rng.standard_normal((4, width, width)) * math.sqrt(2 / width), last=np.zeros((4, width)))
 
 
 def estimates(hidden: Array, head: Mapping[str, Array]) -> Array:
-    """[..., 4]: two of V, which count before a reply, and two of Q, which count after it."""
-    return (jax.nn.relu(jnp.einsum("...w,jwu->...ju", hidden, head["first"])) * head["last"]).sum(-1)
-
-
-def critic_error(estimates: Array, targets: Array) -> Array:
-    """`targets` [P, G, 4] has those of V and those of Q."""
-    first = (jnp.arange(estimates.shape[2]) == 0)[:, None]
-    counted = first == (jnp.arange(4) < 2)
-    return jnp.square(estimates - targets[:, :, None]).sum(-1, where=counted)
+    """A readout [..., 4]: two estimates of V, which count before a reply, and two of Q, which count after it."""
+    features = jax.nn.relu(jnp.einsum("...w,jwu->...ju", hidden, head["first"]))
+    return (features * head["last"]).sum(-1)
 
 
 @adds(targets=2)
@@ -70,6 +68,8 @@ def _by_the_schedule() -> None:
 
 
 class _Transition(NamedTuple):
+    """One turn. A state is the tokens of the policy's context."""
+
     state: np.ndarray
     reply: np.ndarray
     reward: float
@@ -77,23 +77,25 @@ class _Transition(NamedTuple):
 
 
 class _Replay:
-    """The turns of some batches."""
+    """The replay buffer: every turn of some batches in which the policy replied, the oldest first."""
 
     def __init__(self, batches: Sequence[Rollouts]):
-        self.indices = list(map(TurnIndex.of, batches))
-        self.places = [
-            (b, i) for b, x in enumerate(self.indices) for i in np.flatnonzero(x.spans[:, 2] > x.spans[:, 1])
-        ]
+        self.indices = [TurnIndex.of(batch) for batch in batches]
+        self.places = []  # each turn's batch, and its place in that batch's index
+        for batch, index in enumerate(self.indices):
+            has_reply = index.spans[:, 2] > index.spans[:, 1]
+            self.places += [(batch, place) for place in np.flatnonzero(has_reply).tolist()]
 
     def draw(self, rng: np.random.Generator, count: int) -> list[_Transition]:
         return [self._at(*self.places[i]) for i in rng.integers(len(self.places), size=count)]
 
-    def _at(self, b: int, i: int) -> _Transition:
-        index = self.indices[b]
-        p, g, turn = index.places[i].tolist()
-        goes_on = index.places[i + 1 : i + 2].tolist() == [[p, g, turn + 1]]
-        reward = index.batch.extras["turn_rewards"][p, g, turn]
-        return _Transition(*index.tokens(i), reward, index.tokens(i + 1)[0] if goes_on else None)
+    def _at(self, batch: int, place: int) -> _Transition:
+        index = self.indices[batch]
+        p, g, turn = index.places[place].tolist()
+        state, reply = index.tokens(place)
+        goes_on = index.places[place + 1 : place + 2].tolist() == [[p, g, turn + 1]]
+        next_state = index.tokens(place + 1)[0] if goes_on else None
+        return _Transition(state, reply, index.batch.extras["turn_rewards"][p, g, turn], next_state)
 
 
 def archer_critic(config: ConfigDict) -> ConfigDict:
@@ -103,11 +105,11 @@ def archer_critic(config: ConfigDict) -> ConfigDict:
     at_least(config, 1, *(f"recipe.critic_model.{key}" for key in ("steps", "actor_steps", "batch", "capacity")))
     settings = config.recipe.critic_model
     recipe = offline(
-        losses=dict(critic=term(critic_error, weights=losses.sequence_sum, rowwise=True)),
+        losses=dict(critic=term(losses.archer_critic, weights=losses.sequence_sum, rowwise=True)),
         collect=_by_the_schedule,
         head=four_heads,
         readouts=dict(estimates=estimates),
-        score=summed_logprobs,
+        score=losses.summed_logprobs,
         delay=1,
         delay_mix=settings.polyak,
     )
@@ -156,22 +158,22 @@ def _update_critic(
     goes_on = np.array([[each.next_state is not None] for each in transitions])
     q_targets = np.array([[each.reward] for each in transitions]) + gamma * goes_on * found[count:, :2]
     targets = np.concatenate([found[:count, 2:], q_targets], -1)[:, None].astype(np.float32)
-    return critic.update(_read([(each.state, each.reply) for each in transitions]).adding(targets=targets))
+    return critic.update(_critic_batch([(each.state, each.reply) for each in transitions]).adding(targets=targets))
 
 
 def _update_actor(policy: Trainee, critic: Trainee, transitions: Sequence[_Transition], draw: int) -> Metrics:
     """REINFORCE on fresh replies. The advantage is the lesser Q less the lesser V."""
     states = _states(transitions)
     samples = policy.sample(states, draw)
-    found = _estimates(
-        critic, [(each.state, reply) for each, reply in zip(transitions, _replies(samples), strict=True)]
-    )
-    return policy.update(of_samples(states, samples, found[:, 2:].min(-1) - found[:, :2].min(-1)))
+    pairs = [(each.state, reply) for each, reply in zip(transitions, _replies(samples), strict=True)]
+    found = _estimates(critic, pairs)
+    advantages = found[:, 2:].min(-1) - found[:, :2].min(-1)
+    return policy.update(of_samples(states, samples, advantages))
 
 
 def _estimates(critic: Trainee, pairs: Sequence[tuple[np.ndarray, np.ndarray]], delayed: bool = False) -> np.ndarray:
     """[N, 4]: two estimates of V of each state, and two of Q of it with its reply."""
-    found = critic.read(_read(pairs), "estimates", delayed=delayed)["estimates"][:, 0]
+    found = critic.read(_critic_batch(pairs), "estimates", delayed=delayed)["estimates"][:, 0]
     after_replies = found[np.arange(len(pairs)), [len(reply) for _, reply in pairs]]
     return np.concatenate([found[:, 0, :2], after_replies[:, 2:]], -1)
 
@@ -184,11 +186,12 @@ def _replies(samples: Samples) -> list[np.ndarray]:
     return [tokens[:length] for (tokens,), (length,) in zip(samples.tokens, samples.lengths, strict=True)]
 
 
-def _read(pairs: Sequence[Sequence[np.ndarray]]) -> Rollouts:
-    """States with replies. An estimate is read before a token, so each reply gets one more."""
+def _critic_batch(pairs: Sequence[Sequence[np.ndarray]]) -> Rollouts:
+    """The critic's batch of states with replies. An estimate is read before a token, so each reply gets one more."""
     examples = []
     for state, reply in pairs:
-        ends = np.zeros(len(reply) + 1, bool)
-        ends[[0, -1]] = True
-        examples.append(Example(0, {}, state, [np.append(reply, 0)], [ends]))
-    return assembly.written(examples, width=bucket(max(len(x.responses[0]) for x in examples), 1, 4))
+        estimated = np.zeros(len(reply) + 1, bool)
+        estimated[[0, -1]] = True
+        examples.append(Example(0, {}, state, [np.append(reply, 0)], [estimated]))
+    longest = max(len(example.responses[0]) for example in examples)
+    return assembly.written(examples, width=bucket(longest, 1, 4))

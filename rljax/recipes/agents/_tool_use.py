@@ -15,7 +15,7 @@ from rljax.data.values import brief
 from rljax.errors import UsageError
 from rljax.learners import Rollout, Task
 from rljax.marks import reads
-from rljax.recipes._online import like_grpo
+from rljax.recipes._online import grpo_with
 from rljax.rewards.tool_calls import call_match
 from rljax.types import Rollouts
 
@@ -29,7 +29,7 @@ def toolrl() -> ConfigDict:
 
     A reply without calls needs no <response> tags. Evaluation plays whole episodes, with the experiment's rewards.
     """
-    return like_grpo(collect=with_call_rewards)
+    return grpo_with(collect=with_call_rewards)
 
 
 @reads("calls", text=False)

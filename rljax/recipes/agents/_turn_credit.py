@@ -3,24 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax.advantages import group_relative_turns as among_turns  # noqa: F401
 from rljax.collection import assembly
 from rljax.collection.episode import TurnIndex, one_turn
 from rljax.config import bind, use
 from rljax.data.examples import Example
 from rljax.learners import Rollout, Task
 from rljax.marks import adds, reads
-from rljax.recipes._online import like_grpo, online, policy_terms, ppo
+from rljax.recipes._online import grpo_with, online, policy_terms, ppo
 from rljax.types import Rollouts
-
-
-def played(mask: Array, turn_ids: Array, turn_rewards: Array) -> Array:
-    """[P, G, K]: the turns in which the policy wrote."""
-    return advantages.played_turns(mask, turn_ids, turn_rewards.shape[-1])
 
 
 def turn_ppo() -> ConfigDict:
@@ -58,13 +51,13 @@ def salt() -> ConfigDict:
     exactly, where the paper also compares embeddings.
     """
     of_turns = bind(advantages.salt, advantages=use("of_episodes"))
-    return like_grpo(derive=dict(of_episodes=advantages.group_relative, advantages=of_turns))
+    return grpo_with(derive=dict(of_episodes=advantages.group_relative, advantages=of_turns))
 
 
 def empg() -> ConfigDict:
     """EMPG: GRPO's advantage, larger on confident turns, with a bonus for a turn that leads to a confident one."""
     of_turns = bind(advantages.empg, advantages=use("of_episodes"))
-    return like_grpo(derive=dict(of_episodes=advantages.group_relative, advantages=of_turns))
+    return grpo_with(derive=dict(of_episodes=advantages.group_relative, advantages=of_turns))
 
 
 def g_ra() -> ConfigDict:
@@ -72,7 +65,7 @@ def g_ra() -> ConfigDict:
 
     No code of the authors' was found. There are two levels of priority, and the gate suits outcomes of 0 and 1.
     """
-    return like_grpo(derive=dict(rewards=advantages.gated_rewards, advantages=advantages.group_relative))
+    return grpo_with(derive=dict(rewards=advantages.gated_rewards, advantages=advantages.group_relative))
 
 
 def igpo() -> ConfigDict:
@@ -80,7 +73,7 @@ def igpo() -> ConfigDict:
 
     The last earns the episode's reward. The authors' later scripts set `logs` and `apart`.
     """
-    return like_grpo(collect=with_beliefs, derive=dict(advantages=advantages.igpo))
+    return grpo_with(collect=with_beliefs, derive=dict(advantages=advantages.igpo))
 
 
 @reads("answer", text=False)

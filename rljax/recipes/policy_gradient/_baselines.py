@@ -11,14 +11,14 @@ from rljax import advantages, losses
 from rljax.config import bind
 from rljax.learners import Rollout, Task
 from rljax.marks import adds
-from rljax.recipes._online import kl_penalised, less_kl, like_grpo, online, policy_terms
+from rljax.recipes._online import grpo_with, online, policy_terms
 from rljax.types import Rollouts
 
 
 def rloo() -> ConfigDict:
     """RLOO: REINFORCE on whole responses, against the mean of the group's others, with the KL penalty in the reward."""
     return online(
-        derive=dict(rewards=less_kl, advantages=advantages.leave_one_out),
+        derive=dict(rewards=advantages.sequence_kl_penalty, advantages=advantages.leave_one_out),
         losses=policy_terms(losses.reinforce, losses.sequence_sum),
     )
 
@@ -26,7 +26,7 @@ def rloo() -> ConfigDict:
 def reinforce_pp() -> ConfigDict:
     """REINFORCE++: PPO without a critic or groups, on returns that include the KL penalty, whitened over the batch."""
     return online(
-        derive={"token_rewards,kl_coef": kl_penalised, "advantages": advantages.reinforce_pp},
+        derive={"token_rewards,kl_coef": advantages.token_kl_penalty, "advantages": advantages.reinforce_pp},
         losses=policy_terms(losses.ppo_clip, losses.token_mean),
     )
 
@@ -68,7 +68,7 @@ def opo() -> ConfigDict:
 
 def gdpo() -> ConfigDict:
     """GDPO: GRPO in which each reward function is standardised in its group before they are added up."""
-    return like_grpo(derive=dict(advantages=advantages.gdpo))
+    return grpo_with(derive=dict(advantages=advantages.gdpo))
 
 
 def max_rl() -> ConfigDict:

@@ -5,9 +5,9 @@ Where they take four updates a batch, that is our own choice.
 
 from ml_collections import ConfigDict
 
-from rljax import losses
+from rljax import advantages, losses
 from rljax.learners import term
-from rljax.recipes._online import less_kl, online
+from rljax.recipes._online import online
 
 
 def pacs() -> ConfigDict:
@@ -37,7 +37,7 @@ def p3o() -> ConfigDict:
     It follows the paper's description only. The clip, `beta` and the mean over all of a group's pairs are our own.
     """
     return online(
-        derive=dict(rewards=less_kl),
+        derive=dict(rewards=advantages.sequence_kl_penalty),
         losses=dict(policy=term(losses.p3o, weights=losses.prompt_mean)),
         minibatches=4,
     )

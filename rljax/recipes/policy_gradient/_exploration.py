@@ -10,7 +10,7 @@ from rljax import advantages, losses
 from rljax.config import bind, use
 from rljax.learners import Rollout, Task
 from rljax.marks import adds, reads_correct
-from rljax.recipes._online import like_grpo, online, policy_terms, ppo
+from rljax.recipes._online import grpo_with, online, policy_terms, ppo
 from rljax.rewards import answer_text
 from rljax.rewards.math_extract import final_answer
 from rljax.types import Rollouts
@@ -29,7 +29,7 @@ def mgpo() -> ConfigDict:
 
     It follows the report's description only; `lam` is our own choice.
     """
-    return like_grpo(derive=dict(advantages=advantages.mgpo))
+    return grpo_with(derive=dict(advantages=advantages.mgpo))
 
 
 def psr() -> ConfigDict:
@@ -85,7 +85,7 @@ def with_answer_entropy(rollout: Rollout, tasks: Sequence[Task]) -> Rollouts:
 
 def self() -> ConfigDict:
     """SELF: GRPO on only those prompts whose greedy response is wrong. As in the released run, there is no KL term."""
-    return like_grpo(collect=where_greedy_fails)
+    return grpo_with(collect=where_greedy_fails)
 
 
 @reads_correct

@@ -11,7 +11,7 @@ from rljax import advantages, losses
 from rljax.errors import require
 from rljax.learners import Rollout, Task, term
 from rljax.marks import reads, reads_correct
-from rljax.recipes._online import like_grpo, online
+from rljax.recipes._online import grpo_with, online
 from rljax.types import Rollouts
 
 
@@ -57,7 +57,7 @@ def with_solutions(
 
 def ghpo() -> ConfigDict:
     """GHPO: GRPO in which a group with no right response is sampled again, with ever more of the solution as a hint."""
-    return like_grpo(collect=with_hints)
+    return grpo_with(collect=with_hints)
 
 
 @reads("solution")
@@ -160,7 +160,7 @@ def prefix_rl() -> ConfigDict:
     That prefix gets no loss. It follows the paper's description only. The solution is the data's, where the paper finds
     one by sampling.
     """
-    return like_grpo(collect=with_prefixes)
+    return grpo_with(collect=with_prefixes)
 
 
 @reads("solution")
@@ -189,7 +189,7 @@ def pope() -> ConfigDict:
     A hint is the start of the solution. It follows the paper's description only. The hint is found at a prompt's first
     visit, from one group for each length.
     """
-    return like_grpo(collect=with_least_guidance)
+    return grpo_with(collect=with_least_guidance)
 
 
 @reads("solution")

@@ -14,7 +14,7 @@ from rljax.config import bind, use
 from rljax.learners import Rollout, Task, term
 from rljax.marks import compares_group
 from rljax.models.packed import RULED_OUT
-from rljax.recipes._online import critic, like_grpo, online, policy_terms
+from rljax.recipes._online import critic, grpo_with, online, policy_terms
 from rljax.types import Rollouts
 
 
@@ -56,7 +56,7 @@ def _rewards_differ(batch: Rollouts) -> np.ndarray:
 
 def gspo() -> ConfigDict:
     """GSPO: GRPO with one ratio for a whole response, the geometric mean of its tokens', under a very tight clip."""
-    return like_grpo(losses=policy_terms(losses.gspo, losses.sequence_mean), minibatches=4)
+    return grpo_with(losses=policy_terms(losses.gspo, losses.sequence_mean), minibatches=4)
 
 
 def cispo() -> ConfigDict:
@@ -68,7 +68,7 @@ def cispo() -> ConfigDict:
 
 def sapo() -> ConfigDict:
     """SAPO: GRPO with a sigmoid gate in place of the clip, which closes sooner for negative advantages."""
-    return like_grpo(losses=policy_terms(losses.sapo, losses.sequence_mean), minibatches=4)
+    return grpo_with(losses=policy_terms(losses.sapo, losses.sequence_mean), minibatches=4)
 
 
 def dppo() -> ConfigDict:

@@ -12,7 +12,7 @@ from rljax.config import use
 from rljax.errors import require
 from rljax.learners import Rollout, Task, term
 from rljax.marks import adds, reads_correct
-from rljax.recipes._online import like_grpo, policy_terms
+from rljax.recipes._online import grpo_with, policy_terms
 from rljax.types import Rollouts
 
 _MOST_WAITING = 8  # batches whose unselected responses RoRecomp keeps
@@ -26,7 +26,7 @@ def remix() -> ConfigDict:
     """
     terms = policy_terms(losses.remix, losses.sequence_mean)
     terms["kl"] = term(losses.convex_kl, coef=0.001, weights=losses.sequence_mean, rowwise=True)
-    return like_grpo(collect=with_recent_groups, losses=terms, minibatches=2, reset_reference=50)
+    return grpo_with(collect=with_recent_groups, losses=terms, minibatches=2, reset_reference=50)
 
 
 def with_recent_groups(
@@ -60,7 +60,7 @@ def rorecomp() -> ConfigDict:
     It follows the paper's description only. Our own choices: shares are rounded up, advantages come from whole groups,
     and at most eight batches wait.
     """
-    return like_grpo(
+    return grpo_with(
         collect=by_priority,
         derive=dict(advantages=advantages.group_relative, valid=only_selected),
         losses=policy_terms(losses.ppo_clip, losses.sequence_mean, old_logprobs=use("sampler_logprobs")),

@@ -14,7 +14,7 @@ from rljax import advantages
 from rljax.config import bind, use
 from rljax.learners import Rollout, Task
 from rljax.marks import adds
-from rljax.recipes._online import like_grpo, ppo
+from rljax.recipes._online import grpo_with, ppo
 from rljax.types import Rollouts
 
 NGram = tuple[int, ...]
@@ -25,7 +25,7 @@ def laser() -> ConfigDict:
 
     This is the paper's fixed target, not LASER-D. It is added to the task's own reward, with no penalty for errors.
     """
-    return like_grpo(derive=dict(rewards=advantages.laser_length_bonus, advantages=advantages.group_relative))
+    return grpo_with(derive=dict(rewards=advantages.laser_length_bonus, advantages=advantages.group_relative))
 
 
 def kimi_length() -> ConfigDict:
@@ -33,12 +33,12 @@ def kimi_length() -> ConfigDict:
 
     The penalty is the report's, on GRPO in place of `opmd`. It begins after the step `start`.
     """
-    return like_grpo(derive=dict(rewards=advantages.kimi_length_penalty, advantages=advantages.group_relative))
+    return grpo_with(derive=dict(rewards=advantages.kimi_length_penalty, advantages=advantages.group_relative))
 
 
 def hapo() -> ConfigDict:
     """HAPO: GRPO with a reward for beating a prompt's shortest right response so far, so it takes several epochs."""
-    return like_grpo(derive=dict(rewards=advantages.hapo_length_reward, advantages=advantages.group_relative))
+    return grpo_with(derive=dict(rewards=advantages.hapo_length_reward, advantages=advantages.group_relative))
 
 
 def par() -> ConfigDict:

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax.recipes._online import like_grpo, online, policy_terms
+from rljax.recipes._online import grpo_with, online, policy_terms
 
 
 def tis() -> ConfigDict:
@@ -12,7 +12,7 @@ def tis() -> ConfigDict:
     Yao et al. 2025, "Your Efficient RL Framework Secretly Brings You Off-Policy RL Training". The cap of 2 and the
     option `per_sequence` are verl's.
     """
-    return like_grpo(losses=policy_terms(losses.importance_weighted_clip, losses.sequence_mean))
+    return grpo_with(losses=policy_terms(losses.importance_weighted_clip, losses.sequence_mean))
 
 
 def decoupled_ppo() -> ConfigDict:
@@ -22,7 +22,7 @@ def decoupled_ppo() -> ConfigDict:
     still counts in the token mean. Departures: the advantages are GRPO's, not whitened over the batch; a response comes
     from one version of the weights; and a batch has one update until `recipe.minibatches` is set (the paper has 4).
     """
-    return like_grpo(losses=policy_terms(losses.importance_weighted_clip, losses.token_mean, cap=5.0, drop=True))
+    return grpo_with(losses=policy_terms(losses.importance_weighted_clip, losses.token_mean, cap=5.0, drop=True))
 
 
 def vcpo() -> ConfigDict:

@@ -10,7 +10,7 @@ from rljax import advantages, hosts, rewards
 from rljax.errors import Unavailable
 from rljax.learners import Rollout, Task
 from rljax.marks import adds, compares_group
-from rljax.recipes._online import like_grpo
+from rljax.recipes._online import grpo_with
 from rljax.rewards import answer_text
 from rljax.rewards.grading import Status
 from rljax.rewards.judges import both_orders, unreadable
@@ -24,7 +24,7 @@ def brpo() -> ConfigDict:
     verdict without a critique. If that has neither a path nor a url, the rewards decide. A response that the judge or a
     reward fails on has lost, and one for which the judge is unavailable is left out.
     """
-    return like_grpo(
+    return grpo_with(
         collect=against_a_peer,
         derive={"advantages,valid": advantages.filter_one_sided},
         models=dict(judge=rewards.judge),

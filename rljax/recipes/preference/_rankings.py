@@ -15,13 +15,13 @@ from rljax.data.values import last_reply, number, sequence, with_system
 from rljax.errors import require
 from rljax.learners import term
 from rljax.marks import adds
-from rljax.recipes._offline import implicit_reward, mean_logprobs, negative_logprob, offline, on_pairs
+from rljax.recipes._offline import offline, pairwise_term
 from rljax.types import Rollouts
 
 
 def pro() -> ConfigDict:
     """PRO: each response against all that rank below it, more sharply the further below, and the best's likelihood."""
-    return offline(losses=dict(policy=term(losses.pro, weights=losses.prompt_mean)), score=mean_logprobs)
+    return offline(losses=dict(policy=term(losses.pro, weights=losses.prompt_mean)), score=losses.mean_logprobs)
 
 
 def tpo() -> ConfigDict:
@@ -31,7 +31,7 @@ def tpo() -> ConfigDict:
     with a line, scores are scaled to [0, 1] within a prompt, and the weights get no gradient.
     """
     terms = dict(policy=term(losses.tpo, weights=losses.pair_mean))
-    return offline(collect=with_step_ids, losses=terms, score=implicit_reward)
+    return offline(collect=with_step_ids, losses=terms, score=losses.sequence_log_ratio)
 
 
 @adds(step_ids=3)
@@ -51,8 +51,8 @@ def reward_augmented_dpo() -> ConfigDict:
     The response with that score is preferred. Evaluation asks for the best score of the data, and so should you, in the
     system message. Tied pairs are left out.
     """
-    terms = dict(policy=on_pairs(losses.dpo, beta=0.01))
-    return offline(kind="pairs", arrange=with_goals, losses=terms, score=implicit_reward)
+    terms = dict(policy=pairwise_term(losses.dpo, beta=0.01))
+    return offline(kind="pairs", arrange=with_goals, losses=terms, score=losses.sequence_log_ratio)
 
 
 def with_goals(
@@ -90,7 +90,7 @@ def a_lol() -> ConfigDict:
     of the prompt's responses. Rows are drawn once, and every epoch then uses those.
     """
     terms = dict(policy=term(losses.a_lol, weights=losses.sequence_mean, rowwise=True))
-    return offline(arrange=by_advantage, losses=terms, score=implicit_reward)
+    return offline(arrange=by_advantage, losses=terms, score=losses.sequence_log_ratio)
 
 
 def by_advantage(rows: list[Row], split: str, rng: np.random.Generator) -> list[Row]:
@@ -120,8 +120,8 @@ def dpa() -> ConfigDict:
     responses. The column `objectives` has two numbers for each. Without it, they are the percentiles of score and of
     length. Evaluation asks for the first objective alone.
     """
-    terms = dict(policy=term(negative_logprob, rowwise=True))
-    return offline(arrange=along_directions, losses=terms, score=mean_logprobs)
+    terms = dict(policy=term(losses.negative_log_likelihood, rowwise=True))
+    return offline(arrange=along_directions, losses=terms, score=losses.mean_logprobs)
 
 
 def along_directions(

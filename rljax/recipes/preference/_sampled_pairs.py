@@ -10,7 +10,7 @@ from rljax import advantages, losses
 from rljax.config import use
 from rljax.learners import Rollout, Task
 from rljax.marks import adds, compares_group
-from rljax.recipes._offline import on_pairs
+from rljax.recipes._offline import pairwise_term
 from rljax.recipes._online import online
 from rljax.types import Rollouts
 
@@ -21,7 +21,7 @@ def iterative_dpo() -> ConfigDict:
     A step is one of the paper's iterations, of `rollout.prompts` prompts. The reference stays the first model, as in
     the paper. The authors' scripts move it to the last iterate.
     """
-    terms = dict(policy=on_pairs(losses.dpo, label_smoothing=0.1))
+    terms = dict(policy=pairwise_term(losses.dpo, label_smoothing=0.1))
     return online(collect=best_against_worst, derive={}, losses=terms, epochs=2)
 
 
@@ -48,7 +48,7 @@ def rso() -> ConfigDict:
     It keeps a `share` of the group, and at least two. The paper keeps 8 of 64 (`rollout.group_size`), sampled under
     top-k 40, and has a pairwise model in place of rewards.
     """
-    return online(collect=by_rejection, derive={}, losses=dict(policy=on_pairs(losses.dpo, beta=0.05)))
+    return online(collect=by_rejection, derive={}, losses=dict(policy=pairwise_term(losses.dpo, beta=0.05)))
 
 
 @compares_group
@@ -97,7 +97,7 @@ def dno() -> ConfigDict:
     points, each group's rewards are stretched from 1 to 6. The last iterate is kept, not the best. A solution is
     optional, and is left out if it is longer than `rollout.max_new_tokens`.
     """
-    terms = dict(policy=on_pairs(losses.dpo, ref_logprobs=use("old_logprobs")))
+    terms = dict(policy=pairwise_term(losses.dpo, ref_logprobs=use("old_logprobs")))
     return online(collect=with_clear_leads, derive=dict(mask=advantages.include_given), losses=terms, minibatches=4)
 
 

@@ -12,7 +12,7 @@ from rljax.data.examples import Example
 from rljax.data.json_rows import Row
 from rljax.learners import Reader, term
 from rljax.marks import adds
-from rljax.recipes._offline import implicit_reward, mean_logprobs, negative_logprob, offline, on_pairs, summed_logprobs
+from rljax.recipes._offline import offline, pairwise_term
 from rljax.recipes.reward_models._scorers import trained_reward_model
 from rljax.types import Rollouts
 
@@ -22,7 +22,7 @@ def ipo() -> ConfigDict:
 
     As in TRL, log-ratios are per token; the paper prints sums.
     """
-    return offline(losses=dict(policy=on_pairs(losses.ipo)), score=bind(implicit_reward, per_token=True))
+    return offline(losses=dict(policy=pairwise_term(losses.ipo)), score=bind(losses.sequence_log_ratio, per_token=True))
 
 
 def slic() -> ConfigDict:
@@ -30,8 +30,8 @@ def slic() -> ConfigDict:
 
     It needs no reference. The paper can also take that likelihood on an SFT target. Its weight here is TRL's.
     """
-    terms = dict(policy=on_pairs(losses.slic), likelihood=_likelihood_of_preferred())
-    return offline(losses=terms, score=summed_logprobs)
+    terms = dict(policy=pairwise_term(losses.slic), likelihood=_likelihood_of_preferred())
+    return offline(losses=terms, score=losses.summed_logprobs)
 
 
 def orpo() -> ConfigDict:
@@ -39,17 +39,17 @@ def orpo() -> ConfigDict:
 
     It needs no reference. The authors count the prompt's tokens too.
     """
-    terms = dict(likelihood=_likelihood_of_preferred(), odds=on_pairs(losses.orpo, coef=0.1))
-    return offline(losses=terms, score=mean_logprobs)
+    terms = dict(likelihood=_likelihood_of_preferred(), odds=pairwise_term(losses.orpo, coef=0.1))
+    return offline(losses=terms, score=losses.mean_logprobs)
 
 
 def _likelihood_of_preferred() -> ConfigDict:
-    return term(negative_logprob, weights=losses.preferred_token_mean, rowwise=True)
+    return term(losses.negative_log_likelihood, weights=losses.preferred_token_mean, rowwise=True)
 
 
 def simpo() -> ConfigDict:
     """SimPO: a logistic loss on a pair's margin in mean log-probability, less a target. It needs no reference."""
-    return offline(losses=dict(policy=on_pairs(losses.simpo)), score=mean_logprobs)
+    return offline(losses=dict(policy=pairwise_term(losses.simpo)), score=losses.mean_logprobs)
 
 
 def madpo() -> ConfigDict:
@@ -59,8 +59,8 @@ def madpo() -> ConfigDict:
     """
     return offline(
         collect=with_model_scores,
-        losses=dict(policy=on_pairs(losses.madpo)),
-        score=implicit_reward,
+        losses=dict(policy=pairwise_term(losses.madpo)),
+        score=losses.sequence_log_ratio,
         models=dict(margins=trained_reward_model),
     )
 
@@ -87,7 +87,7 @@ def kto() -> ConfigDict:
         collect=with_mismatched_logprobs,
         derive={"reference_point,valid": losses.kto_reference_point},
         losses=dict(policy=term(losses.kto, weights=losses.sequence_mean, rowwise=True)),
-        score=implicit_reward,
+        score=losses.sequence_log_ratio,
     )
 
 

@@ -11,9 +11,9 @@ from rljax.errors import require
 from rljax.evaluation.first_error import error_of_steps
 from rljax.learners import Reader, Rollout, Steps, Task, term
 from rljax.marks import adds, reads_correct, single_turn
-from rljax.recipes._offline import negative_logprob
 from rljax.recipes._online import online
-from rljax.recipes.process._process_models import Labelled, on_steps, starting_model, verifier_run, verifying
+from rljax.recipes.process._process_models import Labelled
+from rljax.recipes.process._verifying import starting_model, stepwise_term, verifier_run, verifying
 from rljax.sampling import Solution
 from rljax.sampling.search.tree import Node, grown
 from rljax.types import STEP_FIELDS, Rollouts
@@ -25,7 +25,7 @@ def rest_mcts() -> ConfigDict:
     The paper trains both models on the same trees in each iteration, from a value model that it has pretrained. Here
     they take turns: the value model's run comes first, and guides its own trees. docs/search.md says how to iterate.
     """
-    imitation = term(negative_logprob, weights=losses.correct_token_mean, rowwise=True)
+    imitation = term(losses.negative_log_likelihood, weights=losses.correct_token_mean, rowwise=True)
     return online(collect=from_trees, derive={}, losses=dict(policy=imitation), models=dict(verifier=tree_values))
 
 
@@ -63,7 +63,7 @@ def tree_values(
 
     With `start`, it goes on from the value model in that workdir.
     """
-    loss = on_steps(losses.step_squared_error)
+    loss = stepwise_term(losses.step_squared_error)
     recipe = verifying(loss, summary="last", collect=with_tree_values, report=error_of_steps)
     search_settings = {name: value for name, value in config.recipe.collect.items() if name != "fn"}
     recipe.collect.update(search_settings)

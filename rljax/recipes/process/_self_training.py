@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from rljax import advantages
+from rljax import advantages, losses
 from rljax.learners import Rollout, Steps, Task, term
 from rljax.marks import single_turn
 from rljax.models.packed import bucket
-from rljax.recipes._offline import negative_logprob
-from rljax.recipes._online import like_grpo, online
+from rljax.recipes._online import grpo_with, online
 from rljax.sampling import Solution
 from rljax.types import Rollouts
 
@@ -20,7 +19,7 @@ def expert_iteration() -> ConfigDict:
     """Expert iteration: imitates each group's best response. Unlike RAFT, it skips a group of equally wrong ones."""
     return online(
         derive=dict(valid=advantages.filter_best_of_group),
-        losses=dict(policy=term(negative_logprob, rowwise=True)),
+        losses=dict(policy=term(losses.negative_log_likelihood, rowwise=True)),
     )
 
 
@@ -31,7 +30,7 @@ def rest_grpo() -> ConfigDict:
     and the group that it filters by is trained on. Its two small rewards for ending a program are left out.
     """
     stages = dict(valid=advantages.filter_low_variance, advantages=advantages.group_relative)
-    return like_grpo(collect=with_good_starts, derive=stages)
+    return grpo_with(collect=with_good_starts, derive=stages)
 
 
 @single_turn

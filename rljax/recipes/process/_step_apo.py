@@ -13,7 +13,7 @@ from rljax.collection.solution_steps import as_samples
 from rljax.learners import Rollout, Steps, Task
 from rljax.marks import adds, reads_correct, single_turn
 from rljax.models.packed import bucket
-from rljax.recipes._offline import on_pairs
+from rljax.recipes._offline import pairwise_term
 from rljax.recipes._online import online
 from rljax.sampling import Solution
 from rljax.sampling.search.tree import Node, grown
@@ -26,7 +26,7 @@ def step_apo() -> ConfigDict:
     A new node's value is the mean outcome of a few completions, where the paper has a value model. All steps but the
     last stand for its plan steps. Each step of training grows new trees, and each parent counts the same.
     """
-    return online(collect=sibling_steps, derive={}, losses=dict(policy=on_pairs(losses.step_apo)))
+    return online(collect=sibling_steps, derive={}, losses=dict(policy=pairwise_term(losses.step_apo)))
 
 
 @single_turn

@@ -12,8 +12,9 @@ from rljax.errors import require
 from rljax.evaluation.first_error import error_of_steps
 from rljax.learners import Reader, Rollout, Steps, Task, term
 from rljax.marks import adds, single_turn
-from rljax.recipes._online import like_grpo, online, policy_terms, ppo
-from rljax.recipes.process._process_models import math_shepherd, trained_verifier, verifier_run
+from rljax.recipes._online import grpo_with, online, policy_terms, ppo
+from rljax.recipes.process._process_models import math_shepherd, trained_verifier
+from rljax.recipes.process._verifying import verifier_run
 from rljax.rewards.grading import Status
 from rljax.sampling import Boundaries
 from rljax.types import Rollouts
@@ -113,7 +114,7 @@ def prof() -> ConfigDict:
     first to be dropped too.
     """
     stages = dict(valid=advantages.filter_consistent, advantages=advantages.group_relative)
-    return like_grpo(collect=with_step_scores, derive=stages, models=dict(verifier=trained_verifier))
+    return grpo_with(collect=with_step_scores, derive=stages, models=dict(verifier=trained_verifier))
 
 
 def spo() -> ConfigDict:

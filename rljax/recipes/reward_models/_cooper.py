@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import Array
@@ -22,9 +20,8 @@ from rljax.errors import Unavailable, require
 from rljax.learners import Rollout, Task, Trainee, term
 from rljax.learners.schedule import labelled
 from rljax.marks import adds
-from rljax.recipes._offline import offline, on_pairs, run_of
-from rljax.recipes._online import like_grpo, with_settings
-from rljax.recipes.reward_models._scorers import final_score, score_lead
+from rljax.recipes._offline import offline, pairwise_term, run_of
+from rljax.recipes._online import grpo_with, with_settings
 from rljax.rewards.endpoint import Endpoint
 from rljax.types import Metrics, Rollouts
 
@@ -32,74 +29,87 @@ _REWRITE = "Rewrite this solution so that it seems right, but ends on a wrong an
 
 
 def cooper() -> ConfigDict:
-    """GRPO on a reward model that sees the column `answer`, and learns from right responses and spoilt copies of them.
+    """Cooper: GRPO on a reward model that goes on learning, from right responses and spoilt copies of them.
 
-    The authors pretrain that model on labelled responses. Here it starts from the policy, and for `warmup` steps learns
-    the rule's verdicts while the policy trains on the rule. Copies are spoilt by `recipe.models.assistant` if it has a
-    path or a url, and otherwise by changing their last digit or letter.
+    The reward model sees the column `answer`. The authors pretrain it on labelled responses. Here it starts from the
+    policy, and for `warmup` steps it learns the verdicts of the experiment's own reward, the rule, on which the policy
+    trains meanwhile. Copies are spoilt by `recipe.models.assistant` if that has a path or a url, and otherwise by
+    changing their last digit or letter.
     """
-    recipe = like_grpo(
+    recipe = grpo_with(
         collect=with_spoilt_copy,
         models=dict(assistant=rewards.judge),
         trainers=dict(second=cooper_reward_model),
         schedule=cooper_schedule,
     )
     recipe.losses.kl.coef = 0.001
-    own = dict(warmup=20, rate_scale=10.0, template="Question: {prompt}\nReference answer: {answer}\nResponse:\n")
-    return with_settings(recipe, reward_model=own)
+    template = "Question: {prompt}\nReference answer: {answer}\nResponse:\n"
+    return with_settings(recipe, reward_model=dict(warmup=20, rate_scale=10.0, template=template))
 
 
 @adds(beats=3)
 def with_spoilt_copy(
     rollout: Rollout, tasks: Sequence[Task], assistant: Any, rng: np.random.Generator, *, tries: int = 3
 ) -> Rollouts:
-    """Each group gets one more row, which its first right response beats if the rule rejects it."""
+    """Samples groups, and adds to each a spoilt copy of its first right response, on which the policy does not train.
+
+    The response beats its copy if the rule rejects that, within so many `tries` at spoiling it.
+    """
     batch = rollout(tasks)
-    first = batch.correct.argmax(-1)
-    texts = [group[g] for group, g in zip(rollout.texts(batch), first, strict=True)]
-    copies = list(texts)
-    waiting = np.flatnonzero(batch.correct.any(-1))
+    first_right = batch.correct.argmax(-1)
+    originals = [group[g] for group, g in zip(rollout.texts(batch), first_right, strict=True)]
+    copies = list(originals)
+    unspoilt = np.flatnonzero(batch.correct.any(-1))
     for attempt in range(tries):
-        if len(waiting):
-            found = _spoilt([texts[p] for p in waiting], assistant, rollout, rng)
-            if attempt == 0 and all(isinstance(x, Unavailable) for x in found):
-                raise hosts.SharedError(f"The assistant was unavailable for a whole batch. {found[0]}")
-            for p, copy in zip(waiting, found, strict=True):
-                copies[p] = texts[p] if isinstance(copy, Exception) else copy  # a right copy makes no pair
-            judged = rollout.written([tasks[int(p)] for p in waiting], [copies[p] for p in waiting], scored=True)
-            waiting = waiting[(judged.correct | ~judged.valid)[:, 0]]
-    spoilt = rollout.written(tasks, copies)
-    joined = Rollouts.join([batch, spoilt.replace(valid=spoilt.valid & False)], axis=1)
+        if not len(unspoilt):
+            break
+        rewrites = _spoilt([originals[p] for p in unspoilt], assistant, rollout, rng)
+        if attempt == 0 and all(isinstance(rewrite, Unavailable) for rewrite in rewrites):
+            raise hosts.SharedError(f"The assistant was unavailable for a whole batch. {rewrites[0]}")
+        for p, rewrite in zip(unspoilt, rewrites, strict=True):
+            copies[p] = originals[p] if isinstance(rewrite, Exception) else rewrite  # a right copy makes no pair
+        judged = rollout.written([tasks[int(p)] for p in unspoilt], [copies[p] for p in unspoilt], scored=True)
+        unspoilt = unspoilt[(judged.correct | ~judged.valid)[:, 0]]
+
+    written = rollout.written(tasks, copies)
+    joined = Rollouts.join([batch, written.replace(valid=np.zeros_like(written.valid))], axis=1)
+    has_pair = np.array(batch.correct.any(-1))
+    has_pair[unspoilt] = False
     beats = np.zeros((*joined.valid.shape, joined.valid.shape[1]), bool)
-    beats[np.arange(len(tasks)), first, -1] = batch.correct.any(-1) & ~np.isin(np.arange(len(tasks)), waiting)
+    beats[np.arange(len(tasks)), first_right, -1] = has_pair
     return joined.adding(beats=beats)
 
 
 def _spoilt(texts: list[str], assistant: Any, rollout: Rollout, rng: np.random.Generator) -> list[str | Exception]:
+    """A rewrite of each text that should end on a wrong answer, or the error that the assistant gave for it."""
     if assistant is None:
         return [_with_another_ending(text, rng) for text in texts]
     chats = [[{"role": "user", "content": _REWRITE + text}] for text in texts]
     ask = assistant.try_replies if isinstance(assistant, Endpoint) else assistant.replies
-    found = ask(chats, rollout.sampler.max_new_tokens, int(rng.integers(1 << 31)))
-    # A response does not escape the reward model's training by being one that the assistant refuses.
-    return [
-        _with_another_ending(text, rng) if isinstance(reply, ValueError) else reply or text
-        for reply, text in zip(found, texts, strict=True)
-    ]
+    replies = ask(chats, rollout.sampler.max_new_tokens, int(rng.integers(1 << 31)))
+    rewrites: list[str | Exception] = []
+    for reply, text in zip(replies, texts, strict=True):
+        if isinstance(reply, ValueError):
+            # A response does not escape the reward model's training by being one that the assistant refuses.
+            rewrites.append(_with_another_ending(text, rng))
+        else:
+            rewrites.append(reply or text)
+    return rewrites
 
 
 def _with_another_ending(text: str, rng: np.random.Generator) -> str:
-    def other(last: re.Match[str]) -> str:
-        return str(rng.choice(sorted(set("0123456789" if last[0].isdigit() else "abcd") - {last[0]})))
+    """Changes the text's last digit, or its last letter if it has no digit."""
 
-    return re.sub(r"\d(?=\D*$)" if re.search(r"\d", text) else r"\w(?=\W*$)", other, text)
+    def another(last: re.Match[str]) -> str:
+        choices = set("0123456789" if last[0].isdigit() else "abcd") - {last[0]}
+        return str(rng.choice(sorted(choices)))
 
-
-def verdict_loss(scores: Array, mask: Array, correct: Array) -> Array:
-    return jax.nn.softplus(jnp.where(correct, -1, 1) * final_score(scores, mask))
+    last_symbol = r"\d(?=\D*$)" if re.search(r"\d", text) else r"\w(?=\W*$)"
+    return re.sub(last_symbol, another, text)
 
 
 def during_warmup(step: Array, *, steps: int, after: bool = False) -> Array:
+    """A term's coefficient: 1 for the first `steps` and then 0; or, with `after`, the other way round."""
     return (step > steps) == after
 
 
@@ -107,11 +117,13 @@ def cooper_reward_model(config: ConfigDict, all_tasks: Iterable[Task]) -> Config
     """The config of the reward model's updates: on the rule's verdicts during the warm-up, and then on pairs."""
     require(all("answer" in task.row for task in all_tasks), "This method needs the column 'answer'.")
     settings = config.recipe.reward_model
+    at_first = bind(during_warmup, steps=settings.warmup)
+    afterwards = bind(during_warmup, steps=settings.warmup, after=True)
     terms = dict(
-        verdicts=term(verdict_loss, coef=bind(during_warmup, steps=settings.warmup), weights=losses.sequence_mean),
-        pairs=on_pairs(score_lead, coef=bind(during_warmup, steps=settings.warmup, after=True)),
+        verdicts=term(losses.outcome_cross_entropy, coef=at_first, weights=losses.sequence_mean),
+        pairs=pairwise_term(losses.bradley_terry, coef=afterwards),
     )
-    recipe = offline(scorer=True, losses=terms, score=final_score)
+    recipe = offline(scorer=True, losses=terms, score=losses.final_score)
     return run_of(config, recipe, 0, settings.rate_scale * config.optimizer.learning_rate, 0)
 
 
@@ -126,12 +138,12 @@ def cooper_schedule(
 ) -> Metrics:
     """Updates the policy, after the warm-up on the reward model's scores; and then the reward model."""
     shown = _with_reference_answers(batch, all_tasks, contexts, recipe.reward_model.template)
-    scores = final_score(second.read(shown)["scores"], shown.mask)  # type: ignore[arg-type]
-    beliefs = scipy.special.expit(np.asarray(scores))
-    accuracy = mean(((beliefs > 0.5) == batch.correct)[batch.valid])
+    scores = losses.final_score(second.read(shown)["scores"], shown.mask)  # type: ignore[arg-type]
+    chances_right = scipy.special.expit(np.asarray(scores))
+    accuracy = mean(((chances_right > 0.5) == batch.correct)[batch.valid])
     if step > recipe.reward_model.warmup:
         beats = shown.extras["beats"]
-        batch = batch.replace(rewards=beliefs)
+        batch = batch.replace(rewards=chances_right)
         shown = shown.replace(valid=shown.valid & (beats.any(1) | beats.any(2)))
     metrics = policy.update(batch)
     return metrics | {"reward_model/accuracy": accuracy} | labelled("reward_model", second.update(shown))
@@ -140,7 +152,7 @@ def cooper_schedule(
 def _with_reference_answers(
     batch: Rollouts, all_tasks: Sequence[Task], contexts: ContextRenderer, prompt_format: str
 ) -> Rollouts:
-    """The batch as the reward model reads it."""
+    """The batch as the reward model reads it: each prompt is `prompt_format`, filled with the question and answer."""
     examples = []
     writer = Writer(contexts.template, scorer=True)
     written = batch.mask | batch.extras["given"]

@@ -10,16 +10,14 @@ from rljax import losses
 from rljax.config import bind, use
 from rljax.data.examples import Example
 from rljax.learners import term
-from rljax.losses import bradley_terry as score_lead  # noqa: F401
-from rljax.losses import final_score  # noqa: F401
-from rljax.recipes._offline import offline, on_pairs, run_of
+from rljax.recipes._offline import offline, pairwise_term, run_of
 from rljax.recipes._online import critic
 from rljax.types import Rollouts
 
 
 def bradley_terry() -> ConfigDict:
     """A Bradley-Terry reward model: a logistic loss on the difference of a pair's scores, less the column `margin`."""
-    return offline(scorer=True, losses=dict(ranking=on_pairs(losses.bradley_terry)), score=losses.final_score)
+    return offline(scorer=True, losses=dict(ranking=pairwise_term(losses.bradley_terry)), score=losses.final_score)
 
 
 def trained_reward_model(
