@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from rljax.config import Stage, at_least, function_name
-from rljax.errors import require, unknown
+from rljax.errors import UsageError, require, unknown
 
 __all__ = ["Optimizer"]
 
@@ -185,6 +185,18 @@ def _restacked(slices: Weights, stacks: Mapping[str, Stack], like: Weights) -> W
 def first_state(params: Weights, transformation: optax.GradientTransformation | None = None) -> optax.OptState:
     """The state before any update, of a transformation or else of AdamW."""
     return (transformation or optax.scale_by_adam()).init(params)
+
+
+def check_transformation(
+    transformation: optax.GradientTransformation, params: Mapping[str, jax.ShapeDtypeStruct]
+) -> None:
+    """Traces one update, so that a transformation which cannot work fails before any weights are loaded."""
+    try:
+        jax.eval_shape(lambda params: transformation.update(params, transformation.init(params), params), dict(params))
+    except TypeError as error:
+        raise UsageError(
+            f"The optimizer fails, or needs more than the gradient and the weights (two flat dicts): {error}"
+        ) from error
 
 
 def sharded_first_state(

@@ -40,11 +40,11 @@ architecture, checker, configs = map(examples, ("architecture.md", "math-checker
 control, environments, existing = map(examples, ("control.md", "environments.md", "existing.md"))
 from_trl, models, preferences = map(examples, ("from-trl.md", "models.md", "preferences.md"))
 rewards, search, tasks = map(examples, ("rewards.md", "search.md", "tasks.md"))
-chat = examples("chat.md")
+chat, own = map(examples, ("chat.md", "own.md"))
 
 
 def test_every_page_with_python_is_run():
-    assert {page.name for page in PAGES if blocks(page, "python")} == RUN | {"tutorial.md"}
+    assert {page.name for page in PAGES if blocks(page, "python")} == RUN | {"tutorial.md", "parts.md"}
 
 
 def test_the_recipe_is_grpo(architecture):
@@ -106,6 +106,22 @@ def test_the_model_is_called_and_sampled(models):
 
 def test_the_format_rewards_make_a_config(tasks):
     assert rljax.text_config(rewards=tasks["rewards"]).rewards.boxed.weight == 0.1
+
+
+def test_a_model_of_ones_own_is_trained_left_early_and_loaded(own):
+    assert [line["step"] for line in lines("runs/own")] == [0, 1, 2] and lines("runs/own")[-1]["grad_norm"] > 0
+    assert own["model"]([[1, 2]]).shape == (1, 2, 6)
+
+
+def test_grpo_from_its_parts_has_the_figures_of_the_command(tmp_path):
+    (code,) = blocks(ROOT / "docs/parts.md", "python")
+    names = {}
+    exec(code.replace("STEPS = 150", "STEPS = 4"), names)
+    main(["train", "--config=toy", "--config.steps=4", f"--workdir={tmp_path}"])
+    _, *steps = lines(tmp_path)
+    for ours, theirs in zip(names["history"], steps, strict=True):
+        assert ours == {key: theirs[key] for key in ours}
+    assert names["score"] == steps[-1]["eval/score"] and any(step["grad_norm"] for step in steps)
 
 
 def test_the_tutorial_trains_from_a_file_of_its_own(tmp_path):

@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--min_p", type=float, default=0.0)
     parser.add_argument("--stop", action="append", default=[], help="a string that ends a response; may be repeated")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--trust", action="store_true", help="run the experiment file of a run that is not yours, for its model"
+    )
     _search.add_arguments(parser)
 
 
@@ -36,6 +39,16 @@ def read_template_flag(text: str) -> dict[str, Any]:
         return dict(json.loads(text))
     except (ValueError, TypeError) as error:
         raise UsageError(f"--template_args must be a JSON object, not {text!r}.") from error
+
+
+def _own_model(arguments: argparse.Namespace) -> Any:
+    """What makes the run's Flax module, if it has one of its own. That is in its experiment file."""
+    from rljax.cli import _saved_config
+    from rljax.runtime.workdir.folder import Workdir
+
+    if not arguments.workdir or not Workdir(arguments.workdir).header()["config"]["model"].get("make"):
+        return None
+    return _saved_config.revived(arguments.workdir, arguments.trust).model.make
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -51,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     if solver:
         print(f"{arguments.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
     model: Any  # guided decoding replaces it with a mixture of models
-    model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model)
+    model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model, _own_model(arguments))
 
     # The model is prompted as in its run, except where a flag says otherwise.
     of_run = asking.Manner.of(arguments.workdir) if arguments.workdir else asking.Manner()

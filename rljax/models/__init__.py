@@ -9,9 +9,10 @@ from rljax.models.hf._merging import merge
 from rljax.models.hf.exporting import export
 from rljax.models.hf.loading_models import load
 from rljax.models.hf.peft import export_adapter
-from rljax.models.scratch import from_scratch
+from rljax.models.scratch import character_tokenizer, from_scratch
 from rljax.models.weights import trained
 
 __all__ = [
-    "Decoder", "FlaxModel", "LanguageModel", "export", "export_adapter", "from_scratch", "load", "merge", "trained",
+    "Decoder", "FlaxModel", "LanguageModel", "character_tokenizer", "export", "export_adapter", "from_scratch", "load",
+    "merge", "trained",
 ]  # fmt: skip

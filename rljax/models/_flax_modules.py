@@ -31,24 +31,16 @@ class WeightSpec:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Definition:
-    """A module without its arrays. Those of two modules that were made alike are equal, and so share programs."""
+    """A module without its arrays.
+
+    It equals only itself, so each new module is traced anew: its code may read a global that has changed since.
+    """
 
     kind: type
     graph: nnx.GraphDef | linen.Module
     tree: PyTreeDef  # of the NNX state, or of the Linen variables
     specs: tuple[WeightSpec, ...]  # in the order of the tree's leaves
     decoders: tuple[str, ...] = ()  # how the names begin of the weights of each `Decoder` in the module
-
-    def __hash__(self) -> int:
-        return hash((self.kind, self.specs))  # the graph may have attributes that cannot be hashed
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Definition):
-            return NotImplemented
-        try:
-            return (self.graph, self.tree, self.specs) == (other.graph, other.tree, other.specs)
-        except ValueError:  # arrays among the attributes have no single truth value
-            return False
 
     def offers(self, *methods: str) -> bool:
         """Whether the module's class has all of these methods. A field or submodule of such a name does not count."""

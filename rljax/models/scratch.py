@@ -59,7 +59,7 @@ def describe_scratch(
     alphabet: str, config: Mapping[str, object], words: Sequence[str] = ()
 ) -> tuple[Architecture, "PreTrainedTokenizerBase"]:
     """Returns the architecture and the tokenizer of `from_scratch`. Each of `words` gets a token of its own."""
-    tokenizer = _make_tokenizer(alphabet, words)
+    tokenizer = character_tokenizer(alphabet, words)
     token_ids = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
     whole_config = {**TINY, **token_ids, **config}
     if whole_config["model_type"] in FAMILIES:  # any other is refused below
@@ -67,7 +67,11 @@ def describe_scratch(
     return read_architecture(whole_config, {}), tokenizer
 
 
-def _make_tokenizer(alphabet: str, words: Sequence[str]) -> "PreTrainedTokenizerBase":
+def character_tokenizer(alphabet: str = "", words: Sequence[str] = ()) -> "PreTrainedTokenizerBase":
+    """A tokenizer with a token for each character of `alphabet`, or else for each byte, and for each of `words`.
+
+    Token 0 ends a response. It has a plain chat template, and drops characters that are not in `alphabet`.
+    """
     import tokenizers
     import transformers
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
@@ -162,7 +163,8 @@ def _of_module(
 
 
 def _made(make: Stage, seed: int) -> tuple[FlaxModel, Any]:
-    made = make.fn(seed, **make.settings)
+    with nnx.use_eager_sharding(False):  # or an annotated parameter would need its mesh already
+        made = make.fn(seed, **make.settings)
     name = function_name(make.fn)
     require(isinstance(made, tuple | list) and len(made) == 2, f"{name}(seed) must return a module and its tokenizer.")
     module, tokenizer = made

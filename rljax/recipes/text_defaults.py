@@ -158,24 +158,27 @@ def text_config(
         checkpoint=dict(every=50, minutes=10.0, keep=2),
         log=dict(samples=4, show_every=10, wandb=""),
     )
-    family = "scorers" if recipe.scorer else "online" if recipe.kind == "prompts" else "offline"
-    own = method_settings or {}
-    config = override(config, (settings or {}) | own.get(family, {}) | own.get(method, {}))
-    if smoke:
-        config = _smoke(config)
-    changes: dict[str, Any] = {}
+    settings = settings or {}
     if model is not None:
-        given = dict(leaves(settings or {}))
-        require("model.name" not in given, "Give either `model` or the setting model.name, not both.")
-        changes |= {"model.name": "", "model.make": _function("model", model)}
+        require("model.name" not in settings, "Give either `model` or the setting model.name, not both.")
+        config = override(config, {"model.name": ""})
+        config.model.make = _function("model", model)
     if optimizer is not None:
-        changes["optimizer.make"] = _function("optimizer", optimizer)
+        config.optimizer.make = _function("optimizer", optimizer)
     if schedule is not None:
-        changes["optimizer.schedule"] = _function("schedule", schedule)
-    with config.ignore_type():
-        for key, value in changes.items():
-            config[key] = value
-    return config
+        require("optimizer.schedule" not in settings, "Give either `schedule` or optimizer.schedule, not both.")
+        with config.ignore_type():
+            config.optimizer.schedule = _function("schedule", schedule)
+    by_method = method_settings or {}
+    config = override(config, settings | by_method.get(_family(recipe), {}) | by_method.get(method, {}))
+    return _smoke(config) if smoke else config
+
+
+def _family(recipe: ConfigDict) -> str:
+    """The key of `method_settings` that a recipe falls under, beside its own name."""
+    if recipe.scorer:
+        return "scorers"
+    return "online" if recipe.kind == "prompts" else "offline"
 
 
 def _function(name: str, make: object) -> ConfigDict:
@@ -189,6 +192,10 @@ def _function(name: str, make: object) -> ConfigDict:
 def _smoke(config: ConfigDict) -> ConfigDict:
     """The config, shrunk to a run of seconds."""
     changes: dict[str, Any] = dict(_SMOKE)
+    if config.model.make:
+        del changes["model.name"]
+    if not isinstance(config.optimizer.schedule, str):
+        del changes["optimizer.schedule"]
     for key, value in leaves(config):
         if key in _SMOKE_MOST:
             changes[key] = min(value, _SMOKE_MOST[key])

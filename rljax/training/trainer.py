@@ -97,6 +97,7 @@ class Trainer:
         self.transformation = None
         if optimizer.transformation:
             self.transformation = optimizers.per_matrix(optimizer.transformation, policy.stacks)
+            optimizers.check_transformation(self.transformation, policy.layout(self.mesh).trained)
         self.rate_scales = dict(policy.rate_scales)
         copies = int(objective.needs_reference) + int(objective.delay > 0)
         self.budget = micro_batch_tokens or policy.token_budget(self.mesh, copies)

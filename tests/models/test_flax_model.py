@@ -62,12 +62,11 @@ def test_a_linen_module_is_initialised_from_the_seed_or_keeps_its_variables():
     np.testing.assert_allclose(model.logits(model.features(TOKENS)[1, 2]), expected[1, 2], atol=1e-6)
 
 
-@pytest.mark.parametrize("make", [Recurrent, lambda _: Attention()], ids=["nnx", "linen"])
-def test_models_that_are_made_alike_share_programs(make):
-    first, second = [FlaxModel.of(make(seed), tokenizer(), seed) for seed in (0, 1)]
-    assert jax.tree.structure(first) == jax.tree.structure(second)
-    assert hash(first.definition) == hash(second.definition)
-    assert not np.allclose(first(TOKENS), second(TOKENS))
+def test_a_new_module_is_traced_anew_since_what_its_code_reads_may_have_changed(monkeypatch):
+    before = FlaxModel.of(Recurrent(), tokenizer())(TOKENS)
+    head = Recurrent.head
+    monkeypatch.setattr(Recurrent, "head", lambda self, states: 2 * head(self, states))
+    np.testing.assert_allclose(FlaxModel.of(Recurrent(), tokenizer())(TOKENS), 2 * before, rtol=1e-6)
 
 
 def test_the_decoder_keeps_its_names_shardings_and_frozen_weights():
