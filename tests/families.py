@@ -1,6 +1,7 @@
 """Small random checkpoints of every family, saved by transformers."""
 
 import copy
+import dataclasses
 import json
 
 import jax
@@ -8,7 +9,10 @@ import numpy as np
 import torch
 import transformers
 
-COMMON = dict(vocab_size=97, hidden_size=32, num_hidden_layers=3, num_attention_heads=4, bos_token_id=1, eos_token_id=2)
+from rljax import models
+
+# Decoding compiles each layer apart, so a family has no more than it needs.
+COMMON = dict(vocab_size=97, hidden_size=32, num_hidden_layers=2, num_attention_heads=4, bos_token_id=1, eos_token_id=2)
 GATED = COMMON | dict(intermediate_size=48, num_key_value_heads=2)
 LLAMA3 = dict(
     rope_type="llama3",
@@ -23,10 +27,10 @@ GEMMA_ROPE = dict(
     full_attention=dict(rope_type="linear", rope_theta=5000.0, factor=4.0),
 )
 DELTA = dict(linear_num_key_heads=2, linear_num_value_heads=4, linear_key_head_dim=8, linear_value_head_dim=6)
-DELTA |= dict(head_dim=16, layer_types=["linear_attention", "linear_attention", "full_attention"])
+DELTA |= dict(head_dim=16, layer_types=["linear_attention", "full_attention"])
 EXPERTS = dict(num_experts=6, num_experts_per_tok=2, moe_intermediate_size=16)
 GEMMA4 = GATED | dict(head_dim=8, global_head_dim=16, sliding_window=6, vocab_size_per_layer_input=97)
-TWO_KINDS = dict(num_hidden_layers=2, layer_types=["sliding_attention", "full_attention"], sliding_window=6)
+TWO_KINDS = dict(layer_types=["sliding_attention", "full_attention"], sliding_window=6)
 YARN = dict(rope_type="yarn", rope_theta=100.0, factor=4.0, original_max_position_embeddings=16)
 YARN |= dict(beta_fast=2.0, beta_slow=0.25)  # so that a small head has kept, blended and stretched waves
 LONGROPE = dict(rope_type="longrope", short_factor=[1.0, 1.2, 1.5], long_factor=[1.5, 3.0, 6.0])
@@ -34,17 +38,20 @@ CONFIGS = {
     "llama": ("llama", GATED | dict(attention_bias=True, mlp_bias=True)),
     "llama3": ("llama", GATED | dict(rope_parameters=LLAMA3, tie_word_embeddings=True, head_dim=16)),
     "mistral": ("mistral", GATED | dict(sliding_window=6)),
-    "qwen2": ("qwen2", GATED | dict(use_sliding_window=True, sliding_window=6, max_window_layers=2)),
+    "qwen2": ("qwen2", GATED | dict(use_sliding_window=True, sliding_window=6, max_window_layers=1)),
     "qwen3": ("qwen3", GATED | dict(head_dim=16, tie_word_embeddings=True, rope_parameters=YARN)),
     "gemma3": (
         "gemma3_text",
         GATED
         | dict(head_dim=16, sliding_window=6, query_pre_attn_scalar=24, final_logit_softcapping=3.0)
-        | dict(layer_types=["sliding_attention", "full_attention", "sliding_attention"], rope_parameters=GEMMA_ROPE),
+        | dict(layer_types=["sliding_attention", "full_attention"], rope_parameters=GEMMA_ROPE),
     ),
     "gpt2": ("gpt2", COMMON),
-    "qwen3_moe": ("qwen3_moe", GATED | EXPERTS | dict(head_dim=16, mlp_only_layers=[0])),
-    "qwen3_5": ("qwen3_5_text", GATED | DELTA),
+    "qwen3_moe": ("qwen3_moe", GATED | EXPERTS | dict(num_hidden_layers=3, head_dim=16, mlp_only_layers=[0])),
+    "qwen3_5": (
+        "qwen3_5_text",
+        GATED | DELTA | dict(num_hidden_layers=3, layer_types=["linear_attention"] * 2 + ["full_attention"]),
+    ),
     "qwen3_5_moe": (
         "qwen3_5_moe_text",
         COMMON | DELTA | EXPERTS | dict(num_key_value_heads=2, shared_expert_intermediate_size=24),
@@ -58,6 +65,7 @@ CONFIGS = {
     "gemma4_moe": (  # like 26B-A4B
         "gemma4_text",
         GEMMA4
+        | TWO_KINDS
         | dict(hidden_size_per_layer_input=0, attention_k_eq_v=True, num_global_key_value_heads=1)
         | dict(enable_moe_block=True, num_experts=6, top_k_experts=2, moe_intermediate_size=16),
     ),
@@ -68,14 +76,14 @@ CONFIGS = {
         | dict(head_dim=8, global_head_dim=16, attention_k_eq_v=True, num_global_key_value_heads=1)
         | dict(final_logit_softcapping=3.0),
     ),
-    "smollm3": ("smollm3", GATED | dict(num_hidden_layers=2, no_rope_layers=[1, 0], pad_token_id=None)),
+    "smollm3": ("smollm3", GATED | dict(no_rope_layers=[1, 0], pad_token_id=None)),
     "phi3": (  # TOKENS are longer than its original context
         "phi3",
         GATED
-        | dict(num_hidden_layers=2, pad_token_id=None, tie_word_embeddings=True, rope_parameters=LONGROPE)
+        | dict(pad_token_id=None, tie_word_embeddings=True, rope_parameters=LONGROPE)
         | dict(partial_rotary_factor=0.75, original_max_position_embeddings=32, max_position_embeddings=128),
     ),
-    "olmo2": ("olmo2", GATED | dict(num_hidden_layers=2, pad_token_id=None)),
+    "olmo2": ("olmo2", GATED | dict(pad_token_id=None)),
     "olmo3": (
         "olmo3",
         GATED
@@ -85,7 +93,7 @@ CONFIGS = {
     "ministral3": (
         "ministral3",
         GATED
-        | dict(num_hidden_layers=2, head_dim=16, pad_token_id=None)
+        | dict(head_dim=16, pad_token_id=None)
         | dict(rope_parameters=YARN | dict(mscale=1.0, mscale_all_dim=0.5, llama_4_scaling_beta=0.3)),
     ),
     "gpt_oss": (
@@ -147,5 +155,15 @@ def theirs(folder, tokens):
     return torch_logprobs(torch_model(folder), tokens)
 
 
+def load_with_adapters(folder):
+    """New adapters change nothing, so one compiled program serves all of a family's tests, with and without LoRA."""
+    return models.load(folder, lora_rank=2, lora_alpha=5.0)[0]
+
+
 def ours(model, tokens, mask=None):
+    """Log-probabilities. The text of the config files is dropped, or JAX would compile anew for each copy of them."""
+    model = jax.tree.map(np.asarray, model)
+    architecture = dataclasses.replace(model.architecture, config_json="{}", generation_json="{}", stop_ids=())
+    for module in (model, *model.blocks):
+        module.architecture = architecture
     return np.asarray(jax.nn.log_softmax(model(tokens, mask)))

@@ -1,5 +1,6 @@
 """Frozen matrices in 8 or 4 bits: integers, and a step size (a scale) for each group of 32 inputs."""
 
+import functools
 import math
 
 import jax
@@ -35,6 +36,7 @@ def quantize(matrix: jax.Array, dtype: str, step_dtype: DTypeLike) -> tuple[jax.
     return values, quantized.scale.astype(step_dtype)
 
 
+@functools.partial(jax.jit, inline=True)  # an export calls it outside any program, once for each shape
 def dequantize(values: jax.Array, steps: jax.Array) -> jax.Array:
     """Returns the matrix that `quantize` rounded, in the type of the steps."""
     if values.dtype == jnp.uint8:  # each half is moved to the top of the byte and down again, which extends its sign

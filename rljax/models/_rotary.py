@@ -32,10 +32,8 @@ def rotation(positions: jax.Array, rope: Rope | None, lengths: jax.Array | None 
     query_scale = None
     if rope.query_growth:
         query_scale = 1 + rope.query_growth * jnp.log1p((positions // rope.context).astype(jnp.float32))
-    # Without the barrier the compiler would work them out again inside every layer.
-    return jax.lax.optimization_barrier(
-        Rotation(rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles), query_scale)
-    )
+    rotary = Rotation(rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles), query_scale)
+    return jax.lax.optimization_barrier(rotary)  # or the compiler would work it out again inside every layer
 
 
 def rotate(x: jax.Array, rotary: Rotation | None, scale: float | jax.Array = 1.0) -> jax.Array:
@@ -44,9 +42,9 @@ def rotate(x: jax.Array, rotary: Rotation | None, scale: float | jax.Array = 1.0
     if rotary is not None:
         half = rotary.cos.shape[-1]
         first, second, rest = jnp.split(y, [half, 2 * half], axis=-1)
-        y = jnp.concatenate(
-            [first * rotary.cos - second * rotary.sin, second * rotary.cos + first * rotary.sin, rest], axis=-1
-        )
+        rotated_first = first * rotary.cos - second * rotary.sin
+        rotated_second = second * rotary.cos + first * rotary.sin
+        y = jnp.concatenate([rotated_first, rotated_second, rest], axis=-1)
     return y.astype(x.dtype)
 
 

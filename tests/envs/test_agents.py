@@ -151,7 +151,7 @@ def test_an_agent_is_cleaned_up_whatever_happens(trouble, message):
         games.reset({0: ({}, 0)})
         if trouble == "signal":
             os.kill(os.getpid(), signal.SIGTERM)
-        env_config.settings.timeout = 2.0
+        env_config.settings.timeout = 0.3 if trouble == "hang" else 60.0
         assert message in games.step({0: Action("a")})[0].cause
         raise SystemExit
     assert cleaned.result(5)

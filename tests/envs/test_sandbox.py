@@ -11,6 +11,7 @@ import threading
 import time
 
 import pytest
+from helpers import run_forked
 from rljax.experiments import coding
 
 import rljax
@@ -58,7 +59,7 @@ def test_exiting_early_or_faking_a_result_earns_nothing():
 )
 def test_greedy_code_fails_quickly(body):
     started = time.monotonic()
-    assert graded(f"    {body}\n    return 2 * x", seconds=2.0 if "pass" in body else 60.0) == [0]
+    assert graded(f"    {body}\n    return 2 * x", seconds=1.0 if "pass" in body else 60.0) == [0]
     assert time.monotonic() - started < 20
 
 
@@ -97,8 +98,7 @@ try:
 except ChildProcessError:
     print("no children")
 """
-    env = os.environ | {"PYTHONPATH": str(pathlib.Path(__file__).parents[2])}
-    result = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=120)
+    result = run_forked([sys.executable, "-c", script], timeout=120)
     assert result.stdout == "no children\n", result.stderr
 
 

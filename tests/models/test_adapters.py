@@ -7,7 +7,7 @@ import numpy as np
 import peft
 import pytest
 import transformers
-from families import TOKENS, ours, save_random, theirs, torch_logprobs
+from families import TOKENS, ours, save_random, theirs, torch_logprobs, torch_model
 from helpers import plain_logprobs, smoke, trained, untimed
 
 import rljax
@@ -111,11 +111,13 @@ def test_quantised_weights_are_small_and_within_a_step(dtype, levels):
 def test_a_quantised_model_samples_in_place_as_its_export_scores(name, dtype, tmp_path, monkeypatch):
     model = trained(models.load(save_random(name, tmp_path / "in"), lora_rank=2, frozen_dtype=dtype)[0])
     models.export(model, None, tmp_path / "out")
-    np.testing.assert_allclose(theirs(tmp_path / "out", TOKENS), ours(model, TOKENS), atol=5e-4)
+    exported = torch_model(tmp_path / "out")
+    np.testing.assert_allclose(torch_logprobs(exported), ours(model, TOKENS), atol=5e-4)
     monkeypatch.setattr(sampler, "in_place", lambda *_: True)
     prompts = [TOKENS[0, :19], TOKENS[1, :3]]
     samples = Sampler(6, stop_ids=())(model, prompts, jax.random.key(0), 2)
-    np.testing.assert_allclose(samples.logprobs, plain_logprobs(model, prompts, samples.tokens), atol=1e-4)
+    expected = plain_logprobs(lambda rows: torch_logprobs(exported, rows), prompts, samples.tokens)
+    np.testing.assert_allclose(samples.logprobs, expected, atol=1e-4)
 
 
 def test_guided_decoding_in_place(monkeypatch):

@@ -2,12 +2,14 @@ import jax
 import pytest
 
 from rljax import models
+from rljax.models import scratch
 
 
 def flops(count, chosen):
     """Of one layer, for 512 tokens, with experts so wide that little else counts."""
     sizes = dict(num_experts=count, num_experts_per_tok=chosen, moe_intermediate_size=2048, num_hidden_layers=1)
-    model, _ = models.from_scratch("abc", model_type="qwen3_moe", hidden_size=32, **sizes)
+    architecture, _ = scratch.describe_scratch("abc", dict(model_type="qwen3_moe", hidden_size=32, **sizes))
+    model = models.Decoder(architecture, "float32")  # counting needs only the weights' shapes
     return jax.jit(lambda m, x: m(x)).lower(model, jax.numpy.zeros((32, 16), int)).cost_analysis()["flops"]
 
 

@@ -1,5 +1,6 @@
 """Every family against transformers, on small random checkpoints that transformers saved."""
 
+import dataclasses
 import json
 
 import jax
@@ -15,6 +16,7 @@ from families import (
     VISION,
     YARN,
     edit_config,
+    load_with_adapters,
     ours,
     save_random,
     save_wrapped,
@@ -32,22 +34,19 @@ from rljax.models.hf import exporting
 from rljax.models.packed import Group, pack, sizes_for
 from rljax.policies.protocol import Constants
 
-# The gradients of the others are checked through a learner, in tests/learners.
-WITH_GRADIENT = ("gemma4_unified", "smollm3", "phi3", "olmo2", "olmo3", "ministral3", "gpt_oss")
+# Decoding is slow to compile, so it is checked on families that between them have every part of the decoder.
+# test_architectures.py also samples each kind of experts, and checks the gradients that are not checked here.
+WITH_GRADIENT = ("gemma4_unified", "smollm3", "phi3", "olmo3", "ministral3", "gpt_oss")
+SAMPLED = ("llama", "mistral", "gpt2", "qwen3_5", "gemma4", *WITH_GRADIENT)
 
 
 @pytest.fixture(scope="module", params=CONFIGS)
-def family(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def folder(family, tmp_path_factory):
-    return save_random(family, tmp_path_factory.mktemp(family))
+def folder(request, tmp_path_factory):
+    return save_random(request.param, tmp_path_factory.mktemp(request.param))
 
 
 def test_logprobs_match_transformers_with_padding_on_either_side(folder):
-    model, _ = models.load(folder)
+    model = load_with_adapters(folder)
     reference = torch_model(folder)
     np.testing.assert_allclose(ours(model, TOKENS), torch_logprobs(reference), atol=1e-4)
     mask = np.array([np.arange(48) >= 7, np.arange(48) < 30, np.ones(48, bool)])
@@ -66,7 +65,26 @@ def whole_row_logprobs(reference, prompts, samples):
     return torch.stack(found) * torch.tensor(samples.mask)
 
 
-def test_sampler_and_shared_prompt_give_what_transformers_does_for_whole_rows(family, folder):
+def parts_in_use(name):
+    """The fields of a family's description that depart from their defaults."""
+    model_type, settings = CONFIGS[name]
+    architecture = families.read_architecture(settings | {"model_type": model_type}, {})
+    descriptions = [architecture, *architecture.layers, *(kind.rope for kind in architecture.layers if kind.rope)]
+    return {
+        field.name
+        for description in descriptions
+        for field in dataclasses.fields(description)
+        if getattr(description, field.name) != field.default
+    }
+
+
+def test_the_sampled_families_have_every_part_that_any_family_has():
+    assert set().union(*map(parts_in_use, CONFIGS)) == set().union(*map(parts_in_use, SAMPLED))
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_sampler_and_shared_prompt_give_what_transformers_does_for_whole_rows(name, tmp_path):
+    folder = save_random(name, tmp_path)
     model, _ = models.load(folder)
     reference = torch_model(folder)
     prompts = [TOKENS[0, :19], TOKENS[1, :3]]
@@ -88,11 +106,11 @@ def test_sampler_and_shared_prompt_give_what_transformers_does_for_whole_rows(fa
         logprobs = outputs["logprobs"][:6].reshape(expected.shape)
         return (advantages * logprobs).sum(), logprobs
 
-    if family in WITH_GRADIENT:
+    if name in WITH_GRADIENT:
         gradient, shared = jax.jit(jax.grad(loss, has_aux=True))(model)
         (torch.tensor(advantages) * expected).sum().backward()
-        plain = {name: x.grad.numpy() for name, x in reference.named_parameters()}
-        found = {name: x for name, x in exporting._tensors(gradient) if not name.endswith("layer_scalar")}
+        plain = {key: x.grad.numpy() for key, x in reference.named_parameters()}
+        found = {key: x for key, x in exporting._tensors(gradient) if not key.endswith("layer_scalar")}
         assert_same_gradient(found, plain)
     else:
         _, shared = jax.jit(loss)(model)
@@ -100,16 +118,17 @@ def test_sampler_and_shared_prompt_give_what_transformers_does_for_whole_rows(fa
 
 
 def test_export_with_adapters_merged_gives_the_trained_logits(folder, tmp_path):
-    model = shaken(models.load(folder, lora_rank=2, lora_alpha=6.0)[0], scale=0.05)
+    model = shaken(load_with_adapters(folder), scale=0.05)
     models.export(model, None, tmp_path)
     expected = ours(model, TOKENS)
     np.testing.assert_allclose(theirs(tmp_path, TOKENS), expected, atol=2e-4)
-    np.testing.assert_allclose(ours(models.load(tmp_path)[0], TOKENS), expected, atol=2e-4)
+    np.testing.assert_allclose(ours(load_with_adapters(tmp_path), TOKENS), expected, atol=2e-4)
 
 
 def test_a_new_adapter_changes_nothing(tmp_path):
     save_random("llama3", tmp_path)
-    np.testing.assert_allclose(ours(models.load(tmp_path, lora_rank=2)[0], TOKENS), theirs(tmp_path, TOKENS), atol=1e-4)
+    plain = ours(models.load(tmp_path)[0], TOKENS)
+    np.testing.assert_allclose(ours(load_with_adapters(tmp_path), TOKENS), plain, atol=1e-5)
 
 
 def test_many_files_in_bfloat16_and_out_again(tmp_path, monkeypatch):
@@ -211,7 +230,7 @@ def test_a_checkpoint_of_the_bare_network_loads(tmp_path):
     tensors = safetensors.numpy.load_file(tmp_path / "model.safetensors")
     bare = {name.removeprefix("transformer."): tensor for name, tensor in tensors.items()}
     safetensors.numpy.save_file(bare | {"h.0.attn.bias": np.ones(3)}, tmp_path / "model.safetensors")
-    np.testing.assert_allclose(ours(models.load(tmp_path)[0], TOKENS), expected, atol=1e-4)
+    np.testing.assert_allclose(ours(load_with_adapters(tmp_path), TOKENS), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", [SMOLLM, "distilbert/distilgpt2"])
@@ -220,7 +239,7 @@ def test_real_weights(name, tmp_path):
     text = "What is 37 + 48? The sum of the two numbers is  85, as one can check by hand. " * 3
     tokens = np.array([tokenizer(text)["input_ids"]])
     expected = theirs(name, tokens)
-    np.testing.assert_allclose(ours(model, tokens), expected, atol=1e-3)
+    np.testing.assert_allclose(jax.nn.log_softmax(model(tokens)), expected, atol=1e-3)
 
     models.export(model, tokenizer, tmp_path)
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path)
@@ -242,7 +261,7 @@ def test_real_weights(name, tmp_path):
 )
 def test_the_text_model_is_taken_from_a_checkpoint_that_also_sees(name, wrapper, more, tmp_path):
     folder, whole = save_wrapped(name, wrapper, tmp_path, **more)
-    model = trained(models.load(folder, lora_rank=2, lora_alpha=6.0)[0])
+    model = trained(load_with_adapters(folder))
     models.export_adapter(model, None, tmp_path / "adapter", str(folder))
     expected = torch_logprobs(peft.PeftModel.from_pretrained(whole, tmp_path / "adapter"))
     np.testing.assert_allclose(ours(model, TOKENS), expected, atol=2e-4)

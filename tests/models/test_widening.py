@@ -8,7 +8,18 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from families import TOKENS, VISION, edit_config, ours, save_random, save_wrapped, theirs, torch_logprobs, torch_model
+from families import (
+    TOKENS,
+    VISION,
+    edit_config,
+    load_with_adapters,
+    ours,
+    save_random,
+    save_wrapped,
+    theirs,
+    torch_logprobs,
+    torch_model,
+)
 
 from rljax import UsageError, models
 from rljax.models.hf import _tensor_names, exporting, loading_models
@@ -83,7 +94,7 @@ def test_a_quantised_checkpoint_is_widened_and_exported_as_a_plain_one(published
     folder, kind = published
     expected = torch_logprobs(torch_model(folder, kind))
     model, _ = models.load(folder)
-    np.testing.assert_allclose(ours(model, TOKENS), expected, atol=1e-4)
+    np.testing.assert_allclose(ours(load_with_adapters(folder), TOKENS), expected, atol=1e-4)
     models.export(model, None, tmp_path)
     assert "quantization_config" not in json.loads((tmp_path / "config.json").read_text())
     np.testing.assert_allclose(theirs(tmp_path, TOKENS), expected, atol=1e-5)

@@ -10,7 +10,6 @@ import os
 import re
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -19,7 +18,7 @@ import types
 import httpx2
 import numpy as np
 import pytest
-from helpers import fixed_rollouts, lines, smoke
+from helpers import fixed_rollouts, lines, run_forked, smoke
 
 import rljax
 from rljax import UsageError, rewards
@@ -270,23 +269,29 @@ def test_a_dead_judge_is_given_up_on_but_not_one_that_fails_on_one_prompt(server
 
 
 def test_an_interrupt_ends_the_process_without_waiting_for_the_judge(server):
-    asked = threading.Event()
+    first = threading.Lock()
     release = threading.Event()
-    server.answer = lambda _: asked.set() or release.wait(120)
+
+    def interrupt_and_hang(pid):
+        if first.acquire(blocking=False):
+            os.kill(int(pid), signal.SIGINT)
+        release.wait(300)
+
+    server.answer = interrupt_and_hang
     program = f"""
-import signal
+import os, signal
 from rljax import rewards
 signal.signal(signal.SIGINT, signal.default_int_handler)
-rewards.judge(url={server.url!r}).choose([[{{"role": "user", "content": "x"}}]] * 100, "A", "B")
+judge = rewards.judge(url={server.url!r}, timeout=300)
+try:
+    judge.choose([[{{"role": "user", "content": str(os.getpid())}}]] * 100, "A", "B")
+except KeyboardInterrupt:
+    print("interrupted")
 """
-    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert asked.wait(100)
-            os.kill(process.pid, signal.SIGINT)
-            assert "KeyboardInterrupt" in process.communicate(timeout=20)[1]
-        finally:
-            process.kill()
-            release.set()
+    try:
+        assert run_forked([sys.executable, "-c", program], timeout=120).stdout == "interrupted\n"
+    finally:
+        release.set()
     assert len(server.requests) <= 8
 
 

@@ -24,6 +24,14 @@ def score(reply, gold, **settings):
     return math_answer([""], [reply], [gold], **settings)[0]
 
 
+@pytest.fixture
+def agreeable(tmp_path):
+    """A script for a worker that says yes to everything, and so starts without the seconds that SymPy takes."""
+    script = tmp_path / "agreeable.py"
+    script.write_text("from rljax import serving\nserving.serve(lambda *_: 'yes', lambda: None)")
+    return script
+
+
 def run_script(tmp_path, source):
     script = tmp_path / "script.py"
     script.write_text(f"import os, sys\nfrom rljax.rewards.math_checker import math_answer\n{source}")
@@ -355,10 +363,13 @@ def test_a_time_out_in_a_thread_scores_zero_is_counted_and_spares_the_rest():
     assert metrics["math_answer/timeouts"] == 1
 
 
-def test_a_killed_worker_is_replaced():
+def test_a_killed_worker_is_replaced(agreeable, monkeypatch):
+    worker = _workers.Worker(agreeable.name, "math-verify")
+    worker.script = agreeable
+    monkeypatch.setattr(math_checker, "_WORKER", worker)
     assert score("sqrt(8)", ROOT) == 1.0
-    math_checker._WORKER.process.send_signal(signal.SIGKILL)
-    math_checker._WORKER.process.wait()
+    worker.process.send_signal(signal.SIGKILL)
+    worker.process.wait()
     assert score("sqrt(8)", ROOT) == 1.0
 
 
@@ -391,9 +402,9 @@ def test_a_worker_that_cannot_start_is_not_the_replys_fault(monkeypatch):
 )
 def test_degenerate_replies_are_cheap(unit):
     start = time.process_time()
-    for reply in (unit * (1_000_000 // len(unit)), "The answer is 1" + unit * (900 // len(unit)) + "?"):
+    for reply in (unit * (250_000 // len(unit)), "The answer is 1" + unit * (900 // len(unit)) + "?"):
         assert score(reply, "52_8") == 0.0  # Compared in this process, where no time limit applies.
-    assert time.process_time() - start < 2
+    assert time.process_time() - start < 0.5
 
 
 def test_an_answer_survives_a_long_reply():
@@ -412,8 +423,11 @@ def test_replies_are_not_run_as_python(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_unguarded_script_forks_and_leaves_no_worker(tmp_path):
-    source = """
+def test_unguarded_script_forks_and_leaves_no_worker(agreeable, tmp_path):
+    source = f"""
+import pathlib
+from rljax.rewards import math_checker
+math_checker._WORKER.script = pathlib.Path({str(agreeable)!r})
 check = lambda: print(math_answer(None, ["sqrt(8)"], ["2 sqrt(2)"]), "sympy" in sys.modules, flush=True)
 check()
 if os.fork() == 0:

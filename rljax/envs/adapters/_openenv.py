@@ -143,7 +143,8 @@ class OpenEnv:
 
         If the server is full it tries again, since a session is freed only shortly after it was closed.
         """
-        for pause in (0.05, 0.2, 1.0, 3.0):
+        for pause in (0.0, 0.05, 0.2, 1.0):
+            await asyncio.sleep(pause)
             client = self.client(self.url, headers=self.headers, message_timeout_s=None)  # env.timeout applies
             try:
                 await client.__aenter__()
@@ -152,7 +153,6 @@ class OpenEnv:
                 await client.close()
                 if "CAPACITY_REACHED" not in str(error):
                     raise
-            await asyncio.sleep(pause)
         raise Unavailable("The server has no free session. Raise its max_concurrent_envs, or lower env.make.sessions.")
 
 
