@@ -16,7 +16,7 @@ from forks import forked
 from rljax.experiments import arithmetic, control
 
 import rljax
-from rljax.collection.episode import TurnIndex
+from rljax.collection.turn_index import TurnIndex
 from rljax.envs.pool import EnvConfig, Games
 from rljax.envs.protocol import Action
 from rljax.models.weights import filled, is_adapter, weights_of

@@ -1,7 +1,6 @@
-"""Making a batch, of single-turn samples or of written responses."""
+"""Making a batch from single-turn samples or from written responses, and changing its rewards."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +13,15 @@ from rljax.rewards.grading import Grades, Status
 from rljax.sampling import Samples
 from rljax.types import Rollouts
 
+# The batch's names for what the sampler notes of each token, in the order that `Samples` has them.
+SAMPLER_SCORES = ("sampler_logprobs", "unfiltered_logprobs", "sampler_entropy")
+
 
 def of_samples(prompts: Sequence[Sequence[int]], samples: Samples, rewards: ArrayLike) -> Rollouts:
-    """The batch of what a `Sampler` gave for some prompts, with each response's reward.
+    """Makes a batch from the samples that a `Sampler` drew for some prompts, and each response's reward.
 
     `rewards` is [P, G], or flat in the order of `samples.rows()`. A row whose reward is NaN or None is left out, and
-    one with 1 or more counts as `correct`. A prompt's `task_ids` is its place among these.
+    one with 1 or more counts as `correct`. A prompt's `task_ids` is its index in `prompts`.
     """
     rewards = np.array(rewards, np.float32)
     shape = samples.lengths.shape
@@ -30,25 +32,36 @@ def of_samples(prompts: Sequence[Sequence[int]], samples: Samples, rewards: Arra
     )
     require(not np.isinf(rewards).any(), "A reward is infinite.")
     tasks = [Task(place, {}, list(tokens)) for place, tokens in enumerate(prompts)]
-    return assemble(tasks, samples, {}, np.nan_to_num(rewards), rewards >= 1, ~np.isnan(rewards), [0] * len(tasks))
+    return assemble(tasks, samples, rewards=np.nan_to_num(rewards), correct=rewards >= 1, valid=~np.isnan(rewards))
 
 
 def assemble(
     tasks: Sequence[Task],
     samples: Samples,
-    scores: Mapping[str, np.ndarray],
+    *,
     rewards: np.ndarray,
     correct: np.ndarray,
     valid: np.ndarray,
-    given: Sequence[int],
+    given: Sequence[int] | None = None,
+    unscored_by: Iterable[str] = (),
 ) -> Rollouts:
-    """The batch of single-turn `samples`. The first `given` tokens of each group's responses were not sampled."""
+    """Makes a batch from single-turn samples.
+
+    Args:
+      tasks: the P tasks.
+      samples: G responses to each.
+      rewards: [P, G] or flat, as are `correct` and `valid`. `Rollouts` says what they mean.
+      given: for each task, how many of its responses' first tokens were not sampled. By default, none.
+      unscored_by: the names of reward functions that have not seen these samples. Each gets a `reward_NAME` of NaN, so
+        that the batch can be joined to a scored one.
+    """
     shape = samples.lengths.shape
-    written = samples.mask & (np.arange(samples.tokens.shape[-1]) < np.array(given)[:, None, None])
+    given_lengths = np.zeros(len(tasks), int) if given is None else np.array(given)
+    is_given = samples.mask & (np.arange(samples.tokens.shape[-1]) < given_lengths[:, None, None])
     return Rollouts(
         **prompt_arrays(tasks),
         tokens=samples.tokens,
-        mask=samples.mask & ~written,
+        mask=samples.mask & ~is_given,
         turn_ids=samples.mask.astype(np.int32) - 1,
         sampler_logprobs=samples.logprobs,
         rewards=rewards.reshape(shape),
@@ -57,22 +70,23 @@ def assemble(
         valid=valid.reshape(shape),
         extras={
             "task_ids": np.array([task.id for task in tasks]),
-            "given": written,
+            "given": is_given,
             "unfiltered_logprobs": samples.unfiltered_logprobs,
             "sampler_entropy": samples.entropy,
-            **{f"reward_{name}": values.reshape(shape) for name, values in scores.items()},
+            **{f"reward_{name}": np.full(shape, np.nan, np.float32) for name in unscored_by},
         },
     )
 
 
 def graded_extras(grades: Grades, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Returns the [P, G] arrays in which a batch keeps each reward function's score, and how the grading went."""
     extras = {f"reward_{name}": values for name, values in grades.parts.items()}
     extras |= {"task_scores": grades.task_scores, "grade_status": grades.status}
     return {name: values.reshape(shape) for name, values in extras.items()}
 
 
 def with_rewards(batch: Rollouts, rewards: np.ndarray) -> Rollouts:
-    """In an episode, the last turn gets what the turns' own rewards lack."""
+    """Replaces a batch's rewards. An episode's last turn gets the difference, so that its turns still sum to them."""
     batch = batch.replace(rewards=rewards)
     if "turn_rewards" not in batch.extras:
         return batch
@@ -83,7 +97,10 @@ def with_rewards(batch: Rollouts, rewards: np.ndarray) -> Rollouts:
 
 
 def with_failures_lowest(batch: Rollouts) -> Rollouts:
-    """A collector may have joined rows that were scored apart, or have rewritten the rewards."""
+    """Gives each reply whose grading failed the lowest reward of the batch, or 0 if that is lower.
+
+    The grader has done so once, but a collector may since have joined batches, or have rewritten the rewards.
+    """
     if "grade_status" not in batch.extras:
         return batch
     failed = batch.valid & (batch.extras["grade_status"] == Status.FAILED)
@@ -94,8 +111,10 @@ def with_failures_lowest(batch: Rollouts) -> Rollouts:
 
 
 def written(examples: Sequence[Example], group_size: int = 0, width: int = 0) -> Rollouts:
-    """The batch of `examples`, with their scores as rewards. Its sizes are the least that hold them, unless given."""
-    width = width or packed.bucket(max(len(x) for example in examples for x in example.responses), 1, 8)
+    """Makes a batch of written responses, with their `scores` as rewards. By default it is just large enough."""
+    if not width:
+        longest = max(len(response) for example in examples for response in example.responses)
+        width = packed.bucket(longest, 1, 8)
     shape = (len(examples), group_size or max(len(example.responses) for example in examples))
     tokens = np.zeros((*shape, width), np.int32)
     mask = np.zeros((*shape, width), bool)
@@ -123,16 +142,19 @@ def written(examples: Sequence[Example], group_size: int = 0, width: int = 0) ->
 
 
 def _step_arrays(examples: Sequence[Example], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Returns the [P, G, T] arrays that mark the last token of each step of a solution, and give the step's label."""
     ends = np.zeros(shape, bool)
     labels = np.full(shape, np.nan, np.float32)
     for p, example in enumerate(examples):
         for g, places in enumerate(example.ends):
             ends[p, g, places] = True
-            labels[p, g, places] = np.array(example.row["labels"][g], float) if "labels" in example.row else np.nan
+            if "labels" in example.row:
+                labels[p, g, places] = np.array(example.row["labels"][g], float)
     return {"step_ends": ends, "step_labels": np.nan_to_num(labels), "has_label": ~np.isnan(labels)}
 
 
-def prompt_arrays(tasks: Sequence[Task] | Sequence[Example]) -> dict[str, Any]:
+def prompt_arrays(tasks: Sequence[Task] | Sequence[Example]) -> dict[str, np.ndarray]:
+    """Returns a batch's `prompt_tokens` and `prompt_mask`, [P, S]."""
     lengths = np.array([len(task.tokens) for task in tasks])
     mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
     tokens = np.zeros(mask.shape, int)
@@ -140,15 +162,24 @@ def prompt_arrays(tasks: Sequence[Task] | Sequence[Example]) -> dict[str, Any]:
     return {"prompt_tokens": tokens, "prompt_mask": mask}
 
 
-def after(starts: Sequence[Sequence[int]], samples: Samples) -> Samples:
-    """The samples, each moved along to follow its group's first tokens."""
-    more = packed.bucket(max(map(len, starts)), 1, 8)
+def with_prefixes(samples: Samples, prefixes: Sequence[Sequence[int]]) -> Samples:
+    """Puts each group's prefix before its responses. The sampler's scores are zero on those tokens."""
+    room = packed.bucket(max(map(len, prefixes)), 1, 8)
 
-    def moved(x: np.ndarray) -> np.ndarray:
-        return np.stack([np.pad(group, [(0, 0), (len(s), more - len(s))]) for group, s in zip(x, starts, strict=True)])
+    def shifted(array: np.ndarray) -> np.ndarray:
+        groups = []
+        for group, prefix in zip(array, prefixes, strict=True):
+            groups.append(np.pad(group, [(0, 0), (len(prefix), room - len(prefix))]))
+        return np.stack(groups)
 
-    tokens = moved(samples.tokens)
-    for group, start in zip(tokens, starts, strict=True):
-        group[:, : len(start)] = start
-    scores = map(moved, (samples.logprobs, samples.unfiltered_logprobs, samples.entropy))
-    return Samples(tokens, samples.lengths + [[len(start)] for start in starts], samples.finished, *scores)
+    tokens = shifted(samples.tokens)
+    for group, prefix in zip(tokens, prefixes, strict=True):
+        group[:, : len(prefix)] = prefix
+    return Samples(
+        tokens=tokens,
+        lengths=samples.lengths + [[len(prefix)] for prefix in prefixes],
+        finished=samples.finished,
+        logprobs=shifted(samples.logprobs),
+        unfiltered_logprobs=shifted(samples.unfiltered_logprobs),
+        entropy=shifted(samples.entropy),
+    )

@@ -15,24 +15,28 @@ class DeviceLock:
     def __init__(self, shared: bool):
         self.lock = threading.Lock() if shared else contextlib.nullcontext()
         self.shared = shared
-        self.sampled = threading.Event()
-        self.sampled.set()
+        self.unreserved = threading.Event()
+        self.unreserved.set()
 
     def reserve_for_sampling(self) -> None:
+        """Makes the next update wait until sampling has begun, or until `release`."""
         if self.shared:
-            self.sampled.clear()
+            self.unreserved.clear()
 
     def release(self) -> None:
-        self.sampled.set()
+        """Ends a reservation, so that the update may have the devices once they are free."""
+        self.unreserved.set()
 
     @contextlib.contextmanager
     def sampling(self) -> Iterator[None]:
+        """Holds the devices for sampling."""
         with self.lock:
             self.release()
             yield
 
     @contextlib.contextmanager
     def updating(self) -> Iterator[None]:
-        self.sampled.wait()
+        """Holds the devices for an update, after any sampling that they were reserved for."""
+        self.unreserved.wait()
         with self.lock:
             yield

@@ -1,4 +1,4 @@
-"""A frozen model that is asked about text."""
+"""Asking a frozen model about text: its scores, its log-probabilities and its replies."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,57 +20,69 @@ from rljax.data.examples import Example, Writer
 from rljax.data.json_rows import Row
 from rljax.data.step_rows import StepWriter
 from rljax.data.values import Text, as_chat
-from rljax.errors import require
+from rljax.errors import UsageError, require
 from rljax.models import LanguageModel
 from rljax.policies.making import outputs_of
 from rljax.sampling import Sampler
 from rljax.types import Rollouts
 
-SUMMARIES: dict[str, Any] = {"min": np.min, "product": np.prod, "last": lambda scores: scores[-1]}
-_HERE = "\ue000"  # stands for the text of a message, to find where a template puts it
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+# The ways to make one score of a solution from those of its steps.
+SUMMARIES: dict[str, Callable[[np.ndarray], float]] = {
+    "min": np.min,
+    "product": np.prod,
+    "last": lambda scores: scores[-1],
+}
+_PLACEHOLDER = "\ue000"  # stands for the text of a message, to find where a template puts it
 
 
 class Loaded(NamedTuple):
     """A model as it comes from a workdir or a checkpoint."""
 
     model: LanguageModel
-    tokenizer: Any
+    tokenizer: "PreTrainedTokenizerBase"
     reference: LanguageModel | None = None  # of an implicit process reward model
 
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """What rewards and collectors get for a model of `config.needs`. Each result is NaN for a text that is too long.
+    """A frozen model, as reward functions and collectors get one that `config.needs` names.
 
     Prompts and completions are text or messages. Responses that follow the same prompt share its computation.
-    `rows` give each prompt its `tools` and `chat_template_kwargs`.
+    `rows` give each prompt its `tools` and `chat_template_kwargs`. A text that is too long for the model gets NaN.
     """
 
     model: LanguageModel
-    tokenizer: Any
+    tokenizer: "PreTrainedTokenizerBase"
     mesh: Mesh | None = None
-    template_args: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    turn: Callable[[], Any] = contextlib.nullcontext  # held while it uses the devices
+    template_args: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    turn: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext  # held while the devices work
     reference: LanguageModel | None = None  # of an implicit process reward model
 
     def scores(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:
-        """[N]: a reward model's score at the last token of each whole text."""
+        """Returns a reward model's score of each prompt with its completion, [N]. It is read at the last token."""
         require(self.model.architecture.labels, "This is a language model, where a reward model is needed.")
-        return np.array([x[-1] for x in self._read(self._examples(prompts, completions, rows))], np.float32)
+        by_token = self._read(self._examples(prompts, completions, rows))
+        return np.array([scores[-1] for scores in by_token], np.float32)
 
     def logprobs(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:
-        """[N]: the log-probability of each completion, with its stop token."""
+        """Returns the log-probability of each completion, with its stop token, [N]."""
         require(not self.model.architecture.labels, "This is a reward model, where a language model is needed.")
-        return np.array([x.sum() for x in self._read(self._examples(prompts, completions, rows))], np.float32)
+        by_token = self._read(self._examples(prompts, completions, rows))
+        return np.array([logprobs.sum() for logprobs in by_token], np.float32)
 
     def step_scores(
         self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], rows: Sequence[Row] = ()
     ) -> list[np.ndarray]:
-        """A process reward model's probability that each solution is sound after each of its steps."""
-        reading: Mapping[str, Any] = self.model.architecture.steps
-        require(reading, "A process reward model is needed here: one from prm, math_shepherd or implicit_prm.")
-        writer = StepWriter.of(Template(self.tokenizer, reading["template_args"], stop_ids=()), reading["separator"])
-        prompts = [as_chat(prompt, "user") for prompt in prompts] if reading["chat"] else prompts
+        """Returns a process reward model's probability that each solution is sound, after each of its steps."""
+        as_trained: Mapping[str, Any] = self.model.architecture.steps
+        require(as_trained, "A process reward model is needed here: one from prm, math_shepherd or implicit_prm.")
+        template = Template(self.tokenizer, as_trained["template_args"], stop_ids=())
+        writer = StepWriter.of(template, as_trained["separator"])
+        if as_trained["chat"]:
+            prompts = [as_chat(prompt, "user") for prompt in prompts]
         examples = [writer(group)[0] for group in _groups(prompts, steps, rows)]
         scores = scipy.special.expit(self.token_scores(assembly.written(examples)).astype(np.float64))
         return [scores[p, g, ends] for p, example in enumerate(examples) for g, ends in enumerate(example.ends)]
@@ -78,72 +90,86 @@ class Reader:
     def solution_scores(
         self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], summary: str = "", rows: Sequence[Row] = ()
     ) -> np.ndarray:
-        """[N]: the "min", "product" or "last" of `step_scores`; by default, what suits the way it was trained."""
-        found = self.step_scores(prompts, steps, rows)
-        return np.array(list(map(SUMMARIES[summary or str(self.model.architecture.steps["summary"])], found)))
+        """Returns the "min", "product" or "last" of each solution's `step_scores`, [N].
+
+        The default `summary` is the one that suits the way in which the model was trained.
+        """
+        by_step = self.step_scores(prompts, steps, rows)
+        summarise = SUMMARIES[summary or str(self.model.architecture.steps["summary"])]
+        return np.array([summarise(scores) for scores in by_step])
 
     def token_scores(self, batch: Rollouts) -> np.ndarray:
-        """[P, G, T]: the score after each token. A language model's is `beta` times its log-ratio so far."""
+        """Returns the score after each token, [P, G, T]. A language model's is `beta` times its log-ratio so far."""
         if self.model.architecture.labels:
             return self._outputs(self.model, batch)
-        require(self.reference is not None, "An implicit process reward model needs its reference. Give its workdir.")
+        if self.reference is None:
+            raise UsageError("An implicit process reward model needs its reference. Give its workdir.")
         ratios = self._outputs(self.model, batch) - self._outputs(self.reference, batch)
         return self.model.architecture.steps["beta"] * ratios.cumsum(-1)
 
     def continuations(
         self, chats: Sequence[Text], options: Sequence[str], role: str = "assistant", per_token: bool = False
     ) -> np.ndarray:
-        """[N, options]: the log-probability that each chat goes on with a message of `role` that begins so."""
+        """Returns the log-probability that each chat's next message, from `role`, begins with each option.
+
+        The result is [N, options]. With `per_token`, it is the mean over an option's tokens, and not their sum.
+        """
         require(not self.model.architecture.labels, "This is a reward model, where a language model is needed.")
         vocabulary = self._template.vocabulary
         examples = []
         for chat in chats:
             before = self._template.before_answer(chat) if role == "assistant" else self._up_to_message(chat, role)
-            ends = [np.array(vocabulary.after(before, option)) for option in options]
-            examples.append(Example(0, {}, np.array(vocabulary.encode(before)), ends, [x >= 0 for x in ends]))
-        return np.reshape(
-            [x.mean() if per_token else x.sum() for x in self._read(examples)], (len(chats), len(options))
-        )
+            responses = [np.array(vocabulary.after(before, option)) for option in options]
+            masks = [np.ones(len(response), bool) for response in responses]
+            examples.append(Example(0, {}, np.array(vocabulary.encode(before)), responses, masks))
+        totals = [logprobs.mean() if per_token else logprobs.sum() for logprobs in self._read(examples)]
+        return np.reshape(totals, (len(chats), len(options)))
 
     def choose(self, chats: Sequence[Text], first: str, second: str) -> np.ndarray:
-        """[N]: the log-odds that the reply to each chat begins with `first` rather than `second`."""
+        """Returns the log-odds that the reply to each chat begins with `first` rather than `second`, [N]."""
         return self.continuations(chats, (first, second)) @ [1.0, -1.0]
 
     def replies(self, chats: Sequence[Text], max_new_tokens: int, seed: int) -> list[str]:
-        """A sampled reply to each chat, without its reasoning."""
+        """Samples a reply to each chat, and returns its text without any reasoning."""
         template = self._template
         sampler = Sampler(max_new_tokens, stop_ids=template.stop_ids, mesh=self.mesh)
         prompts = list(map(template.encode, chats))
         with self.turn():
             samples = sampler(self.model, prompts, jax.random.key(seed))
-        return [template.read_after(*each).answer for each in zip(samples.rows(), prompts, chats, strict=True)]
+        return [
+            template.read_after(tokens, prompt, chat).answer
+            for tokens, prompt, chat in zip(samples.rows(), prompts, chats, strict=True)
+        ]
 
     @functools.cached_property
     def _template(self) -> Template:
         return Template.of_model(self.tokenizer, self.template_args, self.model.architecture.stop_ids)
 
     def _up_to_message(self, chat: Text, role: str) -> str:
-        return self._template.render([*chat, {"role": role, "content": _HERE}], whole=True).rpartition(_HERE)[0]
+        """Renders a chat up to where the text of one more message, from `role`, would begin."""
+        text = self._template.render([*chat, {"role": role, "content": _PLACEHOLDER}], whole=True)
+        return text.rpartition(_PLACEHOLDER)[0]
 
     def _examples(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row]) -> list[Example]:
         writer = Writer(self._template, scorer=self.model.architecture.labels > 0)
         examples = []
         for group in _groups(prompts, completions, rows):
-            if any(isinstance(x, list) for x in (group["prompt"], *group["responses"])):
+            if any(isinstance(text, list) for text in (group["prompt"], *group["responses"])):
                 group["prompt"] = as_chat(group["prompt"], "user")
-                group["responses"] = [as_chat(x, "assistant") for x in group["responses"]]
+                group["responses"] = [as_chat(text, "assistant") for text in group["responses"]]
             (example,) = writer(group)
             examples.append(example)
         return examples
 
     def _read(self, examples: Sequence[Example]) -> list[np.ndarray]:
-        """Each response's outputs, at the tokens of its mask."""
+        """Returns the model's outputs at the masked tokens of each response, or a lone NaN if it has none."""
         batch = assembly.written(examples)
         outputs = self._outputs(self.model, batch)
         rows = [(p, g) for p, example in enumerate(examples) for g in range(len(example.responses))]
         return [outputs[at][batch.mask[at]] if batch.valid[at] else np.full(1, np.nan) for at in rows]
 
-    def _outputs(self, model: Any, batch: Rollouts) -> np.ndarray:
+    def _outputs(self, model: LanguageModel, batch: Rollouts) -> np.ndarray:
+        """[P, G, T]: a reward model's scores or a language model's log-probabilities; NaN in a row that is too long."""
         mesh = self.mesh or meshes.single()
         lengths = batch.prompt_mask.sum(-1)[:, None] + (batch.turn_ids >= 0).sum(-1)
         fits = lengths <= model.architecture.max_positions
@@ -152,12 +178,15 @@ class Reader:
         return np.where(fits[..., None], outputs, np.float32("nan"))
 
 
-def _groups(prompts: Sequence[Text], responses: Sequence[Any], rows: Sequence[Row]) -> Iterator[Row]:
-    """A row for each run of responses that are shown after the same text."""
+def _groups(
+    prompts: Sequence[Text], responses: Sequence[Text] | Sequence[Sequence[str]], rows: Sequence[Row]
+) -> Iterator[Row]:
+    """Yields a data row for each run of consecutive responses that share a prompt, tools and template settings."""
     starts = [
         {"prompt": prompt, "tools": row.get("tools"), "chat_template_kwargs": row.get("chat_template_kwargs")}
         for prompt, row in zip(prompts, rows or [{}] * len(prompts), strict=True)
     ]
-    for _, run in itertools.groupby(zip(starts, responses, strict=True), lambda x: json.dumps(x[0], default=str)):
-        (start, *_), own = zip(*run, strict=True)
-        yield start | {"responses": own}
+    pairs = zip(starts, responses, strict=True)
+    for _, run in itertools.groupby(pairs, lambda pair: json.dumps(pair[0], default=str)):
+        same_starts, group = zip(*run, strict=True)
+        yield same_starts[0] | {"responses": group}

@@ -14,7 +14,7 @@ from rljax.chat import Reply
 from rljax.chat.contexts import Context, ContextRenderer
 from rljax.chat.replies import ReplyText
 from rljax.chat.template import FOLLOWS
-from rljax.collection.assembly import after, assemble, graded_extras, prompt_arrays
+from rljax.collection.assembly import assemble, graded_extras, prompt_arrays, with_prefixes
 from rljax.config import Stage, bind
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Task
@@ -28,10 +28,15 @@ from rljax.rewards.shares import score_in_shares
 from rljax.sampling import Boundaries, Guided, Sampler, Samples
 from rljax.types import Metrics, Rollouts
 
+Columns = dict[str, list[Any]]  # the arguments of reward functions, each with an item for every response
+
 
 @dataclasses.dataclass
 class Rollout:
-    """`rollout(tasks)`, as a recipe's `collect` gets it. It lasts one step, and notes what the step's log needs."""
+    """What a recipe's collector samples with: `rollout(tasks)` returns a scored batch.
+
+    A new one is made for each step. It keeps the counts, timings and transcripts that the step's log needs.
+    """
 
     model: LanguageModel
     sampler: Sampler
@@ -42,13 +47,13 @@ class Rollout:
     trainer_state: TrainerState
     turn: Callable[[], contextlib.AbstractContextManager[None]]  # held while the devices sample
     reworded: Callable[[Task, str], Task]  # the task with more text at the end of the user's message
-    budget: int  # tokens in a lane, for `logprobs`
-    contexts: ContextRenderer  # makes those of later turns
+    budget: int  # the tokens in a lane's micro-batch, for `logprobs` and `readout`
+    contexts: ContextRenderer  # renders what the model reads before each of its replies
     boundaries: Boundaries  # where the steps of a solution end
-    rounds: int = 0
+    rounds: int = 0  # how many random keys have been drawn from `key`
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     logged: dict[str, list[float]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
-    transcripts: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    transcripts: list[Row] = dataclasses.field(default_factory=list)
     rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # of the tasks that it has scored, by their ids
     readouts: dict[Hashable, Stage] = dataclasses.field(default_factory=dict)  # kept for the run, to compile once
 
@@ -70,12 +75,14 @@ class Rollout:
           model: by default the policy.
         """
         room = self.model.architecture.max_positions - self.sampler.max_new_tokens
-        starts = [
-            list(ids)[: room - len(task.tokens)] for task, ids in zip(tasks, prefix or [[]] * len(tasks), strict=True)
-        ]
-        prompts = [[*task.tokens, *ids] for task, ids in zip(tasks, starts, strict=True)]
+        prefixes = []
+        for task, ids in zip(tasks, prefix or [[]] * len(tasks), strict=True):
+            prefixes.append(list(ids)[: room - len(task.tokens)])
+        prompts = [[*task.tokens, *ids] for task, ids in zip(tasks, prefixes, strict=True)]
         samples = self.sample(prompts, group_size, temperature, model)
-        return self.scored(tasks, after(starts, samples) if prefix else samples, list(map(len, starts)))
+        if prefix:
+            samples = with_prefixes(samples, prefixes)
+        return self.scored(tasks, samples, [len(ids) for ids in prefixes])
 
     def sample(
         self,
@@ -84,7 +91,7 @@ class Rollout:
         temperature: float | None = None,
         model: LanguageModel | Guided | None = None,
     ) -> Samples:
-        """Single replies to tokens, with no scores."""
+        """Samples a group of single replies to each list of token ids, without scoring them."""
         sampler = self.sampler_at(temperature)
         model = self.model if model is None else model
         with self.timed("time/sample"), self.turn(), jax.profiler.TraceAnnotation("sample"):
@@ -93,54 +100,69 @@ class Rollout:
         return samples
 
     def next_key(self) -> jax.Array:
+        """Returns a random key that this step has not used yet."""
+        key = jax.random.fold_in(self.key, self.rounds)
         self.rounds += 1
-        return jax.random.fold_in(self.key, self.rounds - 1)
+        return key
 
     def sampler_at(self, temperature: float | None) -> Sampler:
+        """Returns the run's sampler, at another temperature if one is given."""
         return self.sampler if temperature is None else dataclasses.replace(self.sampler, temperature=temperature)
 
     @contextlib.contextmanager
     def timed(self, name: str) -> Iterator[None]:
+        """Adds the seconds that the block takes to the metric `name`."""
         started = time.perf_counter()
         yield
         self.counts.update({name: time.perf_counter() - started})
 
-    def scored(self, tasks: Sequence[Task], samples: Samples, given: Sequence[int]) -> Rollouts:
-        """The batch of some samples, of whose tokens the first `given` in each group were not sampled."""
-        size = samples.lengths.shape[1]
-        ids = samples.rows()
-        each = [task for task in tasks for _ in range(size)]
+    def scored(self, tasks: Sequence[Task], samples: Samples, given: Sequence[int] | None = None) -> Rollouts:
+        """Scores samples, and returns their batch. `given` counts each group's first tokens that were not sampled."""
+        group_size = samples.lengths.shape[1]
+        responses = samples.rows()
+        row_tasks = [task for task in tasks for _ in range(group_size)]
         self.rows |= {task.id: task.row for task in tasks}
-        replies = [self.read(task.row, task.tokens, own) for task, own in zip(each, ids, strict=True)]
-        columns = self.task_columns(each)
-        completions = [
+        replies = [self.read(task.row, task.tokens, ids) for task, ids in zip(row_tasks, responses, strict=True)]
+
+        columns = self.task_columns(row_tasks)
+        columns["completions"] = [
             reply.as_completion() if isinstance(prompt, str) else [reply.completion_message()]
             for prompt, reply in zip(columns["prompts"], replies, strict=True)
         ]
-        columns |= dict(completions=completions, completion_ids=ids, finished=samples.finished.ravel().tolist())
-        shown = [{"completion": reply.text} for reply in replies]
-        grades = self.grade(columns, shown, size)
-        batch = assemble(tasks, samples, {}, grades.total, grades.correct, grades.valid, given)
+        columns["completion_ids"] = responses
+        columns["finished"] = samples.finished.ravel().tolist()
+        grades = self.grade(columns, [{"completion": reply.text} for reply in replies], group_size)
+        batch = assemble(tasks, samples, rewards=grades.total, correct=grades.correct, valid=grades.valid, given=given)
         return batch.adding(**graded_extras(grades, batch.valid.shape))
 
     def read(self, row: Row, context: Sequence[int], tokens: Sequence[int]) -> Reply:
-        """A reply to a task's prompt, whose tokens are `context`."""
+        """Parses the `tokens` of a reply, which followed the tokens `context` of a row's prompt."""
         return self.contexts.template_for(row).read_after(tokens, context, row["prompt"])
 
-    def task_columns(self, tasks: Sequence[Task]) -> dict[str, list[Any]]:
-        columns = {name: [task.row.get(name) for task in tasks] for name in {x: 0 for task in tasks for x in task.row}}
+    def task_columns(self, tasks: Sequence[Task]) -> Columns:
+        """Returns the tasks' data as reward functions get it: a list for each column, with None for gaps."""
+        names = dict.fromkeys(name for task in tasks for name in task.row)
+        columns = {name: [task.row.get(name) for task in tasks] for name in names}
         columns["prompts"] = columns.pop("prompt")
         return columns
 
     def grade(
         self,
-        columns: dict[str, list[Any]],
-        shown: list[dict[str, Any]],
+        columns: Columns,
+        shown: list[Row],
         group_size: int,
         episodes: Mapping[int, Failure] | None = None,
         solved: Sequence[bool | None] | None = None,
     ) -> Grades:
-        """Calls the rewards, and notes each row with what is to be `shown` of it. The rest is as for `Grader`."""
+        """Calls the reward functions on N responses, and adds each to the step's transcripts.
+
+        Args:
+          columns: what the reward functions get.
+          shown: what each response's transcript has besides its prompt, its reward and how it ended.
+          group_size: how many consecutive responses are to the same task.
+          episodes: the environment's failures, by the index of their response.
+          solved: the environment's verdict on each response, where it has one.
+        """
         with self.timed("time/score"), jax.profiler.TraceAnnotation("score"):
             scores = score_in_shares(self.scorer, columns, self.trainer_state, group_size)
         grades = self.grader(scores, columns, episodes, solved)
@@ -156,45 +178,63 @@ class Rollout:
         return grades
 
     def encode(self, text: str) -> list[int]:
-        """The tokens of a part of a response."""
+        """Returns the tokens of a part of a response, with no special tokens added."""
         return self.sampler.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def spelt(self, task: Task, text: str) -> list[int]:
-        """The tokens of a whole response as the model would have had to sample it, less the stop token."""
+        """Returns the tokens that the model would have had to sample to reply with `text`, less the stop token."""
         context = self._context(task)
         return context.template.vocabulary.without_stop(context.spell(text).tokens)
 
     def before_answer(self, task: Task) -> str:
-        """What the model writes if it answers at once. For a thinking model, that is an empty thought."""
+        """Returns the text that comes before an immediate answer. For a thinking model, that is an empty thought."""
         return self._context(task).before_answer
 
     def written(self, tasks: Sequence[Task], texts: Sequence[str], scored: bool = False) -> Rollouts:
-        """A group of one for each task: a response that is `given` whole.
+        """Makes a batch with one response to each task: its text, all of whose tokens are `given`.
 
-        One that is longer than a sampled response may be is cut there, and then has no stop token.
+        A text that is longer than a sampled response may be is cut there, and then has no stop token. Unless the batch
+        is `scored`, no reward function is called, and the rewards are zero.
         """
-        rows = [self._context(task).spell(text).tokens for task, text in zip(tasks, texts, strict=True)]
+        responses = [self._context(task).spell(text).tokens for task, text in zip(tasks, texts, strict=True)]
         width = self.sampler.max_new_tokens
-        lengths = np.array([[min(len(row), width)] for row in rows])
-        tokens = np.array([[[*row, *[0] * width][:width]] for row in rows], np.int32)
-        finished = lengths == [[len(row)] for row in rows]
+        shape = (len(responses), 1)
+        tokens = np.zeros((*shape, width), np.int32)
+        for group, response in zip(tokens, responses, strict=True):
+            group[0, : len(response)] = response[:width]
+        whole_lengths = np.array([[len(response)] for response in responses])
+        lengths = np.minimum(whole_lengths, width)
         zeros = np.zeros(tokens.shape, np.float32)
-        scores = dict.fromkeys(self.scorer.stages, np.full(len(rows), np.nan, np.float32))
-        samples = Samples(tokens, lengths, finished, zeros, zeros, zeros)
-        yes = np.ones(len(rows), bool)
+        samples = Samples(tokens, lengths, lengths == whole_lengths, zeros, zeros, zeros)
+        given = lengths[:, 0].tolist()
         if scored:
-            return self.scored(tasks, samples, lengths[:, 0].tolist())
-        return assemble(tasks, samples, scores, zeros[:, 0, 0], ~yes, yes, lengths[:, 0].tolist())
+            return self.scored(tasks, samples, given)
+        return assemble(
+            tasks,
+            samples,
+            rewards=np.zeros(shape, np.float32),
+            correct=np.zeros(shape, bool),
+            valid=np.ones(shape, bool),
+            given=given,
+            unscored_by=self.scorer.stages,
+        )
 
     def _context(self, task: Task) -> Context:
         template = self.contexts.template_for(task.row)
         end = template.vocabulary.decode(task.tokens[-FOLLOWS:])
         prompt = task.row["prompt"]
-        # What continues the assistant's own words needs nothing before it.
-        return Context(end, task.tokens, template, plain=isinstance(prompt, str) or prompt[-1]["role"] == "assistant")
+        # A reply that continues plain text, or the assistant's own words, is not a message of its own.
+        plain = isinstance(prompt, str) or prompt[-1]["role"] == "assistant"
+        return Context(end, task.tokens, template, plain=plain)
 
     def logprobs(self, batch: Rollouts, model: LanguageModel | None = None, tasks: Sequence[Task] = ()) -> np.ndarray:
-        """[P, G, T]: how likely `model` finds a batch's responses, to its own prompts or else to those of `tasks`."""
+        """Returns the log-probability of each token of a batch's responses, [P, G, T].
+
+        Args:
+          batch: the responses.
+          model: by default the policy.
+          tasks: if any, their prompts take the place of the batch's own.
+        """
         return self._outputs(batch, model, tasks)["logprobs"]
 
     def readout(
@@ -205,13 +245,15 @@ class Rollout:
         tasks: Sequence[Task] = (),
         **settings: object,
     ) -> np.ndarray:
-        """[P, G, T, ...]: `fn` of the whole vocabulary's `logprobs` before each token. The rest is as for `logprobs`.
+        """Returns `fn` of the whole vocabulary's `logprobs` before each token, [P, G, T, ...].
 
         Like a recipe's readout, `fn` may also ask for `tokens`, `hidden` and the batch's arrays [P, G, T, ...]. Each
-        function is compiled once, so it should not be made anew for each call.
+        function is compiled once, so it should not be made anew for each call. `settings` are its keyword-only
+        arguments. `model` and `tasks` are as for `logprobs`.
         """
         stage = self.readouts.setdefault((fn, repr(settings)), Stage.of(bind(fn, **settings)))
-        stage.check({*GIVEN, *(name for name in batch.named() if batch.field(name).axes == "PGT")})
+        per_token = [name for name in batch.named() if batch.field(name).axes == "PGT"]
+        stage.check({*GIVEN, *per_token})
         return self._outputs(batch, model, tasks, readout=stage)["readout"]
 
     def _outputs(
@@ -222,32 +264,34 @@ class Rollout:
             model = self.model
         if tasks:
             batch = batch.replace(**prompt_arrays(tasks))
+        temperature = self.sampler.temperature or 1.0
         with self.turn():
-            return outputs_of(model, batch, self.sampler.mesh, self.budget, self.sampler.temperature or 1.0, **readouts)
+            return outputs_of(model, batch, self.sampler.mesh, self.budget, temperature, **readouts)
 
     def texts(self, batch: Rollouts) -> list[list[str]]:
-        """Each group's responses, without any observations. `chat.read_text` gives the parts of one."""
-        written = batch.mask | batch.extras["given"]
+        """Returns the texts of each group's responses, without any observations. `chat.read_text` parses one."""
+        by_model = batch.mask | batch.extras["given"]
         groups = []
         for p, task_id in enumerate(batch.extras["task_ids"].tolist()):
             row = self.rows.get(task_id, {"prompt": ""})
             prompt = batch.prompt_tokens[p, batch.prompt_mask[p]].tolist()
-            replies = [
-                self.read(row, prompt + tokens[: own.argmax()].tolist(), tokens[own].tolist())
-                for tokens, own in zip(batch.tokens[p], written[p], strict=True)
-            ]
-            groups.append([ReplyText.of(reply.text, reply) for reply in replies])
-        return groups  # type: ignore[return-value]
+            texts: list[str] = []
+            for tokens, in_reply in zip(batch.tokens[p], by_model[p], strict=True):
+                context = prompt + tokens[: in_reply.argmax()].tolist()
+                reply = self.read(row, context, tokens[in_reply].tolist())
+                texts.append(ReplyText.of(reply.text, reply))
+            groups.append(texts)
+        return groups
 
     def metrics(self, rollouts: Rollouts) -> Metrics:
-        """Describes the batch that `collect` made of this step's rollouts."""
+        """Returns the step's metrics: those of the batch that the collector made, and all that was counted."""
         sampled = rollouts.mask.any(-1)
         rewards = rollouts.rewards[rollouts.valid & sampled]
-        each = {name: rollouts.extras[f"reward_{name}"] for name in self.scorer.stages}
+        by_function = {name: rollouts.extras[f"reward_{name}"] for name in self.scorer.stages}
         return {
             "reward/mean": mean(rewards),
             "reward/std": mean(np.square(rewards - mean(rewards))) ** 0.5,
-            **{f"rewards/{name}": mean(values[~np.isnan(values)]) for name, values in each.items()},
+            **{f"rewards/{name}": mean(values[~np.isnan(values)]) for name, values in by_function.items()},
             "reward/unscored": int((sampled & ~rollouts.valid).sum()),
             "entropy": mean(rollouts.extras["sampler_entropy"][rollouts.mask]),
             "length/mean": mean(rollouts.mask.sum(-1)[sampled]),
@@ -258,4 +302,5 @@ class Rollout:
 
 
 def mean(values: np.ndarray) -> float:
+    """Returns the mean in float64, or NaN if there are no values."""
     return float(values.mean(dtype=np.float64)) if values.size else float("nan")

@@ -16,7 +16,7 @@ import rljax
 from rljax import envs, rewards
 from rljax.chat import Call, Template, read_text
 from rljax.chat.calls import SYNTAXES
-from rljax.collection.episode import TurnIndex
+from rljax.collection.turn_index import TurnIndex
 from rljax.data.examples import Writer
 from rljax.envs.pool import EnvConfig, Games
 from rljax.envs.protocol import Action

@@ -14,7 +14,7 @@ from rljax.experiments import agent as calculating
 
 import rljax
 from rljax import envs
-from rljax.collection.episode import TurnIndex
+from rljax.collection.turn_index import TurnIndex
 from rljax.envs.pool import EnvConfig, Games
 from rljax.envs.protocol import Action
 

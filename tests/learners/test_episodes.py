@@ -22,7 +22,7 @@ from rljax.experiments import maze, tools
 
 import rljax
 from rljax import envs
-from rljax.collection.episode import TurnIndex
+from rljax.collection.turn_index import TurnIndex
 from rljax.envs.pool import EnvConfig, Games
 from rljax.sampling import Sampler
 from rljax.sampling.sampler import row_keys

@@ -8,7 +8,8 @@ from ml_collections import ConfigDict
 
 from rljax.chat import Reply
 from rljax.chat.contexts import Context
-from rljax.collection.episode import Episode, batch_of
+from rljax.collection.episode import Episode
+from rljax.collection.episode_batch import batch_of
 from rljax.collection.rollout import mean
 from rljax.config import Stage, override
 from rljax.data import loading

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from rljax import losses
 from rljax.collection import assembly, of_samples
-from rljax.collection.episode import TurnIndex, one_turn
+from rljax.collection.turn_index import TurnIndex
 from rljax.config import at_least
 from rljax.data.examples import Example
 from rljax.errors import require
@@ -23,7 +23,7 @@ from rljax.models.packed import bucket
 from rljax.recipes._offline import offline, run_of
 from rljax.recipes._online import online, with_settings
 from rljax.sampling import Samples
-from rljax.types import HostData, Metrics, Rollouts
+from rljax.types import HostData, Metrics, Rollouts, one_turn
 
 
 def archer() -> ConfigDict:

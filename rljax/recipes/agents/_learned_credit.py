@@ -6,14 +6,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax.collection.episode import one_turn
 from rljax.config import bind, override, use
 from rljax.learners import Rollout, Task, Trainee, term
 from rljax.learners.schedule import labelled, warn_of_warmup
 from rljax.marks import adds, reads_correct
 from rljax.recipes._offline import offline, pairwise_term, run_of
 from rljax.recipes._online import online, ppo, with_settings
-from rljax.types import Metrics, Rollouts
+from rljax.types import Metrics, Rollouts, one_turn
 
 
 def spa() -> ConfigDict:

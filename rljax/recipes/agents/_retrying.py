@@ -8,7 +8,9 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
-from rljax.collection.episode import SCORES, Episode, batch_of
+from rljax.collection.assembly import SAMPLER_SCORES
+from rljax.collection.episode import Episode
+from rljax.collection.episode_batch import batch_of
 from rljax.collection.rollout import mean
 from rljax.config import override
 from rljax.envs import Step
@@ -176,7 +178,7 @@ def _add_attempt(rollout: Rollout, episode: Episode, batch: Rollouts, at: tuple[
     sampled = batch.mask[at]
     arrays = batch.named()
     tokens = batch.tokens[at][sampled].tolist()
-    scores = np.stack([arrays[name][at][sampled] for name in SCORES])
+    scores = np.stack([arrays[name][at][sampled] for name in SAMPLER_SCORES])
     assert episode.upcoming
     episode.say(episode.upcoming.read(tokens), scores)
     if batch.valid[at]:

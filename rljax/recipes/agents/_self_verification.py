@@ -62,10 +62,11 @@ def _sampled_grades(rollout: Rollout, tasks: Sequence[Task], true_grades: Sequen
     samples = rollout.sample([task.tokens for task in tasks])
     shape = samples.lengths.shape
     unscored = np.full(shape, np.nan, np.float32)
-    scores = dict.fromkeys(rollout.scorer.stages, unscored)
     correct = np.zeros(shape, bool)
     valid = np.ones(shape, bool)
-    batch = assembly.assemble(tasks, samples, scores, unscored, correct, valid, [0] * len(tasks))
+    batch = assembly.assemble(
+        tasks, samples, rewards=unscored, correct=correct, valid=valid, unscored_by=rollout.scorer.stages
+    )
 
     texts = _answer_texts(rollout, batch)
     by_task = zip(texts, true_grades, strict=True)

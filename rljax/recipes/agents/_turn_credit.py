@@ -7,13 +7,13 @@ from ml_collections import ConfigDict
 
 from rljax import advantages, losses
 from rljax.collection import assembly
-from rljax.collection.episode import TurnIndex, one_turn
+from rljax.collection.turn_index import TurnIndex
 from rljax.config import bind, use
 from rljax.data.examples import Example
 from rljax.learners import Rollout, Task
 from rljax.marks import adds, reads
 from rljax.recipes._online import grpo_with, online, policy_terms, ppo
-from rljax.types import Rollouts
+from rljax.types import Rollouts, one_turn
 
 
 def turn_ppo() -> ConfigDict:

@@ -67,8 +67,9 @@ def sibling_steps(
     groups = [[child.solution for child in group] for group in children]
     samples = as_samples(groups, rollout.sampler.max_new_tokens, [len(prefix.tokens) for prefix in prefixes])
     samples = dataclasses.replace(samples, lengths=samples.lengths * valid, finished=samples.finished | ~done)
-    unscored = dict.fromkeys(rollout.scorer.stages, np.full(values.shape, np.nan, np.float32))
-    batch = assembly.assemble(prompts, samples, unscored, values, values >= 1, valid, [0] * len(parents))
+    batch = assembly.assemble(
+        prompts, samples, rewards=values, correct=values >= 1, valid=valid, unscored_by=rollout.scorer.stages
+    )
 
     beats = np.stack([sibling_pairs(parent.children, width) for parent in parents])
     step_values = (2 * values - 1) * np.where(done, np.float32(final_scale), np.float32(1))
