@@ -14,7 +14,7 @@ import rljax
 from rljax.cli import _experiment, _saved_config, main
 from rljax.config import leaves, record
 from rljax.recipes.control_defaults import CONTROL
-from rljax.runtime.workdir import formats, trust
+from rljax.runtime.workdir import formats, function_names, trust
 from rljax.runtime.workdir.folder import Workdir
 
 STORED = pathlib.Path(__file__).with_name("stored")
@@ -163,7 +163,7 @@ def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkey
     edit(workdir / "config.json", as_if_moved)
     with pytest.raises(rljax.UsageError, match=r"config: recipe.collect.fn was '\S+old_name' and [^;]*\. Choose"):
         Workdir(workdir).check(config)
-    monkeypatch.setitem(formats.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
+    monkeypatch.setitem(function_names.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
     Workdir(workdir).check(config)
     assert _saved_config.revived(str(workdir), trusted=False).recipe.losses.policy.fn is rljax.losses.ppo_clip
 

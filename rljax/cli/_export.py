@@ -14,27 +14,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that `output_of` reads."""
     parser.add_argument("--output", required=True, help="a new or empty folder")
     parser.add_argument("--overwrite", action="store_true", help="replace the model or adapter in that folder")
 
 
 def output_of(arguments: argparse.Namespace) -> pathlib.Path:
+    """Returns the folder that --output names, having checked that writing there would destroy nothing unasked."""
     require("://" not in arguments.output, f"--output must be a local folder, not {arguments.output}.")
     output = pathlib.Path(arguments.output).expanduser()
     require(not output.is_file(), f"{output} is a file. Name a folder with --output.")
     require(
         not (output / "checkpoints").exists(), f"{output} is the workdir of a run. Name another folder with --output."
     )
-    in_a_run = output.resolve().name == "model" and (output.resolve().parent / "checkpoints").exists()
-    require(not (in_a_run and output.exists()), f"{output} belongs to a run. Name another folder with --output.")
-    taken = output.exists() and any(output.iterdir())
-    require(arguments.overwrite or not taken, f"{output} is not empty. Name a new folder, or add --overwrite.")
+    is_a_runs_model = output.resolve().name == "model" and (output.resolve().parent / "checkpoints").exists()
+    require(not (is_a_runs_model and output.exists()), f"{output} belongs to a run. Name another folder with --output.")
+    has_files = output.exists() and any(output.iterdir())
+    require(arguments.overwrite or not has_files, f"{output} is not empty. Name a new folder, or add --overwrite.")
     return output
 
 
 def run(arguments: argparse.Namespace) -> None:
     output = output_of(arguments)
 
+    # Imported late, so that --help and a bad --output need not wait for JAX.
     from rljax import models
     from rljax.models.hf import output_folder
     from rljax.runtime import trained

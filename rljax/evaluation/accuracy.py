@@ -13,108 +13,147 @@ from rljax.data.fields import comparisons
 from rljax.data.values import last_reply
 from rljax.types import Batch, Metrics
 
+_Z = 1.96  # the normal quantile of a two-sided 95% interval
+
 
 def summarise(examples: Sequence[Example], scores: np.ndarray, kind: str) -> Batch:
-    """For `scores` [P, G]. docs/preferences.md defines each metric."""
+    """Evaluates a model's `scores` [P, G] of held-out examples. docs/preferences.md defines each metric.
+
+    The "score" is the accuracy where the data has labels or preferences, and otherwise the log-likelihood per token.
+    """
     if kind == "labels":
         metrics = separation(scores[:, 0], np.array([example.row["label"] for example in examples]))
+        score = metrics["accuracy"]
     elif any(comparisons(example.row) for example in examples):
         metrics = _preferences(examples, scores)
+        score = metrics["accuracy"]
     else:
         tokens = np.array([example.masks[0].sum() for example in examples])
         metrics = ratio("log_likelihood", scores[:, 0], tokens)
-    first = next(iter(metrics))
+        score = metrics["log_likelihood"]
     samples = [
         {
-            "prompt": x.row["prompt"],
-            "completion": last_reply(x.row["responses"][0]),
-            "reward": float(score[0]),
+            "prompt": example.row["prompt"],
+            "completion": last_reply(example.row["responses"][0]),
+            "reward": float(group_scores[0]),
             "finished": True,
         }
-        for x, score in zip(examples, scores, strict=True)
+        for example, group_scores in zip(examples, scores, strict=True)
     ]
-    return Batch(None, {"score": metrics[first]} | metrics | {"tasks": len(examples)}, samples)
+    return Batch(None, {"score": score} | metrics | {"tasks": len(examples)}, samples)
 
 
 def ratio(name: str, totals: np.ndarray, counts: np.ndarray) -> Metrics:
-    """A mean over items that come in clusters, and its standard error, for which only the clusters are independent."""
+    """Returns the mean over items that come in clusters, under `name`, and its cluster-robust "stderr".
+
+    Args:
+      name: of the mean.
+      totals: [N], the sum over the items of each cluster.
+      counts: [N], how many items each has.
+    """
     mean = totals.sum(dtype=np.float64) / counts.sum()
-    n = len(counts)
-    error = math.sqrt(np.square(totals - mean * counts).sum() * n / (n - 1)) / counts.sum() if n > 1 else math.nan
+    clusters = len(counts)
+    error = math.nan
+    if clusters > 1:
+        squared_residuals = np.square(totals - mean * counts).sum()
+        error = math.sqrt(squared_residuals * clusters / (clusters - 1)) / counts.sum()
     return {name: float(mean), "stderr": float(error)}
 
 
 def _preferences(examples: Sequence[Example], scores: np.ndarray) -> Metrics:
-    by_prompt: dict[str, list[list[float]]] = collections.defaultdict(list)
-    credits: dict[str, list[float]] = collections.defaultdict(list)
+    """Returns how often the preferred response of a pair scores higher, and RewardBench 2's figures."""
+    # For each pair: whether the preferred response has the higher score, and whether it is the longer.
+    wins_by_prompt: dict[str, list[tuple[float, float]]] = collections.defaultdict(list)
+    credits_by_subset: dict[str, list[float]] = collections.defaultdict(list)
     for example, score in zip(examples, scores, strict=True):
         pairs = comparisons(example.row)
         lengths = [mask.sum() for mask in example.masks]
-        won = [
-            [(1 + np.sign(float(x[i]) - float(x[j]))) / 2 for x in (score, lengths)] for i, j in pairs
-        ]  # a tie is half
-        by_prompt[digest(example.row["prompt"] or example.id)] += won
-        credits[str(example.row.get("subset", ""))].append(best_of_n(score, pairs))
-    clusters = [*by_prompt.values()]
-    clusters = clusters if len(clusters) > 1 else [[won] for won in clusters[0]]  # one prompt for all is no question
-    counts = np.array([len(won) for won in clusters])
-    totals = np.array([np.sum(won, 0) for won in clusters])
+        wins = [(_win(score[i], score[j]), _win(lengths[i], lengths[j])) for i, j in pairs]
+        wins_by_prompt[digest(example.row["prompt"] or example.id)] += wins
+        credits_by_subset[str(example.row.get("subset", ""))].append(best_of_n(score, pairs))
+
+    clusters = list(wins_by_prompt.values())
+    if len(clusters) == 1:  # a prompt that all rows share is an instruction, and does not tie their pairs together
+        clusters = [[pair] for pair in clusters[0]]
+    counts = np.array([len(cluster) for cluster in clusters])
+    totals = np.array([np.sum(cluster, 0) for cluster in clusters])
     metrics = ratio("accuracy", totals[:, 0], counts)
     metrics["accuracy_low"], metrics["accuracy_high"] = _interval(metrics["accuracy"], metrics["stderr"], counts)
-    subsets = {name: float(np.mean(values)) for name, values in credits.items()}
-    if ties := ties_score(examples, scores):
-        subsets |= ties
-    metrics |= {"longer_wins": totals[:, 1].sum() / counts.sum(), "pairs": int(counts.sum())}
-    return (
-        metrics
-        | {"best_of_n": float(np.mean([*subsets.values()]))}
-        | {f"best_of_n/{k}": x for k, x in subsets.items() if k}
-    )
+    metrics["longer_wins"] = totals[:, 1].sum() / counts.sum()
+    metrics["pairs"] = int(counts.sum())
+
+    subsets = {name: float(np.mean(credits)) for name, credits in credits_by_subset.items()}
+    subsets |= ties_score(examples, scores)
+    metrics["best_of_n"] = float(np.mean(list(subsets.values())))
+    return metrics | {f"best_of_n/{name}": credit for name, credit in subsets.items() if name}
+
+
+def _win(first: float, second: float) -> float:
+    """Returns 1 if the first is the greater, 0 if the second is, and a half for a tie."""
+    return (1 + np.sign(float(first) - float(second))) / 2
 
 
 def _interval(share: float, error: float, counts: np.ndarray) -> tuple[float, float]:
-    """Wilson's 95% interval, for the number of independent pairs that would give this error."""
-    n = min(share * (1 - share) / error**2, counts.sum()) if error > 0 else len(counts)
-    spread = 1.96 * math.sqrt(share * (1 - share) / n + (1.96 / n) ** 2 / 4)
-    low, high = ((share + 1.96**2 / (2 * n) + sign * spread) / (1 + 1.96**2 / n) for sign in (-1, 1))
-    return float(max(low, 0)), float(min(high, 1))
+    """Returns Wilson's 95% interval, for the number of independent pairs that would give this standard error."""
+    pairs = min(share * (1 - share) / error**2, counts.sum()) if error > 0 else len(counts)
+    centre = share + _Z**2 / (2 * pairs)
+    spread = _Z * math.sqrt(share * (1 - share) / pairs + (_Z / pairs) ** 2 / 4)
+    scale = 1 + _Z**2 / pairs
+    return float(max((centre - spread) / scale, 0)), float(min((centre + spread) / scale, 1))
 
 
 def best_of_n(scores: np.ndarray, pairs: list[list[int]]) -> float:
-    """RewardBench 2's credit: the share of the responses tied at the top that no other is preferred to."""
-    rows = sorted({i for pair in pairs for i in pair})
-    top = [i for i in rows if scores[i] == scores[rows].max()]
-    return sum(all(i != loser for _, loser in pairs) for i in top) / max(len(top), 1)
+    """Returns RewardBench 2's credit for a prompt: the share of its top-scoring responses that lose none of `pairs`."""
+    compared = sorted({i for pair in pairs for i in pair})
+    top = [i for i in compared if scores[i] == scores[compared].max()]
+    losers = {loser for _, loser in pairs}
+    return sum(i not in losers for i in top) / max(len(top), 1)
 
 
 def ties_score(examples: Sequence[Example], scores: np.ndarray) -> dict[str, float]:
-    """RewardBench 2's score for its subset "Ties", whose ids are "ref:N" and "tied:N"; nothing if there is none."""
-    gaps: dict[str, dict[str, float]] = {"ref": {}, "tied": {}}
-    spreads = dict[str, float]()
+    """Returns RewardBench 2's score of its subset "Ties", under that subset's name; or nothing if it is not there.
+
+    Each item of the subset has two rows: "ref:N", with one right response, and "tied:N", with several.
+    """
+    # By side and item: how far the worst right response scores above the best wrong one.
+    margins: dict[str, dict[str, float]] = {"ref": {}, "tied": {}}
+    spreads: dict[str, float] = {}  # by item: the range of the scores of its several right responses
     name = ""
-    for example, score in zip(examples, scores, strict=True):
+    for example, padded_scores in zip(examples, scores, strict=True):
         side, _, item = str(example.row.get("id")).partition(":")
-        if str(example.row.get("subset")).lower() == "ties" and side in gaps:
-            right = np.array(example.row["scores"]) > 0
-            good = score[: len(right)][right]
-            name = example.row["subset"]
-            gaps[side][item] = float(good.min() - score[: len(right)][~right].max())
-            spreads |= {item: float(np.ptp(good))} if side == "tied" else {}
-    if not (both := sorted(set(gaps["ref"]) & set(gaps["tied"]))):
+        if str(example.row.get("subset")).lower() != "ties" or side not in margins:
+            continue
+        name = example.row["subset"]
+        is_right = np.array(example.row["scores"]) > 0
+        score = padded_scores[: len(is_right)]
+        margins[side][item] = float(score[is_right].min() - score[~is_right].max())
+        if side == "tied":
+            spreads[item] = float(np.ptp(score[is_right]))
+
+    items = sorted(margins["ref"].keys() & margins["tied"].keys())
+    if not items:
         return {}
-    tied, ref, spread = (np.array([side[item] for item in both]) for side in (gaps["tied"], gaps["ref"], spreads))
-    least = np.minimum(ref, tied)
-    bonus = np.where(spread > 0, np.tanh(least / np.where(spread > 0, spread, 1) - 1), np.sign(least))
-    accuracy = sum(np.mean(np.array([*side.values()]) > 0) for side in gaps.values())
-    return {
-        name: float(0.3 * accuracy + 0.2 * np.mean(tied > spread) + 0.2 * np.mean(least > spread) + 0.01 * bonus.mean())
-    }
+    tied_margin = np.array([margins["tied"][item] for item in items])
+    least_margin = np.minimum([margins["ref"][item] for item in items], tied_margin)
+    spread = np.array([spreads[item] for item in items])
+    relative_margin = np.tanh(least_margin / np.where(spread > 0, spread, 1) - 1)
+    bonus = np.where(spread > 0, relative_margin, np.sign(least_margin))
+    accuracies = sum(np.mean(np.array(list(side.values())) > 0) for side in margins.values())
+    total = 0.3 * accuracies + 0.2 * np.mean(tied_margin > spread) + 0.2 * np.mean(least_margin > spread)
+    return {name: float(total + 0.01 * bonus.mean())}
 
 
 def separation(scores: np.ndarray, good: np.ndarray) -> Metrics:
-    """The chance that a good response outscores a bad one, with DeLong's standard error."""
+    """Returns the chance that a good response outscores a bad one (the ROC AUC), with DeLong's standard error."""
     if good.all() or not good.any():
         return {"accuracy": math.nan, "stderr": math.nan}
     ranks = scipy.stats.rankdata(scores)
-    passed = [(ranks[side] - scipy.stats.rankdata(scores[side])) / (~side).sum() for side in (good, ~good)]
-    return {"accuracy": float(passed[0].mean()), "stderr": math.sqrt(sum(x.var() / max(len(x) - 1, 1) for x in passed))}
+
+    def placements(side: np.ndarray) -> np.ndarray:
+        """For each response of one side, the share of the other side that it outscores."""
+        return (ranks[side] - scipy.stats.rankdata(scores[side])) / (~side).sum()
+
+    of_good = placements(good)
+    of_bad = placements(~good)
+    variance = sum(shares.var() / max(len(shares) - 1, 1) for shares in (of_good, of_bad))
+    return {"accuracy": float(of_good.mean()), "stderr": math.sqrt(variance)}

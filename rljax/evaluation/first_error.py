@@ -25,23 +25,45 @@ def first_error(
     are left out. If that leaves none, the score is the chance that a correct one's last step outscores a wrong one's.
     """
     wrong = has_label & (step_labels <= 0)
-    rows = (has_label | ~step_ends | (wrong.cumsum(-1) > 0)).all(-1)
-    if not rows.any():
-        last = scores[np.arange(len(scores)), step_ends.cumsum(-1).argmax(-1)]
-        metrics = separation(last, correct)
+    from_first_error = wrong.cumsum(-1) > 0
+    usable = (has_label | ~step_ends | from_first_error).all(-1)
+    if not usable.any():
+        last_step_scores = scores[np.arange(len(scores)), step_ends.cumsum(-1).argmax(-1)]
+        metrics = separation(last_step_scores, correct)
         return {"score": metrics["accuracy"], **metrics, "tasks": len(scores)}
-    truth = _first(wrong)[rows]
-    right = _first(step_ends & (scipy.special.expit(scores) < threshold))[rows] == truth
-    sides = [right[truth >= 0], right[truth < 0]]
-    a, b = (float(side.mean()) if len(side) else math.nan for side in sides)
-    f1, slopes = (2 * a * b / (a + b), 2 * np.square([b, a]) / (a + b) ** 2) if a + b else (0.0, np.zeros(2))
-    variances = [x * (1 - x) / max(len(side), 1) for x, side in zip((a, b), sides, strict=True)]
-    metrics = {"score": f1, "stderr": math.sqrt(np.square(slopes) @ variances), "f1": f1}
-    return metrics | {"flawed_accuracy": a, "clean_accuracy": b, "flawed": len(sides[0]), "tasks": len(truth)}
+
+    labelled = _first_true(wrong)[usable]
+    predicted = _first_true(step_ends & (scipy.special.expit(scores) < threshold))[usable]
+    is_flawed = labelled >= 0
+    flawed, flawed_variance = _accuracy((predicted == labelled)[is_flawed])
+    clean, clean_variance = _accuracy((predicted == labelled)[~is_flawed])
+    f1 = 0.0
+    variance = 0.0
+    if flawed + clean != 0:
+        f1 = 2 * flawed * clean / (flawed + clean)
+        slopes = 2 * np.square([clean, flawed]) / (flawed + clean) ** 2  # of the F1, for the delta method
+        variance = np.square(slopes) @ [flawed_variance, clean_variance]
+    return {
+        "score": f1,
+        "stderr": math.sqrt(variance),
+        "f1": f1,
+        "flawed_accuracy": flawed,
+        "clean_accuracy": clean,
+        "flawed": int(is_flawed.sum()),
+        "tasks": len(labelled),
+    }
+
+
+def _accuracy(right: np.ndarray) -> tuple[float, float]:
+    """Returns the share that is right and the variance of that share. Both are NaN if there are no cases."""
+    if not len(right):
+        return math.nan, math.nan
+    share = float(right.mean())
+    return share, share * (1 - share) / len(right)
 
 
 def squared_error(values: np.ndarray, targets: np.ndarray, mask: np.ndarray) -> Metrics:
-    """The mean over `mask`. The score is its negative, so that higher is better."""
+    """Returns the mean squared error over `mask`. The score is its negative, so that higher is better."""
     rows = mask.any(-1)
     if not rows.any():
         return {"score": math.nan, "stderr": math.nan, "tasks": 0}
@@ -50,9 +72,10 @@ def squared_error(values: np.ndarray, targets: np.ndarray, mask: np.ndarray) -> 
 
 
 def error_of_steps(scores: np.ndarray, step_labels: np.ndarray, has_label: np.ndarray) -> Metrics:
-    """For labels that are probabilities or values."""
+    """Returns the `squared_error` of the steps' probabilities, for labels that are probabilities or values."""
     return squared_error(scipy.special.expit(scores), step_labels, has_label)
 
 
-def _first(marks: np.ndarray) -> np.ndarray:
+def _first_true(marks: np.ndarray) -> np.ndarray:
+    """Returns the index of each row's first true value, or -1 if it has none."""
     return np.where(marks.any(-1), marks.argmax(-1), -1)

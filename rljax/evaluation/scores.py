@@ -1,4 +1,4 @@
-"""Summing up scored groups of samples."""
+"""The metrics of an evaluation that samples: the mean score, its standard error, and pass@k."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from rljax.types import Metrics, Rollouts
 
 
 def of_batch(rollouts: Rollouts) -> Metrics:
-    """`summarise` of the task's scores, with how many of them are failures and why any are left out."""
+    """Summarises the task's own scores in a batch, and counts the replies that failed or were left out."""
     require("task_scores" in rollouts.extras, "recipe.evaluate must return a batch that `rollout` has scored.")
     status = rollouts.extras["grade_status"]
     counts = {kind: int((status == kind).sum()) for kind in Status}
@@ -35,9 +35,9 @@ def of_batch(rollouts: Rollouts) -> Metrics:
 
 
 def summarise(scores: np.ndarray) -> Metrics:
-    """For scores [tasks, samples], NaN where left out: their mean, its standard error over tasks, and pass@k.
+    """Returns the mean of `scores` [tasks, samples], its standard error over tasks, and pass@k.
 
-    A score of 1 or more is a pass, so for scores of 0 or 1 the mean is pass@1.
+    NaN marks a sample that is left out. A score of 1 or more is a pass, so for scores of 0 or 1 the mean is pass@1.
     """
     scored = ~np.isnan(scores)
     counts = scored.sum(1)
@@ -46,18 +46,21 @@ def summarise(scores: np.ndarray) -> Metrics:
     error = by_task.std(ddof=1) / math.sqrt(len(by_task)) if len(by_task) > 1 else math.nan
     metrics = {"score": mean(by_task), "stderr": float(error), "tasks": len(by_task), "unscored": int((~scored).sum())}
     samples = scores.shape[1]
-    for k in sorted({*(2**i for i in range(samples.bit_length())), samples}):
+    powers_of_two = {2**i for i in range(samples.bit_length())}
+    for k in sorted(powers_of_two | {samples}):
         estimates = [pass_at_k(n, c, k) for n, c in zip(counts.tolist(), passes.tolist(), strict=True) if n >= k]
         metrics[f"pass@{k}"] = mean(np.array(estimates))
     return metrics
 
 
 def of_episodes(rollouts: Rollouts, score: Callable[[float], float]) -> Metrics:
-    """`of_batch`, with the environment's `score` of the mean return, and with the solved episodes as the passes."""
-    plain = of_batch(rollouts)
-    solved = summarise(np.where(np.isnan(rollouts.extras["task_scores"]), np.nan, rollouts.correct))
-    error = (score(plain["score"] + plain["stderr"]) - score(plain["score"] - plain["stderr"])) / 2
-    return plain | solved | {"score": score(plain["score"]), "stderr": error, "return": plain["score"]}
+    """Summarises episodes. The score is the environment's `score` of the mean return, and a solved episode passes."""
+    returns = of_batch(rollouts)
+    left_out = np.isnan(rollouts.extras["task_scores"])
+    solved = summarise(np.where(left_out, np.nan, rollouts.correct))
+    mean_return = returns["score"]
+    error = (score(mean_return + returns["stderr"]) - score(mean_return - returns["stderr"])) / 2
+    return returns | solved | {"score": score(mean_return), "stderr": error, "return": mean_return}
 
 
 def pass_at_k(samples: int, passes: int, k: int) -> float:

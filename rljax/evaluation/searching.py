@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from rljax.collection.reader import SUMMARIES, Reader
 from rljax.collection.rollout import Rollout
 from rljax.collection.solution_steps import as_samples
 from rljax.config import Stage, bind
+from rljax.data.tasks import Task
 from rljax.data.values import Text
 from rljax.errors import require, unknown
 from rljax.evaluation import scores
@@ -28,30 +29,44 @@ from rljax.types import Batch, Metrics
 
 log = logging.getLogger("rljax")
 
+# The names of the other models that a search may need.
 VERIFIER = "verifier"
 BASE = "base"
+
 DEFAULTS: dict[str, Any] = dict(
     methods="", budget=16, width=4, rounds=40, summary="", strength=1.0, top_k=20, answers=bind(rewards.math_classes)
 )
-SAMPLED = {"single": "", "rlg": BASE, "vas": VERIFIER}  # these choose among nothing; each with the model that it needs
+# The methods that only sample, and choose nothing. Each has the name of the model that it needs, if any.
+SAMPLED = {"single": "", "rlg": BASE, "vas": VERIFIER}
+_GUIDED = ("rlg", "vas")
 _NEEDS = SAMPLED | {"majority": ""} | dict.fromkeys(("best_of_n", "weighted", "beam", "dvts", "mcts"), VERIFIER)
 
 
 def methods(settings: ConfigDict) -> list[str]:
+    """Returns the methods that `settings`, a config's `search`, names."""
     return settings.methods.replace(",", " ").split()
 
 
 def needed(settings: ConfigDict) -> set[str]:
-    for method in (x for x in methods(settings) if x not in _NEEDS):
-        raise unknown("search", method, _NEEDS)
-    return {_NEEDS[method] for method in methods(settings)} - {""}
+    """Returns the names of the other models that the chosen methods need."""
+    models = set()
+    for method in methods(settings):
+        if method not in _NEEDS:
+            raise unknown("search", method, _NEEDS)
+        if _NEEDS[method]:
+            models.add(_NEEDS[method])
+    return models
 
 
 def check(settings: ConfigDict, models: Collection[str]) -> None:
+    """Refuses bad settings, and methods that need another model than those named in `models`."""
     for name in sorted(needed(settings)):
         require(name in models, f"The search {settings.methods!r} needs another model: give --{name}, or needs.{name}.")
-    fits = settings.width <= settings.budget or not {"beam", "dvts"} & set(methods(settings))
-    require(fits, f"The search's width of {settings.width} exceeds its budget of {settings.budget}.")
+    if {"beam", "dvts"} & set(methods(settings)):
+        require(
+            settings.width <= settings.budget,
+            f"The search's width of {settings.width} exceeds its budget of {settings.budget}.",
+        )
     for key in ("budget", "width", "rounds", "top_k"):
         require(settings[key] >= 1, f"search.{key} must be at least 1, not {settings[key]}.")
     require(math.isfinite(settings.strength), f"search.strength must be a finite number, not {settings.strength}.")
@@ -60,11 +75,12 @@ def check(settings: ConfigDict, models: Collection[str]) -> None:
 
 
 def compare_steps(verifier: Reader, boundaries: Boundaries) -> None:
-    theirs = verifier.model.architecture.steps.get("separator", boundaries.separator)
-    if boundaries.by_separator and theirs != boundaries.separator:
+    """Warns if the verifier was trained on steps that end otherwise than those of this run."""
+    trained_on = verifier.model.architecture.steps.get("separator", boundaries.separator)
+    if boundaries.by_separator and trained_on != boundaries.separator:
         log.warning(
-            f"The verifier's steps ended on {theirs!r}, and here they end on {boundaries.separator!r}. If the policy "
-            "does not write that, each solution is one step. Set boundaries.separator (--separator)."
+            f"The verifier's steps ended on {trained_on!r}, and here they end on {boundaries.separator!r}. If the "
+            "policy does not write that, each solution is one step. Set boundaries.separator (--separator)."
         )
 
 
@@ -76,84 +92,123 @@ class Search:
     sampler: Sampler
     model: LanguageModel
     prompts: Sequence[Text]
-    tokens: Sequence[Sequence[int]]
+    tokens: Sequence[Sequence[int]]  # of each prompt
     key: jax.Array
     boundaries: Boundaries
     models: Mapping[str, Reader]
     templates: Sequence[Template]  # of each prompt
-    samples: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    samples: dict[Hashable, list[list[Solution]]] = dataclasses.field(default_factory=dict)  # kept for sharing
 
     def __call__(self, method: str) -> list[Found]:
-        s = self.settings
+        """Runs one search, and returns what it found for each prompt."""
         model = self.guided(method)
         brancher = Brancher(self.sampler, model, self.tokens, self.key, self.boundaries)
-        score = functools.partial(self._score, brancher)
-        size = max(brancher.room // s.budget, 1)
+        starts = [Solution(i) for i in range(len(self.tokens))]
+        at_once = max(brancher.room // self.settings.budget, 1)
+        found = []
+        for first in range(0, len(starts), at_once):
+            found += self._search(method, brancher, starts[first : first + at_once])
+        return found
 
-        def whole(starts: Sequence[Solution], count: int, _: bool) -> list[list[Solution]]:
-            if (key := (model is self.model or method, *starts)) not in self.samples:
-                self.samples[key] = brancher(starts, count, True)
+    def _search(self, method: str, brancher: Brancher, starts: Sequence[Solution]) -> list[Found]:
+        budget = self.settings.budget
+        width = self.settings.width
+        rounds = self.settings.rounds
+        score = functools.partial(self._score, brancher)
+        guide = method if method in _GUIDED else None
+
+        def whole_samples(prefixes: Sequence[Solution], count: int, whole: bool) -> list[list[Solution]]:
+            key = (guide, *prefixes)
+            if key not in self.samples:
+                self.samples[key] = brancher(prefixes, count, True)
             return self.samples[key]
 
-        def answers(solutions: Sequence[Solution]) -> Any:
-            return Stage.of(s.answers)({"texts": self.texts(solutions)})
+        def answers(solutions: Sequence[Solution]) -> Sequence[Hashable]:
+            return Stage.of(self.settings.answers)({"texts": self.texts(solutions)})
 
-        searches: dict[str, Any] = {
-            "majority": functools.partial(sampling.majority_vote, whole, answers),
-            "best_of_n": functools.partial(sampling.best_of_n, whole, score),
-            "weighted": functools.partial(sampling.weighted_vote, whole, score, answers),
-            "beam": functools.partial(sampling.beam_search, brancher, score, width=s.width, rounds=s.rounds),
-            "dvts": functools.partial(sampling.dvts, brancher, score, width=s.width, rounds=s.rounds),
-            "mcts": functools.partial(sampling.mcts, brancher, score, width=s.width),
-        }
-        search = searches.get(method, functools.partial(sampling.best_of_n, whole, lambda x: [0.0] * len(x)))
-        starts = [Solution(i) for i in range(len(self.tokens))]
-        return [found for i in range(0, len(starts), size) for found in search(starts[i : i + size], budget=s.budget)]
+        match method:
+            case "majority":
+                return sampling.majority_vote(whole_samples, answers, starts, budget=budget)
+            case "best_of_n":
+                return sampling.best_of_n(whole_samples, score, starts, budget=budget)
+            case "weighted":
+                return sampling.weighted_vote(whole_samples, score, answers, starts, budget=budget)
+            case "beam":
+                return sampling.beam_search(brancher, score, starts, budget=budget, width=width, rounds=rounds)
+            case "dvts":
+                return sampling.dvts(brancher, score, starts, budget=budget, width=width, rounds=rounds)
+            case "mcts":
+                return sampling.mcts(brancher, score, starts, budget=budget, width=width)
+            case _:  # one of `SAMPLED`, whose candidates all count alike
+                return sampling.best_of_n(whole_samples, _no_preference, starts, budget=budget)
 
     def guided(self, method: str) -> LanguageModel | Guided:
-        s = self.settings
-        if method not in ("rlg", "vas"):
+        """Returns the model that a method samples from: the policy, or the policy steered by another model."""
+        if method not in _GUIDED:
             return self.model
-        other = self.models[SAMPLED[method]]
-        same = other.tokenizer.get_vocab() == self.sampler.tokenizer.get_vocab()
-        require(same, f"Under {method}, the {SAMPLED[method]} must have the policy's tokenizer.")
+        guide = self.models[SAMPLED[method]]
+        same_tokens = guide.tokenizer.get_vocab() == self.sampler.tokenizer.get_vocab()
+        require(same_tokens, f"Under {method}, the {SAMPLED[method]} must have the policy's tokenizer.")
+        strength = self.settings.strength
         if method == "rlg":
-            return sampling.blended(self.model, other.model, strength=s.strength)
-        return sampling.value_augmented(self.model, other.model, strength=s.strength, top_k=s.top_k)
+            return sampling.blended(self.model, guide.model, strength=strength)
+        return sampling.value_augmented(self.model, guide.model, strength=strength, top_k=self.settings.top_k)
 
     def replies(self, solutions: Sequence[Solution]) -> list[Reply]:
-        return [
-            self.templates[x.task].read_after(x.tokens, self.tokens[x.task], self.prompts[x.task]) for x in solutions
-        ]
+        """Parses each solution as a reply to its prompt."""
+        replies = []
+        for solution in solutions:
+            task = solution.task
+            replies.append(self.templates[task].read_after(solution.tokens, self.tokens[task], self.prompts[task]))
+        return replies
 
     def texts(self, solutions: Sequence[Solution]) -> list[str]:
         return [ReplyText.of(reply.text, reply) for reply in self.replies(solutions)]
 
     def _score(self, brancher: Brancher, solutions: Sequence[Solution]) -> np.ndarray:
+        """Returns the verifier's probability that each solution is right."""
         verifier = self.models[VERIFIER]
-        prompts = [self.prompts[x.task] for x in solutions]
-        rows = [{"tools": self.templates[x.task].tools or None} for x in solutions]
+        prompts = [self.prompts[solution.task] for solution in solutions]
+        rows = [{"tools": self.templates[solution.task].tools or None} for solution in solutions]
         if verifier.model.architecture.steps:
-            return verifier.solution_scores(prompts, list(map(brancher.texts, solutions)), self.settings.summary, rows)
+            steps = [brancher.texts(solution) for solution in solutions]
+            return verifier.solution_scores(prompts, steps, self.settings.summary, rows)
         return scipy.special.expit(verifier.scores(prompts, self.texts(solutions), rows).astype(np.float64))
 
 
-def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Any], models: Mapping[str, Reader]) -> Batch:
-    """Each method's mean reward and tokens for a task. The last gives the score. No search sees a reward."""
-    prompts = [task.row["prompt"] for task in tasks]
-    tokens = [task.tokens for task in tasks]
-    templates = [rollout.contexts.template_for(task.row) for task in tasks]
+def _no_preference(solutions: Sequence[Solution]) -> list[float]:
+    return [0.0] * len(solutions)
+
+
+def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Task], models: Mapping[str, Reader]) -> Batch:
+    """Runs each search on the tasks, and only then scores its answers. No search sees a reward.
+
+    The metrics have each method's mean score, and the tokens that it sampled for an answer. "score" is the last's.
+    """
     search = Search(
-        settings, rollout.sampler, rollout.model, prompts, tokens, rollout.key, rollout.boundaries, models, templates
+        settings=settings,
+        sampler=rollout.sampler,
+        model=rollout.model,
+        prompts=[task.row["prompt"] for task in tasks],
+        tokens=[task.tokens for task in tasks],
+        key=rollout.key,
+        boundaries=rollout.boundaries,
+        models=models,
+        templates=[rollout.contexts.template_for(task.row) for task in tasks],
     )
     metrics: Metrics = {}
     for method in methods(settings):
-        found = search(method)
-        groups = [[x.solution for x in own.candidates] if method in SAMPLED else [own.best] for own in found]
+        results = search(method)
+        if method in SAMPLED:
+            groups = [[candidate.solution for candidate in found.candidates] for found in results]
+        else:
+            groups = [[found.best] for found in results]
         rollout.transcripts.clear()
-        batch = rollout.scored(tasks, as_samples(groups, rollout.sampler.max_new_tokens), [0] * len(tasks))
+        batch = rollout.scored(tasks, as_samples(groups, rollout.sampler.max_new_tokens))
         summary = scores.of_batch(batch)
-        metrics |= {name: x for name, x in summary.items() if method == "single" or not name.startswith("pass@")}
-        spent = float(np.mean([own.tokens for own in found])) / len(groups[0])
-        metrics |= {method: summary["score"], f"tokens/{method}": spent}
+        if method != "single":  # pass@k describes the policy's own samples
+            summary = {name: value for name, value in summary.items() if not name.startswith("pass@")}
+        metrics |= summary
+        metrics[method] = summary["score"]
+        metrics[f"tokens/{method}"] = float(np.mean([found.tokens for found in results])) / len(groups[0])
     return Batch(batch, metrics, rollout.transcripts)

@@ -26,7 +26,7 @@ from rljax.types import Field, Rollouts
 
 
 def held(state: TrainState) -> dict[str, int]:
-    """What a run keeps on its training devices all the time."""
+    """Returns the bytes that a run keeps on each training device all the time, by what they are."""
     parts = {
         "weights": (state.params, state.frozen),
         "optimiser state": state.optimizer,
@@ -37,38 +37,49 @@ def held(state: TrainState) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if size}
 
 
-def sample(phase: Phase, config: ConfigDict, hollow: Decoder, placement: Placement, prompt_tokens: int) -> None:
-    """Compiles the reading of prompts and the decoding, for an abstract model."""
+def sample(phase: Phase, config: ConfigDict, abstract_model: Decoder, placement: Placement, prompt_tokens: int) -> None:
+    """Compiles the prefill and the decoding, for an abstract model (shapes, no weights)."""
     mesh = placement.sampling
     sampler = sampler_of(config)
-    weights = weights_lib.layout(hollow, mesh)
+    weights = weights_lib.layout(abstract_model, mesh)
     if mesh != placement.training or config.staleness:
-        weights = placement.sampling_layout(hollow)
+        weights = placement.sampling_layout(abstract_model)
         phase.held["weights for reading prompts"] = bytes_per_device(weights)
-    model = weights_lib.filled(hollow, weights)
+    model = weights_lib.filled(abstract_model, weights)
     lanes = meshes.lanes(mesh)
-    # An evaluation is usually the larger batch.
-    sizes = [(config.rollout.prompts, config.rollout.group_size), (config.eval.tasks or 1 << 20, config.eval.samples)]
-    layout = max(
-        (sampler.layout(hollow, mesh, *size, prompt_tokens) for size in sizes),
-        key=lambda x: x.prompts * prompt_tokens + x.slots * sampler.max_new_tokens,
+
+    # Whichever of training and evaluation needs the larger cache. It is usually the evaluation.
+    for_training = sampler.layout(
+        abstract_model, mesh, config.rollout.prompts, config.rollout.group_size, prompt_tokens
     )
+    eval_tasks = config.eval.tasks or 1 << 20
+    for_evaluation = sampler.layout(abstract_model, mesh, eval_tasks, config.eval.samples, prompt_tokens)
+    layout = max(
+        for_training,
+        for_evaluation,
+        key=lambda layout: layout.prompts * prompt_tokens + layout.slots * sampler.max_new_tokens,
+    )
+
     length, capacity = sampler.prompt_sizes(prompt_tokens - 1)
-    each = np.zeros((lanes, layout.prompts), np.int32)
-    keys = np.zeros((lanes, layout.prompts * layout.rows, 2), np.uint32)
-    tokens, *rest = _on_lanes((each[..., None].repeat(length, -1), each, each, keys, each[:, 0]), mesh)
+    tokens = _on_lanes(np.zeros((lanes, layout.prompts, length), np.int32), mesh)
+    per_prompt = _on_lanes(np.zeros((lanes, layout.prompts), np.int32), mesh)
+    per_lane = _on_lanes(np.zeros(lanes, np.int32), mesh)
+    keys = _on_lanes(np.zeros((lanes, layout.prompts * layout.rows, 2), np.uint32), mesh)
     with jax.set_mesh(mesh):
         unrolled = model
-        if not in_place(hollow, mesh):
+        if not in_place(abstract_model, mesh):
             unrolled = for_decoding(phase.run("unroll", None, unroll, model), mesh)
             phase.held["weights for decoding"] = bytes_per_device(unrolled)
-        prompts = decode.Prompts(phase.run("prefill", "cache", decode.prefill, model, tokens, rest[0], capacity), *rest)
+        cache = phase.run("prefill", "cache", decode.prefill, model, tokens, per_prompt, capacity)
+        prompts = decode.Prompts(cache, per_prompt, per_prompt, keys, per_lane)
         slots, written = phase.run("start", "cache", decode.start, prompts, layout.slots, sampler.max_new_tokens)
-        phase.run("decode", None, decode.decode, unrolled, prompts, slots, written, 0, 1, sampler.choice(hollow))
+        phase.run(
+            "decode", None, decode.decode, unrolled, prompts, slots, written, 0, 1, sampler.choice(abstract_model)
+        )
     phase.programs["decode"]["slots"] = layout.slots
 
 
-def update(phase: Phase, config: ConfigDict, trainer: Trainer, hollow: Decoder, prompt_tokens: int) -> None:
+def update(phase: Phase, config: ConfigDict, trainer: Trainer, abstract_model: Decoder, prompt_tokens: int) -> None:
     """Compiles the gradient of a micro-batch, and the optimiser's step."""
     state = trainer.abstract_state()
     mesh = trainer.mesh
@@ -78,8 +89,8 @@ def update(phase: Phase, config: ConfigDict, trainer: Trainer, hollow: Decoder, 
     if next(calls, None):
         phase.held["gradient"] = bytes_per_device(state.params)  # the sum so far
     # Models that readouts borrow are taken to be like the policy.
-    like = weights_lib.filled(hollow, weights_lib.layout(hollow, mesh))
-    trainer.models = dict.fromkeys(trainer.policy.other_models - {DELAYED}, like)
+    other_model = weights_lib.filled(abstract_model, weights_lib.layout(abstract_model, mesh))
+    trainer.models = dict.fromkeys(trainer.policy.other_models - {DELAYED}, other_model)
     if trainer.models:
         phase.held["other models"] = bytes_per_device(trainer.models)
     with jax.set_mesh(mesh):
@@ -94,7 +105,7 @@ def update(phase: Phase, config: ConfigDict, trainer: Trainer, hollow: Decoder, 
 
 
 def _fullest_batch(config: ConfigDict, prompt_tokens: int) -> Rollouts:
-    """A batch in which every prompt and every response is as long as it may be, with all that the collector adds."""
+    """Makes a batch of the longest prompts and responses, with all the arrays that the collector adds."""
     shape = (config.rollout.prompts, config.rollout.group_size, config.rollout.max_new_tokens)
     zeros = np.zeros(shape, np.float32)
     ones = np.ones(shape[:2], np.float32)
@@ -105,16 +116,16 @@ def _fullest_batch(config: ConfigDict, prompt_tokens: int) -> Rollouts:
     sizes = dict(zip("PGT", shape, strict=True)) | {"S": prompt_tokens, "K": 1}
     for name, added in getattr(Stage.of(config.recipe.collect).fn, "adds", {}).items():
         field = fields[name]
-        own_shape = [*(sizes[axis] for axis in field.axes), *(size or 1 for size in field.tail)]
+        field_shape = [*(sizes[axis] for axis in field.axes), *(size or 1 for size in field.tail)]
         if isinstance(added, Field):  # its type is not declared, and whole numbers can serve as indices too
-            batch = batch.adding(**{name: np.ones(own_shape, np.int32)}).declaring(**{name: field})
+            batch = batch.adding(**{name: np.ones(field_shape, np.int32)}).declaring(**{name: field})
         else:
-            batch = batch.adding(**{name: np.ones(own_shape, np.float32)})
+            batch = batch.adding(**{name: np.ones(field_shape, np.float32)})
     return batch
 
 
 def _derived(trainer: Trainer, batch: Rollouts) -> Arrays:
-    """What the recipe's stages make of the batch, if all the model's outputs are zero."""
+    """Returns the arrays that the recipe's stages derive from the batch, if all the model's outputs are zero."""
     outputs: Arrays = {GRAD_NORMS: np.ones(batch.valid.shape, np.float32)}
     for name, field in trainer.policy.outputs.items():
         if name != "hidden":
@@ -126,6 +137,7 @@ def _derived(trainer: Trainer, batch: Rollouts) -> Arrays:
 
 
 def _on_lanes(tree: Any, mesh: Mesh) -> Any:
+    """Returns abstract arrays like those of `tree`, with their first axis split over the lanes."""
     sharding = NamedSharding(mesh, jax.P(meshes.LANES))
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding), tree

@@ -1,11 +1,12 @@
-"""The verdict on one config, and the search for settings that would fit."""
+"""Deciding whether a config fits a device's memory, and searching for settings that would."""
 
 import contextlib
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
@@ -35,16 +36,18 @@ def plan(config: ConfigDict, topology: str, *, prompt_tokens: int = 0) -> dict[s
       JSON values, among them "bytes_per_device" and "fits". docs/scaling.md describes them all.
     """
     require(prompt_tokens >= 0, f"prompt_tokens must be 0 or more, not {prompt_tokens}.")
-    samples = config.recipe.kind == "prompts" and not config.recipe.scorer
-    require(samples, "rljax plan covers only the methods that sample from a language model, and train it.")
+    trains_on_samples = config.recipe.kind == "prompts" and not config.recipe.scorer
+    require(trains_on_samples, "rljax plan covers only the methods that sample from a language model, and train it.")
     require(not config.model.make, "rljax plan covers only rljax's decoder, not a module of your own.")
     text.check_sizes(config)
     policy = without_tokenizer(config.model)
     room = policy.room_for_prompts(config.rollout.max_new_tokens)
-    planner = _Planner(policy, devices_of(topology), min(prompt_tokens or config.data.max_prompt_tokens, room))
+    prompt_tokens = min(prompt_tokens or config.data.max_prompt_tokens, room)
+
+    planner = _Planner(policy, devices_of(topology), prompt_tokens)
     phases = {name: planner.phase(config, name) for name in ("update", "sampling")}
     placement = planner.placement(config)
-    needed = max(map(_size, phases.values()))
+    needed = max(phase.peak_bytes for phase in phases.values())
     fits = needed <= planner.capacity
     changes = {} if fits else planner.search(config, phases)
     return {
@@ -63,12 +66,10 @@ def plan(config: ConfigDict, topology: str, *, prompt_tokens: int = 0) -> dict[s
     }
 
 
-def _size(phase: Phase) -> int:
-    return sum(phase.peak.values())
-
-
 class _Planner:
-    def __init__(self, policy: DecoderPolicy, devices: Sequence[Any], prompt_tokens: int):
+    """Measures the two phases of a step, "update" and "sampling", for one model on some devices."""
+
+    def __init__(self, policy: DecoderPolicy, devices: Sequence[jax.Device], prompt_tokens: int):
         self.policy = policy
         self.devices = devices
         self.prompt_tokens = prompt_tokens
@@ -77,66 +78,93 @@ class _Planner:
     def placement(self, config: ConfigDict) -> Placement:
         return Placement.of(config, self.policy.model, self.devices)
 
+    def fits(self, phase: Phase) -> bool:
+        return phase.peak_bytes <= self.capacity
+
     def phase(self, config: ConfigDict, name: str) -> Phase:
+        """Compiles the programs of a phase, and returns the account of their memory."""
         placement = self.placement(config)
         trainer = text.trainer_of(config, self.policy, placement.training)
         state = trainer.abstract_state()
-        phase = Phase(_programs.held(state) if name == "update" or placement.shares_devices else {})
-        if name == "update" and config.staleness and placement.shares_devices:
-            phase.held["weights for sampling"] = bytes_per_device(placement.sampling_layout(self.policy.model))
-        phase.note({"gradient": bytes_per_device(state.params)} if name == "update" else {})
-        if _size(phase) <= self.capacity:  # otherwise there is no point in compiling
-            log.info(f"Compiling the {name} for {len(self.devices)} x {self.devices[0].device_kind}")
-            with contextlib.suppress(Overflow):
-                if name == "update":
-                    _programs.update(phase, config, trainer, self.policy.model, self.prompt_tokens)
-                else:
-                    _programs.sample(phase, config, self.policy.model, placement, self.prompt_tokens)
-                phase.complete = True
+        if name == "update":
+            phase = Phase(_programs.held(state))
+            if config.staleness and placement.shares_devices:
+                phase.held["weights for sampling"] = bytes_per_device(placement.sampling_layout(self.policy.model))
+            phase.note({"gradient": bytes_per_device(state.params)})
+        else:
+            phase = Phase(_programs.held(state) if placement.shares_devices else {})
+            phase.note({})
+        if not self.fits(phase):  # there is no point in compiling
+            return phase
+
+        log.info(f"Compiling the {name} for {len(self.devices)} x {self.devices[0].device_kind}")
+        with contextlib.suppress(Overflow):
+            if name == "update":
+                _programs.update(phase, config, trainer, self.policy.model, self.prompt_tokens)
+            else:
+                _programs.sample(phase, config, self.policy.model, placement, self.prompt_tokens)
+            phase.complete = True
         return phase
 
     def search(self, config: ConfigDict, phases: dict[str, Phase]) -> dict[str, int]:
-        """Settings under which both phases are known to fit, or none if a few tries find none."""
+        """Returns changes to the config under which both phases fit, or nothing if a few tries find none."""
         changes: dict[str, int] = {}
         for name, phase in phases.items():
-            config = override(config, changes)
-            if changes:
+            if changes:  # what made the update fit may have changed the sampling too
+                config = override(config, changes)
                 phase = self.phase(config, name)
-            if _size(phase) <= self.capacity:
+            if self.fits(phase):
                 continue
-            for change in self._candidates(config, name, phase):
-                with contextlib.suppress(UsageError):  # a mesh that does not divide the slice
-                    if _size(self.phase(override(config, change), name)) <= self.capacity:
-                        changes |= change
-                        break
-            else:
+            change = self._first_that_fits(config, name, phase)
+            if not change:
                 return {}
+            changes |= change
         return changes
 
-    def _candidates(self, config: ConfigDict, name: str, phase: Phase) -> Iterator[dict[str, int]]:
-        """From the cheapest in speed to the dearest."""
+    def _first_that_fits(self, config: ConfigDict, name: str, phase: Phase) -> dict[str, int]:
+        for change in self._candidates(config, name, phase):
+            with contextlib.suppress(UsageError):  # a mesh that does not divide the slice
+                if self.fits(self.phase(override(config, change), name)):
+                    return change
+        return {}
+
+    def _candidates(self, config: ConfigDict, name: str, phase: Phase) -> list[dict[str, int]]:
+        """Returns changes that may make a phase fit, beginning with those that cost the least speed."""
         placement = self.placement(config)
-        heads = self.policy.model.architecture.heads
-        mesh = placement.training if name == "update" else placement.sampling
-        fsdp, tp = ("mesh.fsdp", "mesh.tp") if name == "update" else ("mesh.sampling_fsdp", "mesh.sampling_tp")
-        most = math.gcd(heads, mesh.size)
-        wider = [n for n in (mesh.shape["tp"], 2 * mesh.shape["tp"], 4 * mesh.shape["tp"]) if most % n == 0]
         if name == "update":
+            mesh = placement.training
+            prefix = "mesh."
             tokens = phase.programs.get("gradient", {}).get("micro_batch_tokens", 1 << 30)
             row = self.prompt_tokens + config.rollout.max_new_tokens
-            batch = {"compute.micro_batch_tokens": min(tokens, row) // 2}  # one row, with each layer run twice
+            smaller_batch = {"compute.micro_batch_tokens": min(tokens, row) // 2}  # one row, with each layer run twice
         else:
-            batch = {"rollout.slots": max(phase.programs.get("decode", {}).get("slots", 32) // 4, 1)}
-        spread = [{fsdp: mesh.size // n, tp: n} for n in wider if mesh.size // n != mesh.shape["fsdp"]]
-        yield from [*spread[:1], batch, *(change | batch for change in spread)]
+            mesh = placement.sampling
+            prefix = "mesh.sampling_"
+            slots = phase.programs.get("decode", {}).get("slots", 32)
+            smaller_batch = {"rollout.slots": max(slots // 4, 1)}
+
+        # Meshes that shard the weights over all the devices, with ever more tensor parallelism.
+        widest_tp = math.gcd(self.policy.model.architecture.heads, mesh.size)
+        sharded = []
+        for factor in (1, 2, 4):
+            tp = factor * mesh.shape["tp"]
+            fsdp = mesh.size // tp
+            if widest_tp % tp == 0 and fsdp != mesh.shape["fsdp"]:
+                sharded.append({f"{prefix}fsdp": fsdp, f"{prefix}tp": tp})
+        return [*sharded[:1], smaller_batch, *(change | smaller_batch for change in sharded)]
 
     def advice(self, config: ConfigDict, changes: dict[str, int]) -> str:
+        """Says what to do about a config that does not fit, given the `changes` that `search` found."""
         if changes:
             return "It fits with " + " ".join(f"--config.{key}={value}" for key, value in changes.items())
-        whole = text.trainer_of(config, self.policy, meshes.single()).abstract_state()
-        least = math.ceil(bytes_per_device((whole, whole.params)) / self.capacity)
-        lighter = " ".join(lighter_weights(config.model))
+        unsharded = text.trainer_of(config, self.policy, meshes.single()).abstract_state()
+        gradient = unsharded.params
+        chips = math.ceil(bytes_per_device((unsharded, gradient)) / self.capacity)
+        remedies = "Plan for more of them, or shorter rows"
+        lighter = lighter_weights(config.model)
+        if lighter:
+            remedies += f", or with {' '.join(lighter)}"
         return (
-            f"No mesh or micro-batch that was tried fits. Weights, optimiser state and gradient alone fill {least} "
-            f"such chips. Plan for more of them, or shorter rows{', or with ' * bool(lighter)}{lighter}."
+            f"No mesh or micro-batch that was tried fits. Weights, optimiser state and gradient alone fill {chips} "
+            f"such chips. {remedies}."
         )

@@ -13,17 +13,19 @@ from rljax.policies.making import lighter_weights
 
 @contextlib.contextmanager
 def advising(config: ConfigDict) -> Iterator[None]:
+    """Turns a device's out-of-memory error into a UsageError that names the settings to change."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:  # jax raises the second outside jit
         if not str(error).startswith("RESOURCE_EXHAUSTED"):
             raise
-        called = {frame.name for frame in traceback.extract_tb(error.__traceback__)}  # has the learner's method
+        called = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
         reason = " ".join(str(error).split())[:200]
         raise UsageError(f"The device ran out of memory{_advice(config, called)} ({reason})") from error
 
 
 def _advice(config: ConfigDict, called: set[str]) -> str:
+    """Returns the rest of the message. The functions that were `called` show what the learner was doing."""
     if config.recipe.kind == "control":
         return ". Lower seeds or rollout.envs."
     weights = " ".join(lighter_weights(config.model)) or "a smaller model, or more devices"
@@ -31,7 +33,8 @@ def _advice(config: ConfigDict, called: set[str]) -> str:
         tokens = max(config.compute.micro_batch_tokens // 2, 1) if config.compute.micro_batch_tokens else 512
         first = f" in the update. Try --config.compute.micro_batch_tokens={tokens}, which leaves the gradient as it is."
     elif called & {"snapshot", "collect", "evaluate"}:
-        first = f" while sampling or scoring. Try --config.rollout.slots={max((config.rollout.slots or 16) // 2, 1)}."
+        slots = max((config.rollout.slots or 16) // 2, 1)
+        first = f" while sampling or scoring. Try --config.rollout.slots={slots}."
     else:
         return f" for the weights. Try {weights}."
     return (

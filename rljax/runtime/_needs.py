@@ -1,4 +1,4 @@
-"""The other models that a run needs, each loaded from a path or else trained first in a folder of its name."""
+"""The other models that a run needs. Each is loaded from a path, or else is first trained in a folder of its name."""
 
 import hashlib
 import logging
@@ -28,12 +28,22 @@ def lend_all(
     workdir: epath.Path,
     learner: Learner,
     noted: Mapping[str, Version],
-    train: Callable[[ConfigDict, str], Any] | None = None,
+    train: Callable[[ConfigDict, str], object] | None = None,
 ) -> dict[str, Version]:
-    """Hands the learner each of `config.needs` and `recipe.models`. Without `train`, their runs must have finished.
+    """Hands the learner each model of `config.needs` and `recipe.models` that it uses.
+
+    Such a node has a `path`, or else its function says what to use: a path, the config of a run that makes the model,
+    or a stand-in for the model.
+
+    Args:
+      config: the run's config.
+      workdir: the run's folder, inside which the runs that it needs are trained.
+      learner: is lent the models.
+      noted: the versions that the run has used so far, by config key. A model that has changed since is refused.
+      train: trains a run that is needed, given its config and folder. Without it, such runs must have finished.
 
     Returns:
-      The version of each model that the run goes on using. One that is `noted` is that, or else it is refused.
+      The version of each model that the run goes on using, by config key.
     """
     versions = {}
     for section in ("needs", "recipe.models"):
@@ -42,18 +52,18 @@ def lend_all(
                 continue
             key = f"{section}.{name}.path"
             path = node.get("path")
-            found = None if path else Stage.of(node)({"config": config})
-            if isinstance(found, str):
-                path = found
-            elif isinstance(found, ConfigDict):
+            default = None if path else Stage.of(node)({"config": config})
+            if isinstance(default, str):
+                path = default
+            elif isinstance(default, ConfigDict):
                 path = str(workdir / name)
                 if train:
                     log.info(f"{key} is empty, so a run of its own comes first, in {path}")
-                    train(found, path)
+                    train(default, path)
                     log.info(f"The run in {path} has ended. Now for the one that needs it.")
                 config = override(config, {key: path})  # so that a later one need not train it again
             if not path:
-                learner.lend(name, found)
+                learner.lend(name, default)
             elif is_control(config) or name.startswith(START):  # what the run takes from it is in its own checkpoint
                 learner.lend(name, source_at(path, config))
             else:
@@ -63,6 +73,7 @@ def lend_all(
 
 
 def _version(key: str, path: str, noted: Version | None) -> Version:
+    """Returns the version of the model at `path`, which must be the `noted` one if there is any."""
     changed = f"The model at {key}, {path}, is not the one that this run has used"
     advice = (
         "Put that one back; or, to go on with today's, start a new workdir with --config.init_from. "
@@ -80,9 +91,11 @@ def _version(key: str, path: str, noted: Version | None) -> Version:
 
 
 def _digest_of_files(name: str) -> str:
+    """Returns a digest of the weights of a Hugging Face model, and of its adapter if it is one."""
     folders = [model_files.locate(name, model_files.WEIGHT_FILES), model_files.adapter_at(name)]
     total = hashlib.sha256()
-    for path in (path for folder in folders if folder for path in sorted(folder.glob("*model*.safetensors"))):
-        with open(path, "rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
+    for folder in filter(None, folders):
+        for path in sorted(folder.glob("*model*.safetensors")):
+            with open(path, "rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()

@@ -14,7 +14,7 @@ from rljax.config import leaves, record
 from rljax.errors import require
 from rljax.runtime._needs import lend_all
 from rljax.runtime.trained import is_control, learner_from, source_at
-from rljax.runtime.workdir import formats
+from rljax.runtime.workdir import format_1_data, formats
 from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
 from rljax.types import Learner, Memory, RunState, Stored
@@ -98,9 +98,9 @@ def _resume(config: ConfigDict, workdir: Workdir, checkpoints: Checkpoints) -> S
     step = checkpoints.latest()
     require(step <= config.steps, f"{workdir.path} is already at step {step}, beyond steps={config.steps}.")
     progress = hosts.on_leader(lambda: checkpoints.progress(step))
-    learner = learner_from(workdir, formats.with_conventions(config, workdir.header()))
+    learner = learner_from(workdir, format_1_data.with_conventions(config, workdir.header()))
     needs = lend_all(config, workdir.path, learner, progress["needs"])  # first, since one may hold the data
-    data = formats.check_data(progress, learner, lambda config: learner_from(workdir, config))
+    data = format_1_data.check_data(progress, learner, lambda config: learner_from(workdir, config))
     require(
         data.same,
         f"The data has changed since the run in {workdir.path} began. Put it back, or choose a new workdir; "
@@ -112,7 +112,7 @@ def _resume(config: ConfigDict, workdir: Workdir, checkpoints: Checkpoints) -> S
         like.pop(_QUEUE, None)
     tree = checkpoints.restore(step, like)
     if data.mended:
-        tree = formats.with_mended_data(tree)
+        tree = format_1_data.with_mended_data(tree)
     queue = tuple(tree.pop(_QUEUE).value["batches"]) if _QUEUE in tree else ()
     hosts.on_leader(lambda: checkpoints.set_aside_after(step))
     fingerprint = progress["data"] if progress["format"] == formats.FORMAT else learner.fingerprint()

@@ -3,7 +3,7 @@
 import importlib
 
 from rljax import recipes
-from rljax.runtime.workdir import formats
+from rljax.runtime.workdir import function_names
 from rljax.runtime.workdir._renamed import RENAMED
 
 
@@ -17,7 +17,7 @@ def test_each_method_is_the_public_function_of_its_name():
 def test_each_renamed_function_is_found_and_is_not_a_method():
     methods = {method.recipe for method in recipes.METHODS.values()}
     for stored, today in RENAMED.items():
-        found = formats.function(stored)
+        found = function_names.resolve(stored)
         assert found and found not in methods, stored
         assert found.__name__ == today.partition(":")[2]
 
@@ -28,4 +28,4 @@ def test_no_name_that_was_given_up_is_in_use_again():
         package, _, name = stored.partition(":")
         if package.startswith("rljax."):
             importlib.import_module(package)
-            assert formats._defined_under(package, name) == [], stored
+            assert function_names._defined_under(package, name) == [], stored

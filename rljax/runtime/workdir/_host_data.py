@@ -10,37 +10,47 @@ import numpy as np
 from rljax.hosts import jsonable
 from rljax.types import Batch, Field, Memory, Queued, Rollouts
 
+# These names, and the order of each class's fields, are part of the stored format.
 _CLASSES = {kind.__name__: kind for kind in (Batch, Field, Memory, Queued, Rollouts)}
+_CONTAINERS = {"dict": dict, "list": list, "tuple": tuple}
 
 
-def to_bytes(value: Any) -> bytes:
+def to_bytes(memory: Memory) -> bytes:
+    """Returns the contents of an .npz file. Its array "json" describes the value, and refers to the other arrays."""
     arrays: dict[str, Any] = {}
 
-    def encode(x: Any) -> Any:
-        if isinstance(x, np.ndarray) and x.dtype != object:
-            arrays[str(len(arrays))] = x
-            return {"array": str(len(arrays) - 1)}
-        if type(x) in _CLASSES.values():
-            return {type(x).__name__: [encode(getattr(x, field.name)) for field in dataclasses.fields(x)]}
-        if isinstance(x, dict):  # as pairs, so that a number stays a number when it is a key
-            return {"dict": [[encode(key), encode(item)] for key, item in x.items()]}
-        if isinstance(x, list | tuple):
-            return {"list" if isinstance(x, list) else "tuple": list(map(encode, x))}
-        return x
+    def encode(value: Any) -> object:
+        """Makes each array, container and known class a JSON object whose one key says which it is."""
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            name = str(len(arrays))
+            arrays[name] = value
+            return {"array": name}
+        if type(value) in _CLASSES.values():
+            return {type(value).__name__: [encode(getattr(value, field.name)) for field in dataclasses.fields(value)]}
+        if isinstance(value, dict):  # as pairs, so that a number stays a number when it is a key
+            return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        if isinstance(value, list):
+            return {"list": [encode(item) for item in value]}
+        if isinstance(value, tuple):
+            return {"tuple": [encode(item) for item in value]}
+        return value
 
-    text = json.dumps(encode(value), default=jsonable)
+    text = json.dumps(encode(memory), default=jsonable)
     file = io.BytesIO()
     np.savez_compressed(file, json=np.frombuffer(text.encode(), np.uint8), allow_pickle=False, **arrays)
     return file.getvalue()
 
 
-def from_bytes(content: bytes) -> Any:
+def from_bytes(content: bytes) -> Memory:
+    """The inverse of `to_bytes`."""
     with np.load(io.BytesIO(content), allow_pickle=False) as file:
 
-        def decode(x: dict[str, Any]) -> Any:
-            ((kind, parts),) = x.items()
+        def decode(tagged: dict[str, Any]) -> object:
+            ((kind, parts),) = tagged.items()
+            if kind == "array":
+                return file[parts]
             if kind in _CLASSES:
                 return _CLASSES[kind](*parts)
-            return file[parts] if kind == "array" else {"dict": dict, "list": list, "tuple": tuple}[kind](parts)
+            return _CONTAINERS[kind](parts)
 
         return json.loads(file["json"].tobytes(), object_hook=decode)

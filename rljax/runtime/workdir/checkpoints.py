@@ -31,21 +31,26 @@ _FROZEN = "frozen"  # the part of the state that never changes is written once, 
 
 
 class Checkpoints:
+    """The checkpoints of one workdir. Each is a folder that is named for its step."""
+
     def __init__(self, workdir: epath.Path):
         self.folder = workdir / "checkpoints"
         self._note = workdir / "saved_step"  # outside that folder, so that its loss can be told from a fresh start
 
     def steps(self) -> list[int]:
-        return sorted(int(name) for mark in self.folder.glob(f"*/{_MARK}") if (name := mark.parent.name).isdigit())
+        """Returns the steps of the checkpoints that were written to the end, in order."""
+        names = [mark.parent.name for mark in self.folder.glob(f"*/{_MARK}")]
+        return sorted(int(name) for name in names if name.isdigit())
 
     def latest(self) -> int:
-        """The step of the last one that is whole."""
+        """Returns the step of the last checkpoint that is undamaged."""
         return hosts.on_leader(self._latest)
 
     def _latest(self) -> int:
         steps = self.steps()
         require(steps, f"{self.folder.parent} has no checkpoint yet.")
-        if fault := _fault(self.folder / _FROZEN):
+        fault = _fault(self.folder / _FROZEN)
+        if fault:
             raise UsageError(f"{self.folder / _FROZEN}, which every checkpoint needs, is damaged: {fault}.")
         faults: list[str] = []
         for step in reversed(steps):
@@ -57,12 +62,12 @@ class Checkpoints:
             faults.append(f"the checkpoint of step {step} is damaged ({fault})")
         raise UsageError(f"In {self.folder}, {'; '.join(faults)}. There is no earlier one.")
 
-    def progress(self, step: int) -> dict[str, Any]:
-        """What was noted with a checkpoint."""
+    def progress(self, step: int) -> formats.Progress:
+        """Returns what was noted with a checkpoint."""
         return _progress(self.folder / str(step))
 
     def digest(self, step: int) -> str:
-        """It is the same for a copy of this checkpoint, and for no other: Orbax names its files at random."""
+        """Returns a digest that only a copy of this checkpoint shares, since Orbax names its files at random."""
 
         def of_manifests() -> str:
             fault = _fault(self.folder / str(step))
@@ -76,18 +81,23 @@ class Checkpoints:
         return self._note.exists()
 
     def forget(self) -> None:
+        """Removes the note that there has been a checkpoint, so that the run may start afresh."""
         self._note.unlink(missing_ok=True)
 
     def set_aside_after(self, step: int) -> None:
-        """Later ones, which are damaged, stop counting. On a disk they are kept under another name."""
-        for later in (self.folder / str(x) for x in self.steps() if x > step):
+        """Makes the damaged checkpoints after `step` stop counting. On a disk they are kept under another name."""
+        folders = [self.folder / str(saved) for saved in self.steps() if saved > step]
+        for later in folders:
             if is_remote(later):
                 (later / _MARK).unlink()
             else:
                 later.rename(self.folder / f"{later.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
 
     def save(self, step: int, state: Stored, notes: dict[str, Any], keep: int) -> None:
-        """Returns once the checkpoint is whole. Only then are older ones removed. One that exists gets new `notes`."""
+        """Writes a checkpoint, and once it is whole removes all but the last `keep`.
+
+        `notes` go into its progress.json. If this step has a checkpoint already, only its notes are updated.
+        """
         before = hosts.on_leader(self.steps)
         if step in before:
             hosts.on_leader(lambda: _write_mark(self.folder / str(step), self.progress(step) | notes))
@@ -103,13 +113,10 @@ class Checkpoints:
             if jax.process_count() == 1:  # among several, the next save clears up, once nobody is writing
                 with contextlib.suppress(OSError):
                     self._remove_all_but(before)
-            text = " ".join(str(error).split())
-            known = [code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(code) in text]
-            cause = f"the disk is full ({os.strerror(known[0])})" if known else text[:300]
             last = f"That of step {before[-1]} is whole" if before else "There is no earlier one"
             raise UsageError(
-                f"The checkpoint of step {step} could not be written to {self.folder}: {cause}. {last}. "
-                "Mend that, and run the same command again."
+                f"The checkpoint of step {step} could not be written to {self.folder}: {_cause(error)}. "
+                f"{last}. Mend that, and run the same command again."
             ) from error
         hosts.on_leader(lambda: self._remove_all_but([*before, step][-keep:]))
         hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
@@ -120,23 +127,39 @@ class Checkpoints:
         return _read(self.folder / str(step), changing) | {_FROZEN: _read(self.folder / _FROZEN, like[_FROZEN])}
 
     def _remove_all_but(self, steps: list[int]) -> None:
+        """Removes every other checkpoint, whole or not. The frozen part goes only if no step is kept."""
+        if not self.folder.exists():
+            return
         kept = {*map(str, steps), _FROZEN} if steps else set()
-        for folder in self.folder.iterdir() if self.folder.exists() else ():
+        for folder in self.folder.iterdir():
             if folder.name not in kept and (folder.name.isdigit() or folder.name == _FROZEN):
                 (folder / _MARK).unlink(missing_ok=True)  # first, so that a half-removed one does not count
                 folder.rmtree(missing_ok=True)
 
 
-def _progress(folder: epath.Path) -> dict[str, Any]:
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _cause(error: Exception) -> str:
+    """Says in a few words why a write failed. Orbax wraps the system's error, so only its text tells of a full disk."""
+    text = _one_line(error)
+    for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if os.strerror(code) in text:
+            return f"the disk is full ({os.strerror(code)})"
+    return text[:300]
+
+
+def _progress(folder: epath.Path) -> formats.Progress:
     return formats.progress_of(json.loads((folder / _MARK).read_bytes()), folder)
 
 
-def _write_mark(folder: epath.Path, progress: dict[str, Any]) -> None:
+def _write_mark(folder: epath.Path, progress: formats.Progress) -> None:
     write_whole(folder / _MARK, json.dumps(progress, default=hosts.jsonable).encode())
 
 
 def _fault(folder: epath.Path) -> str:
-    """Why a checkpoint cannot be used, or nothing."""
+    """Returns why a checkpoint cannot be used, or "" if it can."""
     try:
         progress = _progress(folder)
     except UsageError:  # it is whole, and of a later release
@@ -150,7 +173,7 @@ def _fault(folder: epath.Path) -> str:
     try:
         formats.read_through(folder)
     except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        return " ".join(str(error).split())[:200]
+        return _one_line(error)[:200]
     return ""
 
 
@@ -159,17 +182,26 @@ def _warn_once(message: str) -> None:
     log.warning(message)
 
 
-def _named(tree: Any) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(tree)}
+def _named(tree: object) -> dict[str, Any]:
+    """Returns the leaves of a tree by their dotted paths."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
-def _on_device(leaf: Any) -> bool:
+def _orbax_name(name: str) -> str:
+    return name.replace("/", ".")
+
+
+def _on_device(leaf: object) -> bool:
     return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
 
 
 @contextlib.contextmanager
 def _no_echoes() -> Iterator[None]:
-    """When one write fails, each of the others under way prints a traceback, and some do so only later."""
+    """Silences Orbax's background writes. When one fails, each of the others under way prints a traceback.
+
+    Some do so only later, so after a failure the silence is not lifted.
+    """
     hook = sys.unraisablehook
     loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
     levels = {logger: logger.level for logger in loggers}
@@ -177,48 +209,54 @@ def _no_echoes() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     yield
-    # Only after a success.
     sys.unraisablehook = hook
     for logger, level in levels.items():
         logger.setLevel(level)
 
 
 def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
+    """Writes a tree: its device arrays with Orbax, each `Memory` as an .npz file, and the rest in progress.json."""
     import orbax.checkpoint as ocp  # slow to import, and a new run does not need it to start
 
     leaves = _named(tree)
     folder.mkdir(parents=True, exist_ok=True)
-    if arrays := {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}:
+    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf)}
+    if arrays:
         with _no_echoes(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             checkpointer.save(folder / "arrays", arrays)
 
     def finish() -> None:
-        values = {name: leaf for name, leaf in leaves.items() if not _on_device(leaf)}
-        for name in [name for name, leaf in values.items() if isinstance(leaf, Memory)]:
-            write_whole(folder / f"{name}.npz", _host_data.to_bytes(values.pop(name)))
+        values = {}
+        for name, leaf in leaves.items():
+            if isinstance(leaf, Memory):
+                write_whole(folder / f"{name}.npz", _host_data.to_bytes(leaf))
+            elif not _on_device(leaf):
+                values[name] = leaf
         _write_mark(folder, notes | {"format": formats.FORMAT, "values": values, "files": _damage.files_in(folder)})
 
     hosts.on_leader(finish)
 
 
 def _read(folder: epath.Path, like: Any) -> Any:
+    """Reads a tree with the structure, shapes and shardings of `like`."""
     import orbax.checkpoint as ocp
 
     leaves = _named(like)
-    arrays = {name.replace("/", "."): leaf for name, leaf in leaves.items() if _on_device(leaf)}
+    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf)}
     try:
         progress = _progress(folder)
         values = progress["values"]
-        for name in (name for name, leaf in leaves.items() if isinstance(leaf, Memory)):
-            added = formats.added_memory(name, progress["format"])
-            values[name] = added or _host_data.from_bytes((folder / f"{name}.npz").read_bytes())
+        for name, leaf in leaves.items():
+            if isinstance(leaf, Memory):
+                stand_in = formats.added_memory(name, progress["format"])
+                values[name] = stand_in or _host_data.from_bytes((folder / f"{name}.npz").read_bytes())
         if arrays:
-            how = ocp.checkpoint_utils.construct_restore_args(arrays)
+            restore_args = ocp.checkpoint_utils.construct_restore_args(arrays)
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
                 arrays = checkpointer.restore(
-                    folder / "arrays", ocp.args.PyTreeRestore(arrays, restore_args=how, partial_restore=True)
+                    folder / "arrays", ocp.args.PyTreeRestore(arrays, restore_args=restore_args, partial_restore=True)
                 )
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise UsageError(f"The checkpoint {folder} cannot be read: {' '.join(str(error).split())[:300]}") from error
-    found = [arrays[name.replace("/", ".")] if _on_device(leaf) else values[name] for name, leaf in leaves.items()]
+        raise UsageError(f"The checkpoint {folder} cannot be read: {_one_line(error)[:300]}") from error
+    found = [arrays[_orbax_name(name)] if _on_device(leaf) else values[name] for name, leaf in leaves.items()]
     return jax.tree.unflatten(jax.tree.structure(like), found)

@@ -19,19 +19,23 @@ _GYM_ID = re.compile(r"(gymnax:|gymnasium:)?[\w/-]+")  # Gymnasium imports the m
 
 
 def choices(header: Mapping[str, Any]) -> dict[str, Any]:
-    """What in a config.json could decide which code runs. Numbers cannot, and nor can the models that paths name."""
-    return {
-        key: value
-        for key, value in leaves(header["config"])
-        if key.endswith((".fn", ".learner", ".unsafe"))
-        or (key.startswith(_SECTIONS) and not key.endswith(".path") and type(value) not in (int, float))
-    }
+    """Returns the entries of a config.json that could decide which code runs, by their dotted keys."""
+    return {key: value for key, value in leaves(header["config"]) if _could_choose_code(key, value)}
+
+
+def _could_choose_code(key: str, value: object) -> bool:
+    """Numbers cannot, and nor can the models that paths name."""
+    if key.endswith((".fn", ".learner", ".unsafe")):
+        return True
+    return key.startswith(_SECTIONS) and not key.endswith(".path") and type(value) not in (int, float)
 
 
 def remember(header: Mapping[str, Any]) -> None:
+    """Notes that this user has trained a run that makes these choices."""
+    mark = _mark(header)
     with contextlib.suppress(OSError):  # without a home to write to, evaluation will ask for --trust
-        _mark(header).parent.mkdir(parents=True, exist_ok=True)
-        _mark(header).touch()
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
 
 
 def is_own(header: Mapping[str, Any]) -> bool:
@@ -40,16 +44,17 @@ def is_own(header: Mapping[str, Any]) -> bool:
 
 
 def doubts(header: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[str]:
-    """The choices that the record of a `shipped` config does not make."""
-    plain = choices({"config": shipped})
-    control = dict(leaves(shipped)).get("recipe.kind") == "control"
-    return [
-        f"{key}={value!r}"
-        for key, value in choices(header).items()
-        if value != plain.get(key)
-        and not (control and key in ("env.name", "env.defaults_for") and _GYM_ID.fullmatch(str(value)))
-    ]
+    """Returns, as "key=value", each choice of a run that differs from the recorded config of a `shipped` experiment."""
+    shipped_choices = choices({"config": shipped})
+    is_control = dict(leaves(shipped)).get("recipe.kind") == "control"
+    found = []
+    for key, value in choices(header).items():
+        names_a_plain_env = is_control and key in ("env.name", "env.defaults_for") and _GYM_ID.fullmatch(str(value))
+        if value != shipped_choices.get(key) and not names_a_plain_env:
+            found.append(f"{key}={value!r}")
+    return found
 
 
 def _mark(header: Mapping[str, Any]) -> pathlib.Path:
+    """Returns the file whose existence says that the run's choices are trusted."""
     return pathlib.Path("~/.cache/rljax/trusted").expanduser() / digest([header.get("experiment"), choices(header)])
