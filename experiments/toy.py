@@ -24,9 +24,15 @@ def strings(
     ending: tuple[int, ...] = (-1, 0),
     copying: bool = False,
 ) -> list[dict[str, Any]]:
-    """`ending` has the places of the symbols to name. With five of them, a random model is next to never right.
+    """Makes the rows of a split. For any `kind` but "prompts", each also has ranked responses.
 
-    With `copying`, the prompt ends on a random answer, which teaches a model to use hints and nothing else.
+    Args:
+      split: "train" or "test".
+      kind: the kind of rows that the method reads.
+      length: the symbols in a string.
+      held_out: how many strings are in the test split.
+      ending: the places of the symbols to name. With five of them, a random model is next to never right.
+      copying: ends the prompt on a random answer, which teaches a model to use hints and nothing else.
     """
     texts = ["".join(symbols) for symbols in itertools.product(_SYMBOLS, repeat=length)]
     random.Random(0).shuffle(texts)
@@ -36,21 +42,31 @@ def strings(
     if copying:
         answers = ["".join(rng.choices(_SYMBOLS, k=len(ending))) for _ in chosen]
         chosen = [f"{text}={answer}" for text, answer in zip(chosen, answers, strict=True)]
-    rows = [{"prompt": f"{text}=", "answer": x, "solution": x} for text, x in zip(chosen, answers, strict=True)]
-    return rows if kind == "prompts" else [row | _ranked(row["answer"], rng) for row in rows]
+    rows = [
+        {"prompt": f"{text}=", "answer": answer, "solution": answer}
+        for text, answer in zip(chosen, answers, strict=True)
+    ]
+    if kind == "prompts":
+        return rows
+    return [row | _ranked(row["answer"], rng) for row in rows]
 
 
 def _ranked(answer: str, rng: random.Random) -> dict[str, Any]:
-    """The right reply, and three wrong ones of about its length."""
+    """Returns the columns of a ranking: the right reply, and three wrong ones of about its length."""
     replies = [answer]
     while len(replies) < 4:
         reply = "".join(rng.choices(_SYMBOLS, k=len(answer) + rng.choice((-1, 0, 0, 1))))
-        replies += [reply] * (not reply.endswith(answer))
+        if not reply.endswith(answer):
+            replies.append(reply)
     return {"responses": replies, "scores": [1, 0, 0, 0], "user": 0}
 
 
 def right_ending(completions: list[str], answer: list[str], finished: list[bool], **_: Any) -> list[float]:
-    return [float(f and c.endswith(a)) for c, a, f in zip(completions, answer, finished, strict=True)]
+    """Gives 1 to a reply that stops and ends with the answer, and 0 to any other."""
+    return [
+        float(stopped and completion.endswith(ending))
+        for completion, ending, stopped in zip(completions, answer, finished, strict=True)
+    ]
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -25,6 +25,8 @@ _PACKAGE = str(pathlib.Path(__file__).parent) + os.sep
 
 
 class _Node(ConfigDict):
+    """The ConfigDict that `node` makes. Each dict that is put into it becomes one too."""
+
     def __setitem__(self, key: str, value: Any) -> None:
         if isinstance(value, dict | ConfigDict) and not isinstance(value, _Node):
             value = node(**dict(value.items()))  # ConfigDict would sort it
@@ -32,7 +34,7 @@ class _Node(ConfigDict):
 
 
 def node(**fields: Any) -> ConfigDict:
-    """A ConfigDict that keeps its order, and that of any dict put into it. The stages of a recipe depend on that."""
+    """Makes a ConfigDict that keeps its order, and that of any dict put into it. A recipe's stages run in order."""
     result = _Node(sort_keys=False)
     for key, value in fields.items():
         result[key] = value
@@ -50,18 +52,25 @@ def use(name: str) -> _Use:
 
 
 def bind(fn: Callable[..., Any], /, **settings: Any) -> ConfigDict:
-    """A config node that holds `fn` and all its keyword-only settings, defaults included."""
+    """Makes a config node that holds `fn` and all its keyword-only settings, defaults included.
+
+    The settings can then be changed like any other key. The other parameters are inputs, which are supplied by name
+    when the function is called; give one `use(name)` to have it supplied under another name.
+    """
     parameters = inspect.signature(fn).parameters
     result = node(fn=fn)
     for name, parameter in parameters.items():
-        if parameter.kind is parameter.KEYWORD_ONLY:
-            require(name not in ("fn", "inputs"), f"{function_name(fn)} may not have a setting named {name!r}.")
-            value = settings.pop(name, parameter.default)
-            if value is not parameter.empty:
-                # A ConfigDict refuses a float in place of an int, so `beta: float = 1` must be stored as a float.
-                result[name] = (
-                    float(value) if type(value) is int and parameter.annotation in (float, "float") else value
-                )
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        require(name not in ("fn", "inputs"), f"{function_name(fn)} may not have a setting named {name!r}.")
+        value = settings.pop(name, parameter.default)
+        # A ConfigDict refuses a float in place of an int, so `beta: float = 1` must be stored as a float.
+        if type(value) is int and parameter.annotation in (float, "float"):
+            value = float(value)
+        if value is not parameter.empty:
+            result[name] = value
+
+    # What is left of `settings` can only rewire inputs.
     for name, value in settings.items():
         if name not in parameters:
             raise unknown(f"setting of {function_name(fn)}", name, parameters)
@@ -88,8 +97,8 @@ class Stage:
     _identity: Hashable = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        ours = inspect.isfunction(self.fn) and self.fn.__code__.co_filename.startswith(_PACKAGE)
-        if ours and not self.fn.__closure__ and all(map(_is_plain, self.settings.values())):
+        shipped = inspect.isfunction(self.fn) and self.fn.__code__.co_filename.startswith(_PACKAGE)
+        if shipped and not self.fn.__closure__ and all(map(_is_plain, self.settings.values())):
             identity: Hashable = (self.fn, repr(self.inputs), repr(self.settings))
         else:
             identity = object()
@@ -97,13 +106,14 @@ class Stage:
 
     @classmethod
     def of(cls, bound: ConfigDict | Callable[..., Any]) -> "Stage":
+        """Makes the stage of a node from `bind`, or of a bare function with its default settings."""
         if not isinstance(bound, ConfigDict):
             bound = bind(bound)
         rewired = bound.get("inputs", {})
         inputs = {}
         settings = {}
         for name, parameter in inspect.signature(bound.fn).parameters.items():
-            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
                 inputs[name] = rewired.get(name, name)
             elif parameter.kind is parameter.KEYWORD_ONLY and name in bound:
                 settings[name] = bound[name]
@@ -111,11 +121,14 @@ class Stage:
 
     @property
     def needs(self) -> set[str]:
+        """The names of the values that it is called with."""
         return set(self.inputs.values())
 
     def check(self, known: set[str]) -> None:
-        for name in sorted(self.needs - known):
-            raise unknown(f"input of {function_name(self.fn)}", name, known)
+        """Refuses a stage that needs a value whose name is not `known`."""
+        missing = self.needs - known
+        if missing:
+            raise unknown(f"input of {function_name(self.fn)}", min(missing), known)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         try:
@@ -127,13 +140,17 @@ class Stage:
 
 
 def _is_plain(value: object) -> bool:
+    """Whether a value's `repr` says all that there is to it."""
     if isinstance(value, tuple | list):
         return all(map(_is_plain, value))
     return value is None or isinstance(value, bool | int | float | str)
 
 
 def function_name(fn: Any) -> str:
-    """`module:qualname`, however the file was run. For one of rljax's own, the module is its top package."""
+    """Returns the `module:qualname` under which a function is recorded, whether its file was run or imported.
+
+    For one of rljax's own, the module is its package, such as "rljax.losses", so that it may move between files.
+    """
     if isinstance(fn, functools.partial):
         return function_name(fn.func)
     named = fn if hasattr(fn, "__qualname__") else type(fn)
@@ -148,7 +165,7 @@ def function_name(fn: Any) -> str:
 
 
 def leaves(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value of a config, or of its record, with its dotted key."""
+    """Yields each dotted key of a config, or of its record, with its value."""
     for key, value in config.items():
         if isinstance(value, dict | ConfigDict):
             yield from leaves(value, f"{prefix}{key}.")
@@ -157,7 +174,7 @@ def leaves(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Iterator
 
 
 def record(value: Any) -> Any:
-    """The config as JSON values, with its secrets hidden."""
+    """Returns a config as JSON values, as a workdir stores it: with functions by name, and secrets hidden."""
     return redaction.in_record(_as_json(value))
 
 
@@ -170,63 +187,100 @@ def _as_json(value: Any) -> Any:
         return str(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    return str(value) if isinstance(value, pathlib.PurePath) else function_name(value)
+    if isinstance(value, pathlib.PurePath):
+        return str(value)
+    return function_name(value)
 
 
 def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
-    """A copy of `config` with dotted keys changed. Text is read as the type that the key already has.
+    """Returns a copy of `config` with dotted keys changed. Text is read as the type that the key already has.
 
-    In a control experiment, the settings that are still at their defaults follow `env.name` to its own.
+    When `env.name` changes in a control experiment, each setting that is still at the old environment's default takes
+    the new environment's.
     """
     config = _copy(config)
     current = dict(leaves(config))
     changes = dict(leaves(changes))
-    name = changes.get("env.name", current.get("env.name"))
-    if callable(current.get("env.defaults")) and name != current["env.defaults_for"]:
-        old, new = (dict(leaves(config.env.defaults(x))) for x in (current["env.defaults_for"], name))
-        kept = {key for key in (*old, *new) if old.get(key) == current.get(key)}
-        for key in (x for x in kept - new.keys() if x.startswith("env.args.")):
-            del config[key]  # an argument of the other environment
-        settable = {key for key in kept if key in current or key.startswith("env.args.")}
-        changes = {key: x for key, x in new.items() if key in settable and x != old.get(key)} | changes
+    if callable(current.get("env.defaults")):
+        env_name = changes.get("env.name", current["env.name"])
+        if env_name != current["env.defaults_for"]:
+            changes = _switch_environment(config, env_name) | changes
     for key, value in changes.items():
         path, _, last = key.rpartition(".")
         if key not in current and path not in _OPEN_NODES:
             raise unknown("config key", key, current)
-        parent = functools.reduce(lambda at, name: at[name], path.split(".") if path else [], config)
+        if isinstance(value, str):
+            value = _parse(key, value, current.get(key))
+        parent = config[path] if path else config
         with parent.ignore_type():
-            parent[last] = _parse(key, value, current.get(key)) if isinstance(value, str) else value
+            parent[last] = value
     return config
 
 
+def _switch_environment(config: ConfigDict, env_name: str) -> dict[str, Any]:
+    """Returns the changes that bring in another environment's defaults. Deletes the old one's arguments in place."""
+    current = dict(leaves(config))
+    old_defaults = dict(leaves(config.env.defaults(config.env.defaults_for)))
+    new_defaults = dict(leaves(config.env.defaults(env_name)))
+    untouched = {key for key in old_defaults | new_defaults if old_defaults.get(key) == current.get(key)}
+    for key in untouched - new_defaults.keys():
+        if key.startswith("env.args."):
+            del config[key]
+    settable = {key for key in untouched if key in current or key.startswith("env.args.")}
+    return {key: value for key, value in new_defaults.items() if key in settable and value != old_defaults.get(key)}
+
+
 def _copy(config: ConfigDict) -> ConfigDict:
-    # Not deepcopy: a reward function may be an object that holds a model or a connection.
-    return node(**{k: _copy(v) if isinstance(v, ConfigDict) else v if callable(v) else copy.copy(v)
-                   for k, v in config.items()})  # fmt: skip
+    """Copies a config, but not its callables: a reward function may be an object that holds a model or a connection."""
+    result = node()
+    for key, value in config.items():
+        if isinstance(value, ConfigDict):
+            result[key] = _copy(value)
+        elif callable(value):
+            result[key] = value
+        else:
+            result[key] = copy.copy(value)
+    return result
 
 
-def _parse(key: str, text: str, old: Any) -> Any:
+def _parse(key: str, text: str, old: object) -> object:
+    """Reads the text of a flag as a value of the same type as the key's `old` one."""
     if isinstance(old, str):
         return text
     require(not callable(old), f"{key} is a function. Change it in an experiment file.")
-    try:
-        value = ast.literal_eval({"true": "True", "false": "False", "inf": "1e999"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
-        value = text
+    value = _literal(text)
     if old is None:
         return value
     if isinstance(old, tuple | list):
         if isinstance(value, tuple | list):
             return tuple(value)
-        return (value,) if isinstance(value, str) or (old and not isinstance(old[0], str)) else (text,)
-    if isinstance(value, int | float) and isinstance(old, int | float):
-        fits = value in (0, 1) if isinstance(old, bool) else not isinstance(value, bool)
-        if fits and (isinstance(old, float) or float(value).is_integer()):
-            return type(old)(value)
-    kind = {bool: "True or False", int: "a whole number", float: "a number"}.get(type(old), type(old).__name__)
-    raise UsageError(f"{key} must be {kind}, not {text!r}.")
+        # A lone item. Where the items may be text, one that looks like a number stays text.
+        holds_text = not old or isinstance(old[0], str)
+        if holds_text and not isinstance(value, str):
+            return (text,)
+        return (value,)
+    if isinstance(old, bool):
+        require(isinstance(value, int | float) and value in (0, 1), f"{key} must be True or False, not {text!r}.")
+        return bool(value)
+    is_number = type(value) in (int, float)
+    if isinstance(old, int):
+        require(is_number and float(value).is_integer(), f"{key} must be a whole number, not {text!r}.")
+        return int(value)
+    if isinstance(old, float):
+        require(is_number, f"{key} must be a number, not {text!r}.")
+        return float(value)
+    raise UsageError(f"{key} must be {type(old).__name__}, not {text!r}.")
+
+
+def _literal(text: str) -> Any:
+    """Returns the Python literal that `text` spells, or else the text itself."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False", "inf": "1e999"}.get(text.lower(), text))
+    except (ValueError, SyntaxError):
+        return text
 
 
 def at_least(config: ConfigDict, least: float, *keys: str) -> None:
+    """Refuses a config in which any of these dotted keys is below `least`."""
     for key in keys:
         require(config[key] >= least, f"{key} must be at least {least}, not {config[key]}.")

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from rljax import libtpu  # noqa: F401
 from rljax.errors import require
@@ -23,11 +23,11 @@ __all__ = ["make"]
 LANES = ("data", "fsdp")
 _CPU_BYTES = 4 << 30
 _TPU_GIB = {"TPU v4": 32, "TPU v5 lite": 16, "TPU v5": 95, "TPU v5p": 95, "TPU v6 lite": 32}
-Axis = str | tuple[str, ...] | None
+Axis = str | tuple[str, ...] | None  # what a dimension is split over: an axis of the mesh, several, or none
 
 
-def make(fsdp: int = 1, tp: int = 1, devices: Sequence[Any] | None = None) -> Mesh:
-    """A mesh [data, fsdp, tp] over all devices. What `fsdp` and `tp` leave over is data parallelism."""
+def make(fsdp: int = 1, tp: int = 1, devices: Sequence[jax.Device] | None = None) -> Mesh:
+    """Makes a mesh [data, fsdp, tp] over all devices. What `fsdp` and `tp` leave over is data parallelism."""
     devices = devices or jax.devices()
     count = len(devices)
     require(fsdp >= 1 and tp >= 1, f"mesh.fsdp and mesh.tp must be at least 1, not {fsdp} and {tp}.")
@@ -43,22 +43,26 @@ def make(fsdp: int = 1, tp: int = 1, devices: Sequence[Any] | None = None) -> Me
 
 
 def single() -> Mesh:
-    """The mesh of this process's first device."""
+    """Makes a mesh of only this process's first device."""
     return make(devices=jax.local_devices()[:1])
 
 
-def lanes(mesh: Any) -> int:
+def lanes(mesh: Mesh | AbstractMesh) -> int:
+    """Returns how many parts a batch is split into."""
     return mesh.shape["data"] * mesh.shape["fsdp"]
 
 
-def kv_copies(heads: int, kv_heads: int, mesh: Any = None) -> int:
-    """How often to repeat each key head, so that a device under tensor parallelism holds only those that it reads."""
+def kv_copies(heads: int, kv_heads: int, mesh: Mesh | AbstractMesh | None = None) -> int:
+    """Returns how often to repeat each key/value head, so that under `tp` a device holds only those that it reads."""
     tp = (mesh or jax.sharding.get_abstract_mesh()).shape.get("tp", 1)
     return math.lcm(kv_heads, tp) // kv_heads if heads % tp == 0 else 1
 
 
-def memory(device: Any) -> int:
-    """The bytes that default batch sizes plan for on a device. It must not vary with the load, or runs would differ."""
+def memory(device: jax.Device) -> int:
+    """Returns the bytes that default batch sizes plan for on a device.
+
+    This must not vary with the device's load, or equal runs would differ.
+    """
     if device.platform == "cpu":
         return _CPU_BYTES
     if device.device_kind in _TPU_GIB:
@@ -67,30 +71,37 @@ def memory(device: Any) -> int:
     return jax.local_devices()[0].memory_stats()["bytes_limit"] >> 30 << 30
 
 
-def whole_memory(device: Any) -> int:
-    """The bytes that a device really has, which for a CPU are the machine's."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if device.platform == "cpu" else memory(device)
+def whole_memory(device: jax.Device) -> int:
+    """Returns the bytes that a device really has, which for a CPU are the machine's."""
+    if device.platform == "cpu":
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return memory(device)
 
 
-def spec(mesh: Any, shape: Sequence[int], axes: Sequence[Axis]) -> PartitionSpec:
-    """Splits each dimension over its axis, unless the axis does not divide it."""
+def spec(mesh: Mesh | AbstractMesh, shape: Sequence[int], axes: Sequence[Axis]) -> PartitionSpec:
+    """Returns the spec that splits each dimension over its axis, but leaves whole any that its axis does not divide."""
+    usable = [axis if length % _size(mesh, axis) == 0 else None for length, axis in zip(shape, axes, strict=False)]
+    return PartitionSpec(*usable)
 
-    def size(axis: Axis) -> int:
-        return int(np.prod([mesh.shape[name] for name in ((axis,) if isinstance(axis, str) else axis or ())]))
 
-    return PartitionSpec(
-        *(axis if length % size(axis) == 0 else None for length, axis in zip(shape, axes, strict=False))
-    )
+def _size(mesh: Mesh | AbstractMesh, axis: Axis) -> int:
+    if axis is None:
+        return 1
+    if isinstance(axis, str):
+        return mesh.shape[axis]
+    return math.prod(mesh.shape[name] for name in axis)
 
 
 def constrain(x: jax.Array, *axes: Axis) -> jax.Array:
     """Tells the compiler how an intermediate array is split. Does nothing outside a mesh."""
     mesh = jax.sharding.get_abstract_mesh()
-    return x if mesh.empty or mesh.size == 1 else jax.lax.with_sharding_constraint(x, spec(mesh, x.shape, axes))
+    if mesh.empty or mesh.size == 1:
+        return x
+    return jax.lax.with_sharding_constraint(x, spec(mesh, x.shape, axes))
 
 
 def platform() -> str:
-    """The kind of device that the program being traced is for, which need not be the kind at hand."""
+    """Returns the kind of device that the program being traced is for, which need not be the kind at hand."""
     device = jax.sharding.get_abstract_mesh().abstract_device
     name = device.platform if device else jax.default_backend()
     return "gpu" if name in ("cuda", "rocm") else name
@@ -104,16 +115,16 @@ def put(tree: Any, mesh: Mesh, *axes: Axis) -> Any:
 
 
 def zeros(layout: Any) -> Any:
-    """Arrays of zeros with the shapes, types and shardings of a tree of `jax.ShapeDtypeStruct`."""
+    """Makes arrays of zeros with the shapes, types and shardings of a tree of `jax.ShapeDtypeStruct`."""
 
-    def make() -> Any:
+    def make_zeros() -> Any:
         return jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), layout)
 
-    return jax.jit(make, out_shardings=jax.tree.map(lambda like: like.sharding, layout))()
+    return jax.jit(make_zeros, out_shardings=jax.tree.map(lambda like: like.sharding, layout))()
 
 
 def fetch(tree: Any) -> Any:
-    """Whole copies of device arrays, on every process."""
+    """Copies a tree of device arrays to the host, whole on every process."""
 
     def whole(x: Any) -> Any:
         if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):

@@ -26,50 +26,62 @@ flags.DEFINE_integer("seeds", 5, "Runs of each method.", lower_bound=1)
 flags.DEFINE_string("settings", "{}", "Changes to the config, as JSON.")
 flags.DEFINE_string("workdir", None, "A folder for the runs.", required=True)
 
+_COLUMNS = ["Rate", "Score", "Length", "Thousand tokens sampled"]
+_TUNING_SEED = 100
 _SHORT = {"data.source.ending": (0,), "steps": 60, "rollout.prompts": 8, "rollout.group_size": 8}
 
 
-def train(experiment: Any, variant: str, folder: str = "", **changes: Any) -> list[dict[str, Any]]:
+def train(variant: str, folder: str, changes: dict[str, Any]) -> smoke_runs.Lines:
+    """Trains on `toy`, or resumes, and returns the lines of metrics.jsonl."""
     workdir = pathlib.Path(FLAGS.workdir, variant, folder)
-    rljax.train(rljax.config.override(experiment.get_config(variant), changes | json.loads(FLAGS.settings)), workdir)
+    rljax.train(rljax.config.override(toy.get_config(variant), changes | json.loads(FLAGS.settings)), workdir)
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
 
 
-def on_toy(method: str) -> str:
+def on_toy(method: str) -> list[str]:
+    """Runs a method on `toy`, and returns its cells under `_COLUMNS`."""
     settings: dict[str, Any] = dict(_SHORT) if FLAGS.short else {}
     if method == "kimi_length" and FLAGS.short:
         settings["recipe.derive.rewards.start"] = 40  # two thirds of the way, as in the long form
     if method == "sdft":  # its teacher is the model itself, which must first learn to copy a hint
-        train(toy, "sft", "copying", **settings | {"data.source.copying": True, "rollout.prompts": 32})
+        train("sft", "copying", settings | {"data.source.copying": True, "rollout.prompts": 32})
         settings["init_from"] = str(pathlib.Path(FLAGS.workdir, "sft", "copying"))
 
-    def at(rate: str, seed: int) -> list[dict[str, Any]]:
-        return train(toy, method, f"{rate}/{seed}", **settings, **{"optimizer.learning_rate": rate, "seed": seed})
+    def run(rate: str, seed: int) -> smoke_runs.Lines:
+        return train(method, f"{rate}/{seed}", settings | {"optimizer.learning_rate": rate, "seed": seed})
 
-    best = max(FLAGS.rates, key=lambda rate: at(rate, 100)[-1]["eval/score"]) if FLAGS.rates[1:] else FLAGS.rates[0]
-    runs = [at(best, seed) for seed in range(FLAGS.seeds)]
+    best = FLAGS.rates[0]
+    if len(FLAGS.rates) > 1:
+        best = max(FLAGS.rates, key=lambda rate: run(rate, _TUNING_SEED)[-1]["eval/score"])
+    runs = [run(best, seed) for seed in range(FLAGS.seeds)]
     score = "{:.2f} ({:.2f} to {:.2f})".format(*interquartile([lines[-1]["eval/score"] for lines in runs]))
     length = sum(lines[-1].get("eval/length/mean", 0) for lines in runs) / len(runs)
     tokens = sum(line.get("sampled_tokens", 0) for lines in runs for line in lines[1:]) / len(runs)
-    return f"{best} | {score} | {length:.1f} | {tokens / 1000:.0f}"
+    return [best, score, f"{length:.1f}", f"{tokens / 1000:.0f}"]
 
 
 def main(_: list[str]) -> None:
     for name in ("rljax", "absl", ""):
         logging.getLogger(name).setLevel(logging.ERROR)
-    columns = smoke_runs.COLUMNS if FLAGS.measure == "smoke" else ["Rate", "Score", "Length", "Thousand tokens sampled"]
-    print(f"| Method | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     known = rljax.recipes.METHODS
-    every = [*known, *(f"control:{name}" for name in CONTROL)]
-    usual = every if FLAGS.measure == "smoke" else [x for x in known if known[x].experiment == "arithmetic"]
+    if FLAGS.measure == "smoke":
+        columns = smoke_runs.COLUMNS
+        by_default = [*known, *(f"control:{name}" for name in CONTROL)]
+    else:
+        columns = _COLUMNS
+        by_default = [name for name, method in known.items() if method.experiment == "arithmetic"]
+
+    print(f"| Method | {' | '.join(columns)} |")
+    print("|---|" + "---|" * len(columns))
     failed = False
-    for method in FLAGS.methods or usual:
+    for name in FLAGS.methods or by_default:
         if FLAGS.measure == "smoke":
-            cells = " | ".join(smoke_runs.row(method, pathlib.Path(FLAGS.workdir), json.loads(FLAGS.settings)))
+            cells = smoke_runs.row(name, pathlib.Path(FLAGS.workdir), json.loads(FLAGS.settings))
         else:
-            cells = on_toy(method)
-        print(f"| `{method}` | {cells} |", flush=True)
-        failed |= "FAILED" in cells
+            cells = on_toy(name)
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+        if any("FAILED" in cell for cell in cells):
+            failed = True
     if failed:
         raise SystemExit("Some methods failed.")
 

@@ -19,10 +19,25 @@ import rljax
 from rljax.models import attention
 from rljax.planning import planner
 
-SHAPE = dict(model_type="qwen3", vocab_size=151936, hidden_size=2560, intermediate_size=9728, num_hidden_layers=36)
-SHAPE |= dict(num_attention_heads=32, num_key_value_heads=8, head_dim=128, tie_word_embeddings=True)
-JOB = {"model.dtype": "bfloat16", "model.lora_rank": 16, "data.max_prompt_tokens": 1024}
-JOB |= {"rollout.prompts": 1, "rollout.group_size": 8, "rollout.max_new_tokens": 2048}
+SHAPE = {
+    "model_type": "qwen3",
+    "vocab_size": 151936,
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "tie_word_embeddings": True,
+}
+JOB = {
+    "model.dtype": "bfloat16",
+    "model.lora_rank": 16,
+    "data.max_prompt_tokens": 1024,
+    "rollout.prompts": 1,
+    "rollout.group_size": 8,
+    "rollout.max_new_tokens": 2048,
+}
 CARD = """
 gpu_device_info {
   cuda_compute_capability { major: 8 minor: 9 }
@@ -41,19 +56,20 @@ def main(_: list[str]) -> None:
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     jax.config.update("jax_platforms", "cpu")
     devices = topologies.get_topology_desc("gpu", "cuda", target_config=CARD, topology="1x1x1").devices
-    print("| `frozen_dtype` | The card | Weights | Update | Sampling |\n" + "|---" * 5 + "|")
-    for frozen, card in (("bfloat16", 24), ("int4", 16)):
+    print("| `frozen_dtype` | The card | Weights | Update | Sampling |")
+    print("|---|---|---|---|---|")
+    for frozen, card_gib in (("bfloat16", 24), ("int4", 16)):
         with (
             tempfile.TemporaryDirectory() as folder,
             mock.patch.object(planner, "devices_of", return_value=devices),
-            mock.patch.object(rljax.mesh, "memory", return_value=(card - 2) << 30),  # the driver keeps some
+            mock.patch.object(rljax.mesh, "memory", return_value=(card_gib - 2) << 30),  # the driver keeps some
             mock.patch.object(attention, "recent_gpu", return_value=True),
         ):
             pathlib.Path(folder, "config.json").write_text(json.dumps(SHAPE))
             changes = JOB | {"model.name": folder, "model.frozen_dtype": frozen}
             memory = planner.plan(rljax.config.override(arithmetic.get_config(), changes), "local")["memory"]
-        sizes = [memory["update"]["weights"], *(sum(parts.values()) for parts in memory.values())]
-        print(f"| `{frozen}` | {card} |", " | ".join(f"{x / 1e9:.1f}" for x in sizes), "|", flush=True)
+        sizes = [memory["update"]["weights"], sum(memory["update"].values()), sum(memory["sampling"].values())]
+        print(f"| `{frozen}` | {card_gib} |", " | ".join(f"{size / 1e9:.1f}" for size in sizes), "|", flush=True)
 
 
 if __name__ == "__main__":

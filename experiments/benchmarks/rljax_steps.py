@@ -43,11 +43,14 @@ def make_config(job: driver.Job) -> ConfigDict:
 
 
 def compile_times() -> list[float]:
-    """A list that grows by the seconds of each compilation from now on."""
+    """Returns a list that grows by the seconds of each compilation from now on."""
     seconds: list[float] = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, duration_secs, **_: seconds.append(duration_secs) if event.endswith(_COMPILING) else None
-    )
+
+    def note(event: str, duration_secs: float, **_: object) -> None:
+        if event.endswith(_COMPILING):
+            seconds.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
     return seconds
 
 
@@ -60,8 +63,9 @@ def main() -> None:
     state = learner.init()
     jax.block_until_ready(state.train)
     driver.report_ready(["rljax", "jax", "flax"])
+
     timer = driver.StepTimer()
-    steps = []
+    sampled_steps = []
     compiling = compile_times()
     for step in range(1, len(job.batches) + 1):
         timer.start_step()
@@ -73,12 +77,15 @@ def main() -> None:
         more = {} if job.written else {"logprob_gap": metrics["logprob_gap"]}
         timer.end_step(memory.get("peak_bytes_in_use"), compile_seconds=sum(compiling), **more)
         if not job.written:
-            steps.append((floor.work(learner.policy.model, batch.data), metrics["time/sample"], metrics["time/update"]))
+            work = floor.work(learner.policy.model, batch.data)
+            sampled_steps.append((work, metrics["time/sample"], metrics["time/update"]))
+
     del state
     timer.start_step()  # waits for its turn, since measuring the hardware needs all of it
     peak = floor.measure(learner.policy.model.dtype, small=jax.default_backend() == "cpu")
     hardware = {"device": jax.devices()[0].device_kind, "peak_flops": peak.flops, "peak_bytes_per_second": peak.bytes}
-    driver.report(hardware=hardware, steps=[floor.compare(needed, peak, *times) for needed, *times in steps])
+    floors = [floor.compare(work, peak, sampling, updating) for work, sampling, updating in sampled_steps]
+    driver.report(hardware=hardware, steps=floors)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 import rljax
+from rljax.types import RunState
 
 COLUMNS = ["Gradient norm", "Resumed", "Beside the first release"]
 _RELEASED = pathlib.Path(__file__).parents[2] / "tests/stored/format_1/methods.jsonl"
@@ -20,7 +21,7 @@ Lines = list[dict[str, Any]]
 
 
 def row(method: str, folder: pathlib.Path, settings: dict[str, Any]) -> list[str]:
-    """A control agent is named as in "control:ppo"."""
+    """Runs a method in `folder`, and returns its cells under `COLUMNS`. A control agent is named like "control:ppo"."""
     kind, _, name = method.rpartition(":")
     experiment = importlib.import_module(f"rljax.experiments.{kind or rljax.recipes.METHODS[name].experiment}")
     config = rljax.config.override(experiment.get_config(f"{name},smoke"), _SETTINGS | settings)
@@ -33,20 +34,21 @@ def row(method: str, folder: pathlib.Path, settings: dict[str, Any]) -> list[str
         stopped = _stopped_copy(whole, step)
         resumed = _weights(rljax.train(config, stopped))
         differences += _differing(_metrics(stopped), metrics, tolerance=0.0)
-        if not all(np.array_equal(a, b) for a, b in zip(resumed, weights, strict=True)):
+        if not all(np.array_equal(found, expected) for found, expected in zip(resumed, weights, strict=True)):
             differences.append("weights")
         shutil.rmtree(stopped)
 
     norms = [line.get("grad_norm", 0) for line in metrics[1:]]
+    has_gradient = None not in norms and max(norms) > 0
     return [
-        f"{max(norms):.2g}" if None not in norms and max(norms) > 0 else f"FAILED: {norms}",
+        f"{max(norms):.2g}" if has_gradient else f"FAILED: {norms}",
         f"FAILED: {', '.join(sorted(set(differences)))}" if differences else "The same",
         _beside_release(method, metrics),
     ]
 
 
 def _stopped_copy(whole: pathlib.Path, step: int) -> pathlib.Path:
-    """A workdir whose last checkpoint is that step's, as a kill leaves it."""
+    """Makes a copy of a workdir whose last checkpoint is that step's, as a kill would have left it."""
     stopped = whole.with_name(f"from_step_{step}")
     shutil.rmtree(stopped, ignore_errors=True)
     shutil.copytree(whole, stopped)
@@ -56,9 +58,11 @@ def _stopped_copy(whole: pathlib.Path, step: int) -> pathlib.Path:
     return stopped
 
 
-def _weights(state: dict[str, Any]) -> list[np.ndarray]:
-    arrays = [x for x in jax.tree.leaves(state) if isinstance(x, jax.Array)]
-    return [np.asarray(x) for x in arrays if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)]
+def _weights(state: RunState) -> list[np.ndarray]:
+    """Returns all the device arrays that updates change, except for random keys."""
+    arrays = [leaf for leaf in jax.tree.leaves(state.train) if isinstance(leaf, jax.Array)]
+    assert arrays, "The state has no arrays, so any two runs would compare as equal."
+    return [np.asarray(array) for array in arrays if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)]
 
 
 def _metrics(workdir: pathlib.Path) -> Lines:
@@ -67,21 +71,22 @@ def _metrics(workdir: pathlib.Path) -> Lines:
 
 
 def _differing(found: Lines, expected: Lines, tolerance: float) -> list[str]:
-    """The names of the expected metrics that were not found."""
+    """Returns the names of the expected metrics that are missing, or differ, at some step."""
     names = set()
-    for ours, theirs in zip(found, expected, strict=True):
-        for name, value in theirs.items():
-            own = ours.get(name)
-            if own is None or value is None:
-                same = own is value
+    for found_line, expected_line in zip(found, expected, strict=True):
+        for name, expected_value in expected_line.items():
+            value = found_line.get(name)
+            if value is None or expected_value is None:
+                same = value is expected_value
             else:
-                same = math.isclose(own, value, rel_tol=tolerance, abs_tol=tolerance / 100)
+                same = math.isclose(value, expected_value, rel_tol=tolerance, abs_tol=tolerance / 100)
             if not same:
                 names.add(name)
     return sorted(names)
 
 
 def _beside_release(method: str, metrics: Lines) -> str:
+    """Says how a method's metrics compare with those that the first release stored for it."""
     for stored in map(json.loads, _RELEASED.read_text().splitlines()):
         if stored["method"] == method:
             names = _differing(metrics, stored["metrics"], tolerance=1e-3)

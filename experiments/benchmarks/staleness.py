@@ -22,17 +22,20 @@ flags.DEFINE_integer("seeds", 5, "For `learning`.", lower_bound=1)
 
 
 def train(config: ConfigDict, changes: dict[str, Any]) -> list[dict[str, Any]]:
+    """Trains in a temporary folder, and returns the lines of metrics.jsonl."""
     with tempfile.TemporaryDirectory() as workdir:
         rljax.train(rljax.config.override(config, changes), workdir)
         return [json.loads(line) for line in pathlib.Path(workdir, "metrics.jsonl").read_text().splitlines()]
 
 
 def slow_judge(completions: list[Any], *, seconds: float = 0.0) -> list[float]:
+    """A reward that only waits, as for a remote judge."""
     time.sleep(seconds)
     return [float(i % 2) for i in range(len(completions))]  # so that no row is skipped
 
 
 def overlap() -> None:
+    """Times a step with and without sampling ahead, under a reward that takes as long as the update."""
     config = arithmetic.get_config()
     config.rewards.judge = rljax.rewards.weighted(slow_judge)
     settings = {"steps": 6, "eval.tasks": 1, "rollout.prompts": 4, "rollout.group_size": 8, "rollout.stop_ids": ()}
@@ -52,7 +55,9 @@ def overlap() -> None:
 
 
 def learning() -> None:
-    print("| Staleness |", " | ".join(FLAGS.staleness), "|\n|---|" + "---|" * len(FLAGS.staleness))
+    """Prints a table of each method's mean score, with its range over seeds, and its effective sample size."""
+    print("| Staleness |", " | ".join(FLAGS.staleness), "|")
+    print("|---|" + "---|" * len(FLAGS.staleness))
     for method in FLAGS.methods:
         cells = []
         for staleness in FLAGS.staleness:
@@ -68,7 +73,10 @@ def learning() -> None:
 def main(_: list[str]) -> None:
     for name in ("rljax", "absl", ""):
         logging.getLogger(name).setLevel(logging.WARNING)
-    {"overlap": overlap, "learning": learning}[FLAGS.measure]()
+    if FLAGS.measure == "overlap":
+        overlap()
+    else:
+        learning()
 
 
 if __name__ == "__main__":

@@ -58,8 +58,10 @@ def assemble(
     shape = samples.lengths.shape
     given_lengths = np.zeros(len(tasks), int) if given is None else np.array(given)
     is_given = samples.mask & (np.arange(samples.tokens.shape[-1]) < given_lengths[:, None, None])
+    prompts = prompt_arrays(tasks)
     return Rollouts(
-        **prompt_arrays(tasks),
+        prompt_tokens=prompts["prompt_tokens"],
+        prompt_mask=prompts["prompt_mask"],
         tokens=samples.tokens,
         mask=samples.mask & ~is_given,
         turn_ids=samples.mask.astype(np.int32) - 1,
@@ -127,8 +129,10 @@ def written(examples: Sequence[Example], group_size: int = 0, width: int = 0) ->
             mask[p, g, : len(ids)] = trained
             lengths[p, g] = len(ids)
     steps = _step_arrays(examples, mask.shape) if len(examples[0].ends) else {}
+    prompts = prompt_arrays(examples)
     return Rollouts(
-        **prompt_arrays(examples),
+        prompt_tokens=prompts["prompt_tokens"],
+        prompt_mask=prompts["prompt_mask"],
         tokens=tokens,
         mask=mask,
         turn_ids=(np.arange(width) < lengths[..., None]).astype(np.int32) - 1,

@@ -222,7 +222,8 @@ class Playing(Rollout):
         if any(reset.observation or reset.choices or reset.request for reset in resets):
             self.observed = True
 
-        columns = self.task_columns([episode.task for episode in episodes]) | {
+        columns = self.task_columns([episode.task for episode in episodes])
+        columns |= {
             "completions": [_completion(episode) for episode in episodes],
             "completion_ids": [[token for reply in episode.replies for token in reply.tokens] for episode in episodes],
             "finished": batch.finished.ravel().tolist(),

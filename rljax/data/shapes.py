@@ -1,9 +1,9 @@
-"""Giving a row's columns the names that are read, and handing it to the reader of its kind."""
+"""Bringing rows of any layout into the standard shape of their kind, such as prompts or pairs."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -17,29 +17,40 @@ KINDS = ("prompts", "chats", "pairs", "labels", "rankings", "steps", "episodes")
 _NAMES = fields.NAMES | layouts.NAMES
 
 
-def _own_way(encoder: object, encode: Any) -> Any:
+def _unchanged(encoder: object, encode: Callable[..., Any]) -> Callable[..., Any]:
     return encode
 
 
 @dataclasses.dataclass(frozen=True)
 class Conventions:
-    """How rows are read. These are no settings: only a stored run, or an evaluation of a named file, has others."""
+    """How rows are read.
 
-    cleaned: Callable[[Row], Row] = layouts.without_nan
-    layout: Callable[[Row, layouts.Purpose], Row] = layouts.standard
+    Users do not set these. They differ from the defaults only for a run that an earlier release began, and for the
+    evaluation of a file that was named for it.
+    """
+
+    cleaned: Callable[[Row], Row] = layouts.without_nan  # is applied to each row as it comes from its file
+    layout: Callable[[Row, layouts.Purpose], Row] = layouts.standard  # rearranges a data set's own layout
     names: frozenset[str] = _NAMES  # of the columns whose case and spaces do not matter
-    solution: Callable[[values.Text], str] = values.last_reply
-    # Each takes a run's `Encoder` and its way of encoding prompts or examples, and gives the way to use.
-    prompt_encoder: Callable[[Any, Any], Any] = _own_way
-    example_encoder: Callable[[Any, Any], Any] = _own_way
-    questions_as_chats: bool = True
-    separates: bool = True  # training rows from held-out ones that equal them
+    solution: Callable[[values.Text], str] = values.last_reply  # takes the worked solution from a completion
+    # Each is given a run's `Encoder` and its function for encoding prompts or examples, and returns the one to use.
+    prompt_encoder: Callable[..., Callable[..., Any]] = _unchanged
+    example_encoder: Callable[..., Callable[..., Any]] = _unchanged
+    questions_as_chats: bool = True  # a question becomes a user's message, if the model has a chat template
+    separates: bool = True  # no row may be both trained on and held out
     lazy: bool = True  # a large set is tokenised as it is needed
     checks_rows: bool = True  # rewards and environments may refuse rows before the run begins
 
     @classmethod
     def of(cls, data: ConfigDict) -> "Conventions":
         return data.get("conventions") or cls()
+
+
+class _Renaming(NamedTuple):
+    """What to do with a row that has certain columns."""
+
+    names: dict[str, str]  # each column's new name; empty if all keep theirs
+    paths: list[str]  # the dotted paths of `data.columns` that lead into a column
 
 
 class Shaper:
@@ -50,6 +61,7 @@ class Shaper:
       columns: like "prompt=Ask,chosen=Good".
       chat: whether all plain text becomes messages.
       for_environment: whether the rows are an environment's tasks.
+      conventions: by default, today's.
     """
 
     def __init__(
@@ -62,36 +74,45 @@ class Shaper:
     ):
         if kind not in KINDS:
             raise unknown("kind of rows", kind, KINDS)
-        pairs = (part.partition("=") for part in columns.split(",") if part.strip())
-        self.mapping = {plain_name(theirs): ours.strip() for ours, _, theirs in pairs}
+        self.mapping = {}  # from the data's names to ours
+        for part in columns.split(","):
+            if part.strip():
+                ours, _, theirs = part.partition("=")
+                self.mapping[plain_name(theirs)] = ours.strip()
         require(all(self.mapping) and all(self.mapping.values()), "data.columns must be like 'prompt=Ask,chosen=Good'.")
         self.kind = kind
         self.chat = chat
         self.conventions = conventions or Conventions()
-        self.questions_as_chats = False  # for a model that has a chat template
-        self.plain_questions = False  # whether it has left one as plain text
+        self.questions_as_chats = False  # is set for a model that has a chat template
+        self.plain_questions = False  # whether any question has been left as plain text
         self.purpose = layouts.Purpose(kind, set(self.mapping.values()), for_environment)
         self.known = {*_NAMES, *self.mapping}
         self._renaming = functools.lru_cache(256)(self._new_names)
 
     def renamed(self, row: Row) -> Row:
-        names, nested = self._renaming(tuple(row))
-        found = {self.mapping[path]: _nested(row, path) for path in nested} if nested else None
-        if names:
-            row = {new: row[old] for old, new in names.items()}
-        return row | found if found else row
+        """Returns the row with its columns under the names that are read."""
+        renaming = self._renaming(tuple(row))
+        result = row
+        if renaming.names:
+            result = {new: row[old] for old, new in renaming.names.items()}
+        if renaming.paths:
+            result = result | {self.mapping[path]: _nested(row, path) for path in renaming.paths}
+        return result
 
     def __call__(self, row: Row) -> list[Row]:
-        """Raises KeyError for a column that is missing, and ValueError for a bad value."""
+        """Returns the rows of this kind that a `renamed` row holds.
+
+        Raises KeyError for a column that is missing, and ValueError for a bad value.
+        """
         row = self.conventions.layout(row, self.purpose)
-        found = fields.columns_of(tuple(row))
-        asked = found.get("prompt") in fields.QUESTIONS
-        chat = self.chat or (asked and self.questions_as_chats)
-        if asked and not chat:
+        columns = fields.columns_of(tuple(row))
+        is_question = columns.get("prompt") in fields.QUESTIONS
+        chat = self.chat or (is_question and self.questions_as_chats)
+        if is_question and not chat:
             self.plain_questions = True
         # The commonest shapes come out as they would from `Fields`, in far less time.
-        if self.kind == "prompts" and fields.is_lone_prompt(row, found):
-            return [fields.lone_prompt(row, found["prompt"], chat)]
+        if self.kind == "prompts" and fields.is_lone_prompt(row, columns):
+            return [fields.lone_prompt(row, columns["prompt"], chat)]
         if self.kind in ("pairs", "rankings") and not chat and is_plain_pair(row):
             if self.kind == "pairs":
                 return [row]
@@ -101,26 +122,30 @@ class Shaper:
             return [row]
         return getattr(Fields(row, chat, self.conventions.solution), self.kind)()
 
-    def _new_names(self, keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-        """Each column's new name, or nothing if all keep theirs; and the dotted paths that lead into columns."""
+    def _new_names(self, keys: tuple[str, ...]) -> _Renaming:
         plain = {key: plain_name(str(key)) for key in keys}
-        nested = [name for name in self.mapping if name not in plain.values()]
+        paths = [name for name in self.mapping if name not in plain.values()]
         names = {}
         for key, name in plain.items():
-            usual = name in self.conventions.names and name not in keys
-            names[key] = self.mapping.get(name, name if usual else key)
+            if name in self.mapping:
+                names[key] = self.mapping[name]
+            elif name in self.conventions.names and name not in keys:  # a known column, but for its case or spaces
+                names[key] = name
+            else:
+                names[key] = key
         # A column that a mapping displaces is kept, under another name.
         for key, name in plain.items():
             if name not in self.mapping and names[key] in self.mapping.values():
                 names[key] = f"original_{key}"
         changed = any(old != new for old, new in names.items())
-        return names if changed else {}, nested
+        return _Renaming(names if changed else {}, paths)
 
 
 def _nested(row: Row, path: str) -> Any:
+    """Returns the value at a dotted path into a row's nested dicts."""
     value: Any = row
     for name in path.split("."):
-        inside = {plain_name(str(key)): x for key, x in value.items()} if isinstance(value, dict) else {}
+        inside = {plain_name(str(key)): item for key, item in value.items()} if isinstance(value, dict) else {}
         if name not in inside:
             raise KeyError(path)
         value = inside[name]

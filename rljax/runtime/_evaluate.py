@@ -60,7 +60,6 @@ def evaluate(
         config = override(config, {"eval.record": True})
     if not control and not _has_same_path(config, header, "data.eval_path"):
         # Nothing is trained here, so a file that is named for this evaluation is scored whole.
-        config = override(config, {})  # a copy
         config.data.conventions = dataclasses.replace(Conventions.of(config.data), separates=False)
 
     prepare_process(config)  # not with the workdir's compiled programs, which are code

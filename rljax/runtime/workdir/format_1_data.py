@@ -70,7 +70,7 @@ def with_mended_data(state: Stored) -> Stored:
 
 def _fingerprint(learner: TextLearner) -> str:
     """Returns the digest of a learner's rows and tokens that format 1 would have stored."""
-    splits = [learner.source.tasks, learner.source.held_out]
+    splits: list[Any] = [learner.source.tasks, learner.source.held_out]  # of tasks, or of examples
     if learner.config.recipe.kind in ("prompts", "episodes"):
         return _digest([[(task.row, task.tokens) for task in tasks] for tasks in splits])
     total = hashlib.sha256()
