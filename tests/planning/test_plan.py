@@ -12,7 +12,7 @@ from helpers import command, run, smoke
 from rljax import UsageError, mesh, planning, train
 from rljax.learners import TextLearner
 from rljax.planning import _compiler
-from rljax.policies.decoder import Policy
+from rljax.policies.making import without_tokenizer
 from rljax.policies.placement import Placement
 
 LLAMA = {"model_type": "llama", "vocab_size": 128256, "num_key_value_heads": 8, "max_position_embeddings": 8192}
@@ -96,7 +96,7 @@ def test_the_default_meshes(shape, chips, changes, training, sampling, tmp_path,
     (tmp_path / "config.json").write_text(json.dumps(shape))
     config = smoke(changes | {"model.name": str(tmp_path), "model.dtype": "bfloat16"})
     chip = types.SimpleNamespace(platform="tpu", device_kind="TPU v5 lite", process_index=0)
-    placement = Placement.of(config, Policy.without_tokenizer(config.model).model, [chip] * chips)
+    placement = Placement.of(config, without_tokenizer(config.model).model, [chip] * chips)
     assert (placement.training.sizes, placement.sampling.sizes) == (training, sampling)
 
 
