@@ -45,11 +45,12 @@ def get_config(variant: str = "") -> ConfigDict:
         source=toy.strings,
         rewards={"right_ending": toy.right_ending},
         settings={
-            "steps": 150,
+            "steps": 400,
             "rollout.prompts": 16,
             "rollout.group_size": 16,
             "rollout.max_new_tokens": 6,
             "optimizer.learning_rate": 0.01,
+            "recipe.losses.entropy.coef": 0.05,  # without it, the model settles on one symbol before it finds the other
             "eval.reward": "right_ending",
             "eval.samples": 4,
             "checkpoint.every": 0,

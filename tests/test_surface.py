@@ -12,6 +12,7 @@ import json
 import pathlib
 import re
 import sys
+import typing
 
 import rljax
 from rljax.cli import _experiment
@@ -54,6 +55,11 @@ def parameters(fn):
             yield f"{place}:{parameter.name}"
 
 
+def is_function(value):
+    """Or a class. An alias of a type can be called too."""
+    return callable(value) and typing.get_origin(value) is None
+
+
 def members(cls):
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     return [f".{name}" for name in sorted({*dir(cls), *fields}) if name[0] != "_" and not hasattr(tuple, name)]
@@ -66,7 +72,7 @@ def names():
         elif inspect.isclass(value):
             yield f"rljax.{name}", [*parameters(value), *members(value)]
         else:
-            yield f"rljax.{name}", list(parameters(value)) if callable(value) else []
+            yield f"rljax.{name}", list(parameters(value)) if is_function(value) else []
 
 
 def flags():
@@ -140,7 +146,7 @@ def test_all_that_the_docs_show_is_pinned():
 
 
 def test_every_public_function_and_class_has_a_docstring_of_its_own():
-    described = {name: value.__doc__ or "" for name, value in public() if callable(value)}
+    described = {name: value.__doc__ or "" for name, value in public() if is_function(value)}
     assert [name for name, text in described.items() if not text or text.startswith(name.split(".")[-1] + "(")] == []
 
 
