@@ -20,7 +20,7 @@ def zero_without(name: str) -> Callable[[Function], Function]:
     return _marking("zero_without", name)
 
 
-def with_memory(init: Callable[..., Any]) -> Callable[[Function], Function]:
+def with_memory(init: Callable[..., object]) -> Callable[[Function], Function]:
     """Marks a stage of `derive` that takes `memory`, and returns its result and its next memory.
 
     `init` gives the first one, and may ask for `num_tasks` and `num_rewards`. A memory is an array, or a list or dict

@@ -39,3 +39,14 @@ def test_under_two_in_a_hundred_assignments_are_paired():
     assignments = [node for node in nodes if isinstance(node, ast.Assign)]
     paired = [x for x in assignments if isinstance(x.targets[0], ast.Tuple) and isinstance(x.value, ast.Tuple)]
     assert len(paired) < 0.02 * len(assignments)
+
+
+def test_no_interface_has_any_in_its_signatures():
+    """Every protocol, and the classes that users' own parts plug into."""
+    public = [path for path in SOURCES if path.name == "_run.py" or not path.name.startswith("_")]
+    classes = [x for path in public for x in ast.parse(path.read_text()).body if isinstance(x, ast.ClassDef)]
+    named = {"Agent", "Field", "Net", "Objective", "Optimizer", "Run", "RunState", "TrainState", "Trainer", "Wrapper"}
+    interfaces = [x for x in classes if x.name in named or any("Protocol" in ast.unparse(base) for base in x.bases)]
+    assert {"Learner", "Policy", "Simulator", "Source", *named} <= {x.name for x in interfaces}
+    loose = [x.name for x in interfaces if any(isinstance(y, ast.Name) and y.id == "Any" for y in ast.walk(x))]
+    assert loose == []

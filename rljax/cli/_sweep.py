@@ -101,7 +101,7 @@ def _train_seeds(
             print(f"{workdir} failed: {error}", file=sys.stderr)
             cell.failures += 1
             continue
-        curve = history.Run.read(Workdir(workdir)).curve(arguments.metric)
+        curve = history.LoggedRun.read(Workdir(workdir)).curve(arguments.metric)
         require(curve, f"{workdir} has no metric {arguments.metric!r}.")
         score = curve[max(curve)]
         cell.scores.append(score)

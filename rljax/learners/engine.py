@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Collection, Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -25,6 +25,9 @@ from rljax.rewards.grading import Grader, History
 from rljax.rewards.scorer import Scorer, TrainerState
 from rljax.sampling import Boundaries, Sampler
 from rljax.training import Trainer, TrainState
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 class Stream(enum.IntEnum):
@@ -99,7 +102,9 @@ class Engine:
             return model
         return weights_lib.filled(model, self.placement.to_sampling(model, weights_lib.weights_of(model)))
 
-    def reader(self, model: LanguageModel, tokenizer: object, reference: LanguageModel | None = None) -> Reader:
+    def reader(
+        self, model: LanguageModel, tokenizer: "PreTrainedTokenizerBase", reference: LanguageModel | None = None
+    ) -> Reader:
         """For models that are on the sampling mesh."""
         arguments = self.config.model.template_args.to_dict()
         return Reader(model, tokenizer, self.placement.sampling, arguments, self.lock.sampling, reference)

@@ -3,8 +3,8 @@
 import dataclasses
 import math
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,9 @@ from rljax.models.decoder import Decoder, is_adapter
 from rljax.models.flax_model import FlaxModel, LanguageModel
 from rljax.optimizers import Stack
 
-# By name, which is a path joined with "/". The values are arrays, or `jax.ShapeDtypeStruct`s in a layout.
-Weights = dict[str, Any]
+Weights = dict[str, jax.Array]  # by name, which is a path joined with "/"
+Layout = dict[str, jax.ShapeDtypeStruct]  # the shape, type and sharding of each
+Leaf = TypeVar("Leaf", jax.Array, jax.ShapeDtypeStruct)  # of either
 Model = TypeVar("Model", bound=LanguageModel)
 
 _LARGE = 1 << 12  # a user's array with fewer elements is not worth splitting
@@ -45,7 +46,7 @@ def weights_of(model: LanguageModel) -> Weights:
     return dict(zip(_names(model), jax.tree.leaves(model), strict=True))
 
 
-def filled(model: Model, weights: Weights) -> Model:
+def filled(model: Model, weights: Mapping[str, jax.Array | jax.ShapeDtypeStruct]) -> Model:
     """A model like `model` that holds `weights`. Given a layout, it is an abstract model: shapes, and no arrays."""
     return jax.tree.unflatten(jax.tree.structure(model), [weights[name] for name in _names(model)])
 
@@ -97,7 +98,7 @@ def merged(model: Decoder, weights: Weights, name: str) -> jax.Array:
     return value + model.lora_scale * adapter
 
 
-def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: meshes.Axis = "fsdp") -> Weights:
+def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: meshes.Axis = "fsdp") -> Layout:
     """Each weight's shape, type and sharding, as a `jax.ShapeDtypeStruct`.
 
     Trained weights are float32. Frozen ones are in the decoder's compute type, or in a Flax module's own types.
@@ -113,7 +114,7 @@ def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: 
         sharding = NamedSharding(mesh, meshes.spec(mesh, shape, axes)) if mesh else None
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
-    found = Weights()
+    found = Layout()
     if isinstance(model, FlaxModel):
         for name, weight in weights_of(model).items():
             spec = model.specs[name]

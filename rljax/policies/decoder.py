@@ -100,5 +100,5 @@ class DecoderPolicy(LanguagePolicy[Decoder]):
         return budget.for_decoder(self.model, mesh, trained, frozen)
 
 
-def _adapter_shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+def _adapter_shapes(weights: Weights | weights_lib.Layout) -> dict[str, tuple[int, ...]]:
     return {name: weight.shape for name, weight in weights.items() if weights_lib.is_adapter(name)}

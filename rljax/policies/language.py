@@ -6,7 +6,7 @@ import functools
 import math
 import pathlib
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import chex
 import jax
@@ -21,11 +21,14 @@ from rljax.models import weights as weights_lib
 from rljax.models.blocked import take
 from rljax.models.packed import restricted
 from rljax.models.product import project
-from rljax.models.weights import Weights
+from rljax.models.weights import Layout, Leaf, Weights
 from rljax.optimizers import Stack
 from rljax.policies.heads import GIVEN, Heads
 from rljax.policies.protocol import Constants, Parameters
 from rljax.types import Field
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 # The heads' weights lie in the same flat dict as the model's, under these names, which checkpoints store.
 _CRITIC = "critic/"
@@ -75,7 +78,7 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
     """
 
     model: Model = dataclasses.field(compare=False)
-    tokenizer: Any = dataclasses.field(default=None, compare=False)
+    tokenizer: "PreTrainedTokenizerBase" = dataclasses.field(default=None, compare=False)
     heads: Heads = dataclasses.field(default_factory=Heads)
     temperature: float = 1.0
     stop_ids: tuple[int, ...] | None = None
@@ -139,7 +142,7 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
             stacks[name] = stack._replace(names=tuple(_CRITIC + own for own in stack.names))
         return stacks
 
-    def layout(self, mesh: Mesh | None) -> Parameters:
+    def layout(self, mesh: Mesh | None) -> Parameters[jax.ShapeDtypeStruct]:
         trained, frozen = self.split(weights_lib.layout(self.model, mesh))
         shapes = {}
         critic = self.heads.critic
@@ -151,13 +154,13 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
             trained[name] = jax.ShapeDtypeStruct(shape, jnp.float32, sharding=sharding)
         return Parameters(trained, frozen)
 
-    def layout_of_copy(self, mesh: Mesh, *, narrow: bool, heads: bool) -> Weights:
+    def layout_of_copy(self, mesh: Mesh, *, narrow: bool, heads: bool) -> Layout:
         layout = self.split(weights_lib.layout(self.model, mesh, frozen=narrow)).trained
         if heads:
             layout |= {name: like for name, like in self.layout(mesh).trained.items() if name not in layout}
         return layout
 
-    def init(self, mesh: Mesh, seed: int, start: LanguageModel | None = None) -> Parameters:
+    def init(self, mesh: Mesh, seed: int, start: LanguageModel | None = None) -> Parameters[jax.Array]:
         """A critic starts as a copy of the model, if it is separate, with a head that gives 0."""
         trained, frozen = self.split(self.first_weights(mesh, seed, start))
         if self.heads.critic:
@@ -201,11 +204,11 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
         require(max_new_tokens < positions, f"rollout.max_new_tokens must be below the model's {positions} positions.")
         return positions - max_new_tokens
 
-    def check_same_tokens(self, name: str, tokenizer: Any) -> None:
+    def check_same_tokens(self, name: str, tokenizer: "PreTrainedTokenizerBase") -> None:
         same = tokenizer.get_vocab() == self.tokenizer.get_vocab()
         require(same, f"The {name} reads the policy's tokens, so it must have the same tokenizer.")
 
-    def split(self, weights: Weights) -> Parameters:
+    def split(self, weights: dict[str, Leaf]) -> Parameters[Leaf]:
         """Sorts the model's own weights into those that are trained and those that are not."""
         trained = {name: weight for name, weight in weights.items() if self.model.trains(name)}
         return Parameters(trained, {name: weight for name, weight in weights.items() if name not in trained})

@@ -5,7 +5,7 @@ import functools
 import json
 import pathlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from flax import nnx
@@ -26,6 +26,9 @@ from rljax.policies.heads import Heads
 from rljax.policies.protocol import Constants, read_outputs
 from rljax.types import Rollouts
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 TextPolicy = DecoderPolicy | FlaxPolicy
 
 _DTYPES = ("float32", "bfloat16")
@@ -41,7 +44,11 @@ class Described(NamedTuple):
 
 
 def of_model(
-    model: LanguageModel, tokenizer: object = None, *, heads: Heads | None = None, temperature: float = 1.0
+    model: LanguageModel,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
+    *,
+    heads: Heads | None = None,
+    temperature: float = 1.0,
 ) -> TextPolicy:
     """The policy that runs a model. It keeps none of its weights, so give the model to `Trainer.init` too.
 
@@ -162,7 +169,7 @@ def _of_module(
     return Described(policy, template.stop_ids)
 
 
-def _made(make: Stage, seed: int) -> tuple[FlaxModel, Any]:
+def _made(make: Stage, seed: int) -> tuple[FlaxModel, "PreTrainedTokenizerBase"]:
     with nnx.use_eager_sharding(False):  # or an annotated parameter would need its mesh already
         made = make.fn(seed, **make.settings)
     name = function_name(make.fn)
@@ -184,7 +191,7 @@ def _abstract(model: weights_lib.Model) -> weights_lib.Model:
     return weights_lib.filled(model, weights_lib.layout(model, None))
 
 
-def _template(config: ConfigDict, tokenizer: Any, stop_ids: tuple[int, ...]) -> Template:
+def _template(config: ConfigDict, tokenizer: "PreTrainedTokenizerBase", stop_ids: tuple[int, ...]) -> Template:
     set_chat_template(tokenizer, config.chat_template)
     return Template(tokenizer, config.template_args.to_dict(), stop_ids)
 

@@ -14,7 +14,7 @@ from rljax.config import at_least
 from rljax.errors import require
 from rljax.models import Decoder, LanguageModel
 from rljax.models import weights as weights_lib
-from rljax.models.weights import Weights
+from rljax.models.weights import Layout, Weights
 from rljax.policies.budget import TRAINED_BYTES
 
 _ROWS_IN_A_LANE = 16
@@ -60,7 +60,7 @@ class Placement:
     def shares_devices(self) -> bool:
         return set(self.training.devices.flat) == set(self.sampling.devices.flat)
 
-    def sampling_layout(self, model: LanguageModel) -> Weights:
+    def sampling_layout(self, model: LanguageModel) -> Layout:
         """The copy that is sampled from: in the compute type, and spread over all devices. Decoding gathers from it."""
         return weights_lib.layout(model, self.sampling, frozen=True, fsdp=meshes.LANES)
 

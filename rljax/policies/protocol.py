@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol
 
 import chex
 import jax
@@ -12,16 +12,16 @@ from jax.sharding import Mesh
 
 from rljax import mesh as meshes
 from rljax.models import LanguageModel
-from rljax.models.weights import Weights
+from rljax.models.weights import Layout, Leaf, Weights
 from rljax.optimizers import Stack
 from rljax.types import Field, Rollouts
 
 
-class Parameters(NamedTuple):
+class Parameters(NamedTuple, Generic[Leaf]):
     """A policy's weights, or their layout, as flat dicts by name."""
 
-    trained: Weights
-    frozen: Weights
+    trained: dict[str, Leaf]
+    frozen: dict[str, Leaf]
 
 
 class Constants(NamedTuple):
@@ -65,13 +65,13 @@ class Policy(Hashable, Protocol):
     def stacks(self) -> Mapping[str, Stack]:
         """The trained weights that hold several layers in one array."""
 
-    def layout(self, mesh: Mesh) -> Parameters:
+    def layout(self, mesh: Mesh) -> Parameters[jax.ShapeDtypeStruct]:
         """The shape, type and sharding of each weight, as `jax.ShapeDtypeStruct`s."""
 
-    def layout_of_copy(self, mesh: Mesh, *, narrow: bool, heads: bool) -> Weights:
+    def layout_of_copy(self, mesh: Mesh, *, narrow: bool, heads: bool) -> Layout:
         """The layout of a copy of the trained weights: `narrow` in the compute type, and with or without `heads`."""
 
-    def init(self, mesh: Mesh, seed: int, start: LanguageModel | None = None) -> Parameters:
+    def init(self, mesh: Mesh, seed: int, start: LanguageModel | None = None) -> Parameters[jax.Array]:
         """The weights that a run begins with: those of `start`, or else the model's own."""
 
     def token_budget(self, mesh: Mesh, copies: int) -> int:

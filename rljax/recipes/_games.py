@@ -1,6 +1,6 @@
 """The config that the shipped games share."""
 
-from typing import Any
+from typing import ClassVar, Protocol
 
 from ml_collections import ConfigDict
 
@@ -9,13 +9,19 @@ from rljax.recipes.agents._recorded import cloned
 from rljax.recipes.text_defaults import text_config
 
 
+class Game(Protocol):
+    """An environment with a small vocabulary of its own."""
+
+    words: ClassVar[tuple[str, ...]]
+
+
 def game_config(
     variant: str,
-    env: Any,
+    env: type[Game],
     *,
-    cloning: dict[str, Any],
-    settings: dict[str, Any],
-    method_settings: dict[str, dict[str, Any]] | None = None,
+    cloning: dict[str, object],
+    settings: dict[str, object],
+    method_settings: dict[str, dict[str, object]] | None = None,
 ) -> ConfigDict:
     """The config of an experiment in which a small model learns a quick game in plain text.
 

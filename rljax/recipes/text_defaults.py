@@ -1,8 +1,8 @@
 """The config that an experiment starts from. docs/configs.md describes each key."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import optax
 from flax import linen, nnx
@@ -22,6 +22,8 @@ from rljax.rewards import episode_return, lower_case, weighted
 from rljax.rewards.grading import ENVIRONMENT
 from rljax.sampling import Boundaries
 
+Function: TypeAlias = Callable[..., object] | ConfigDict  # as it is, or with its settings from `bind`
+
 DEVICES: dict[str, Any] = dict(
     mesh=dict(fsdp=0, tp=0, sampling_fsdp=0, sampling_tp=0, sampling_devices=0),
     distributed=dict(coordinator="", num_processes=0, process_id=0),
@@ -32,14 +34,14 @@ def text_config(
     variant: str = "",
     *,
     method: str = "grpo",
-    rewards: dict[str, Any] | Sequence[Callable[..., Any]] | Callable[..., Any] = (),
-    env: Any = None,
-    needs: dict[str, Any] | None = None,
-    source: Callable[..., Any] | ConfigDict | None = None,
-    format: Callable[..., Any] | ConfigDict | None = None,
-    smoke_source: Callable[..., Any] | ConfigDict | None = None,
-    settings: dict[str, Any] | None = None,
-    method_settings: dict[str, dict[str, Any]] | None = None,
+    rewards: Mapping[str, Function] | Sequence[Callable[..., object]] | Callable[..., object] = (),
+    env: object = None,
+    needs: Mapping[str, Function] | None = None,
+    source: Function | None = None,
+    format: Function | None = None,
+    smoke_source: Function | None = None,
+    settings: Mapping[str, object] | None = None,
+    method_settings: Mapping[str, Mapping[str, object]] | None = None,
     model: Callable[..., tuple[object, object]] | ConfigDict | None = None,
     optimizer: Callable[..., optax.GradientTransformation] | ConfigDict | None = None,
     schedule: Callable[..., optax.Schedule] | ConfigDict | None = None,
@@ -68,23 +70,22 @@ def text_config(
       schedule: `schedule(learning_rate, steps)` returns an optax schedule, for the steps after any warm-up.
     """
     method, smoke = read_variant(variant, METHODS, method)
-    if not isinstance(rewards, dict):
-        functions = [rewards] if callable(rewards) else rewards
-        rewards = {function_name(fn).split(":")[1].split(".")[-1]: fn for fn in functions}
-        require(len(rewards) == len(functions), "Two reward functions have the same name. Give them as a dict.")
     recipe = METHODS[method].recipe()
+    rewards = _by_name(rewards)
     needs = dict(needs or {})
     if env is not None:
-        rewards = rewards | {ENVIRONMENT: rewards.get(ENVIRONMENT, episode_return)}
+        rewards.setdefault(ENVIRONMENT, episode_return)
         source = source or envs.rows
-        env = env if isinstance(env, ConfigDict) or callable(env) else _given(env)
-        recipe = cloning() if method == "sft" else recipe
+        if not isinstance(env, ConfigDict) and not callable(env):
+            env = _given(env)
+        if method == "sft":
+            recipe = cloning()
     if START in needs and START in recipe.models:
         recipe.models[START] = bound(needs.pop(START))
     elif recipe.kind not in ("prompts", "steps"):  # it is for the online methods, and those that judge their steps
         needs.pop(START, None)
     if smoke:
-        rewards = rewards | {"lower_case": lower_case}
+        rewards["lower_case"] = lower_case
         source = smoke_source or source
 
     config = node(
@@ -170,8 +171,20 @@ def text_config(
         with config.ignore_type():
             config.optimizer.schedule = _function("schedule", schedule)
     by_method = method_settings or {}
-    config = override(config, settings | by_method.get(_family(recipe), {}) | by_method.get(method, {}))
+    config = override(config, {**settings, **by_method.get(_family(recipe), {}), **by_method.get(method, {})})
     return _smoke(config) if smoke else config
+
+
+def _by_name(
+    rewards: Mapping[str, Function] | Sequence[Callable[..., object]] | Callable[..., object],
+) -> dict[str, Function]:
+    """Reward functions that come without names get their own."""
+    if isinstance(rewards, Mapping):
+        return dict(rewards)
+    functions = [rewards] if callable(rewards) else rewards
+    named = {function_name(fn).split(":")[1].split(".")[-1]: fn for fn in functions}
+    require(len(named) == len(functions), "Two reward functions have the same name. Give them as a dict.")
+    return named
 
 
 def _family(recipe: ConfigDict) -> str:

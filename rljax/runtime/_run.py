@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from types import TracebackType
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,9 @@ from rljax.runtime.workdir.folder import Workdir
 from rljax.runtime.workdir.storage import is_remote
 from rljax.types import Learner, Metrics, RunState
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 log = logging.getLogger("rljax")
 
 
@@ -47,7 +50,7 @@ class Run:
       origin: the experiment, variant and overrides that made `config`, which are recorded for `rljax eval`.
     """
 
-    def __init__(self, config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, Any] | None = None):
+    def __init__(self, config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, object] | None = None):
         self.config = override(config, {})  # env.name may have been assigned to
         _check(self.config)
         self._workdir = Workdir(workdir)
@@ -131,7 +134,7 @@ class Run:
         """The learner's state after `step`. The next step overwrites its arrays."""
         return self._started.state
 
-    def model(self) -> tuple[LanguageModel, object]:
+    def model(self) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
         """A copy of the language model as it is after `step`, and its tokenizer."""
         learner = self.learner
         if not isinstance(learner, TextLearner):
@@ -164,7 +167,7 @@ class Run:
         raise SystemExit(_cluster.STOPPED)
 
 
-def train(config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, Any] | None = None) -> RunState:
+def train(config: ConfigDict, workdir: epath.PathLike, *, origin: dict[str, object] | None = None) -> RunState:
     """Runs an experiment to `config.steps`. It is `Run`, taken to the end.
 
     Returns:

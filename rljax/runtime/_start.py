@@ -38,7 +38,7 @@ class Start:
     progress: dict[str, Any] | None  # of the checkpoint that it resumes from
 
 
-def start(config: ConfigDict, workdir: Workdir, origin: dict[str, Any], train: Train) -> Start:
+def start(config: ConfigDict, workdir: Workdir, origin: dict[str, object], train: Train) -> Start:
     """Checks that the run may use the workdir, and records its config there. `train` makes models that it needs."""
     _check_same("config", {key: value for key, value in leaves(record(config)) if not key.startswith(_PER_HOST)})
     _check_same("devices", {"their memory": meshes.memory(jax.local_devices()[0])})

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 from etils import epath
@@ -18,6 +18,9 @@ from rljax.runtime import compile_cache
 from rljax.runtime.trained import Make, is_workdir, load_any
 from rljax.runtime.workdir.folder import Workdir
 from rljax.sampling import Sampler
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +41,14 @@ class Manner:
         stops = tuple(saved["rollout"]["stop"]), saved["rollout"]["stop_ids"]
         return cls(plain, saved["data"]["system_prompt"], saved["model"]["template_args"], *stops)
 
-    def prompt(self, prompt: Prompt, tokenizer: Any) -> Prompt:
+    def prompt(self, prompt: Prompt, tokenizer: "PreTrainedTokenizerBase") -> Prompt:
         """Text becomes a user's message if the model takes chats. A chat keeps a system message of its own."""
         if isinstance(prompt, str) and prompt and tokenizer.chat_template and not self.plain:
             prompt = as_chat(prompt, "user")
         own = not isinstance(prompt, str) and prompt[0]["role"] == "system"
         return with_system(prompt, self.system) if self.system and not own else prompt
 
-    def template(self, model: LanguageModel, tokenizer: Any) -> Template:
+    def template(self, model: LanguageModel, tokenizer: "PreTrainedTokenizerBase") -> Template:
         if self.stop_ids is None:
             return Template.of_model(tokenizer, self.template_args, model.architecture.stop_ids)
         return Template(tokenizer, self.template_args, Sampler(1, stop_ids=self.stop_ids).choice(model).stop_ids)
@@ -86,7 +89,7 @@ def sample(
     return replies(manner.sampler(sampler, template), writer, template, prompts, seed)
 
 
-def load_writer(source: epath.PathLike, make: Make | None = None) -> tuple[LanguageModel, Any]:
+def load_writer(source: epath.PathLike, make: Make | None = None) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
     """A language model and its tokenizer."""
     compile_cache.enable("auto")
     model, tokenizer, *_ = from_scratch() if source == SCRATCH else load_any(source, "float32", None, make=make)

@@ -4,7 +4,7 @@ import functools
 import os
 import pathlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from etils import epath
 from jax.sharding import Mesh
@@ -26,6 +26,9 @@ from rljax.runtime.workdir.folder import Workdir
 from rljax.runtime.workdir.storage import is_remote
 from rljax.types import SavedRun
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 Make: TypeAlias = Callable[..., tuple[object, object]] | ConfigDict  # from a seed to a Flax module and its tokenizer
 
 
@@ -36,7 +39,7 @@ def is_control(config: Any) -> bool:
 
 def load_model(
     workdir: epath.PathLike, *, mesh: Mesh | None = None, model: Make | None = None
-) -> tuple[LanguageModel, Any]:
+) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
     """The model of a run's latest checkpoint, and its tokenizer.
 
     It needs nothing but the workdir, unless the run trained a Flax module of its own. `model` is then the function
@@ -46,7 +49,7 @@ def load_model(
     return loaded.model, loaded.tokenizer
 
 
-def load_decoder(workdir: epath.PathLike, step: int) -> tuple[Decoder, Any]:
+def load_decoder(workdir: epath.PathLike, step: int) -> tuple[Decoder, "PreTrainedTokenizerBase"]:
     """A run's model and tokenizer at a step, for export."""
     require(
         not Workdir(workdir).header()["config"]["model"].get("make"),

@@ -17,7 +17,7 @@ from rljax import mesh as meshes
 from rljax import optimizers
 from rljax.errors import require
 from rljax.models import LanguageModel
-from rljax.models.weights import Weights
+from rljax.models.weights import Layout, Weights
 from rljax.optimizers import Optimizer
 from rljax.policies.heads import DELAYED
 from rljax.policies.protocol import Constants, Policy, read_outputs
@@ -108,7 +108,7 @@ class Trainer:
         params, frozen = self.policy.layout(self.mesh)
         stacks = self.policy.stacks if self.transformation else {}
         optimizer = optimizers.state_layout(params, self.mesh, self.transformation, stacks)
-        return TrainState(params, optimizer, frozen, self._reference_layout, self._delayed_layout, {})
+        return TrainState(params, optimizer, frozen, self._reference_layout, self._delayed_layout, {})  # type: ignore[arg-type]
 
     def init(self, seed: int, start: LanguageModel | None = None, *, tasks: int = 0) -> TrainState:
         """The first state, which shares no trained array with `start`.
@@ -133,13 +133,13 @@ class Trainer:
         )
 
     @functools.cached_property
-    def _reference_layout(self) -> Weights:
+    def _reference_layout(self) -> Layout:
         if not self.objective.needs_reference:
             return {}
         return self.policy.layout_of_copy(self.mesh, narrow=True, heads=False)
 
     @functools.cached_property
-    def _delayed_layout(self) -> Weights:
+    def _delayed_layout(self) -> Layout:
         if not self.objective.delay:
             return {}
         # In bfloat16, an average's small steps would be rounded away.
@@ -288,7 +288,7 @@ class Trainer:
         return state
 
 
-def _copied(params: Weights, layout: Weights) -> Weights:
+def _copied(params: Weights, layout: Layout) -> Weights:
     return {name: jnp.array(params[name], like.dtype) for name, like in layout.items()}
 
 

@@ -19,7 +19,7 @@ _LONGEST_LABEL = 80
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class LoggedRun:
     """The settings and the logged metrics of one run."""
 
     path: str
@@ -28,7 +28,7 @@ class Run:
     lines: list[dict[str, Any]]  # of metrics.jsonl
 
     @classmethod
-    def read(cls, workdir: Workdir) -> "Run":
+    def read(cls, workdir: Workdir) -> "LoggedRun":
         header = workdir.header()
         settings = {key: value for key, value in leaves(header["config"]) if key != "seed" and not may_change(key)}
         settings["steps"] = header["config"]["steps"]  # schedules stretch with it
@@ -44,7 +44,7 @@ class Run:
 
 def metrics(workdir: epath.PathLike) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Returns each metric that a run has logged so far, as its steps [N] and its values [N]."""
-    run = Run.read(Workdir(workdir))
+    run = LoggedRun.read(Workdir(workdir))
     names = dict.fromkeys(name for line in run.lines for name in line if name != "step")  # an ordered set
     result = {}
     for name in names:
@@ -53,7 +53,7 @@ def metrics(workdir: epath.PathLike) -> dict[str, tuple[np.ndarray, np.ndarray]]
     return result
 
 
-def find(folders: Sequence[epath.PathLike]) -> list[Run]:
+def find(folders: Sequence[epath.PathLike]) -> list[LoggedRun]:
     """Reads the run in each folder, or all the runs below it, as in a sweep."""
     runs = []
     for folder in folders:
@@ -63,20 +63,20 @@ def find(folders: Sequence[epath.PathLike]) -> list[Run]:
     return runs
 
 
-def _runs_under(folder: Workdir) -> list[Run]:
+def _runs_under(folder: Workdir) -> list[LoggedRun]:
     if (folder.path / "config.json").exists() and (folder.path / "metrics.jsonl").exists():
-        return [Run.read(folder)]
+        return [LoggedRun.read(folder)]
     children = sorted(folder.path.iterdir()) if folder.path.is_dir() else []
     return [run for child in children if child.is_dir() for run in _runs_under(Workdir(child))]
 
 
-def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
+def grouped(runs: Sequence[LoggedRun]) -> dict[str, list[LoggedRun]]:
     """Groups the runs that differ only by seed, each group under a label that tells it from the others.
 
     The label is the variant and the settings in which the groups differ. Where those would be too long to read, or
     there is only one group, it is the runs' folder.
     """
-    groups: dict[str, list[Run]] = {}
+    groups: dict[str, list[LoggedRun]] = {}
     for run in runs:
         groups.setdefault(_label(run, runs), []).append(run)
     if len(groups) > 1 and all(len(label) <= _LONGEST_LABEL for label in groups):
@@ -89,7 +89,7 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return groups
 
 
-def _label(run: Run, runs: Sequence[Run]) -> str:
+def _label(run: LoggedRun, runs: Sequence[LoggedRun]) -> str:
     """Returns the run's variant, and each setting in which another run of that variant differs."""
     peers = [other for other in runs if other.variant == run.variant]
     words = [run.variant]
@@ -99,7 +99,7 @@ def _label(run: Run, runs: Sequence[Run]) -> str:
     return " ".join(words).strip() or "default"
 
 
-def _shared_folder_name(runs: Sequence[Run], root: str) -> str:
+def _shared_folder_name(runs: Sequence[LoggedRun], root: str) -> str:
     """Returns the start that the runs' paths share, without an ending such as "/seed=" or "-"."""
     shared = os.path.commonprefix([os.path.relpath(run.path, root) for run in runs])
     return re.sub(r"[-_/ ]*(seed)?[-_=/ ]*$", "", shared)

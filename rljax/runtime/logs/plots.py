@@ -82,7 +82,7 @@ def _choose_panels(wanted: list[str], logged: set[str]) -> tuple[list[str], list
     return metrics, ks if len(ks) > 1 else []
 
 
-def _draw_pass_at_k(panel: "Axes", runs: list[history.Run], ks: list[int], colour: "ColorType") -> None:
+def _draw_pass_at_k(panel: "Axes", runs: list[history.LoggedRun], ks: list[int], colour: "ColorType") -> None:
     """Draws pass@k against k, for the runs' first evaluation and for their last."""
     before = []
     after = []
