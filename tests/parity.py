@@ -13,8 +13,7 @@ import tempfile
 import numpy as np
 
 import rljax
-from rljax.models.weights import filled
-from rljax.policies.decoder import Policy
+from rljax.policies import making
 
 RECORDED = pathlib.Path(__file__).with_name("parity.json")
 _RNG = np.random.default_rng(0)
@@ -75,9 +74,8 @@ TEMPLATE = "{% for m in messages %}{{ m.role + ': ' + m.content + eos_token + '\
 
 def model(name):
     config = rljax.text_config("smoke", settings={"model.chat_template": TEMPLATE}).model
-    policy = Policy.of(config, scorer=name == "scorer")
-    weights = policy.first_weights(rljax.mesh.single(), int(name == "reference"), None)
-    return filled(policy.model, weights), policy.tokenizer
+    policy = making.of_config(config, scorer=name == "scorer").policy
+    return policy.holding(*policy.init(rljax.mesh.single(), int(name == "reference"))), policy.tokenizer
 
 
 def _rounded(text):

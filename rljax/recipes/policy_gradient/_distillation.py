@@ -8,7 +8,7 @@ from rljax import losses
 from rljax.config import override, use
 from rljax.learners import Reader, Rollout, Task
 from rljax.marks import adds, reads, shares_tokens
-from rljax.models import Decoder
+from rljax.models import LanguageModel
 from rljax.recipes._online import grpo, online, policy_terms
 from rljax.recipes.policy_gradient._guidance import hinted_task
 from rljax.types import Rollouts
@@ -59,7 +59,7 @@ def sdft() -> ConfigDict:
 def with_solution_shown(
     rollout: Rollout,
     tasks: Sequence[Task],
-    delayed: Decoder,
+    delayed: LanguageModel,
     *,
     hint: str = "\n\nHere is one good response: {}\n\nNow give a response of your own.",
 ) -> Rollouts:

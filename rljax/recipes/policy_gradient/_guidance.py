@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -11,6 +10,7 @@ from rljax import advantages, losses
 from rljax.errors import require
 from rljax.learners import Rollout, Task, term
 from rljax.marks import reads, reads_correct
+from rljax.models import LanguageModel
 from rljax.recipes._online import grpo_with, online
 from rljax.types import Rollouts
 
@@ -197,7 +197,7 @@ def pope() -> ConfigDict:
 def with_least_guidance(
     rollout: Rollout,
     tasks: Sequence[Task],
-    reference: Any,
+    reference: LanguageModel,
     memory: dict[int, float],
     rng: np.random.Generator,
     *,

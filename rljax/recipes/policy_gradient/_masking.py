@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from ml_collections import ConfigDict
 from rljax import losses
 from rljax.config import Stage, bind, use
 from rljax.learners import Rollout, Task, term
+from rljax.models import LanguageModel
 from rljax.recipes._online import ppo
 from rljax.sampling import Guided, filter_logits
 from rljax.types import Rollouts
@@ -55,7 +55,7 @@ class _ActionMask:
         return jnp.where(self.allowed(delayed), logits, -jnp.inf)
 
 
-def among_allowed(rollout: Rollout, tasks: Sequence[Task], delayed: Any, recipe: ConfigDict) -> Rollouts:
+def among_allowed(rollout: Rollout, tasks: Sequence[Task], delayed: LanguageModel, recipe: ConfigDict) -> Rollouts:
     """Samples only the tokens that the mask allows. Its settings are those of the readout, so that the two agree."""
     stop_ids = rollout.sampler.choice(rollout.model).stop_ids
     mask = _ActionMask(stop_ids, **Stage.of(recipe.readouts.masked_logprobs).settings)

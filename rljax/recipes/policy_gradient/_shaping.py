@@ -14,6 +14,7 @@ from rljax import advantages
 from rljax.config import bind, use
 from rljax.learners import Rollout, Task
 from rljax.marks import adds
+from rljax.models import LanguageModel
 from rljax.recipes._online import grpo_with, ppo
 from rljax.types import Rollouts
 
@@ -53,7 +54,12 @@ def par() -> ConfigDict:
 
 @adds(reference_rewards=2)
 def with_reference_rewards(
-    rollout: Rollout, tasks: Sequence[Task], reference: Any, memory: dict[int, list[float]], *, responses: int = 10
+    rollout: Rollout,
+    tasks: Sequence[Task],
+    reference: LanguageModel,
+    memory: dict[int, list[float]],
+    *,
+    responses: int = 10,
 ) -> Rollouts:
     """Samples groups, and adds `reference_rewards` [P, responses] of the reference's own, which `memory` keeps."""
     new_tasks = [task for task in tasks if task.id not in memory]

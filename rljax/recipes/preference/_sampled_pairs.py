@@ -1,7 +1,6 @@
 """Online forms of DPO, which make their preferences from sampled responses."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -10,6 +9,7 @@ from rljax import advantages, losses
 from rljax.config import use
 from rljax.learners import Rollout, Task
 from rljax.marks import adds, compares_group
+from rljax.models import LanguageModel
 from rljax.recipes._offline import pairwise_term
 from rljax.recipes._online import online
 from rljax.types import Rollouts
@@ -56,7 +56,7 @@ def rso() -> ConfigDict:
 def by_rejection(
     rollout: Rollout,
     tasks: Sequence[Task],
-    reference: Any,
+    reference: LanguageModel,
     rng: np.random.Generator,
     *,
     share: float = 0.125,
