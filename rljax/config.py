@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from rljax import redaction
 from rljax.errors import UsageError, require, unknown
 
-__all__ = ["bind", "leaves", "node", "override", "use"]
+__all__ = ["Stage", "at_least", "bind", "leaves", "node", "override", "use"]
 
 # Keys under these nodes are not known in advance: they belong to a chat template, a model family or an environment.
 _OPEN_NODES = ("model.template_args", "model.scratch", "env.args")

@@ -78,6 +78,11 @@ def whole_memory(device: jax.Device) -> int:
     return memory(device)
 
 
+def axis_names(axis: Axis) -> tuple[str, ...]:
+    """The names in one entry of a partition spec."""
+    return (axis,) if isinstance(axis, str) else tuple(axis or ())
+
+
 def spec(mesh: Mesh | AbstractMesh, shape: Sequence[int], axes: Sequence[Axis]) -> PartitionSpec:
     """Returns the spec that splits each dimension over its axis, but leaves whole any that its axis does not divide."""
     usable = [axis if length % _size(mesh, axis) == 0 else None for length, axis in zip(shape, axes, strict=False)]
@@ -85,11 +90,7 @@ def spec(mesh: Mesh | AbstractMesh, shape: Sequence[int], axes: Sequence[Axis]) 
 
 
 def _size(mesh: Mesh | AbstractMesh, axis: Axis) -> int:
-    if axis is None:
-        return 1
-    if isinstance(axis, str):
-        return mesh.shape[axis]
-    return math.prod(mesh.shape[name] for name in axis)
+    return math.prod(mesh.shape[name] for name in axis_names(axis))
 
 
 def constrain(x: jax.Array, *axes: Axis) -> jax.Array:

@@ -12,7 +12,7 @@ import numpy as np
 from rljax import libtpu  # noqa: F401
 from rljax.errors import require, unknown
 
-__all__ = ["Field", "Learner", "Rollouts", "RunState", "Transitions"]
+__all__ = ["STEP_FIELDS", "Field", "Learner", "Metrics", "Rollouts", "RunState", "Transitions", "one_turn"]
 
 State = dict[str, Any]  # of a control agent: its networks, and whatever else it keeps
 HostData = dict[Any, Any]  # numbers, text, NumPy arrays and batches, nested in lists and dicts

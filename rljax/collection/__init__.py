@@ -1,8 +1,11 @@
 """Making batches: sampling and scoring responses, playing episodes, and asking frozen models."""
 
 from rljax.collection.assembly import of_samples
+from rljax.collection.episode import Episode
+from rljax.collection.playing import Playing
 from rljax.collection.reader import Reader
 from rljax.collection.rollout import Rollout
 from rljax.collection.solution_steps import Steps
+from rljax.collection.turn_index import TurnIndex
 
-__all__ = ["Reader", "Rollout", "Steps", "of_samples"]
+__all__ = ["Episode", "Playing", "Reader", "Rollout", "Steps", "TurnIndex", "of_samples"]

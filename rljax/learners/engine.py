@@ -1,10 +1,12 @@
 """The rollout engine: a run's sampler and its other models, on the devices that sample."""
 
+import contextlib
 import copy
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Collection, Hashable
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,10 +14,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import Reader, Rollout
-from rljax.collection.device_lock import DeviceLock
 from rljax.collection.playing import Playing
 from rljax.config import Stage
-from rljax.data import tasks
+from rljax.data.tasks import reworded
 from rljax.learners.encoder import Encoder
 from rljax.learners.state import ActorState, Snapshot
 from rljax.models import LanguageModel
@@ -49,6 +50,43 @@ def sampler_of(config: ConfigDict) -> Sampler:
     return Sampler(**settings)
 
 
+class DeviceLock:
+    """Keeps sampling and an update, run by two threads, off the same devices at the same time.
+
+    Programs that two threads launch could reach the devices in different orders, and then wait for each other for ever.
+    Sampling goes first, so that the update runs while the samples are scored.
+    """
+
+    def __init__(self, shared: bool):
+        self.lock = threading.Lock() if shared else contextlib.nullcontext()
+        self.shared = shared
+        self.unreserved = threading.Event()
+        self.unreserved.set()
+
+    def reserve_for_sampling(self) -> None:
+        """Makes the next update wait until sampling has begun, or until `release`."""
+        if self.shared:
+            self.unreserved.clear()
+
+    def release(self) -> None:
+        """Ends a reservation, so that the update may have the devices once they are free."""
+        self.unreserved.set()
+
+    @contextlib.contextmanager
+    def sampling(self) -> Iterator[None]:
+        """Holds the devices for sampling."""
+        with self.lock:
+            self.release()
+            yield
+
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[None]:
+        """Holds the devices for an update, after any sampling that they were reserved for."""
+        self.unreserved.wait()
+        with self.lock:
+            yield
+
+
 class Engine:
     """What a source makes its batches and evaluations with.
 
@@ -60,6 +98,7 @@ class Engine:
         config = encoder.config
         self.config = config
         self.encoder = encoder
+        self.policy = encoder.policy
         self.scorer = scorer
         self.trainer = trainer
         self.placement = placement
@@ -68,10 +107,14 @@ class Engine:
         self.sampler = dataclasses.replace(
             sampler_of(config), stop=config.rollout.stop, tokenizer=encoder.policy.tokenizer, mesh=placement.sampling
         )
+        self.boundaries = Boundaries(**config.boundaries)
+        self._reworded = (
+            functools.partial(reworded, encoder.encode_prompts, encoder.room_for_prompts) if scorer else None
+        )
         self.lent: dict[str, Any] = {}
         self._readouts: dict[Hashable, Stage] = {}
 
-    def on_sampling_device(self) -> Any:
+    def on_sampling_device(self) -> contextlib.AbstractContextManager[None]:
         """A context for host code. On the usual default device, even making a key would wait for an update."""
         return jax.default_device(self.placement.sampling.local_devices[0])
 
@@ -86,7 +129,7 @@ class Engine:
 
     def model(self, state: TrainState, name: str = "policy", copied: bool = False) -> LanguageModel:
         """The "policy", the "reference" or the "delayed" copy, on the sampling mesh."""
-        policy = self.encoder.policy
+        policy = self.policy
         trained = policy.without_heads(state.params if name == "policy" else getattr(state, name))
         frozen = state.frozen
         moves = self.placement.sampling != self.placement.training
@@ -134,9 +177,9 @@ class Engine:
             key=key,
             trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.tasks),
             turn=self.lock.sampling,
-            reworded=functools.partial(tasks.reworded, encoder.encode_prompts, encoder.room_for_prompts),
+            reworded=self._reworded,
             budget=self.trainer.budget,
             contexts=encoder.contexts,
-            boundaries=Boundaries(**config.boundaries),
+            boundaries=self.boundaries,
             readouts=self._readouts,
         )

@@ -158,7 +158,7 @@ class TextLearner:
             self.trainer.models[name] = self.policy.companion(loaded.model)
         reference = None if loaded.reference is None else self.engine.for_sampling(loaded.reference)
         reader = self.engine.reader(self.engine.for_sampling(loaded.model), loaded.tokenizer, reference)
-        searching.compare_steps(reader, Boundaries(**self.config.boundaries))
+        searching.compare_steps(reader, self.engine.boundaries)
         return reader
 
     def abstract_state(self) -> TextState:

@@ -153,11 +153,6 @@ def _our_axes(annotation: Sequence[mesh.Axis] | jax.NamedSharding | None) -> tup
     if annotation is None:
         return None
     entries = annotation.spec if isinstance(annotation, jax.NamedSharding) else annotation
-    named = [mesh_axes(axis) for axis in entries]
+    named = [mesh.axis_names(axis) for axis in entries]
     ours = tuple(tuple(name for name in names if name in _WEIGHT_AXES) or None for names in named)
     return None if any(named) and not any(ours) else ours
-
-
-def mesh_axes(axis: mesh.Axis) -> tuple[str, ...]:
-    """The names in one entry of a partition spec."""
-    return (axis,) if isinstance(axis, str) else tuple(axis or ())

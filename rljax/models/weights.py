@@ -15,7 +15,6 @@ from jax.sharding import Mesh, NamedSharding
 from rljax import mesh as meshes
 from rljax.errors import require
 from rljax.models import _quantized
-from rljax.models._flax_modules import mesh_axes
 from rljax.models.decoder import Decoder, is_adapter
 from rljax.models.flax_model import FlaxModel, LanguageModel
 from rljax.optimizers import Stack
@@ -133,8 +132,8 @@ def _with_fsdp(axes: Sequence[meshes.Axis], fsdp: meshes.Axis) -> list[meshes.Ax
     replaced: list[meshes.Axis] = []
     for axis in axes:
         names: list[str] = []
-        for name in mesh_axes(axis):
-            names += mesh_axes(fsdp) if name == "fsdp" else [name]
+        for name in meshes.axis_names(axis):
+            names += meshes.axis_names(fsdp) if name == "fsdp" else [name]
         replaced.append(tuple(names) or None)
     return replaced
 
@@ -144,7 +143,7 @@ def _default_axes(shape: tuple[int, ...], mesh: Mesh | None, fsdp: meshes.Axis) 
     axes: list[meshes.Axis] = [None] * len(shape)
     if mesh is None or math.prod(shape) < _LARGE:
         return axes
-    devices = math.prod(mesh.shape[name] for name in mesh_axes(fsdp))
+    devices = math.prod(mesh.shape[name] for name in meshes.axis_names(fsdp))
     divisible = [length for length in shape if length % devices == 0]
     if divisible:
         axes[shape.index(max(divisible))] = fsdp

@@ -322,8 +322,10 @@ def laid_out(model: LanguageModel | Guided, mesh: Mesh) -> LanguageModel | Guide
 
 def in_place(model: Decoder, mesh: Mesh) -> bool:
     """Whether decoding reads frozen weights where they lie. A copy is faster, but one card may have no room for it."""
+    if mesh.size > 1 or not model.lora_rank:
+        return False
     size = sum(like.size * like.dtype.itemsize for like in weights_lib.layout(model, None, frozen=True).values())
-    return mesh.size == 1 and model.lora_rank > 0 and size > meshes.memory(mesh.devices.flat[0]) / 6
+    return size > meshes.memory(mesh.devices.flat[0]) / 6
 
 
 @jax.jit
