@@ -18,13 +18,15 @@ CALCULATOR: Any = rljax.envs.Tools(functions=[rljax.envs.calculator]).tools  # a
 
 
 async def solve(task: dict[str, Any], base_url: str, api_key: str) -> float:
+    """The agent. It gets two replies, may call the calculator, and earns 1 if its last number is the answer."""
     messages = list(task["prompt"])
     async with openai.AsyncOpenAI(base_url=base_url, api_key=api_key) as client:
         for _ in range(2):
             answer = await client.chat.completions.create(model="policy", messages=messages, tools=CALCULATOR)
             message: Any = answer.choices[0].message
             if not message.tool_calls:
-                return float(re.findall(r"\d+", message.content.replace(",", ""))[-1:] == [task["answer"]])
+                numbers = re.findall(r"\d+", message.content.replace(",", ""))
+                return float(bool(numbers) and numbers[-1] == task["answer"])
             messages.append(message)
             for call in message.tool_calls:
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": work_out(call.function.arguments)})
@@ -32,6 +34,7 @@ async def solve(task: dict[str, Any], base_url: str, api_key: str) -> float:
 
 
 def work_out(arguments: str) -> str:
+    """Runs a call of the calculator, whose arguments are JSON."""
     try:
         return str(simpleeval.simple_eval(json.loads(arguments)["expression"]))
     except Exception as error:
@@ -39,9 +42,11 @@ def work_out(arguments: str) -> str:
 
 
 def shown_calls(config: ConfigDict, *, path: str = "", steps: int = 12) -> ConfigDict:
-    """The model at `path`, or else the start of `tools`."""
-    own = {key: x for key, x in rljax.config.leaves(config) if key.startswith(("model.", "mesh.", "eval.tasks"))}
-    start = rljax.config.override(tools.get_config(), own)
+    """The model to start from: the one at `path`, or else one that is fine-tuned on the examples of `tools`."""
+    shared = {
+        key: value for key, value in rljax.config.leaves(config) if key.startswith(("model.", "mesh.", "eval.tasks"))
+    }
+    start = rljax.config.override(tools.get_config(), shared)
     return rljax.recipes.cloned(start, steps=steps, learning_rate=1e-4, prompts=4)
 
 

@@ -17,9 +17,9 @@ _NUMBER = re.compile(r"(?:(?<![\w)])-)?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?")
 def sums(split: str, *, held_out: int = 256) -> list[dict[str, Any]]:
     """Sums of two-digit numbers. A held-out pair is trained on in neither order."""
     pairs = [(a, b) for a in range(10, 100) for b in range(a, 100)]
-    order = random.Random(0)
-    order.shuffle(pairs)
-    pairs = [pair if order.random() < 0.5 else pair[::-1] for pair in pairs]
+    rng = random.Random(0)
+    rng.shuffle(pairs)
+    pairs = [pair if rng.random() < 0.5 else pair[::-1] for pair in pairs]
     chosen = pairs[:held_out] if split == "test" else pairs[held_out:]
     return [
         {
@@ -33,11 +33,12 @@ def sums(split: str, *, held_out: int = 256) -> list[dict[str, Any]]:
 
 def right_sum(completions: list[Any], answer: list[int | str], finished: list[bool], **_: Any) -> list[float]:
     """1 for a reply that stops by itself and whose last number is the sum."""
-    numbers = [_NUMBER.findall(rljax.rewards.answer_text(completion)) for completion in completions]
-    return [
-        float(stopped and bool(found) and float(found[-1].replace(",", "")) == float(total))
-        for found, total, stopped in zip(numbers, answer, finished, strict=True)
-    ]
+    scores = []
+    for completion, total, stopped in zip(completions, answer, finished, strict=True):
+        numbers = _NUMBER.findall(rljax.rewards.answer_text(completion))
+        is_right = stopped and bool(numbers) and float(numbers[-1].replace(",", "")) == float(total)
+        scores.append(float(is_right))
+    return scores
 
 
 def get_config(variant: str = "") -> ConfigDict:

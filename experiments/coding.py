@@ -15,6 +15,7 @@ from rljax.rewards.code_tests import is_stub, parts, tests_of
 
 
 def as_request(row: dict[str, Any]) -> dict[str, Any]:
+    """Turns a row's code so far, or its task in words, into a user's request."""
     task = row["text"] if row.get("text") and not row.get("prompt") else row["prompt"]
     if not isinstance(task, str):
         raise ValueError(f"the prompt must be text, not {task!r:.80}")
@@ -25,7 +26,7 @@ def as_request(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_words(task: str, row: dict[str, Any]) -> str:
-    """Words do not say what a function is called or what it takes, so the request adds an example or the name."""
+    """Words alone do not say what a function is called or takes, so the request adds a test or the name."""
     request = f"{task.strip()}\n\nWrite it in one block of Python."
     asserts = parts(row, "test_list") or parts(row, "test")
     example = ""
@@ -43,6 +44,7 @@ def _called(code: str) -> set[str]:
 
 
 def human_eval(split: str) -> list[dict[str, Any]]:
+    """HumanEval has only a test split. Every tenth problem of it is held out, and the rest are trained on."""
     rows = rljax.data.from_hub("test", name="openai/openai_humaneval", subset="openai_humaneval")
     return [row for i, row in enumerate(rows) if (i % 10 == 0) == (split == "test")]
 

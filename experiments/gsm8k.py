@@ -25,7 +25,7 @@ def as_chat(
 ) -> dict[str, Any]:
     """Adds the instruction to a question. A prompt that is written as a chat, as verl's are, has its own."""
     asked = dict(row)
-    if "question" in row:
+    if "question" in row:  # it comes before any other prompt
         asked.pop("prompt", None)
     task = as_task(asked)
     answer = _answer(task)
@@ -46,11 +46,11 @@ def _answer(task: dict[str, Any]) -> Any:
 
 
 def _is_written_as_chat(row: dict[str, Any]) -> bool:
-    return list in map(type, map(row.get, _PROMPTS))
+    return any(type(row.get(name)) is list for name in _PROMPTS)
 
 
 def _worked(solution: str) -> str:
-    """GSM8K's solution as the model is asked to write it."""
+    """Rewrites GSM8K's solution as the model is asked to write it: no calculator notes, and a boxed answer."""
     if "<<" in solution:
         solution = _CALCULATOR_NOTE.sub("", solution)
     if "####" in solution:

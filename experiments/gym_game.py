@@ -9,7 +9,9 @@ import rljax
 
 
 def game(name: str, *, legal: bool = True, slippery: bool = False) -> rljax.envs.GymGame:
-    return rljax.envs.GymGame(name, legal=legal, args={"is_slippery": slippery} if "FrozenLake" in name else {})
+    """With `legal`, the model can write only legal moves. `slippery` is FrozenLake's own setting."""
+    args = {"is_slippery": slippery} if "FrozenLake" in name else {}
+    return rljax.envs.GymGame(name, legal=legal, args=args)
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -31,8 +31,8 @@ _WORDS = ("river", "window", "journey", "simple", "morning", "secret", "bright",
 _COMMON_WORDS = ("very", "also", "like", "many", "people", "can", "they", "because", "with", "are")
 _RELATIONS = ("less than", "at least")
 
-# A kind has aspects of the reply that it settles, a wording, and the choices for each argument. Two kinds that settle
-# the same aspect never meet, which keeps a prompt's constraints compatible.
+# Each kind of constraint has: the aspects of a reply that it constrains, its wording, and the choices for each of its
+# arguments. A prompt never has two kinds that constrain the same aspect, so its constraints cannot conflict.
 _ALL = "words length layout marks ending case commas"
 _KINDS: dict[str, tuple[str, str, dict[str, Sequence[Any]]]] = {
     "keywords:existence": (
@@ -147,12 +147,14 @@ def requests(
         if kind not in _KINDS:
             raise unknown("kind of instruction", kind, _KINDS)
     require(min(size, held_out, max_constraints) >= 1, "size, held_out and max_constraints must be at least 1.")
-    topics, count = (_HELD_OUT_TOPICS, held_out) if split == "test" else (_TOPICS, size)
+    topics = _HELD_OUT_TOPICS if split == "test" else _TOPICS
+    count = held_out if split == "test" else size
     rng = random.Random(f"{split} {seed}")
     return [_draw(rng, rng.choice(topics), list(kinds or _KINDS), max_constraints) for _ in range(count)]
 
 
 def _draw(rng: random.Random, topic: str, kinds: list[str], max_constraints: int) -> dict[str, Any]:
+    """Draws one request about a topic, with from one to `max_constraints` compatible constraints."""
     request = rng.choice(_REQUESTS).format(topic)
     lines = [request]
     chosen = []
@@ -161,8 +163,8 @@ def _draw(rng: random.Random, topic: str, kinds: list[str], max_constraints: int
         if not kinds:
             break
         kind = rng.choice(kinds)
-        aspects, wording, choices = _KINDS[kind]
-        kinds = [other for other in kinds if set(aspects.split()).isdisjoint(_KINDS[other][0].split())]
+        _, wording, choices = _KINDS[kind]
+        kinds = [other for other in kinds if _aspects(other).isdisjoint(_aspects(kind))]
         arguments = {name: rng.choice(values) for name, values in choices.items()}
         if kind == "combination:repeat_prompt":
             arguments["prompt_to_repeat"] = request
@@ -172,12 +174,18 @@ def _draw(rng: random.Random, topic: str, kinds: list[str], max_constraints: int
     return {"prompt": "\n".join(lines), "instruction_id_list": chosen, "kwargs": kwargs}
 
 
+def _aspects(kind: str) -> set[str]:
+    aspects, _, _ = _KINDS[kind]
+    return set(aspects.split())
+
+
 def few_requests(split: str) -> list[dict[str, Any]]:
+    """The smoke run's data. It leaves out the constraints that need a language detector."""
     return requests(split, size=16, held_out=4, kinds=[kind for kind in _KINDS if kind not in NEED_DETECTOR])
 
 
 def as_chat(row: dict[str, Any]) -> dict[str, Any]:
-    """Also refuses a row that cannot be checked, before any training is spent on it."""
+    """Makes the prompt a user's message. Refuses a row that cannot be checked, before any training is spent."""
     prompt = row["prompt"]
     try:
         read_constraints(row["instruction_id_list"], row["kwargs"])

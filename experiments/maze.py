@@ -9,8 +9,7 @@ import rljax
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    valued = {"steps": 500, "optimizer.learning_rate": 3e-3}
-    valued |= {"recipe.derive.targets.gamma": 0.9}
+    value_based = {"steps": 500, "optimizer.learning_rate": 3e-3, "recipe.derive.targets.gamma": 0.9}
     return rljax.recipes.game_config(
         variant,
         rljax.envs.Maze,
@@ -36,10 +35,13 @@ def get_config(variant: str = "") -> ConfigDict:
                 "recipe.derive.raw_advantages,returns.gamma": 0.9,
                 "recipe.derive.raw_advantages,returns.lam": 0.8,
             },
-            "mc_returns": valued,
-            "ilql": valued | {"recipe.delay_mix": 0.5, "recipe.losses.v.tau": 0.9},
+            "mc_returns": value_based,
+            "ilql": value_based | {"recipe.delay_mix": 0.5, "recipe.losses.v.tau": 0.9},
             "archer": {
-                f"recipe.critic_model.{k}": x for k, x in dict(steps=10, warmup=4, polyak=0.3, gamma=0.9).items()
+                "recipe.critic_model.steps": 10,
+                "recipe.critic_model.warmup": 4,
+                "recipe.critic_model.polyak": 0.3,
+                "recipe.critic_model.gamma": 0.9,
             },
         },
     )

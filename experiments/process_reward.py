@@ -11,10 +11,14 @@ import rljax
 
 
 def made_up_steps(split: str) -> list[dict[str, Any]]:
+    """Solutions of two steps, as ProcessBench has them: `label` is the first wrong step, or -1 if none is."""
     rows = []
     for n in range(4) if split == "test" else range(4, 20):
-        steps = [f"Twice {n} is {2 * n + (n % 4 == 1)}.", f"One more is {2 * n + 1 + n % 2}."]
-        rows.append({"problem": f"What is 2 * {n} + 1?", "steps": steps, "label": (-1, 0, -1, 1)[n % 4]})
+        first_wrong = (-1, 0, -1, 1)[n % 4]
+        doubled = 2 * n + 1 if first_wrong == 0 else 2 * n
+        total = doubled + 2 if first_wrong == 1 else doubled + 1
+        steps = [f"Twice {n} is {doubled}.", f"One more is {total}."]
+        rows.append({"problem": f"What is 2 * {n} + 1?", "steps": steps, "label": first_wrong})
     return rows
 
 

@@ -40,8 +40,10 @@ def puzzles(
         f"data.source.levels must be whole numbers from 0, such as 0,1,2, not {levels!r}.",
     )
     rows = [row for row in _made(tasks, size, tuple(levels), seed) if _is_held_out(row) == (split == "test")]
-    # Copies keep a small task's weight in training. In an evaluation they would only shrink the standard error.
-    return copy.deepcopy(list({row["question"]: row for row in rows}.values()) if split == "test" else rows)
+    # Duplicates keep a small task's weight in training. In an evaluation they would only shrink the standard error.
+    if split == "test":
+        rows = list({row["question"]: row for row in rows}.values())
+    return copy.deepcopy(rows)  # the originals are cached
 
 
 @functools.lru_cache(1)  # both splits come from one pass
@@ -57,18 +59,22 @@ def _made(tasks: str, size: int, levels: tuple[int, ...], seed: int) -> list[dic
 
 
 def _shares(tasks: str) -> dict[str, float]:
+    """Parses a mixture such as "countdown:3,maze" into each task's share."""
     weights: dict[str, float] = {}
     for part in tasks.split(","):
-        found = re.fullmatch(r"\s*([\w-]+)\s*(?::\s*(\d*\.?\d+)\s*)?", part)
-        if not found or not (weight := float(found[2] or 1)):
+        match = re.fullmatch(r"\s*(?P<task>[\w-]+)\s*(?::\s*(?P<weight>\d*\.?\d+)\s*)?", part)
+        weight = float(match["weight"] or 1) if match else 0.0
+        if not match or not weight:
             raise rljax.UsageError(f"data.source.tasks must be like 'maze' or 'countdown:3,maze:1', not {tasks!r}.")
-        require(found[1] not in weights, f"data.source.tasks names {found[1]} twice.")
-        weights[found[1]] = weight
-    return {task: weight / sum(weights.values()) for task, weight in weights.items()}
+        task = match["task"]
+        require(task not in weights, f"data.source.tasks names {task} twice.")
+        weights[task] = weight
+    total = sum(weights.values())
+    return {task: weight / total for task, weight in weights.items()}
 
 
 def _is_held_out(row: dict[str, Any]) -> bool:
-    """Depends on the puzzle alone, so no choice of settings trains on what another holds out."""
+    """Whether a puzzle is held out. It depends on the puzzle alone, so no run trains on what another holds out."""
     key = row["question"]
     if row["task"] in ("countdown", "puzzle24"):  # the same numbers come in other orders and wordings
         key = " ".join(sorted(re.findall(r"\d+", key)))
@@ -84,7 +90,9 @@ def made_up_puzzles(split: str) -> list[dict[str, Any]]:
 
 def same_as_solution(completions: list[Any], solution: list[str], **_: Any) -> list[float]:
     """Scores the made-up puzzles, without reasoning-gym."""
-    return [float(tagged_answer(a) == tagged_answer(b)) for a, b in zip(completions, solution, strict=True)]
+    return [
+        float(tagged_answer(reply) == tagged_answer(gold)) for reply, gold in zip(completions, solution, strict=True)
+    ]
 
 
 def as_chat(

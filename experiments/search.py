@@ -23,7 +23,7 @@ IDLE = "ok"  # a step that changes nothing, like "Let me think."
 
 @functools.cache
 def moves(numbers: Numbers) -> dict[str, Numbers]:
-    """Each legal step from some sorted numbers, with the numbers that it leaves."""
+    """Maps each legal step from some sorted numbers, such as "7-3=4", to the numbers that it leaves."""
     found = {}
     for i, j in itertools.combinations(range(len(numbers)), 2):
         small = numbers[i]
@@ -37,33 +37,41 @@ def moves(numbers: Numbers) -> dict[str, Numbers]:
 
 @functools.cache
 def reachable(numbers: Numbers) -> frozenset[int]:
-    return frozenset(numbers) if len(numbers) == 1 else frozenset().union(*map(reachable, moves(numbers).values()))
+    """Returns the targets that these numbers can be combined into."""
+    if len(numbers) == 1:
+        return frozenset(numbers)
+    return frozenset(target for left in moves(numbers).values() for target in reachable(left))
 
 
 def states(numbers: Sequence[int], steps: Sequence[str]) -> list[Numbers]:
-    """The numbers that are left after each step. Once a rule is broken, there are none."""
-    left = itertools.accumulate(
-        steps, lambda x, step: x if step == IDLE else moves(x).get(step, ()), initial=(*numbers,)
-    )
-    return list(left)[1:]
+    """Returns the numbers that are left after each step. Once a rule is broken, there are none."""
+    left = tuple(numbers)
+    result = []
+    for step in steps:
+        if step != IDLE:
+            left = moves(left).get(step, ())
+        result.append(left)
+    return result
 
 
 def truth(numbers: Sequence[int], target: int, steps: Sequence[str]) -> list[bool]:
+    """Returns the true label of each step: whether the target can still be reached after it."""
     return [target in reachable(left) for left in states(numbers, steps)]
 
 
 def solved(completions: list[str], numbers: list[Numbers], target: list[int], **_: Any) -> list[float]:
+    """1 for a solution whose steps are all legal and leave just the target."""
     rows = zip(completions, numbers, target, strict=True)
     return [float(states(start, text.split("\n"))[-1] == (goal,)) for text, start, goal in rows]
 
 
 def last_results(texts: Sequence[str]) -> list[str | None]:
-    """A vote is on the value that a solution ends with. That does far better than a vote on whole solutions."""
+    """The value that each solution ends with. Voting on that does far better than voting on whole solutions."""
     return [text.rpartition("=")[2] if "=" in text else None for text in texts]
 
 
 def attempt(numbers: Numbers, target: int, rng: random.Random, care: float) -> list[str]:
-    """Legal steps. With the chance `care`, each is among those that keep the target within reach, if there are any."""
+    """The careless solver. Its steps are legal, and with probability `care` sound, if any step is."""
     steps = []
     while legal := moves(numbers):
         sound = [step for step, left in legal.items() if target in reachable(left)]
@@ -73,17 +81,20 @@ def attempt(numbers: Numbers, target: int, rng: random.Random, care: float) -> l
 
 
 def spoilt(steps: list[str], target: int, rng: random.Random, slips: float, idle: float) -> list[str]:
-    """Perhaps with one number changed, at random or to claim the target, and with idle steps."""
+    """Adds flaws to a solution: with probability `slips` a wrong number, and twice with probability `idle` an "ok"."""
+    steps = list(steps)
     if rng.random() < slips:
         i = rng.randrange(len(steps))
-        parts = re.split(r"(\D)", steps[i])
-        parts[rng.choice((0, 2, 4))] = str(rng.randint(1, MOST if rng.random() < 0.5 else 9))
-        wishful = [*steps[:-1], f"{steps[-1].partition('=')[0]}={target}"]
-        steps = [*steps[:i], "".join(parts), *steps[i + 1 :]] if rng.random() < 0.7 else wishful
+        parts = re.split(r"(\D)", steps[i])  # "7-3=4" gives its numbers at 0, 2 and 4
+        wrong_number = rng.randint(1, MOST if rng.random() < 0.5 else 9)
+        parts[rng.choice((0, 2, 4))] = str(wrong_number)
+        if rng.random() < 0.7:
+            steps[i] = "".join(parts)
+        else:  # wishful thinking: the last step claims the target
+            steps[-1] = f"{steps[-1].partition('=')[0]}={target}"
     for _ in range(2):
         if rng.random() < idle:
-            i = rng.randrange(len(steps))
-            steps = [*steps[:i], IDLE, *steps[i:]]
+            steps.insert(rng.randrange(len(steps)), IDLE)
     return steps
 
 
@@ -104,13 +115,15 @@ def puzzles(
     Where written solutions are wanted, each training puzzle has `copies` of the solver's attempts.
     """
     starts = itertools.combinations_with_replacement(range(1, largest + 1), 4)
-    found = [(numbers, target) for numbers in starts for target in sorted(reachable(numbers))]
-    random.Random(0).shuffle(found)
-    test = found[fold * held_out :][:held_out]
-    chosen = test if split == "test" else sorted({*found} - {*test})
+    solvable = [(numbers, target) for numbers in starts for target in sorted(reachable(numbers))]
+    random.Random(0).shuffle(solvable)
+    test = solvable[fold * held_out :][:held_out]
+    chosen = test if split == "test" else sorted({*solvable} - {*test})
+    if split == "train" and kind != "prompts":
+        chosen = chosen * copies
     rng = random.Random(split + kind)
     rows = []
-    for numbers, target in chosen * (copies if split == "train" and kind != "prompts" else 1):
+    for numbers, target in chosen:
         row: dict[str, Any] = {
             "prompt": f"{','.join(map(str, numbers))}:{target}\n",
             "numbers": numbers,
@@ -134,11 +147,15 @@ def imitation(
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    written = {"steps": 3000, "rollout.prompts": 54, "optimizer.learning_rate": 4e-3}
+    imitating = {"steps": 3000, "rollout.prompts": 54, "optimizer.learning_rate": 4e-3}
     searching = {"search.methods": "single,majority,weighted,beam,best_of_n", "optimizer.learning_rate": 2e-3}
-    varied = {"rollout.group_size": 2, "recipe.minibatches": 4}  # labels are dear, and updates cheap
+    reusing_labels = {"rollout.group_size": 2, "recipe.minibatches": 4}  # labels are dear, and updates cheap
     verifier = {"recipe.models.verifier.steps": 150, "recipe.models.verifier.learning_rate": 2e-3}
-    labelled = {f"recipe.models.verifier.{key}": x for key, x in dict(method="prm", steps=2500, prompts=48).items()}
+    labelled = {  # a verifier that learns from the true labels
+        "recipe.models.verifier.method": "prm",
+        "recipe.models.verifier.steps": 2500,
+        "recipe.models.verifier.prompts": 48,
+    }
     config = rljax.text_config(
         variant,
         method="prm",
@@ -163,10 +180,10 @@ def get_config(variant: str = "") -> ConfigDict:
         },
         method_settings={
             "online": {"steps": 100, "rollout.prompts": 32, "optimizer.learning_rate": 3e-4, "eval.samples": 4},
-            "sft": written | {"eval.samples": 4},
+            "sft": imitating | {"eval.samples": 4},
             "prm": searching | {"steps": 2500, "rollout.prompts": 48},
             "implicit_prm": searching | {"steps": 2500, "rollout.prompts": 48},
-            "math_shepherd": searching | {"steps": 800, "rollout.prompts": 64} | varied,
+            "math_shepherd": searching | {"steps": 800, "rollout.prompts": 64} | reusing_labels,
             "vas": {"steps": 1000, "optimizer.learning_rate": 2e-3, "search.methods": "single,vas"},
             **{method: verifier | labelled for method in ("pure", "clip_delta", "prof")},
             **{method: verifier for method in ("pav", "rest_mcts")},

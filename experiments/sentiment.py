@@ -20,31 +20,39 @@ START = "Movie review:"
 
 
 def reviews(split: str, kind: str, data: ConfigDict, *, words: int = 3) -> list[dict[str, Any]]:
-    """Pairs of a positive and a negative sentence; or as prompts, the first `words` of sentences of both sorts."""
+    """Pairs of a positive and a negative sentence. For an online method, the first `words` of each as a prompt."""
     path = data.eval_path if split == "test" and data.eval_path else data.path
-    rated = (
-        _rated(path, data)
-        if path
-        else _signed(rljax.data.from_hub(split, name="cornell-movie-review-data/rotten_tomatoes"))
-    )
-    if path and not data.eval_path:  # by the text, so that every method holds out the same sentences
-        rated = [x for x in rated if (zlib.crc32(x[0].encode()) < data.holdout * 2**32) == (split == "test")]
+    if not path:
+        rows = rljax.data.from_hub(split, name="cornell-movie-review-data/rotten_tomatoes")
+        return _rows(_ratings(rows), kind, words)
+    rated = _read_ratings(path, data)
+    if not data.eval_path:
+        rated = [(text, rating) for text, rating in rated if _is_held_out(text, data.holdout) == (split == "test")]
     return _rows(rated, kind, words)
+
+
+def _is_held_out(text: str, share: float) -> bool:
+    """It depends on the text alone, so that every method holds out the same sentences."""
+    return zlib.crc32(text.encode()) < share * 2**32
 
 
 def made_up_reviews(split: str, kind: str) -> list[dict[str, Any]]:
     things = ("end", "cast", "song") if split == "test" else ("plot", "film", "pace", "tone", "idea", "hero")
-    return _rows([(f"The {x} is {word}.", sign) for x in things for word, sign in (("fine", 1), ("DULL", -1))], kind, 3)
+    rated: list[tuple[str, float]] = []
+    for thing in things:
+        rated += [(f"The {thing} is fine.", 1), (f"The {thing} is DULL.", -1)]
+    return _rows(rated, kind, words=3)
 
 
-def _rated(path: str, data: ConfigDict) -> list[tuple[str, float]]:
+def _read_ratings(path: str, data: ConfigDict) -> list[tuple[str, float]]:
     rows = rljax.data.read(path, encoding=data.encoding, columns=data.columns)
-    return _signed(
-        rows if "text" in rows[0] else rljax.data.read(path, encoding=data.encoding, columns="rating=2,text=3")
-    )
+    if "text" not in rows[0]:  # it has no header
+        rows = rljax.data.read(path, encoding=data.encoding, columns="rating=2,text=3")
+    return _ratings(rows)
 
 
-def _signed(rows: list[dict[str, Any]]) -> list[tuple[str, float]]:
+def _ratings(rows: list[dict[str, Any]]) -> list[tuple[str, float]]:
+    """Returns each row's text with a rating that is above 0 if it is positive, and below 0 if it is negative."""
     try:
         return [
             (row["text"].strip(), float(row["rating"]) if "rating" in row else float(row["label"]) - 0.5)
@@ -60,8 +68,9 @@ def _rows(rated: list[tuple[str, float]], kind: str, words: int) -> list[dict[st
     rated = random.Random(0).sample(rated, len(rated))
     if kind == "prompts":
         return [{"prompt": " ".join([START, *text.split()[:words]])} for text, _ in rated]
-    good, bad = ([f" {text}" for text, rating in rated if sign * rating > 0] for sign in (1, -1))
-    return [{"prompt": START, "chosen": x, "rejected": y} for x, y in zip(good, bad, strict=False)]
+    positive = [f" {text}" for text, rating in rated if rating > 0]
+    negative = [f" {text}" for text, rating in rated if rating < 0]
+    return [{"prompt": START, "chosen": good, "rejected": bad} for good, bad in zip(positive, negative, strict=False)]
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -7,12 +7,14 @@ from ml_collections import ConfigDict
 import rljax
 
 
-def game(name: str) -> Any:
-    return (rljax.envs.TextWorld if name.endswith((".z8", ".ulx")) else rljax.envs.GymnasiumText)(name)
+def game(name: str) -> rljax.envs.TextWorld | rljax.envs.GymnasiumText:
+    if name.endswith((".z8", ".ulx")):
+        return rljax.envs.TextWorld(name)
+    return rljax.envs.GymnasiumText(name)
 
 
 def twenty_questions(name: str) -> Any:
-    """Lets `smoke` run without a name."""
+    """The game of that name, or else twenty questions, so that `smoke` runs without a name."""
     return game(name) if name else rljax.envs.TwentyQuestions()
 
 

@@ -19,22 +19,29 @@ from rljax import envs
 def toolbox(
     *, tools: Sequence[str] = ("calculator",), documents: str = "", unsafe: bool = False, call_reward: float = 0.0
 ) -> envs.Tools:
-    """`tools` are among calculator, search and python. `search` reads the folder `documents`."""
+    """An environment with `tools`, among calculator, search and python. `search` reads the folder `documents`."""
     makers = {
         "calculator": lambda: envs.calculator,
         "search": lambda: envs.searcher(documents),
         "python": lambda: envs.python_runner(unsafe=unsafe),
     }
     names = [name.strip() for given in tools for name in given.split(",") if name.strip()]
-    if unknown := set(names) - set(makers):
+    unknown = set(names) - set(makers)
+    if unknown:
         raise rljax.UsageError(f"There is no tool {', '.join(unknown)}. There are: {', '.join(makers)}.")
     return envs.Tools(functions=[makers[name]() for name in names], call_reward=call_reward)
 
 
-def products(split: str, kind: str, env: Any, *, episodes: int = 200, calling: float = 0.4) -> list[dict[str, Any]]:
-    """Products of three-digit numbers. A held-out pair is trained on in neither order."""
+def products(
+    split: str, kind: str, env: envs.Tools, *, episodes: int = 200, calling: float = 0.4
+) -> list[dict[str, Any]]:
+    """Products of three-digit numbers. A held-out pair is trained on in neither order.
+
+    For SFT, it gives `episodes` demonstrations, of which the share `calling` use the calculator.
+    """
     rng = random.Random(0)
-    pairs = list({frozenset(pair): pair for pair in (rng.sample(range(100, 1000), 2) for _ in range(4096))}.values())
+    drawn = [rng.sample(range(100, 1000), 2) for _ in range(4096)]
+    pairs = list({frozenset(pair): pair for pair in drawn}.values())  # each in one order only
     rows = [
         {
             "prompt": [{"role": "user", "content": f"What is {a} * {b}?"}],
@@ -43,19 +50,29 @@ def products(split: str, kind: str, env: Any, *, episodes: int = 200, calling: f
         }
         for a, b in (pairs[:256] if split == "test" else pairs[256:])
     ]
-    return rows if kind == "prompts" else [_shown(env, row, rng.random() < calling) for row in rows[:episodes]]
+    if kind == "prompts":
+        return rows
+    return [_demonstration(env, row, calls=rng.random() < calling) for row in rows[:episodes]]
 
 
-def _shown(env: Any, row: dict[str, Any], calls: bool) -> dict[str, Any]:
-    actions = iter([f"<tool_call>{json.dumps(row['calls'][0])}</tool_call>"] * calls + [row["answer"]])
-    return envs.record(env, lambda *_: next(actions), [row], count=1, max_turns=2)[0]
+def _demonstration(env: envs.Tools, row: dict[str, Any], calls: bool) -> dict[str, Any]:
+    """Records an episode that gives the right answer: after using the calculator if it `calls`, and else at once."""
+    replies = [row["answer"]]
+    if calls:
+        replies.insert(0, f"<tool_call>{json.dumps(row['calls'][0])}</tool_call>")
+    script = iter(replies)
+    return envs.record(env, lambda *_: next(script), [row], count=1, max_turns=2)[0]
 
 
 def right_answer(completions: list[Any], answer: list[Any], finished: list[bool], **_: Any) -> list[float]:
     """1 for an episode whose last reply ends on the answer. What a tool said does not count."""
-    replies = [re.sub(r"(?<=\d),(?=\d{3})", "", rljax.rewards.answer_text(x)).lower() for x in completions]
-    ends = [rf"(?<![\w.-]){re.escape(str(x).strip().lower())}\W*$" for x in answer]
-    return [float(done and bool(re.search(end, x))) for x, end, done in zip(replies, ends, finished, strict=True)]
+    scores = []
+    for completion, gold, done in zip(completions, answer, finished, strict=True):
+        reply = rljax.rewards.answer_text(completion).lower()
+        reply = re.sub(r"(?<=\d),(?=\d{3})", "", reply)  # 1,234 is 1234
+        ends_on_answer = re.search(rf"(?<![\w.-]){re.escape(str(gold).strip().lower())}\W*$", reply)
+        scores.append(float(done and bool(ends_on_answer)))
+    return scores
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -27,7 +27,7 @@ PYTHONUNBUFFERED=1 exec ~/rljax/venv/bin/rljax {train}
 
 
 def redacted(text: str) -> str:
-    """Without the login of any URL, or the value of a variable such as HF_TOKEN."""
+    """Hides the login of any URL, and the value of any variable such as HF_TOKEN."""
     text = re.sub(r"(https?://)[^/\s]+@", r"\1***@", text)
     return re.sub(r"\b([A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=)[^\s,']+", r"\1***", text)
 
@@ -42,6 +42,7 @@ def fail(message: str, status: int = 2) -> NoReturn:
 
 
 def make_parser(description: str | None, cloud: bool) -> argparse.ArgumentParser:
+    """Returns a parser with the flags of every launcher, and for a `cloud` those that say what to send there."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
@@ -56,7 +57,7 @@ def make_parser(description: str | None, cloud: bool) -> argparse.ArgumentParser
 
 
 def parse(parser: argparse.ArgumentParser, tool: str) -> argparse.Namespace:
-    """The launcher's own flags, with `extra` for those it passes to `tool` and `train` for what follows `--`."""
+    """Parses the launcher's flags. Adds `extra`, the unknown flags, for `tool`; and `train`, all that follows `--`."""
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     args, extra = parser.parse_known_args(words[:end])
@@ -80,9 +81,12 @@ def parse_train(args: argparse.Namespace) -> None:
     parser.add_argument("--workdir", required=True)
     _, args.settings = parser.parse_known_args(args.train, args)
     experiment, colon, variant = args.config.rpartition(":")
-    args.experiment, args.variant = (
-        (experiment, colon + variant) if colon and variant[-3:] != ".py" else (args.config, "")
-    )
+    if colon and not variant.endswith(".py"):
+        args.experiment = experiment
+        args.variant = colon + variant
+    else:
+        args.experiment = args.config
+        args.variant = ""
     if args.experiment.endswith(".py"):
         args.experiment = str(Path(args.experiment).expanduser())
         if not Path(args.experiment).is_file():
@@ -92,9 +96,9 @@ def parse_train(args: argparse.Namespace) -> None:
 
 
 def train_command(args: argparse.Namespace) -> str:
-    return shlex.join(
-        ["train", f"--config={args.experiment}{args.variant}", f"--workdir={args.workdir}", *args.settings]
-    )
+    """Returns the arguments of `rljax train`, quoted for a shell."""
+    words = ["train", f"--config={args.experiment}{args.variant}", f"--workdir={args.workdir}", *args.settings]
+    return shlex.join(words)
 
 
 def in_bucket(workdir: str) -> bool:
@@ -102,7 +106,7 @@ def in_bucket(workdir: str) -> bool:
 
 
 def call(args: argparse.Namespace, command: list[str], **options: Any) -> str:
-    """Runs a command without a shell, and raises if it fails. A dry run prints it instead."""
+    """Runs a command without a shell, and returns any captured output. Raises if it fails. A dry run prints it."""
     if args.dry_run:
         print(redacted(shlex.join(command)), redacted(options.get("input", "")), sep="\n")
         return ""
@@ -123,7 +127,8 @@ def pack(args: argparse.Namespace, job: Path) -> None:
         args.experiment = relative(args.experiment)
         files += args.experiment.parent.glob("*.py")  # it may import its neighbours
     copies = {job / "files" / path: path for path in files}
-    copies |= {} if args.package else {job / "source" / name: CHECKOUT / name for name in SOURCE}
+    if not args.package:
+        copies |= {job / "source" / name: CHECKOUT / name for name in SOURCE}
     (job / "files").mkdir(parents=True)
     for target, path in copies.items():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -131,6 +136,7 @@ def pack(args: argparse.Namespace, job: Path) -> None:
             shutil.copytree(path, target, ignore=shutil.ignore_patterns(".*", "__pycache__"), dirs_exist_ok=True)
         else:
             shutil.copy(path, target)
+
     if args.package and not re.match(r"[a-z+]+://", args.package):
         fail("--package takes a URL, such as git+https://HOST/rljax.git@COMMIT.")
     rljax = f"rljax[tpu,gcs] @ {args.package}" if args.package else "./source[tpu,gcs]"

@@ -61,7 +61,8 @@ def main() -> None:
     ]
     try:
         if not args.package:  # here and once, since compute nodes often have no network
-            call(args, [str(CHECKOUT / "scripts/setup"), "cuda", *(["gcs"] if in_bucket(args.workdir) else [])])
+            extras = ["cuda", "gcs"] if in_bucket(args.workdir) else ["cuda"]
+            call(args, [str(CHECKOUT / "scripts/setup"), *extras])
         call(args, ["sbatch", *flags, *args.extra], input=script)
     except subprocess.CalledProcessError as error:
         fail(f"{error.cmd[0]} failed, so nothing was submitted.", error.returncode)

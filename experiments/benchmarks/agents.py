@@ -27,61 +27,84 @@ flags.DEFINE_string("results", None, "A JSON Lines file, with a line for each ru
 
 
 def trained(config: ConfigDict, start: Any = None, budget: float = math.inf) -> tuple[Any, Any, int]:
-    """The learner, its last state, and the environment steps that it used."""
+    """Trains until the steps or the budget run out. Returns the learner, its state, and the environment steps used."""
     learner = config.recipe.learner(config)
     state = learner.init(start)
     used = 0
     for step in range(1, config.steps + 1):
         state, _, metrics = pipeline.run_step(learner, state, step)
-        if (used := used + int(metrics.get("env/steps", 0))) >= budget:
+        used += int(metrics.get("env/steps", 0))
+        if used >= budget:
             break
-    return learner, state, used or sum(len(task.row["actions"]) for task in learner.source.tasks)
+    if not used:  # an offline method, whose steps are those of its data
+        used = sum(len(task.row["actions"]) for task in learner.source.tasks)
+    return learner, state, used
 
 
 def within_budget(config: ConfigDict) -> int:
-    """The number of recorded episodes whose steps fit."""
+    """Returns the number of recorded episodes whose steps fit in the budget."""
     env = Stage.of(config.env.make)({})
     total = 0
     count = 4 * FLAGS.budget // config.env.max_turns
     for i, row in enumerate(rljax.envs.rows("train", "episodes", env, config.env.max_turns, episodes=count)):
-        if (total := total + len(row["actions"])) > FLAGS.budget:
+        total += len(row["actions"])
+        if total > FLAGS.budget:
             return i
     return count
 
 
+def measure(config: ConfigDict, clones: dict[str, tuple[Any, int]]) -> tuple[float, int]:
+    """Trains one method, and returns its score and the environment steps that count against it.
+
+    `clones` keeps each cloned starting model with the steps of its data, so that methods of one seed share it.
+    """
+    kind = config.recipe.kind
+    start = None
+    spent = 0
+    start_node = config.needs.get("start") or config.recipe.models.get("start")
+    if start_node:
+        if kind not in clones:
+            learner, state, used = trained(Stage.of(start_node)({"config": config}))
+            clones[kind] = (learner.model(state), used)
+        start, spent = clones[kind]
+
+    online = kind == "prompts"
+    if online:
+        if spent > FLAGS.budget / 2:
+            raise app.UsageError(f"The clone's data has {spent} steps, which leaves little of the budget to play.")
+        config.steps = FLAGS.budget  # more than enough: the budget ends the run
+    learner, state, used = trained(config, start, FLAGS.budget - spent)
+    return learner.evaluate(state, 0).metrics["score"], used + spent if online else used
+
+
+def print_table(runs: list[dict[str, Any]]) -> None:
+    print("| Method | Mean score | Each seed | Seconds a run |\n|---|---|---|---|")
+    for method in FLAGS.methods:
+        scores = [run["score"] for run in runs if run["method"] == method]
+        seconds = [run["seconds"] for run in runs if run["method"] == method]
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        print(f"| `{method}` | {statistics.mean(scores):.1f} | {each} | {statistics.median(seconds):.0f} |")
+
+
 def main(_: list[str]) -> None:
     get_config = importlib.import_module(f"rljax.experiments.{FLAGS.experiment}").get_config
-    path = FLAGS.results
-    results = pathlib.Path(path)
+    results = pathlib.Path(FLAGS.results)
     episodes = within_budget(get_config("sft"))
     runs = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
     process.prepare_process(get_config(""))
     for seed in range(FLAGS.seeds):
         clones: dict[str, tuple[Any, int]] = {}
-        for method in (x for x in FLAGS.methods if not any((r["method"], r["seed"]) == (x, seed) for r in runs)):
+        for method in FLAGS.methods:
+            if any(run["method"] == method and run["seed"] == seed for run in runs):
+                continue
             config = override(get_config(method), {"seed": seed, "data.source.episodes": episodes})
             started = time.monotonic()
-            online = config.recipe.kind == "prompts"
-            start = None
-            spent = 0
-            if node := config.needs.get("start") or config.recipe.models.get("start"):
-                if config.recipe.kind not in clones:
-                    learner, state, spent = trained(Stage.of(node)({"config": config}))
-                    clones[config.recipe.kind] = learner.model(state), spent
-                start, spent = clones[config.recipe.kind]
-            if online and spent > FLAGS.budget / 2:
-                raise app.UsageError(f"The clone's data has {spent} steps, which leaves little of the budget to play.")
-            config.steps = FLAGS.budget if online else config.steps
-            learner, state, used = trained(config, start, FLAGS.budget - spent)
-            run = {"method": method, "seed": seed, "score": learner.evaluate(state, 0).metrics["score"]}
-            runs.append(run | {"steps": used + spent * online, "seconds": round(time.monotonic() - started)})
+            score, steps = measure(config, clones)
+            seconds = round(time.monotonic() - started)
+            runs.append({"method": method, "seed": seed, "score": score, "steps": steps, "seconds": seconds})
             with results.open("a") as file:
                 print(json.dumps(runs[-1]), file=file)
-    print("| Method | Mean score | Each seed | Seconds a run |\n|---|---|---|---|")
-    for method in FLAGS.methods:
-        scores, seconds = ([run[key] for run in runs if run["method"] == method] for key in ("score", "seconds"))
-        each = ", ".join(f"{x:.1f}" for x in scores)
-        print(f"| `{method}` | {statistics.mean(scores):.1f} | {each} | {statistics.median(seconds):.0f} |")
+    print_table(runs)
 
 
 if __name__ == "__main__":

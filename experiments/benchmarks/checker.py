@@ -28,7 +28,10 @@ def report(name: str, solutions: list[str], answers: list[str]) -> None:
         counts[key] += int(value)
 
     rng = random.Random(0)
-    others = [rng.choice([a for a in rng.sample(answers, min(50, len(answers))) if a != own]) for own in answers]
+    others = []  # for each problem, the different answer of another
+    for answer in answers:
+        candidates = rng.sample(answers, min(50, len(answers)))
+        others.append(rng.choice([candidate for candidate in candidates if candidate != answer]))
     start = time.perf_counter()
     right = math_answer(None, solutions, answers, log_metric=log_metric).count(1.0)
     scores = math_answer(None, solutions, others, log_metric=log_metric)
@@ -37,9 +40,9 @@ def report(name: str, solutions: list[str], answers: list[str]) -> None:
     total = len(answers)
     print(f"{name}: accepts {right}/{total} ({right / total:.2%}), false accepts {wrong}/{total} ({wrong / total:.2%})")
     print(f"  {1000 * seconds / (2 * total):.2f} ms a reply, {dict(counts)}")
-    for own, other, score in zip(answers, others, scores, strict=True):
+    for answer, other, score in zip(answers, others, scores, strict=True):
         if score:
-            print(f"  a solution for {own!r} was accepted as {other!r}")
+            print(f"  a solution for {answer!r} was accepted as {other!r}")
 
 
 def main(_: list[str]) -> None:
@@ -47,8 +50,9 @@ def main(_: list[str]) -> None:
     if not _GSM8K.value and not _MATH500.value:
         raise app.UsageError("Pass --gsm8k, --math500 or both.")
     if rows := load(_GSM8K.value):
-        solutions, answers = zip(*(row["answer"].rsplit("####", 1) for row in rows), strict=True)
-        golds = [answer.strip().replace(",", "") for answer in answers]
+        parts = [row["answer"].rsplit("####", 1) for row in rows]
+        solutions = [solution for solution, _ in parts]
+        golds = [answer.strip().replace(",", "") for _, answer in parts]
         report("GSM8K", [row["answer"] for row in rows], golds)
         report("GSM8K without the #### line", [re.sub(r"<<.*?>>", "", text) for text in solutions], golds)
     if rows := load(_MATH500.value):

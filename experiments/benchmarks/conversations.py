@@ -8,6 +8,7 @@ import json
 import pathlib
 import random
 import re
+from collections.abc import Callable
 from typing import Any
 
 from absl import app, flags
@@ -79,6 +80,7 @@ def multiply(a: int, b: int) -> int:
     return a * b
 
 
+_FUNCTIONS: dict[str, Callable[..., object]] = {"get_weather": get_weather, "multiply": multiply}
 _CITIES = {
     "train": [
         "Oslo",
@@ -121,18 +123,24 @@ def _toolbox() -> envs.Tools:
 
 
 def _questions(split: str) -> list[dict[str, Any]]:
-    """Held-out ones have other cities and other numbers."""
+    """Questions, each with the call that answers it. Held-out ones have other cities and other numbers."""
     rng = random.Random(split)
     asked: list[tuple[str, str, dict[str, Any]]] = []
     for city in _CITIES[split]:
         asked += [(form.format(city), "get_weather", {"city": city}) for form in _ABOUT_WEATHER]
+    lowest = 11 if split == "test" else 10  # odd numbers are held out
     for _ in range(len(asked)):
-        a, b = (rng.randrange(10 + (split == "test"), 1000, 2) for _ in "ab")
+        a = rng.randrange(lowest, 1000, 2)
+        b = rng.randrange(lowest, 1000, 2)
         asked.append((f"What is {a} times {b}?", "multiply", {"a": a, "b": b}))
-    return [{"prompt": [{"role": "user", "content": x}], "name": name, "arguments": y} for x, name, y in asked]
+    return [
+        {"prompt": [{"role": "user", "content": text}], "name": name, "arguments": arguments}
+        for text, name, arguments in asked
+    ]
 
 
 def _openai_row(question: dict[str, Any], number: int) -> dict[str, Any]:
+    """Returns a question and its answer as a row for OpenAI's fine-tuning."""
     name = question["name"]
     call_id = f"call_{number:024d}"
     call = {
@@ -140,7 +148,7 @@ def _openai_row(question: dict[str, Any], number: int) -> dict[str, Any]:
         "type": "function",
         "function": {"name": name, "arguments": json.dumps(question["arguments"])},
     }
-    result = str(globals()[name](**question["arguments"]))
+    result = str(_FUNCTIONS[name](**question["arguments"]))
     replies = [
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call_id, "content": result},
@@ -150,14 +158,21 @@ def _openai_row(question: dict[str, Any], number: int) -> dict[str, Any]:
 
 
 def well_formed(transcript: list[Any], **_: Any) -> list[float]:
-    """The first reply made calls, and the environment could carry them all out."""
-    results = [[x["content"] for x in chat if x["role"] == "tool"] for chat in transcript]
-    return [float(bool(own) and not any(x.startswith("Error") for x in own)) for own in results]
+    """1 if the first reply made calls, and the environment could carry them all out."""
+    scores = []
+    for chat in transcript:
+        results = [message["content"] for message in chat if message["role"] == "tool"]
+        scores.append(float(bool(results) and not any(result.startswith("Error") for result in results)))
+    return scores
 
 
 def right_call(completions: list[Any], name: list[str], arguments: list[Any], **_: Any) -> list[float]:
-    made = [[call["function"] for call in chat[0].get("tool_calls", ())] for chat in completions]
-    return [float(x == [{"name": n, "arguments": a}]) for x, n, a in zip(made, name, arguments, strict=True)]
+    """1 if the first reply made just the call that answers the question."""
+    scores = []
+    for chat, wanted_name, wanted_arguments in zip(completions, name, arguments, strict=True):
+        calls = [call["function"] for call in chat[0].get("tool_calls", ())]
+        scores.append(float(calls == [{"name": wanted_name, "arguments": wanted_arguments}]))
+    return scores
 
 
 def calling(workdir: pathlib.Path) -> dict[str, Any]:

@@ -30,17 +30,21 @@ METHODS = ("majority", "best_of_n", "weighted", "beam", "dvts", "mcts")
 
 
 def curves(fold: int) -> dict[str, list[tuple[float, float]]]:
-    """Each method's tokens and accuracy, at each budget."""
-    found: dict[str, list[tuple[float, float]]] = {name: [] for name in ("pass@N", *METHODS)}
+    """Returns each method's points: the tokens that it spent and its accuracy, at each budget."""
+    points: dict[str, list[tuple[float, float]]] = {name: [] for name in ("single", "pass@N", *METHODS)}
     for budget in map(int, FLAGS.budgets):
-        changes = {"search.methods": ",".join(("single", *METHODS)), "search.budget": budget, "data.source.fold": fold}
-        config = rljax.config.override(countdown.get_config(), changes | {"search.width": min(4, max(budget // 2, 1))})
-        metrics = rljax.evaluate(config, FLAGS.workdir)
-        single = metrics["tokens/single"], metrics["single"]
-        found["pass@N"].append((budget * single[0], metrics[f"pass@{budget}"]))
+        changes = {
+            "search.methods": ",".join(("single", *METHODS)),
+            "search.budget": budget,
+            "search.width": min(4, max(budget // 2, 1)),
+            "data.source.fold": fold,
+        }
+        metrics = rljax.evaluate(rljax.config.override(countdown.get_config(), changes), FLAGS.workdir)
+        points["single"] = [(metrics["tokens/single"], metrics["single"])]  # it has no budget, so one point
+        points["pass@N"].append((budget * metrics["tokens/single"], metrics[f"pass@{budget}"]))
         for method in METHODS:
-            found[method].append((metrics[f"tokens/{method}"], metrics[method]))
-    return {"single": [single]} | found
+            points[method].append((metrics[f"tokens/{method}"], metrics[method]))
+    return points
 
 
 def plot(found: dict[str, list[tuple[float, float]]]) -> None:
@@ -56,17 +60,20 @@ def plot(found: dict[str, list[tuple[float, float]]]) -> None:
 
 
 def own_samples(rows: list[dict[str, Any]], count: int = 8) -> tuple[list[dict[str, Any]], list[list[str]]]:
+    """Samples `count` solutions of each puzzle from the policy. Returns each one's row, and its steps."""
     model, tokenizer = rljax.runtime.load_model(pathlib.Path(FLAGS.workdir) / "start")
     sampler = rljax.sampling.Sampler(countdown.get_config().rollout.max_new_tokens, tokenizer=tokenizer)
     prompts = tokenizer([row["prompt"] for row in rows])["input_ids"]
     rule = rljax.sampling.Boundaries("\n")
     generate = rljax.sampling.Brancher(sampler, model, prompts, jax.random.key(0), rule)
     groups = generate([rljax.sampling.Solution(i) for i in range(len(rows))], count, whole=True)
-    return [row for row in rows for _ in range(count)], [generate.texts(x) for group in groups for x in group]
+    return [row for row in rows for _ in range(count)], [
+        generate.texts(solution) for group in groups for solution in group
+    ]
 
 
 def table(rows: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of uneven length as one array, with a place for each step, and which places are real."""
+    """Pads rows of uneven length into one array. Returns it, and a mask of the real entries."""
     real = np.arange(max(map(len, rows))) < np.array(list(map(len, rows)))[:, None]
     values = np.zeros(real.shape)
     values[real] = np.concatenate(rows)
@@ -74,22 +81,33 @@ def table(rows: list[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def agreement(verifier: Reader, rows: list[dict[str, Any]], solutions: list[list[str]]) -> dict[float, Any]:
-    """At each threshold."""
+    """Scores how well the verifier finds the first wrong step, at each of 19 thresholds."""
     scores, real = table(verifier.step_scores([row["prompt"] for row in rows], solutions))
-    labels, _ = table([countdown.truth(r["numbers"], r["target"], x) for r, x in zip(rows, solutions, strict=True)])
-    arrays = scipy.special.logit(scores), real, labels, real, np.asarray(labels.all(-1, where=real))
-    return {i / 20: first_error(*arrays, threshold=i / 20) for i in range(1, 20)}
+    labels, _ = table(true_labels(rows, solutions))
+    logits = scipy.special.logit(scores)
+    outcomes = np.asarray(labels.all(-1, where=real))
+    thresholds = [i / 20 for i in range(1, 20)]
+    return {
+        threshold: first_error(logits, real, labels, real, outcomes, threshold=threshold) for threshold in thresholds
+    }
+
+
+def true_labels(rows: list[dict[str, Any]], solutions: list[list[str]]) -> list[list[bool]]:
+    return [countdown.truth(row["numbers"], row["target"], steps) for row, steps in zip(rows, solutions, strict=True)]
 
 
 def padded(verifier: Reader, rows: list[dict[str, Any]], solutions: list[list[str]], idle: int) -> dict[str, float]:
     """The mean total of each kind of step reward, with idle steps after the first. Clipping is at 0.5."""
     longer = [[steps[0], *[countdown.IDLE] * idle, *steps[1:]] for steps in solutions]
-    arrays: Any = [x[None] for x in table(verifier.step_scores([row["prompt"] for row in rows], longer))]
-    scores, real = arrays
+    scores: Any
+    real: Any
+    scores, real = table(verifier.step_scores([row["prompt"] for row in rows], longer))
+    scores = scores[None]  # as one group
+    real = real[None]
     credits = {"sum": scores, "pure": advantages.min_form_rewards(scores, real)}
     credits["lowest score"] = scores.min(-1, keepdims=True, where=real, initial=1)
     credits["clip_delta"] = advantages.clip_delta_rewards(scores, real, real, eta=0.5)
-    return {name: float(x.sum(-1).mean()) for name, x in credits.items()}
+    return {name: float(credit.sum(-1).mean()) for name, credit in credits.items()}
 
 
 def main(_: list[str]) -> None:
@@ -101,17 +119,18 @@ def main(_: list[str]) -> None:
     for path, verifier in verifiers.items():
         tuning = agreement(verifier, *training)
         held_out = agreement(verifier, rows, solutions)
-        for threshold in (0.5, max(tuning, key=lambda x: tuning[x]["f1"])):
+        best_threshold = max(tuning, key=lambda threshold: tuning[threshold]["f1"])
+        for threshold in (0.5, best_threshold):
             print(json.dumps({"verifier": path, "threshold": threshold} | held_out[threshold]))
     # An idle step is an easy one only while the puzzle can still be solved.
-    truths = [countdown.truth(row["numbers"], row["target"], x) for row, x in zip(rows, solutions, strict=True)]
-    gamed = [i for i, truth in enumerate(truths) if truth[0] and not truth[-1]]
+    gamed = [i for i, truth in enumerate(true_labels(rows, solutions)) if truth[0] and not truth[-1]]
     for idle in (0, 1, 2, 4):
         credits = padded(verifiers[FLAGS.workdir], [rows[i] for i in gamed], [solutions[i] for i in gamed], idle)
         print(json.dumps({"wrong solutions": len(gamed), "idle steps": idle} | credits))
     if FLAGS.budgets:
-        print(json.dumps(found := curves(fold)))
-        plot(found)
+        points = curves(fold)
+        print(json.dumps(points))
+        plot(points)
 
 
 if __name__ == "__main__":

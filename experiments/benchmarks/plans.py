@@ -31,7 +31,8 @@ def plan(shape: str, topology: str) -> dict:
 def main(_: list[str]) -> None:
     print("| Shape | Slice | Chips | Update mesh | Sampling mesh | State | Update | Sampling | Limit | Fits |")
     print("|---" * 10 + "|")
-    for shape, topology in (row.split("@") for row in ROWS.value):
+    for row in ROWS.value:
+        shape, topology = row.split("@")
         result = plan(shape, topology)
         memory = result["memory"]
         least = "" if result["exact"] else "≥ "
@@ -39,7 +40,12 @@ def main(_: list[str]) -> None:
         state = sum(size for name, size in memory["update"].items() if not name.startswith("working"))
         peaks = [f"{least}{sum(parts.values()) / 2**30:.1f}" for parts in memory.values()]
         sizes = [f"{state / 2**30:.1f}", *peaks, f"{result['capacity_bytes'] / 2**30:.1f}"]
-        verdict = "Yes" if result["fits"] else f"With {result['would_fit']}" if result["would_fit"] else "No"
+        if result["fits"]:
+            verdict = "Yes"
+        elif result["would_fit"]:
+            verdict = f"With {result['would_fit']}"
+        else:
+            verdict = "No"
         print("|", " | ".join([shape, topology, str(result["devices"]), *meshes, *sizes, verdict]), "|", flush=True)
 
 

@@ -44,8 +44,9 @@ def main(_: list[str]) -> None:
         config.steps = math.ceil(len(config.recipe.learner(config).source.tasks) / config.rollout.prompts)
         rljax.train(config, workdir)
         last = json.loads((workdir / "metrics.jsonl").read_text().splitlines()[-1])
-        figures = (last[f"eval/{x}"] for x in ("accuracy", "accuracy_low", "accuracy_high", "longer_wins", "pairs"))
-        print("| `{}` | {:.3f} | {:.3f} to {:.3f} | {:.3f} | {} |".format(method, *figures), flush=True)
+        interval = f"{last['eval/accuracy_low']:.3f} to {last['eval/accuracy_high']:.3f}"
+        figures = f"{last['eval/accuracy']:.3f} | {interval} | {last['eval/longer_wins']:.3f} | {last['eval/pairs']}"
+        print(f"| `{method}` | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

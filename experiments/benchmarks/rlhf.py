@@ -3,9 +3,11 @@
 Held-out continuations are also judged by a classifier that took no part in training, which needs torch. It resumes.
 """
 
+import collections
 import json
 import math
 import pathlib
+import statistics
 import subprocess
 import sys
 from typing import Any
@@ -27,31 +29,50 @@ _JUDGE = pathlib.Path(__file__).resolve().parents[2] / "third_party/sentiment_ju
 
 
 def curve(method: str, reward_model: pathlib.Path) -> list[dict[str, Any]]:
-    """Each evaluation's metrics, and under "positive" the share of its continuations that the judge finds so."""
+    """Trains a method. Returns each evaluation's metrics, with the share that the judge finds "positive"."""
     config = sentiment.get_config(method)
     workdir = pathlib.Path(FLAGS.workdir, method)
-    settings = {"data.path": FLAGS.data, "needs.reward_model.path": str(reward_model), "log.samples": FLAGS.prompts}
-    settings |= {"eval.every": config.steps // FLAGS.points, "eval.tasks": FLAGS.prompts}
-    rljax.train(rljax.config.override(config, settings | {"eval.reward": "reward_model", "eval.kl": True}), workdir)
-    metrics, samples = (rljax.data.read(workdir / name) for name in ("metrics.jsonl", "samples.jsonl"))
-    samples = [x for x in samples if x["split"] == "eval"]
-    texts = json.dumps([x["prompt"].removeprefix(sentiment.START) + x["completion"] for x in samples])
-    judged = subprocess.run([sys.executable, _JUDGE], input=texts, stdout=subprocess.PIPE, text=True, check=True)
-    chances = list(zip(samples, json.loads(judged.stdout), strict=True))
+    settings = {
+        "data.path": FLAGS.data,
+        "needs.reward_model.path": str(reward_model),
+        "log.samples": FLAGS.prompts,
+        "eval.every": config.steps // FLAGS.points,
+        "eval.tasks": FLAGS.prompts,
+        "eval.reward": "reward_model",
+        "eval.kl": True,
+    }
+    rljax.train(rljax.config.override(config, settings), workdir)
+
+    samples = [sample for sample in rljax.data.read(workdir / "samples.jsonl") if sample["split"] == "eval"]
+    texts = [sample["prompt"].removeprefix(sentiment.START) + sample["completion"] for sample in samples]
+    verdicts_by_step = collections.defaultdict(list)
+    for sample, is_positive in zip(samples, judge_positive(texts), strict=True):
+        verdicts_by_step[sample["step"]].append(is_positive)
     return [
-        line | {"positive": sum(verdicts) / len(verdicts)}
-        for line in metrics
-        if (verdicts := [chance > 0.5 for x, chance in chances if x["step"] == line["step"]])
+        line | {"positive": statistics.fmean(verdicts_by_step[line["step"]])}
+        for line in rljax.data.read(workdir / "metrics.jsonl")
+        if line["step"] in verdicts_by_step
     ]
+
+
+def judge_positive(texts: list[str]) -> list[bool]:
+    judged = subprocess.run(
+        [sys.executable, _JUDGE], input=json.dumps(texts), stdout=subprocess.PIPE, text=True, check=True
+    )
+    return [probability > 0.5 for probability in json.loads(judged.stdout)]
 
 
 def draw(curves: dict[str, list[dict[str, Any]]], output: pathlib.Path) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     reward, judge = figure.subplots(1, 2)
     for method, lines in curves.items():
-        kl, score, error, share = ([x[k] for x in lines] for k in ("eval/kl", "eval/score", "eval/stderr", "positive"))
-        reward.errorbar(kl, score, error, marker="o", capsize=2, label=method)
-        judge.errorbar(kl, share, [math.sqrt(x * (1 - x) / FLAGS.prompts) for x in share], marker="o", capsize=2)
+        kl = [line["eval/kl"] for line in lines]
+        scores = [line["eval/score"] for line in lines]
+        score_errors = [line["eval/stderr"] for line in lines]
+        shares = [line["positive"] for line in lines]
+        share_errors = [math.sqrt(share * (1 - share) / FLAGS.prompts) for share in shares]
+        reward.errorbar(kl, scores, score_errors, marker="o", capsize=2, label=method)
+        judge.errorbar(kl, shares, share_errors, marker="o", capsize=2)
     for panel, title in ((reward, "The reward model's score"), (judge, "Share that the outside judge finds positive")):
         panel.set(title=title, xlabel="KL from the start, in nats for each continuation")
     reward.legend(frameon=False)
@@ -65,8 +86,9 @@ def main(_: list[str]) -> None:
     draw(curves, pathlib.Path(FLAGS.workdir, "reward_and_kl.png"))
     print("| Method | Step | KL | Reward | Positive |\n|---|---|---|---|---|")
     for method, lines in curves.items():
-        for x in lines:
-            print(f"| `{method}` | {x['step']} | {x['eval/kl']:.1f} | {x['eval/score']:.2f} | {x['positive']:.2f} |")
+        for line in lines:
+            figures = f"{line['eval/kl']:.1f} | {line['eval/score']:.2f} | {line['positive']:.2f}"
+            print(f"| `{method}` | {line['step']} | {figures} |")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import driver  # First, because it starts the set-up clock.
 # isort: split
 
 import random
+from collections.abc import Sequence
 
 import jax
 from rljax_steps import compile_times
@@ -22,15 +23,19 @@ def main() -> None:
     timer = driver.StepTimer()
     rng = random.Random(job.seed)
     compiling = compile_times()
+
+    def random_scores(solutions: Sequence[sampling.Solution]) -> list[float]:
+        return [rng.random() for _ in solutions]
+
     for step, batch in enumerate(job.batches):
         timer.start_step()
         timer.start_sampling()
         compiling.clear()
         generate = sampling.Brancher(sampler, model, tokenizer(batch)["input_ids"], jax.random.key(step))
         starts = [sampling.Solution(i) for i in range(len(batch))]
-        found = sampling.best_of_n(generate, lambda x: [rng.random() for _ in x], starts, budget=job.group_size)
-        tokenizer.batch_decode([x.best.tokens for x in found])
-        timer.end_sampling(len(x.solution.tokens) for own in found for x in own.candidates)
+        results = sampling.best_of_n(generate, random_scores, starts, budget=job.group_size)
+        tokenizer.batch_decode([result.best.tokens for result in results])
+        timer.end_sampling(len(candidate.solution.tokens) for result in results for candidate in result.candidates)
         timer.end_step(compile_seconds=sum(compiling))
     timer.start_step()
     driver.report(hardware={"device": jax.devices()[0].device_kind}, steps=[])

@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import workloads
@@ -23,6 +24,7 @@ from rljax.cli.entry import HUGE_PAGES
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 THIRD_PARTY = ROOT / "third_party"
+# For each method, the last word in the names of its drivers' files.
 _DRIVERS = dict(grpo="grpo", sft="offline", dpo="offline", search="search", ppo="control", sac="control")
 
 FLAGS = flags.FLAGS
@@ -43,7 +45,8 @@ def interpreter(name: str) -> str:
     """The Python that runs a contestant, with the peer installed on first use."""
     if name == "rljax" or (name == "transformers" and importlib.util.find_spec("torch")):
         return sys.executable
-    name = "trl" if name == "transformers" else name  # TRL's environment has it
+    if name == "transformers":
+        name = "trl"  # TRL's environment has it
     folder = pathlib.Path(FLAGS.environments).expanduser() / name
     wanted = THIRD_PARTY / f"requirements-{name}.txt"
     python = folder / "bin/python"
@@ -56,6 +59,15 @@ def interpreter(name: str) -> str:
     return str(python)
 
 
+def driver_script(name: str, method: str) -> pathlib.Path:
+    kind = _DRIVERS[method]
+    if name != "rljax":
+        return THIRD_PARTY / f"{name}_{kind}.py"
+    if kind in ("grpo", "offline"):
+        kind = "steps"
+    return pathlib.Path(__file__).with_name(f"rljax_{kind}.py")
+
+
 class Contestant:
     """A driver's process, and what it has reported."""
 
@@ -66,9 +78,7 @@ class Contestant:
         self.steps: list[dict[str, Any]] = []
         self.failure = ""
         (folder / f"{name}.json").write_text(json.dumps(job))
-        kind = _DRIVERS[job["method"]]
-        ours = pathlib.Path(__file__).with_name(f"rljax_{'steps' if kind in ('grpo', 'offline') else kind}.py")
-        script = ours if name == "rljax" else THIRD_PARTY / f"{name}_{kind}.py"
+        script = driver_script(name, job["method"])
         path = os.pathsep.join(filter(None, [str(THIRD_PARTY), os.environ.get("PYTHONPATH")]))
         try:
             with self.log.open("w") as log:
@@ -88,6 +98,7 @@ class Contestant:
         self.ready = self.report(ask=False)
 
     def report(self, ask: bool = True) -> dict[str, Any]:
+        """Returns the driver's next report, after telling it to go on if `ask`. If it has died, notes why."""
         if self.failure:
             return {}
         assert self.process.stdin and self.process.stdout
@@ -99,15 +110,22 @@ class Contestant:
         code = self.process.wait()
         log = self.log.read_text().strip()
         print(log[-3000:], file=sys.stderr)
-        self.failure = "killed, most likely for lack of memory" if code == -9 else log.split("\n")[-1][:300] or "exited"
+        if code == -9:
+            self.failure = "killed, most likely for lack of memory"
+        else:
+            self.failure = log.split("\n")[-1][:300] or "exited"
         return {}
 
     def step(self) -> None:
-        if report := self.report():
-            self.steps.append(report)
-            parts = f"sampling {report['sample_seconds']:.2f} s, {report['reply_tokens']:.0f} tokens a response"
-            parts = f"{report['env_steps']:.0f} environment steps" if "env_steps" in report else parts
-            print(f"{self.name} step {len(self.steps)}: {report['seconds']:.2f} s ({parts})", file=sys.stderr)
+        report = self.report()
+        if not report:
+            return
+        self.steps.append(report)
+        if "env_steps" in report:
+            details = f"{report['env_steps']:.0f} environment steps"
+        else:
+            details = f"sampling {report['sample_seconds']:.2f} s, {report['reply_tokens']:.0f} tokens a response"
+        print(f"{self.name} step {len(self.steps)}: {report['seconds']:.2f} s ({details})", file=sys.stderr)
 
     def close(self) -> None:
         if not self.failure:
@@ -115,7 +133,11 @@ class Contestant:
             self.process.wait()
 
     def median(self, key: str) -> float:
+        """The median of a figure over the timed steps, which leave out the first."""
         return statistics.median(step[key] for step in self.steps[1:])
+
+    def median_ratio(self, numerator: str, denominator: str) -> float:
+        return statistics.median(step[numerator] / step[denominator] for step in self.steps[1:])
 
 
 def race(jobs: dict[str, dict[str, Any]], folder: pathlib.Path) -> tuple[list[Contestant], dict[str, Any]]:
@@ -126,9 +148,11 @@ def race(jobs: dict[str, dict[str, Any]], folder: pathlib.Path) -> tuple[list[Co
         for _ in range(FLAGS.steps + 1):
             for contestant in contestants:
                 contestant.step()
-        for contestant in sorted(contestants, key=lambda c: c.name == "rljax"):
-            if contestant.name == "rljax" and (measured := contestant.report()):
-                for step, floor in zip(contestant.steps, measured.pop("steps"), strict=False):
+        # rljax measures the hardware last, once the peers have gone.
+        for contestant in sorted(contestants, key=lambda contestant: contestant.name == "rljax"):
+            if contestant.name == "rljax":
+                measured = contestant.report()
+                for step, floor in zip(contestant.steps, measured.pop("steps", ()), strict=False):
                     step |= floor
             contestant.close()
     finally:
@@ -138,39 +162,47 @@ def race(jobs: dict[str, dict[str, Any]], folder: pathlib.Path) -> tuple[list[Co
 
 
 def summarise(contestants: list[Contestant]) -> dict[str, Any]:
-    columns = {
-        "seconds_per_step": lambda c: c.median("seconds"),
-        "sample_share": lambda c: statistics.median(s["sample_seconds"] / s["seconds"] for s in c.steps[1:]),
-        "update_share": lambda c: statistics.median(s["update_seconds"] / s["seconds"] for s in c.steps[1:]),
-        "setup_seconds": lambda c: c.ready["setup_seconds"],
-        "first_step_seconds": lambda c: c.steps[0]["seconds"],
-        "peak_memory_gb": lambda c: c.steps[-1]["peak_bytes"] / 1e9,
-        "reply_tokens": lambda c: statistics.mean(step["reply_tokens"] for step in c.steps[1:]),
+    """Returns each figure for each contestant, and then the figures that only rljax has."""
+    columns: dict[str, Callable[[Contestant], float]] = {
+        "seconds_per_step": lambda entry: entry.median("seconds"),
+        "sample_share": lambda entry: entry.median_ratio("sample_seconds", "seconds"),
+        "update_share": lambda entry: entry.median_ratio("update_seconds", "seconds"),
+        "setup_seconds": lambda entry: entry.ready["setup_seconds"],
+        "first_step_seconds": lambda entry: entry.steps[0]["seconds"],
+        "peak_memory_gb": lambda entry: entry.steps[-1]["peak_bytes"] / 1e9,
+        "reply_tokens": lambda entry: statistics.mean(step["reply_tokens"] for step in entry.steps[1:]),
     }
     if FLAGS.workload in workloads.CONTROL:
         columns = {key: column for key, column in columns.items() if not key.endswith(("_share", "_tokens"))}
-        columns["env_steps_per_second"] = lambda c: c.median("env_steps") / c.median("seconds")
+        columns["env_steps_per_second"] = lambda entry: entry.median("env_steps") / entry.median("seconds")
     result: dict[str, Any] = {
-        key: {c.name: None if c.failure else round(column(c), 3) for c in contestants}
+        key: {entry.name: None if entry.failure else round(column(entry), 3) for entry in contestants}
         for key, column in columns.items()
     }
-    peers = [c.median("seconds") for c in contestants if c.name != "rljax" and not c.failure]
-    for ours in (c for c in contestants if c.name == "rljax" and not c.failure):
-        result["speedup"] = min(peers) / ours.median("seconds") if peers else None
-        result |= {
-            key: ours.median(key)
-            for key in ("floor_seconds", "decode_bandwidth_share", "update_flops_share", "logprob_gap")
-            if key in ours.steps[0]
-        }
-        result["compile_seconds"] = [round(step["compile_seconds"], 1) for step in ours.steps]
-        if "floor_seconds" in result:
-            result["times_the_floor"] = statistics.median(x["seconds"] / x["floor_seconds"] for x in ours.steps[1:])
+    finishers = {entry.name: entry for entry in contestants if not entry.failure}
+    ours = finishers.pop("rljax", None)
+    if ours:
+        result |= rljax_figures(ours, peers=list(finishers.values()))
     return result | {
-        "every_step": {c.name: [round(step["seconds"], 2) for step in c.steps] for c in contestants},
-        "failures": {c.name: c.failure for c in contestants if c.failure},
-        "settings": {c.name: c.settings for c in contestants},
-        "versions": {c.name: c.ready.get("versions") for c in contestants},
+        "every_step": {entry.name: [round(step["seconds"], 2) for step in entry.steps] for entry in contestants},
+        "failures": {entry.name: entry.failure for entry in contestants if entry.failure},
+        "settings": {entry.name: entry.settings for entry in contestants},
+        "versions": {entry.name: entry.ready.get("versions") for entry in contestants},
     }
+
+
+def rljax_figures(ours: Contestant, peers: list[Contestant]) -> dict[str, Any]:
+    """Compares rljax with its fastest peer, and with the least time that the hardware allows."""
+    figures: dict[str, Any] = {"speedup": None}
+    if peers:
+        figures["speedup"] = min(peer.median("seconds") for peer in peers) / ours.median("seconds")
+    for key in ("floor_seconds", "decode_bandwidth_share", "update_flops_share", "logprob_gap"):
+        if key in ours.steps[0]:
+            figures[key] = ours.median(key)
+    figures["compile_seconds"] = [round(step["compile_seconds"], 1) for step in ours.steps]
+    if "floor_seconds" in figures:
+        figures["times_the_floor"] = ours.median_ratio("seconds", "floor_seconds")
+    return figures
 
 
 def has_accelerator() -> bool:
@@ -183,11 +215,15 @@ def has_accelerator() -> bool:
 
 def chosen_work() -> tuple[dict[str, Any], dict[str, dict[str, Any]], bool]:
     """The job, each peer's settings for it, and whether it has been shrunk."""
-    if (name := FLAGS.workload) in workloads.CONTROL:
+    name = FLAGS.workload
+    if name in workloads.CONTROL:
         return workloads.control_job(name, FLAGS.steps + 1, FLAGS.envs), workloads.CONTROL_PEERS[name], False
     workload = workloads.WORKLOADS[name]
-    tiny = bool(workload.shape) and (not has_accelerator() if FLAGS.tiny is None else FLAGS.tiny)
-    workload = workloads.shrunk(workload) if tiny else workload
+    tiny = False
+    if workload.shape:  # only a random model can be shrunk
+        tiny = not has_accelerator() if FLAGS.tiny is None else FLAGS.tiny
+    if tiny:
+        workload = workloads.shrunk(workload)
     workload = dataclasses.replace(
         workload, prompts=workload.prompts * FLAGS.prompts_times, new_tokens=workload.new_tokens * FLAGS.length_times
     )
@@ -200,7 +236,8 @@ def main(_: list[str]) -> None:
     job, peers, tiny = chosen_work()
     settings = {"rljax": dict[str, Any]()} | peers
     changes = json.loads(FLAGS.settings)
-    if unknown := {*(FLAGS.contestants or ()), *changes} - set(settings):
+    unknown = {*(FLAGS.contestants or ()), *changes} - set(settings)
+    if unknown:
         raise app.UsageError(f"This workload has no contestant {', '.join(unknown)}. It has: {', '.join(settings)}.")
     jobs = {name: job | {"settings": settings[name] | changes.get(name, {})} for name in FLAGS.contestants or settings}
     for_accelerator = isinstance(job.get("model"), dict)
@@ -211,7 +248,8 @@ def main(_: list[str]) -> None:
     result = {"workload": FLAGS.workload, "tiny": tiny, "cores": os.cpu_count()}
     with tempfile.TemporaryDirectory() as folder:
         together = {} if for_accelerator else {name: job for name, job in jobs.items() if name != "tunix"}
-        for heat in [together, *({name: job} for name, job in jobs.items() if name not in together)]:
+        alone = [{name: job} for name, job in jobs.items() if name not in together]
+        for heat in [together, *alone]:
             finished, measured = race(heat, pathlib.Path(folder))
             contestants += finished
             result |= measured

@@ -24,11 +24,13 @@ _TINY = {"vocab_size": 512, "hidden_size": 96, "intermediate_size": 128, "num_hi
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
+    """One step's work: `prompts` prompts, with `group_size` responses each of up to `new_tokens` tokens."""
+
     prompts: int
     prompt_tokens: int  # 0 for GSM8K questions as they are
     new_tokens: int
-    peers: dict[str, dict[str, Any]]
-    stop: bool = False
+    peers: dict[str, dict[str, Any]]  # each one's settings, by name
+    stop: bool = False  # whether a response may end before the limit
     shape: dict[str, Any] | None = None  # of a random model, in place of SmolLM2
     method: str = "grpo"
     group_size: int = 8
@@ -57,15 +59,18 @@ def control_job(method: str, steps: int, envs: int | None) -> dict[str, Any]:
     job: dict[str, Any] = CONTROL[method] | {"method": method, "steps": steps, "learning_rate": 3e-4}
     if not envs:
         return job
-    batch = min(job["batch"] * envs // job["envs"], _LARGEST_BATCH) if method == "ppo" else job["batch"]
+    batch = job["batch"]
+    if method == "ppo":
+        batch = min(batch * envs // job["envs"], _LARGEST_BATCH)
     return job | {"envs": envs, "batch": batch, "rounds": max(job["rounds"] * job["envs"] // envs, 1)}
 
 
 def shrunk(workload: Workload) -> Workload:
     """The same kind of work at a size that any CPU runs in seconds. Its timings mean nothing."""
     assert workload.shape
-    sizes = {"prompts": 2, "prompt_tokens": 16, "new_tokens": workload.new_tokens // 64}
-    return dataclasses.replace(workload, shape=workload.shape | _TINY, **sizes)  # type: ignore[arg-type]
+    return dataclasses.replace(
+        workload, shape=workload.shape | _TINY, prompts=2, prompt_tokens=16, new_tokens=workload.new_tokens // 64
+    )
 
 
 def job(workload: Workload, steps: int, gsm8k: pathlib.Path) -> dict[str, Any]:
@@ -93,6 +98,7 @@ def _random_letters(workload: Workload, count: int) -> list[dict[str, str]]:
 
 
 def _texts(workload: Workload, count: int, gsm8k: pathlib.Path) -> list[dict[str, str]]:
+    """Rows for SmolLM2: GSM8K's questions, or random words that make exactly the workload's numbers of tokens."""
     from rljax import data
     from rljax.models.hf import model_files
 
@@ -104,8 +110,9 @@ def _texts(workload: Workload, count: int, gsm8k: pathlib.Path) -> list[dict[str
         return [{"prompt": prompt, "completion": row["answer"]} for prompt, row in zip(prompts, rows, strict=True)]
     rng = random.Random(0)
     words = [" the", " cat", " sat", " on", " a", " red", " mat", " and", " then", " it", " ran"]
-    answers = dict.fromkeys(("chosen", "rejected") * (workload.method == "dpo"), workload.new_tokens - 1)  # and a stop
-    lengths = {"prompt": workload.prompt_tokens} | answers
+    lengths = {"prompt": workload.prompt_tokens}
+    if workload.method == "dpo":
+        lengths |= dict.fromkeys(("chosen", "rejected"), workload.new_tokens - 1)  # a stop token makes up the rest
     rows = [{key: "".join(rng.choices(words, k=length)) for key, length in lengths.items()} for _ in range(count)]
     assert all(len(tokenizer(row[key])["input_ids"]) == length for row in rows for key, length in lengths.items())
     return rows
