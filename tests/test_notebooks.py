@@ -1,13 +1,16 @@
 import importlib.metadata
+import os
 import pathlib
 import re
 import shutil
 import subprocess
 
+import jupyter_client
 import nbclient
 import nbformat
 import pytest
 from helpers import lines
+from jupyter_core.utils import run_sync
 
 import rljax
 
@@ -32,22 +35,46 @@ gc.set_threshold(50_000, 20, 100)
 """
 
 
+# The notebooks share a kernel, to import everything once. Each begins with no names, in a folder of its own.
+AFRESH = """
+%reset -f
+__import__("os").chdir({folder!r})
+__import__("logging").getLogger("rljax").setLevel("INFO")
+"""
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    home = tmp_path_factory.mktemp("kernel")
+    folders = {key: str(home / key) for key in ("HF_HOME", "IPYTHONDIR", "JUPYTER_DATA_DIR")}
+    manager = jupyter_client.AsyncKernelManager()
+    run_sync(manager.start_kernel)(env=os.environ | folders | {"RLJAX_SMOKE": "1", "HF_HUB_OFFLINE": "1"})
+    execute(manager, [f"exec({WITHOUT_TORCH!r}, {{}})"])  # with names of its own, which %reset leaves alone
+    yield manager
+    run_sync(manager.shutdown_kernel)(now=True)
+
+
+def execute(kernel, sources):
+    """Runs cells with these sources, and returns them with their outputs."""
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    client = nbclient.NotebookClient(notebook, km=kernel, timeout=600)
+    try:
+        return client.execute().cells
+    finally:
+        client.kc.stop_channels()
+
+
 def code(name):
     return [cell for cell in NOTEBOOKS[name].cells if cell.cell_type == "code"]
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_it_runs_with_every_cell_run_twice(name, tmp_path, monkeypatch):
+def test_it_runs_with_every_cell_run_twice(name, kernel, tmp_path):
     figures, runs, printed = EXPECTED[name]
-    home = {key: str(tmp_path / key) for key in ("HF_HOME", "IPYTHONDIR", "JUPYTER_DATA_DIR")}
-    for key, value in (home | {"RLJAX_SMOKE": "1", "HF_HUB_OFFLINE": "1"}).items():
-        monkeypatch.setenv(key, value)
-    sources = [WITHOUT_TORCH, *(cell.source for cell in code(name) for _ in range(2))]
-    cells = list(map(nbformat.v4.new_code_cell, sources))
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata=NOTEBOOKS[name].metadata)
-    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    sources = [cell.source for cell in code(name) for _ in range(2)]
+    _, *executed = execute(kernel, [AFRESH.format(folder=str(tmp_path)), *sources])
 
-    for cells in (notebook.cells[1::2], notebook.cells[2::2]):
+    for cells in (executed[0::2], executed[1::2]):
         outputs = [output for cell in cells for output in cell.outputs]
         text = "".join(x.get("text") or x.data["text/plain"] for x in outputs)
         assert not re.search("warn|traceback|error", text, re.IGNORECASE), text
@@ -64,6 +91,7 @@ def test_it_runs_with_every_cell_run_twice(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_it_has_no_outputs_the_same_first_cell_and_only_public_names(name):
     nbformat.validate(NOTEBOOKS[name])
+    assert NOTEBOOKS[name].metadata.kernelspec.name == "python3"
     assert not any(cell.outputs or cell.execution_count for cell in code(name))
     assert code(name)[0].source == code("1_grpo")[0].source
     text = "\n".join(cell.source for cell in NOTEBOOKS[name].cells)

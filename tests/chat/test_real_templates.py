@@ -1,5 +1,7 @@
 """Every chat template of the trl wheel, over seeded random conversations. docs/chat.md gives the counts."""
 
+import copy
+import functools
 import json
 import os
 import random
@@ -14,6 +16,23 @@ from rljax.chat.contexts import ContextRenderer, written_turns
 
 THINKING = {"enable_thinking": True}
 CONVERSATIONS = int(os.environ.get("RLJAX_CONVERSATIONS", "3"))
+
+
+@functools.cache
+def tokenizer_of(name):
+    """It remembers what it has rendered. SFT and play ask for the same texts, and Jinja takes most of the time here."""
+    tokenizer = copy.copy(templates.tokenizer_of(name))
+    apply = tokenizer.apply_chat_template
+    texts = {}
+
+    def remembering(chat, chat_template, **settings):
+        key = (chat_template, repr(chat), repr(settings))
+        if key not in texts:
+            texts[key] = apply(chat, chat_template=chat_template, **settings)
+        return texts[key]
+
+    tokenizer.apply_chat_template = remembering
+    return tokenizer
 
 
 def shown(text, part):
@@ -49,19 +68,21 @@ def check(template, chat):
 
 @pytest.mark.parametrize("name", templates.NAMES)
 def test_conversations_are_written_read_and_played_alike(name):
-    tokenizer = templates.tokenizer_of(name)
     rng = random.Random(name)
+    tokenizer = tokenizer_of(name)
+    plain = Template(tokenizer)
+    with_tools = Template(tokenizer, tools=TOOLS)
+    thinking = Template(tokenizer, THINKING | {"thinking": True}, tools=TOOLS)
     for _ in range(CONVERSATIONS):
-        check(Template(tokenizer), templates.conversation(rng, reasoning=False, calls=False))
-        check(Template(tokenizer, tools=TOOLS), templates.conversation(rng, reasoning=False, calls=True))
-        thinking = Template(tokenizer, THINKING | {"thinking": True}, tools=TOOLS)
+        check(plain, templates.conversation(rng, reasoning=False, calls=False))
+        check(with_tools, templates.conversation(rng, reasoning=False, calls=True))
         check(thinking, templates.conversation(rng, reasoning=True, calls=True))
 
 
 @pytest.mark.parametrize("name", templates.NAMES)
 def test_a_reply_is_the_templates_own_wherever_that_follows_its_prompt(name):
     """Against transformers alone. The fallback would pass every other test here."""
-    tokenizer = templates.tokenizer_of(name)
+    tokenizer = tokenizer_of(name)
     template = Template(tokenizer, THINKING, tools=TOOLS)
     asked = [{"role": "user", "content": "Rain?"}]
     thought = dict.fromkeys(("reasoning_content", "thinking"), "Look it up.")
@@ -85,7 +106,7 @@ def test_a_reply_is_the_templates_own_wherever_that_follows_its_prompt(name):
 
 @pytest.mark.parametrize("name", templates.NAMES)
 def test_reasoning_is_refused_only_where_thinking_is_switched_off(name):
-    template = Template(templates.tokenizer_of(name))
+    template = Template(tokenizer_of(name))
     chat = [{"role": "user", "content": "Rain?"}, {"role": "assistant", "content": "No.", "reasoning_content": "Hm."}]
     if template.before_reply(chat[:1]).rstrip().endswith(("</think>", "<channel|>")):
         with pytest.raises(rljax.UsageError, match="enable_thinking=True"):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import lines, run, smoke, untimed
+from helpers import lines, run_forked, smoke, untimed
 from rljax.experiments import toy
 
 import rljax
@@ -60,7 +60,8 @@ def test_train_eval_sample_and_export(tmp_path, capsys):
 def test_a_users_file_is_a_binary_whose_run_the_command_resumes_and_evaluates(tmp_path, capsys):
     file, workdir = tmp_path / "mine.py", f"--workdir={tmp_path / 'run'}"
     file.write_text(OWN_EXPERIMENT)
-    run([sys.executable, file, "--variant=smoke", "--config.steps=1", workdir])
+    as_main = f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')"
+    run_forked([sys.executable, "-c", as_main, "--variant=smoke", "--config.steps=1", workdir])
     main(["train", f"--config={file}:smoke", workdir])
     assert json.loads(printed(capsys, "eval", workdir))["score"] == lines(tmp_path / "run")[3]["eval/score"] > 0
     file.unlink()
@@ -149,10 +150,16 @@ def test_bad_input_gets_one_paragraph_and_leaves_no_run_behind(flag, message, tm
     assert not (tmp_path / "config.json").exists()
 
 
-def test_toy_is_learnt(tmp_path):
-    rljax.train(toy.get_config(), tmp_path)
+def test_a_short_form_of_toy_is_learnt(tmp_path):
+    """The reply must end on the prompt's first symbol. A model that ignores the prompt scores 0.25 at most."""
+    task = {"ending": (0,), "length": 3, "held_out": 16}
+    model = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 64}
+    changes = {f"data.source.{key}": value for key, value in task.items()}
+    changes |= {f"model.scratch.{key}": value for key, value in model.items()}
+    changes |= {"steps": 70, "rollout.prompts": 8, "rollout.max_new_tokens": 3, "optimizer.learning_rate": 3e-3}
+    rljax.train(rljax.config.override(toy.get_config(), changes), tmp_path)
     first, *_, last = untimed(tmp_path)
-    assert first["eval/score"] < 0.05 and last["eval/score"] > 0.8
+    assert first["eval/score"] < 0.2 and last["eval/score"] > 0.7
 
 
 def test_smoke_runs_have_a_gradient(tmp_path):

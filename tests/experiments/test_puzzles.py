@@ -3,11 +3,10 @@ import collections
 import importlib.metadata
 import importlib.util
 import json
-import os
-import subprocess
 import sys
 
 import pytest
+from helpers import run_forked
 from rljax.experiments import puzzles
 
 import rljax
@@ -86,8 +85,7 @@ def test_no_settings_train_on_a_held_out_puzzle():
 def test_rows_are_the_same_in_another_process():
     settings = {"tasks": "countdown,list_functions,word_ladder,family_relationships,knight_swap", "size": 15}
     code = f"import json, rljax.experiments.puzzles as m; print(json.dumps(m.puzzles('train', **{settings})))"
-    env = os.environ | {"PYTHONHASHSEED": "123"}
-    output = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True).stdout
+    output = run_forked([sys.executable, "-c", code]).stdout  # its server has another hash seed than this process
     assert json.loads(output) == puzzles.puzzles("train", **settings)
 
 

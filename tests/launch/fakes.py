@@ -2,16 +2,16 @@
 
 They accept only flags that the real tools have, and really run what they are given. Each worker is a folder under
 $WORLD that serves as its home. $PLAN lists what befalls each start of rljax: an exit status, or an event below.
+
+A launch calls dozens of these, and starting Python takes most of its time. So slow imports are made where needed.
 """
 
-import argparse
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 WORLD = Path(os.environ["WORLD"])
@@ -24,13 +24,26 @@ def record(name, value):
 
 
 def parse(words, values, switches=""):
-    parser = argparse.ArgumentParser(prog=TOOL, allow_abbrev=False)
-    parser.add_argument("words", nargs="*")
-    for flag in values.split():
-        parser.add_argument(f"--{flag}")
-    for flag in switches.split():
-        parser.add_argument(f"--{flag}", action="store_true")
-    return parser.parse_args(words)
+    """As argparse, without abbreviations. `values` and `switches` name the flags that take a value, and none."""
+    args = dict.fromkeys(values.split() + switches.split()) | {"words": []}
+    words = iter(words)
+    for word in words:
+        flag, equals, value = word.removeprefix("--").partition("=")
+        if not word.startswith("--"):
+            args["words"].append(word)
+        elif flag in values.split():
+            args[flag] = value if equals else next(words)
+        elif flag in switches.split() and not equals:
+            args[flag] = True
+        else:
+            print(f"{TOOL}: unrecognized argument {word}", file=sys.stderr)
+            sys.exit(2)
+    return types.SimpleNamespace(**{flag.replace("-", "_"): value for flag, value in args.items()})
+
+
+def copy(source, target):
+    target.write_bytes(Path(source).read_bytes())
+    target.chmod(Path(source).stat().st_mode)
 
 
 def once(name):
@@ -98,7 +111,7 @@ def python3():
     assert WORDS[:3] == ["-m", "pip", "install"] and WORDS[-1] == "uv"
     folder = Path(WORDS[WORDS.index("--target") + 1], "bin")
     folder.mkdir(parents=True)
-    shutil.copy(WORLD / "hidden/uv", folder)
+    copy(WORLD / "hidden/uv", folder / "uv")
 
 
 def uv():
@@ -108,7 +121,7 @@ def uv():
     assert " @ " in args.words[0] or Path(args.words[0].partition("[")[0], "setup.py").exists()
     if "missing" in args.words:
         sys.exit("No such package")
-    shutil.copy(WORLD / "hidden/rljax", Path(args.python, "bin"))
+    copy(WORLD / "hidden/rljax", Path(args.python, "bin/rljax"))
 
 
 def gcloud():
@@ -133,6 +146,8 @@ def gcloud():
     if action == "create":
         assert node not in states and args.node_id == node and args.runtime_version
         for home in WORLD.glob(f"homes/{node}-?"):
+            import shutil
+
             shutil.rmtree(home)
         return set_state(node, "WAITING_FOR_RESOURCES")
     if action == "delete":
@@ -148,13 +163,18 @@ def gcloud():
     workers = [on_worker(node, worker) for worker in range(2)]
     if action == "scp":
         for worker in workers:
-            shutil.copy(args.words[0], worker["cwd"] / args.words[1].partition(":")[2])
+            copy(args.words[0], worker["cwd"] / args.words[1].partition(":")[2])
         return
+    import subprocess
+
     shells = [subprocess.Popen(["bash", "-c", args.command], **worker) for worker in workers]
     sys.exit(max([shell.wait() for shell in shells]))
 
 
 def xpk():
+    import shutil
+    import subprocess
+
     assert WORDS[:2] == ["workload", "create"]
     values = "workload cluster tpu-type base-docker-image script-dir command max-restarts zone storage"
     args = parse(WORDS[2:], f"{values} termination-grace-period-seconds ttl-seconds-after-finished")
@@ -174,6 +194,8 @@ def xpk():
 
 
 def sbatch():
+    import subprocess
+
     args = parse(WORDS, "job-name ntasks-per-node open-mode signal nodes gpus-per-node time", "requeue")
     assert args.requeue and args.signal.startswith("TERM@") and not args.words
     (WORLD / "batch").write_text(sys.stdin.read())
@@ -186,6 +208,8 @@ def sbatch():
 
 
 def srun():
+    import subprocess
+
     assert WORDS[0] == "--kill-on-bad-exit=1"
     tasks = [subprocess.Popen(WORDS[1:], env=os.environ | {"WORKER": n}, start_new_session=True) for n in "01"]
     statuses = [0]
@@ -214,7 +238,7 @@ def scontrol():
 
 def setup():
     Path(WORLD, "checkout/.venv/bin").mkdir(parents=True)
-    shutil.copy(WORLD / "hidden/rljax", WORLD / "checkout/.venv/bin")
+    copy(WORLD / "hidden/rljax", WORLD / "checkout/.venv/bin/rljax")
 
 
 record("calls", [TOOL, *WORDS])

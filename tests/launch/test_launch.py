@@ -1,6 +1,7 @@
 """The launchers, against the stand-ins in fakes.py. No real cloud or scheduler tool is on their PATH."""
 
 import json
+import py_compile
 import shlex
 import shutil
 import signal
@@ -26,8 +27,10 @@ every = pytest.mark.parametrize("launcher", FLAGS)
 clouds = pytest.mark.parametrize("launcher", ["tpu", "gke"])
 
 
-class EnvConfig:
-    def __init__(self, path):
+class World:
+    """A checkout, a user's folder, and a PATH on which the cloud's and the scheduler's tools are `fakes`."""
+
+    def __init__(self, path, fakes):
         self.path, self.user = path, path / "user's folder"
         for folder in ("bin", "hidden", "requests", "checkout/scripts", "checkout/rljax", "checkout/experiments"):
             (path / folder).mkdir(parents=True)
@@ -39,7 +42,7 @@ class EnvConfig:
             (path / "bin" / name).symlink_to(shutil.which(name))
         tools = [f"bin/{name}" for name in ("gcloud", "xpk", "sbatch", "srun", "scontrol", "python3")]
         for tool in [*tools, "hidden/uv", "hidden/rljax", "checkout/scripts/setup"]:
-            fake = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("fakes.py")), Path(tool).name])
+            fake = shlex.join([sys.executable, "-S", fakes, Path(tool).name])
             (path / tool).write_text(f'#!/bin/sh\nexec {fake} "$@"\n')
             (path / tool).chmod(0o755)
 
@@ -76,9 +79,14 @@ class EnvConfig:
             (self.path / "requests" / name).write_text(json.dumps({"state": state}))
 
 
+@pytest.fixture(scope="module")
+def compiled_fakes(tmp_path_factory):
+    return py_compile.compile(Path(__file__).with_name("fakes.py"), str(tmp_path_factory.mktemp("fakes") / "fakes.pyc"))
+
+
 @pytest.fixture
-def world(tmp_path):
-    yield EnvConfig(tmp_path)
+def world(tmp_path, compiled_fakes):
+    yield World(tmp_path, compiled_fakes)
     (tmp_path / "release").touch()
 
 
@@ -122,8 +130,8 @@ def test_restarts_are_limited(world, launcher):
 
 
 @every
-@pytest.mark.parametrize("status", [1, 2])
-def test_a_failure_is_not_restarted(world, launcher, status):
+def test_a_failure_is_not_restarted(world, launcher):
+    status = 2  # not 1, which is also the launchers' own
     if launcher == "tpu":
         assert "billed" in world.launch("tpu", "--delete-when-done", plan=f"{status} 0", status=status)
     else:
