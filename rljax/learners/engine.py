@@ -108,9 +108,8 @@ class Engine:
             sampler_of(config), stop=config.rollout.stop, tokenizer=encoder.policy.tokenizer, mesh=placement.sampling
         )
         self.boundaries = Boundaries(**config.boundaries)
-        self._reworded = (
-            functools.partial(reworded, encoder.encode_prompts, encoder.room_for_prompts) if scorer else None
-        )
+        if scorer:  # a run that samples nothing need not leave room for a response
+            self._reworded = functools.partial(reworded, encoder.encode_prompts, encoder.room_for_prompts)
         self.lent: dict[str, Any] = {}
         self._readouts: dict[Hashable, Stage] = {}
 
