@@ -3,58 +3,70 @@
 docs/control.md has the methods, and what they reach.
 """
 
-from typing import Any
-
 from ml_collections import ConfigDict
 
 import rljax
 
-
-def tuned(steps: int, rate: float, rollout: tuple[int, int, int], more: Any = (), **agent: Any) -> dict[str, Any]:
-    """`rollout` is the environments, the steps that each takes in a round, and the rounds of a step."""
-    settings = dict(zip(("rollout.envs", "rollout.length", "rollout.rounds"), rollout, strict=True))
-    settings |= {f"recipe.agent.{key}": value for key, value in agent.items()}
-    return settings | {"steps": steps, "optimizer.learning_rate": rate} | dict(more)
+Settings = dict[str, object]  # by dotted key
 
 
-SMALL: dict[str, Any] = {"model.widths": (64, 64)}
+def sizes(*, steps: int, rate: float, envs: int = 1, length: int = 1, rounds: int) -> Settings:
+    """A step is `rounds` rounds, in each of which `envs` environments take `length` steps."""
+    return {
+        "steps": steps,
+        "optimizer.learning_rate": rate,
+        "rollout.envs": envs,
+        "rollout.length": length,
+        "rollout.rounds": rounds,
+    }
+
+
+def agent(**settings: object) -> Settings:
+    return {f"recipe.agent.{name}": value for name, value in settings.items()}
+
+
+SMALL: Settings = {"model.widths": (64, 64)}
 CLASSIC = {
-    "ppo": tuned(61, 1e-3, (4, 128, 16), epochs=4, minibatches=4, entropy_coef=0.01),
-    "dqn": tuned(30, 5e-4, (10, 1, 500), SMALL | {"normalize.observations": True}, exploring=50_000, n_steps=8),
+    "ppo": {
+        **sizes(steps=61, rate=1e-3, envs=4, length=128, rounds=16),
+        **agent(epochs=4, minibatches=4, entropy_coef=0.01),
+    },
+    "dqn": {
+        **SMALL,
+        **sizes(steps=30, rate=5e-4, envs=10, rounds=500),
+        **agent(exploring=50_000, n_steps=8),
+        "normalize.observations": True,
+    },
 }
 MINATAR = {
-    "ppo": tuned(
-        61,
-        5e-3,
-        (64, 128, 20),
-        {"model.activation": "relu", "normalize.observations": False, "normalize.rewards": False},
-        epochs=4,
-        minibatches=8,
-        entropy_coef=0.01,
-        value_clip=0.2,
-    )
+    "ppo": {
+        **sizes(steps=61, rate=5e-3, envs=64, length=128, rounds=20),
+        **agent(epochs=4, minibatches=8, entropy_coef=0.01, value_clip=0.2),
+        "model.activation": "relu",
+        "normalize.observations": False,
+        "normalize.rewards": False,
+    }
 }
-OFFLINE = tuned(20, 1e-3, (1, 1, 1000), SMALL)
+OFFLINE = SMALL | sizes(steps=20, rate=1e-3, rounds=1000)
+OFF_POLICY = SMALL | agent(warmup=500, capacity=20_000)
 PENDULUM = {
-    "ppo": tuned(20, 1e-3, (8, 256, 6), gamma=0.9, epochs=10, minibatches=16),
-    "sac": tuned(20, 1e-3, (1, 1, 1000), SMALL, warmup=500, capacity=20_000),
-    "dsac_t": tuned(20, 1e-3, (1, 2, 500), SMALL, warmup=500, capacity=20_000),
-    "residual": tuned(
-        10,
-        1e-3,
-        (1, 1, 1000),
-        SMALL,
-        warmup=500,
-        capacity=20_000,
-        critics=2,
-        critic_rounds=1000,
-        reach=0.5,
-        actor_scale=0.3,
-    ),
-    **dict.fromkeys(("bc", "iql", "f_dvl", "recoil"), OFFLINE),
-    "decision_transformer": tuned(20, 1e-3, (1, 1, 250), width=32, layers=2, context=5, horizon=200),
+    "ppo": sizes(steps=20, rate=1e-3, envs=8, length=256, rounds=6) | agent(gamma=0.9, epochs=10, minibatches=16),
+    "sac": OFF_POLICY | sizes(steps=20, rate=1e-3, rounds=1000),
+    "dsac_t": OFF_POLICY | sizes(steps=20, rate=1e-3, length=2, rounds=500),
+    "residual": {
+        **OFF_POLICY,
+        **sizes(steps=10, rate=1e-3, rounds=1000),
+        **agent(critics=2, critic_rounds=1000, reach=0.5, actor_scale=0.3),
+    },
+    "bc": OFFLINE,
+    "iql": OFFLINE,
+    "f_dvl": OFFLINE,
+    "recoil": OFFLINE,
+    "decision_transformer": sizes(steps=20, rate=1e-3, rounds=250) | agent(width=32, layers=2, context=5, horizon=200),
 }
-RECALL = {"ppo": tuned(50, 1e-3, (32, 32, 4), epochs=2, minibatches=4, entropy_coef=0.01)}
+RECALL = {
+    "ppo": sizes(steps=50, rate=1e-3, envs=32, length=32, rounds=4) | agent(epochs=2, minibatches=4, entropy_coef=0.01)
+}
 TUNED = {"CartPole-v1": CLASSIC, "Acrobot-v1": CLASSIC, "Pendulum-v1": PENDULUM, "MemoryChain-bsuite": RECALL}
 TUNED |= {f"{game}-MinAtar": MINATAR for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")}
 

@@ -22,8 +22,10 @@ def make_config(job: driver.ControlJob) -> ConfigDict:
         "normalize.rewards": False,
         "compile_cache": "",
     }
-    ppo = {"epochs": job.epochs, "minibatches": job.envs * job.length // job.batch}
-    agent = ppo if job.method == "ppo" else {"batch": job.batch, "warmup": job.batch}
+    if job.method == "ppo":
+        agent = {"epochs": job.epochs, "minibatches": job.envs * job.length // job.batch}
+    else:
+        agent = {"batch": job.batch, "warmup": job.batch}
     settings |= {f"recipe.agent.{key}": value for key, value in agent.items()}
     settings |= {f"rollout.{key}": getattr(job, key) for key in ("envs", "length", "rounds")}
     return rljax.config.override(rljax.control_config(job.method, settings=settings), job.settings["config"])

@@ -4,6 +4,7 @@ The variables are batch statistics, and the state of dropout's random numbers. O
 """
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -28,13 +29,21 @@ class PureModule(Protocol):
         """The module's outputs, and its variables afterwards."""
 
 
-def split(module: object, key: Array, inputs: Sequence[object]) -> tuple[PureModule, Arrays, Arrays]:
+def split(module: Any, key: Array, inputs: Sequence[object]) -> tuple[PureModule, Arrays, Arrays]:
     """The pure module, its weights and its variables. A Linen module is initialised by `key`, on `inputs`."""
+    if _makes_nnx_module(module):
+        module = module(nnx.Rngs(key))
     if isinstance(module, nnx.Module):
         return _Nnx.split(module)
     if isinstance(module, nn.Module):
         return _Linen.split(module, key, inputs)
     raise UsageError(f"A Net needs a Flax module, NNX or Linen, and not a {type(module).__name__}.")
+
+
+def _makes_nnx_module(value: object) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, nnx.Module)
+    return inspect.isroutine(value) or isinstance(value, functools.partial)
 
 
 def mode_arguments(fn: Callable[..., object], training: bool) -> dict[str, bool]:

@@ -61,7 +61,7 @@ class Net(Generic[Outputs]):
     @classmethod
     def of(
         cls,
-        module: nn.Module | nnx.Module,
+        module: nn.Module | nnx.Module | Callable[[nnx.Rngs], nnx.Module],
         key: Array,
         *inputs: Tree,
         target: bool = False,
@@ -70,8 +70,9 @@ class Net(Generic[Outputs]):
         """A new net. Make it in `Agent.init`.
 
         Args:
-          module: a Linen module; or an NNX module, made with `nnx.Rngs(key)` so that each seed has its own weights.
-          key: draws a Linen module's weights.
+          module: a Linen module; a function from `nnx.Rngs` to an NNX module; or an NNX module, which should be made
+            with `nnx.Rngs(key)` so that each seed has weights of its own.
+          key: draws the weights.
           inputs: examples of a Linen module's arguments.
           target: whether it has a target network, which starts as a copy.
           stacks: see `optimizers.per_matrix`.

@@ -148,7 +148,7 @@ class NnxQ(nnx.Module):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NnxDQN(rljax.recipes.control.DQN):
     def init(self, key, returns):
-        return {"q": Net.of(NnxQ(nnx.Rngs(key)), key, target=True)}
+        return {"q": Net.of(NnxQ, key, target=True)}
 
 
 def halving(learning_rate, steps):

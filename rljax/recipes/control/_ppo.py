@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import flax.linen as nn
@@ -79,8 +80,8 @@ class PPO(Agent):
         what = "rollout.envs" if self.is_recurrent else "rollout.envs * rollout.length"
         require(rows % self.minibatches == 0, f"recipe.agent.minibatches must divide {what}, which is {rows}.")
 
-    def network(self) -> nn.Module | nnx.Module:
-        """The actor and the critic, as one module that is called as `networks.ActorCritic` is."""
+    def network(self) -> nn.Module | Callable[[nnx.Rngs], nnx.Module]:
+        """The actor and the critic, as one module for `Net.of` that is called as `networks.ActorCritic` is."""
         return ActorCritic(Policy(self.mlp(self.spec.actions, gain=0.01), self.spec.action), self.mlp(1))
 
     def around(self, core: nn.Module, width: int) -> nn.Module:
