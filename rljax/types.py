@@ -14,7 +14,6 @@ from rljax.errors import require, unknown
 
 __all__ = ["STEP_FIELDS", "Field", "Learner", "Metrics", "Rollouts", "RunState", "Transitions", "one_turn"]
 
-State = dict[str, Any]  # of a control agent: its networks, and whatever else it keeps
 HostData = dict[Any, Any]  # numbers, text, NumPy arrays and batches, nested in lists and dicts
 Stored = dict[str, Any]  # a checkpoint: a tree of device arrays, numbers and `Memory`s
 Metrics = dict[str, float]

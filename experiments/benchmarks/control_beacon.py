@@ -27,7 +27,7 @@ REACH = 0.2  # the distance within which the beacon counts as reached
 PARTS = {"both": ("image", "position"), "image": ("image",), "position": ("position",)}
 
 SHARED = {"model.widths": (64, 64), "model.activation": "relu", "normalize.observations": False, "eval.episodes": 200}
-SETTINGS = {
+SETTINGS: dict[str, dict[str, object]] = {
     "ppo": {
         "steps": 10,
         "rollout.envs": 32,

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
 from rljax.control import _assets, _inheriting, _recordings, _setup
-from rljax.control._actor import Actor, Agents
+from rljax.control._actor import Actor
 from rljax.control._evaluator import Evaluator
 from rljax.control._frames import FrameStack
 from rljax.control._rounds import EVALUATING, RESETTING, Datasets, DeviceState, Rounds
@@ -21,7 +21,7 @@ from rljax.control._under_way import UnderWay
 from rljax.control.replay import Replay
 from rljax.control.simulators.making import make_simulator
 from rljax.errors import require
-from rljax.types import Batch, Memory, Metrics, RunState, SavedRun, State, Stored, Transitions
+from rljax.types import Batch, Memory, Metrics, RunState, SavedRun, Stored, Transitions
 
 log = logging.getLogger("rljax")
 
@@ -29,7 +29,22 @@ log = logging.getLogger("rljax")
 EPISODES = "episodes"
 BASE = "base"
 
-UNDER_WAY = "under_way"  # the part of the state that holds the episodes of Gymnasium's environments
+UNDER_WAY = "under_way"  # a checkpoint's name for `ControlState.under_way`
+
+
+@dataclasses.dataclass(frozen=True)
+class ControlState:
+    """The state of a control run. Acting and learning take turns within `update`, so all of it is `RunState.train`.
+
+    Attributes:
+      arrays: the agents, their buffers and gymnax's environments.
+      env_steps: how many steps each agent has taken in training.
+      under_way: what it takes to resume the episodes of Gymnasium's environments; otherwise None.
+    """
+
+    arrays: DeviceState
+    env_steps: int = 0
+    under_way: Memory | None = None
 
 
 class Control:
@@ -113,75 +128,73 @@ class Control:
     def save_assets(self, folder: pathlib.Path) -> None:
         _assets.save(folder, self.agent.spec, self._conventions)
 
-    def abstract_state(self) -> RunState[State, None]:
-        return RunState(_entries(self._rounds.layout) | self._first_on_host(), None)
+    def abstract_state(self) -> RunState[ControlState, None]:
+        return self._before_first_step(self._rounds.layout)
 
-    def stored(self, state: RunState[State, None]) -> Stored:
-        return dict(state.train)
+    def _before_first_step(self, arrays: DeviceState) -> RunState[ControlState, None]:
+        return RunState(ControlState(arrays, under_way=Memory({}) if self._under_way else None), None)
 
-    def restored(self, tree: Stored) -> RunState[State, None]:
-        return RunState(tree, None)
+    def stored(self, state: RunState[ControlState, None]) -> Stored:
+        train = state.train
+        parts: Stored = vars(train.arrays) | {"env_steps": train.env_steps, UNDER_WAY: train.under_way, "frozen": {}}
+        return {name: part for name, part in parts.items() if part is not None}
 
-    def _first_on_host(self) -> State:
-        state: State = {"env_steps": 0, "frozen": {}}
-        if self._under_way:
-            state[UNDER_WAY] = Memory({})
-        return state
+    def restored(self, tree: Stored) -> RunState[ControlState, None]:
+        names = [field.name for field in dataclasses.fields(DeviceState)]
+        arrays = DeviceState(**{name: tree[name] for name in names if name in tree})
+        return RunState(ControlState(arrays, tree["env_steps"], tree.get(UNDER_WAY)), None)
 
-    def init(self, start: SavedRun | None = None) -> RunState[State, None]:
+    def init(self, start: SavedRun | None = None) -> RunState[ControlState, None]:
         config = self.config
         if BASE in self.lent:
             _assets.check_same_spaces(self.lent[BASE], self.agent.spec, config.env.name)
         _setup.log_observations(self.agent, self.simulator, self._conventions, config.normalize.observations)
         episodes, _ = self._recorded
         returns = [_recordings.episode_return(episode) for episode in episodes] or [0.0]
-        state = self._rounds.first_state(np.array([min(returns), max(returns)], np.float32), self._datasets.data)
-        agents = state.agents
+        arrays = self._rounds.first_state(np.array([min(returns), max(returns)], np.float32), self._datasets.data)
+        agents = arrays.agents
         if BASE in self.lent:
             agents = _inheriting.with_base(self.agent, agents, self.lent[BASE], config)
         if start:
             agents = _inheriting.with_weights(self.agent, agents, start, config)
-        return RunState(_entries(state) | agents._asdict() | self._first_on_host(), None)
+        return self._before_first_step(dataclasses.replace(arrays, agent=agents.agent, scales=agents.scales))
 
-    def snapshot(self, train: State, copied: bool = False) -> None:
-        """Nothing: acting and learning take turns inside `update`."""
+    def snapshot(self, train: ControlState, copied: bool = False) -> None:
+        """Gives nothing, since acting happens inside `update`."""
 
     def collect(self, weights: None, actor: None, step: int) -> tuple[None, Batch]:
         return None, Batch(None, {}, [])
 
-    def update(self, state: State, data: None, step: int) -> tuple[State, Metrics]:
-        on_devices = DeviceState(**{name: state[name] for name in _entries(self._rounds.layout)})
+    def update(self, train: ControlState, data: None, step: int) -> tuple[ControlState, Metrics]:
         if self._under_way:
-            on_devices = self._take_up_episodes(self._under_way, on_devices, state[UNDER_WAY], step)
-        on_devices, metrics = self._rounds.step(on_devices, self._datasets, step)
-        env_steps = state["env_steps"] + round(metrics.get("env/steps", 0))
-        state = state | _entries(on_devices) | {"env_steps": env_steps}
-        if self._under_way:
-            state[UNDER_WAY] = self._under_way.save(state.pop("envs"))
-        return state, metrics | {"env_steps": env_steps}
+            arrays, under_way, metrics = self._step_on_host(self._under_way, train, step)
+        else:
+            arrays, metrics = self._rounds.step(train.arrays, self._datasets, step)
+            under_way = None
+        env_steps = train.env_steps + round(metrics.get("env/steps", 0))
+        return ControlState(arrays, env_steps, under_way), metrics | {"env_steps": env_steps}
 
-    def _take_up_episodes(self, under_way: UnderWay, state: DeviceState, saved: Memory, step: int) -> DeviceState:
-        """A copy of `state` with Gymnasium's environments in it, standing where `step` begins."""
-        # Each round gives up its arrays to the next. The original must outlast an error in a later one, to be saved.
-        state = jax.device_put(state, may_alias=False)
-        position, restarted = under_way.take_up(saved, self._rounds.keys(RESETTING, step - 1, self.config.seed), step)
-        replay = state.replay
+    def _step_on_host(self, episodes: UnderWay, train: ControlState, step: int) -> tuple[DeviceState, Memory, Metrics]:
+        """Brings Gymnasium's environments to where `step` begins, runs it, and notes where they then stand."""
+        assert train.under_way is not None
+        # Each round gives up its arrays to the next. The originals must outlast an error in a later one, to be saved.
+        arrays = jax.device_put(train.arrays, may_alias=False)
+        reset_keys = self._rounds.keys(RESETTING, step - 1, self.config.seed)
+        position, restarted = episodes.take_up(train.under_way, reset_keys, step)
+        replay = arrays.replay
         if replay is not None and restarted.any():
             replay = jax.vmap(Replay.cut)(replay, jnp.asarray(restarted))
-        return dataclasses.replace(state, replay=replay, envs=position)
+        arrays = dataclasses.replace(arrays, replay=replay, envs=position)
+        arrays, metrics = self._rounds.step(arrays, self._datasets, step)
+        assert arrays.envs is not None
+        return dataclasses.replace(arrays, envs=None), episodes.save(arrays.envs), metrics
 
-    def evaluate(self, state: RunState[State, None], step: int) -> Batch:
+    def evaluate(self, state: RunState[ControlState, None], step: int) -> Batch:
         """Every evaluation meets the same episodes, unless it records them."""
         keys = self._rounds.keys(EVALUATING, step if self.config.eval.record else 0, self.config.seed)
-        return self._evaluator.evaluate(
-            Agents(state.train["agent"], state.train["scales"]), keys, state.train["env_steps"]
-        )
+        return self._evaluator.evaluate(state.train.arrays.agents, keys, state.train.env_steps)
 
-    def film(self, state: RunState[State, None], path: str) -> None:
+    def film(self, state: RunState[ControlState, None], path: str) -> None:
         """Saves an episode of the first agent as a GIF."""
         keys = self._rounds.keys(EVALUATING, 0, self.config.seed)
-        self._evaluator.film(Agents(state.train["agent"], state.train["scales"]), keys, state.train["env_steps"], path)
-
-
-def _entries(state: DeviceState) -> State:
-    return {name: value for name, value in vars(state).items() if value is not None}
+        self._evaluator.film(state.train.arrays.agents, keys, state.train.env_steps, path)

@@ -161,9 +161,9 @@ def test_an_nnx_module_under_muon_resumes_exactly_with_several_seeds(tmp_path):
         "dqn,smoke", agent=NnxDQN, optimizer=optax.contrib.muon, schedule=halving, settings=settings
     )
     config.checkpoint.every = 2
-    whole = rljax.train(config, tmp_path)["agent"]
+    whole = rljax.train(config, tmp_path).train.arrays.agent
     (tmp_path / "checkpoints/3").rename(tmp_path / "elsewhere")
-    resumed = rljax.train(config, tmp_path)["agent"]
+    resumed = rljax.train(config, tmp_path).train.arrays.agent
     jax.tree.map(np.testing.assert_array_equal, jax.tree.leaves(resumed), jax.tree.leaves(whole))
     assert rljax.runtime.metrics(tmp_path)["learning_rate"][1] == pytest.approx([0.01, 0.005, 0.0025])
     net = whole["q"]

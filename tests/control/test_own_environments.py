@@ -14,7 +14,7 @@ import pytest
 from gymnasium import spaces
 from gymnax.environments import environment
 from gymnax.environments import spaces as gymnax_spaces
-from helpers import lines, untimed
+from helpers import lines, untimed, update
 from PIL import Image
 
 import rljax
@@ -145,7 +145,7 @@ def test_ppo_learns_nested_actions_resumes_exactly_and_is_cloned(tmp_path):
     (tmp_path / "best.jsonl").write_text("\n".join(map(json.dumps, best)))
     changes = {"data.path": str(tmp_path / "best.jsonl"), "rollout.rounds": 50, "optimizer.learning_rate": 0.02}
     learner = learner_of("bc,smoke", changes, env=Panel)
-    state, _ = learner.update(learner.init(), None, 1)
+    state, _ = update(learner, learner.init(), None, 1)
     assert learner.evaluate(state, 1).metrics["score"] > 0.85
 
 
@@ -235,7 +235,7 @@ def test_the_numbers_of_info_reach_the_metrics_and_an_agent_that_asks(mode, mess
 
     changes = {"env.autoreset": mode, "rollout.length": 12, "rollout.rounds": 2}
     learner = learner_of(changes=changes, env=Panel, agent=Asking)
-    state, metrics = learner.update(learner.init(), None, 1)
+    state, metrics = update(learner, learner.init(), None, 1)
     expected = {"info/cost": 0.5, "info/cost/last": 1, "info/end/won": 1, "info/end/won/last": 1}
     for found in (metrics, learner.evaluate(state, 1).metrics):
         assert {name: value for name, value in found.items() if name.startswith("info/")} == expected
@@ -266,8 +266,8 @@ def test_two_wrappers_change_what_any_agent_learns(method):
     changes = {"rollout.rounds": 40, "optimizer.learning_rate": 0.02}
     changes |= {"recipe.wrappers.first.fine": 0.7, "recipe.wrappers.second.fine": 0.7}
     learner = learner_of(f"{method},smoke", changes, env=Toll, wrappers=dict(first=Fined, second=Fined))
-    state, metrics = learner.update(learner.init(), None, 1)
-    assert state["agent"]["rounds"] == state["agent"]["inner"]["rounds"] > 30
+    state, metrics = update(learner, learner.init(), None, 1)
+    assert state.train.arrays.agent["rounds"] == state.train.arrays.agent["inner"]["rounds"] > 30
     assert metrics["info/cost"] == pytest.approx(metrics["reward/mean"]) and "info/discount" not in metrics
     assert learner.evaluate(state, 1).metrics["score"] == 0
 
@@ -282,7 +282,7 @@ def test_a_wrapped_run_is_taken_up_only_with_the_same_wrappers(tmp_path):
 
     def start(name, changes, **parts):
         config = rljax.control_config("smoke", env=Toll, agent=Drawn, **parts)
-        return rljax.train(override(config, {"steps": 0} | changes), tmp_path / name)["agent"]
+        return rljax.train(override(config, {"steps": 0} | changes), tmp_path / name).train.arrays.agent
 
     first = start("first", {}, wrappers=dict(fined=Fined))["inner"]
     heir = {"seed": 1, "init_from": str(tmp_path / "first")}
@@ -297,7 +297,7 @@ def test_an_environment_from_either_librarys_make_gets_its_arguments_its_limit_a
         return gymnasium.make("Pendulum-v1", g=gravity, max_episode_steps=2)
 
     learner = learner_of(changes={"env.args.gravity": 1.0, "env.max_steps": 4}, env=make, agent=Idle)
-    state, metrics = learner.update(learner.init(), None, 1)
+    state, metrics = update(learner, learner.init(), None, 1)
     assert metrics["length/mean"] == 4 and learner.simulator.vectors[0].get_attr("g")[0] == 1
     learner.film(state, str(tmp_path / "a.gif"))
     assert Image.open(tmp_path / "a.gif").size == (500, 500)
@@ -329,4 +329,4 @@ ONLY_PANEL = Panel()
 def test_what_cannot_work_is_refused(parts, changes, words):
     with pytest.raises(UsageError, match=words):
         learner = learner_of(changes=changes, **parts)
-        learner.update(learner.init(), None, 1)
+        learner.update(learner.init().train, None, 1)

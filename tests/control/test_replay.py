@@ -132,5 +132,5 @@ class Mirroring(Replaying):
 def test_an_agent_learns_from_its_own_extras_and_from_what_it_wrote():
     config = rljax.control_config("dqn,smoke", agent=Mirroring)
     learner = config.recipe.learner(config)
-    _, metrics = learner.update(learner.init(), None, 1)
+    _, metrics = learner.update(learner.init().train, None, 1)
     assert metrics["size"] == pytest.approx(1) and 0.25 < metrics["mirrored"] < 0.75

@@ -20,7 +20,7 @@ from rljax.control._under_way import UnderWay
 from rljax.control.simulators.making import make_simulator
 from rljax.learners import Agent, Replaying
 from rljax.runtime.workdir import _host_data
-from rljax.types import Memory
+from rljax.types import Memory, RunState
 
 
 class Walk(gymnasium.Env):
@@ -111,7 +111,7 @@ def counting(changes=None):
 
 
 def arrays(state):
-    return jax.tree.map(np.array, {name: x for name, x in state.items() if not isinstance(x, Memory)})
+    return jax.tree.map(np.array, state.arrays)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -157,12 +157,12 @@ def test_what_may_not_be_replayed_gets_no_step_and_is_truncated(first, then, wor
 def test_only_an_episode_that_goes_otherwise_is_truncated(monkeypatch, messages):
     config = counting()
     learner = config.recipe.learner(config)
-    state = learner.update(learner.init(), None, 1)[0]
-    expected = learner.update(state, None, 2)[0]["replay"].steps
-    (episodes,) = state["under_way"].value["episodes"]
+    state = learner.update(learner.init().train, None, 1)[0]
+    expected = learner.update(state, None, 2)[0].arrays.replay.steps
+    (episodes,) = state.under_way.value["episodes"]
     odd = int(np.argmax([len(episode["actions"]) for episode in episodes]))
     monkeypatch.setattr(Walk, "disturbed", [episodes[odd]["seed"]])
-    found = learner.update(state, None, 2)[0]["replay"].steps
+    found = learner.update(state, None, 2)[0].arrays.replay.steps
 
     others = np.arange(4) != odd
     jax.tree.map(lambda x, y: np.testing.assert_array_equal(x[0, others], y[0, others]), found, expected)
@@ -171,33 +171,33 @@ def test_only_an_episode_that_goes_otherwise_is_truncated(monkeypatch, messages)
     assert found.obs["place"][0, odd, last + 1] != found.next_obs["place"][0, odd, last]
     assert "1 of the 4 episodes under way in Walk-v0 went differently" in messages[-1]
 
-    fresh = learner.update(state | {"under_way": Memory({})}, None, 2)[0]["replay"].steps
+    fresh = learner.update(dataclasses.replace(state, under_way=Memory({})), None, 2)[0].arrays.replay.steps
     assert fresh.truncated[0, :, last].all() and "does not hold their actions" in messages[-1]
 
 
 def test_an_error_in_the_environment_leaves_the_last_whole_step(monkeypatch):
     config = counting()
     learner = config.recipe.learner(config)
-    state = learner.update(learner.init(), None, 1)[0]
+    state = learner.update(learner.init().train, None, 1)[0]
     before = arrays(state)
-    episodes_before = through_a_file(state["under_way"]).value
+    episodes_before = through_a_file(state.under_way).value
     monkeypatch.setattr(Walk, "failing_at", Walk.steps + 40)  # in the third round
     with pytest.raises(OSError, match="cable"):
         learner.update(state, None, 2)
     jax.tree.map(np.testing.assert_array_equal, arrays(state), before)
-    jax.tree.map(np.testing.assert_array_equal, state["under_way"].value, episodes_before)
+    jax.tree.map(np.testing.assert_array_equal, state.under_way.value, episodes_before)
 
     retried = learner.update(state, None, 2)[0]
-    unbroken = learner.update(learner.update(learner.init(), None, 1)[0], None, 2)[0]
+    unbroken = learner.update(learner.update(learner.init().train, None, 1)[0], None, 2)[0]
     jax.tree.map(np.testing.assert_array_equal, arrays(retried), arrays(unbroken))
 
 
 def test_a_resumed_run_is_the_unbroken_one_to_the_bit(tmp_path):
     config = gym("s5", {"env.name": "Walk-v0", "steps": 4, "checkpoint.every": 2, "eval.every": 1, "seeds": 2})
-    whole = rljax.train(config, tmp_path / "whole")
+    whole = rljax.train(config, tmp_path / "whole").train
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
     shutil.rmtree(tmp_path / "broken/checkpoints/4")
-    resumed = rljax.train(config, tmp_path / "broken")
+    resumed = rljax.train(config, tmp_path / "broken").train
     jax.tree.map(np.testing.assert_array_equal, arrays(resumed), arrays(whole))
     assert untimed(tmp_path / "broken") == untimed(tmp_path / "whole")
 
@@ -220,8 +220,8 @@ def test_an_evaluation_leaves_training_alone_even_if_the_environment_seeds_globa
     learner = config.recipe.learner(config)
     ends = []
     for evaluated in (False, True):
-        state = learner.update(learner.init(), None, 1)[0]
+        state = learner.update(learner.init().train, None, 1)[0]
         if evaluated:
-            learner.evaluate(state, 1)
+            learner.evaluate(RunState(state, None), 1)
         ends.append(arrays(learner.update(state, None, 2)[0]))
     jax.tree.map(np.testing.assert_array_equal, *ends)

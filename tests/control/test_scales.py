@@ -94,7 +94,7 @@ def test_weights_keep_the_scale_that_they_were_trained_on(tmp_path):
         rljax.train(heir, tmp_path / name)
         assert lines(tmp_path / name)[0]["eval/score"] == score
         assert (tmp_path / name / "model/spaces.json").read_text() == file.read_text()
-    assert rljax.train(config, tmp_path / "first")["scales"].pixels.divides_bytes
+    assert rljax.train(config, tmp_path / "first").train.arrays.scales.pixels.divides_bytes
 
 
 @pytest.mark.parametrize("number", [0.5, -1, 256])

@@ -200,7 +200,7 @@ def test_cartpole_capped_at_three_steps(changes):
 def test_an_image_trains_and_steps_that_only_reset_are_not_counted():
     config = gym("ppo", {"env.name": "Pixels-v0", "env.max_steps": 0, "env.autoreset": "next_step"})
     learner = config.recipe.learner(config)
-    _, metrics = learner.update(learner.init(), None, 1)
+    _, metrics = learner.update(learner.init().train, None, 1)
     assert (metrics["length/mean"], metrics["env_steps"]) == (3, 48)
     assert metrics["grad_norm"] > 0 and 15 <= metrics["reward/mean"] <= 18  # its actions are 5 and 6
 

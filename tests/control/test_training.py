@@ -7,7 +7,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_metrics, command, gym, lines, run_forked, smoke, untimed
+from helpers import assert_same_metrics, collect, command, gym, lines, run_forked, smoke, untimed, update
 from PIL import Image
 from rljax.experiments import control, gym_game
 
@@ -72,14 +72,14 @@ def test_it_learns_what_random_play_does_not_show(method, changes, random_play, 
 @pytest.mark.parametrize("method", ["dqn", "s5"])
 def test_a_resumed_run_is_the_unbroken_one_to_the_bit(method, tmp_path):
     config = gym(method, {"steps": 4, "checkpoint.every": 2, "seeds": 2, "normalize.observations": True})
-    whole = rljax.train(config, tmp_path / "whole")
+    whole = rljax.train(config, tmp_path / "whole").train.arrays
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
     shutil.rmtree(tmp_path / "broken/checkpoints/4")
-    resumed = rljax.train(config, tmp_path / "broken")
+    resumed = rljax.train(config, tmp_path / "broken").train.arrays
     jax.tree.map(np.testing.assert_array_equal, resumed, whole)
     assert untimed(tmp_path / "broken") == untimed(tmp_path / "whole")
-    assert whole["scales"].obs.seen.tolist() == [256] * 2 and lines(tmp_path / "whole")[-1]["grad_norm"] > 0
-    assert method != "dqn" or (whole["replay"].filled == 32).all()  # it has wrapped around
+    assert whole.scales.obs.seen.tolist() == [256] * 2 and lines(tmp_path / "whole")[-1]["grad_norm"] > 0
+    assert method != "dqn" or (whole.replay.filled == 32).all()  # it has wrapped around
     assert rljax.evaluate(config, tmp_path / "broken")["score"] == lines(tmp_path / "whole")[-1]["eval/score"]
 
 
@@ -124,11 +124,11 @@ def test_eval_films_and_records_and_another_run_starts_from_this_one(two_seeds, 
 
 def test_a_decision_transformer_that_starts_from_another_aims_at_its_own_datas_best(random_play, tmp_path):
     config = gym("decision_transformer", BANDIT | {"steps": 0, "data.path": random_play})
-    first = rljax.train(config, tmp_path / "first")["agent"]
+    first = rljax.train(config, tmp_path / "first").train.arrays.agent
     row = {"observations": [[1], [1]], "actions": [[1]], "rewards": [5], "terminated": True}
     (tmp_path / "better.jsonl").write_text(json.dumps(row))
     changes = {"data.path": str(tmp_path / "better.jsonl"), "init_from": str(tmp_path / "first")}
-    second = rljax.train(override(config, changes), tmp_path / "second")["agent"]
+    second = rljax.train(override(config, changes), tmp_path / "second").train.arrays.agent
     assert second["best"] == 5 and second["scale"] == first["scale"] < 1
 
 
@@ -140,8 +140,8 @@ def test_without_data_an_offline_method_records_its_own(tmp_path, messages):
 def test_a_potential_changes_what_is_learned_from_and_not_the_scores():
     config = rljax.control_config("dqn,smoke", potential=lambda obs: 10 * obs[2], settings={"recipe.agent.gamma": 0.5})
     learner = config.recipe.learner(config)
-    state, metrics = learner.update(learner.init(), None, 1)
-    steps = jax.tree.map(lambda x: x[0, :, :16], state["replay"].steps)
+    state, metrics = update(learner, learner.init(), None, 1)
+    steps = jax.tree.map(lambda x: x[0, :, :16], state.train.arrays.replay.steps)
     expected = 1 + 5 * steps.next_obs[..., 2] * ~steps.terminated - 10 * steps.obs[..., 2]
     np.testing.assert_allclose(steps.reward, expected, atol=1e-5)
     assert metrics["reward/mean"] == metrics["length/mean"]
@@ -197,13 +197,13 @@ def test_a_language_model_is_held_to_the_legal_actions_and_trained_so(method, na
     changes = {"env.name": name, "env.max_turns": 4, "rollout.max_new_tokens": 8, "rollout.group_size": 8}
     config = smoke(changes | ({} if words is None else {"model.words": words}), gym_game, method)
     learner = config.recipe.learner(config)
-    state, batch = learner.collect(learner.init(), 1)
+    state, batch = collect(learner, learner.init(), 1)
     played = np.arange(batch.data.extras["legal"].shape[-1]) <= np.where(batch.data.mask, batch.data.turn_ids, -1).max(
         -1, keepdims=True
     )
     assert batch.data.extras["legal"][played].all()
     assert batch.data.sampler_logprobs[batch.data.mask].min() > -3  # of a few actions, and not of a vocabulary
-    metrics = learner.update(state, batch.data, 1)[1]
+    metrics = update(learner, state, batch.data, 1)[1]
     assert metrics["logprob_gap"] < 1e-4 < metrics["grad_norm"]
 
 
