@@ -1,6 +1,7 @@
 """Which observations are divided by 255, and that weights keep the scale that they were trained on."""
 
 import json
+import pathlib
 
 import gymnasium
 import numpy as np
@@ -95,6 +96,17 @@ def test_weights_keep_the_scale_that_they_were_trained_on(tmp_path):
         assert lines(tmp_path / name)[0]["eval/score"] == score
         assert (tmp_path / name / "model/spaces.json").read_text() == file.read_text()
     assert rljax.train(config, tmp_path / "first").train.arrays.scales.pixels.divides_bytes
+
+
+def test_a_run_that_starts_from_weights_of_the_first_release_flattens_as_they_were_trained_to(tmp_path, monkeypatch):
+    stored = pathlib.Path(__file__).parents[1] / "stored/format_1"
+    monkeypatch.syspath_prepend(stored / "inputs")
+    config = gym("ppo", {"env.name": "signposts:Signposts-v0", "model.widths": (2,), "steps": 0})
+    assert config.recipe.learner(config).agent.spec.observation["sign"].image_axes
+    rljax.train(override(config, {"init_from": str(stored / "flattened")}), tmp_path)
+    assert lines(tmp_path)[0]["eval/length/mean"] == lines(stored / "flattened")[-1]["eval/length/mean"]
+    saved = json.loads((tmp_path / "model/spaces.json").read_text())
+    assert saved["flattens"] and saved["observation"] == [36 * 36 + 6 + 1]
 
 
 @pytest.mark.parametrize("number", [0.5, -1, 256])
