@@ -322,7 +322,7 @@ class RunState(Generic[Train, Actor]):
 
 
 class Learner(Protocol[Train, Actor, Weights, Start]):
-    """All that the runtime calls. No method changes its arguments, but `update` overwrites the arrays that it trains.
+    """All that the loop calls. No method changes its arguments, but `update` overwrites the arrays that it trains.
 
     Making one checks the config and the data. Only then is it lent the other models that it `uses`, since those may
     first have to be trained.

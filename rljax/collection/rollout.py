@@ -19,7 +19,7 @@ from rljax.config import Stage, bind
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Task
 from rljax.models import LanguageModel
-from rljax.policies.heads import GIVEN
+from rljax.policies.heads import READOUT_INPUTS
 from rljax.policies.making import outputs_of
 from rljax.rewards.failures import Failure
 from rljax.rewards.grading import Grader, Grades, Status
@@ -253,7 +253,7 @@ class Rollout:
         """
         stage = self.readouts.setdefault((fn, repr(settings)), Stage.of(bind(fn, **settings)))
         per_token = [name for name in batch.named() if batch.field(name).axes == "PGT"]
-        stage.check({*GIVEN, *per_token})
+        stage.check({*READOUT_INPUTS, *per_token})
         return self._outputs(batch, model, tasks, readout=stage)["readout"]
 
     def _outputs(

@@ -64,19 +64,19 @@ class DeviceLock:
         self.unreserved.set()
 
     def reserve_for_sampling(self) -> None:
-        """Makes the next update wait until sampling has begun, or until `release`."""
+        """Makes the next update wait until sampling has begun, or until `end_reservation`."""
         if self.shared:
             self.unreserved.clear()
 
-    def release(self) -> None:
-        """Ends a reservation, so that the update may have the devices once they are free."""
+    def end_reservation(self) -> None:
+        """Lets the update have the devices once they are free."""
         self.unreserved.set()
 
     @contextlib.contextmanager
     def sampling(self) -> Iterator[None]:
         """Holds the devices for sampling."""
         with self.lock:
-            self.release()
+            self.end_reservation()
             yield
 
     @contextlib.contextmanager
@@ -94,7 +94,9 @@ class Engine:
       lent: the run's other models by name, each a `Reader` or a stand-in such as a judge's endpoint.
     """
 
-    def __init__(self, encoder: Encoder, scorer: Scorer | None, trainer: Trainer, placement: Placement, tasks: int):
+    def __init__(
+        self, encoder: Encoder, scorer: Scorer | None, trainer: Trainer, placement: Placement, task_count: int
+    ):
         config = encoder.config
         self.config = config
         self.encoder = encoder
@@ -102,7 +104,7 @@ class Engine:
         self.scorer = scorer
         self.trainer = trainer
         self.placement = placement
-        self.tasks = tasks
+        self.task_count = task_count
         self.lock = DeviceLock(placement.shares_devices)
         self.sampler = dataclasses.replace(
             sampler_of(config), stop=config.rollout.stop, tokenizer=encoder.policy.tokenizer, mesh=placement.sampling
@@ -174,7 +176,7 @@ class Engine:
             grader=Grader(self.scorer, config.eval.reward, config.correct.reward, config.correct.at, history),
             group_size=group_size,
             key=key,
-            trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.tasks),
+            trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.task_count),
             turn=self.lock.sampling,
             reworded=self._reworded,
             budget=self.trainer.budget,

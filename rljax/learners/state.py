@@ -48,7 +48,7 @@ class ActorState:
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """The weights that one batch is collected with."""
+    """The weights that one batch is collected with. They are copies only under `staleness`, or on other devices."""
 
     models: Mapping[str, LanguageModel]  # on the sampling mesh: those of "policy", "reference", "delayed" that it needs
     state: TrainState | None  # the trainer's own arrays; None while an update is overwriting them

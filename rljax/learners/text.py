@@ -194,7 +194,7 @@ class TextLearner:
         try:
             return self.source.collect(self.engine, weights, actor, step)
         finally:
-            self.engine.lock.release()
+            self.engine.lock.end_reservation()
 
     def update(self, train: Trained, data: Rollouts | None, step: int) -> tuple[Trained, Metrics]:
         policy = Trainee(self.trainer, train.policy, self.engine, step)

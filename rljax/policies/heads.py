@@ -12,7 +12,7 @@ from rljax.errors import require
 from rljax.types import Field
 
 DELAYED = "delayed"  # the name under which a recipe asks for the policy's delayed copy
-GIVEN = frozenset({"logprobs", "tokens", "stop_ids", "hidden", "head"})  # what every readout may ask for
+READOUT_INPUTS = frozenset({"logprobs", "tokens", "stop_ids", "hidden", "head"})  # what every readout may ask for
 
 
 def entropy(logprobs: jax.Array) -> jax.Array:
@@ -56,9 +56,9 @@ class Heads:
         readouts = {name: Stage.of(fn) for name, fn in {"entropy": entropy, **recipe.readouts}.items()}
         asked = set()
         for name, stage in readouts.items():
-            stage.check({*GIVEN, *models, *fields})
-            asked |= stage.needs - GIVEN
-            for array in stage.needs - GIVEN - models:
+            stage.check({*READOUT_INPUTS, *models, *fields})
+            asked |= stage.needs - READOUT_INPUTS
+            for array in stage.needs - READOUT_INPUTS - models:
                 require(
                     fields[array].axes == "PGT",
                     f"The readout {name!r} asks for {array!r}, which is {fields[array].axes}. A readout runs on one "

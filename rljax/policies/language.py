@@ -23,7 +23,7 @@ from rljax.models.packed import restricted
 from rljax.models.product import project
 from rljax.models.weights import Layout, Leaf, Weights
 from rljax.optimizers import Stack
-from rljax.policies.heads import GIVEN, Heads
+from rljax.policies.heads import READOUT_INPUTS, Heads
 from rljax.policies.protocol import Constants, Parameters
 from rljax.types import Field
 
@@ -225,7 +225,7 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
 
     def arrays_for(self, names: Collection[str]) -> frozenset[str]:
         asked = {name for stage in self.heads.chosen(names).values() for name in stage.needs}
-        return frozenset(asked - GIVEN - self.heads.models)
+        return frozenset(asked - READOUT_INPUTS - self.heads.models)
 
     def forward(
         self,

@@ -54,11 +54,14 @@ def pairwise_term(loss: Callable[..., object], **settings: object) -> ConfigDict
     return term(loss, weights=losses.pair_mean, pairwise=True, **settings)  # type: ignore[arg-type]
 
 
-def run_of(config: ConfigDict, recipe: ConfigDict, steps: int, learning_rate: float, prompts: int) -> ConfigDict:
+def run_of(
+    config: ConfigDict, recipe: ConfigDict, steps: int = 0, learning_rate: float = 0.0, prompts: int = 0
+) -> ConfigDict:
     """The config of a second run, which trains an offline `recipe` on the same model and data as `config` does.
 
-    It serves a function in `config.needs`, `recipe.models` or `recipe.trainers`. Where `steps`, `learning_rate` or
-    `prompts` is 0, it keeps that of `config`.
+    It serves a function in `config.needs` or `recipe.models`. Where `steps`, `learning_rate` or `prompts` is 0, it
+    keeps that of `config`. Under `recipe.trainers` there is no second run: only the recipe's maths and the optimiser
+    are used, on the batches that the schedule gives.
     """
     without_sampling = {
         "staleness": 0,

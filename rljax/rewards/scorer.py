@@ -48,7 +48,7 @@ def weighted(fn: Callable[..., object], weight: float = 1.0, **settings: object)
 class TrainerState:
     """The fields of transformers' class of this name that TRL's reward functions read."""
 
-    global_step: int  # updates made so far
+    global_step: int  # the steps that have been trained so far
     max_steps: int
     epoch: float
 

@@ -1,4 +1,4 @@
-"""One training step. Only this file moves weights from the trainer to the collector, and batches the other way."""
+"""One training step: collecting and then updating, or collecting a later batch during the update."""
 
 import concurrent.futures
 import dataclasses

@@ -24,19 +24,19 @@ _MEASURED = {"mask", "given", "unfiltered_logprobs", "advantages"}
 _weigh = jax.jit(Loss.weigh, static_argnums=0)
 
 
-class Lanes(NamedTuple):
+class Rows(NamedTuple):
     """What a micro-batch's gradient reads, with the first axis of each array split over the devices."""
 
     inputs: chex.ArrayTree  # the policy's
     readout_arrays: Arrays  # [rows, T, ...], as the batch has them
     arrays: Arrays  # [rows, ...], for the loss
-    weights: Arrays  # [rows, T], of each term
+    weights: Arrays  # [rows, T], each term's loss weights
 
 
 class Call(NamedTuple):
-    """The arguments of `Gradient.program` that follow the weights."""
+    """The arguments of `Gradient.program` that follow `params` and `constants`."""
 
-    lanes: Lanes
+    rows: Rows
     shared: Arrays  # single numbers, and the random key
     keep: str | None
     group_size: int
@@ -44,11 +44,11 @@ class Call(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Gradient:
-    """Of one loss under one policy. With `samples`, it also compares the policy with the sampler."""
+    """Of one loss under one policy. With `from_sampler`, it also compares the policy with the sampler."""
 
     policy: Policy
     loss: Loss
-    samples: bool
+    from_sampler: bool
     mesh: Mesh
 
     @property
@@ -65,8 +65,8 @@ class Gradient:
         parts = []
         for call in calls:
             with jax.set_mesh(self.mesh):
-                lanes = meshes.put(call.lanes, self.mesh, meshes.LANES)
-                gradient, sums = program(params, constants, *call._replace(lanes=lanes))
+                rows = meshes.put(call.rows, self.mesh, meshes.LANES)
+                gradient, sums = program(params, constants, *call._replace(rows=rows))
                 total = gradient if total is None else _add(total, gradient)
             del gradient  # before the next one is made
             parts.append(sums)
@@ -94,36 +94,36 @@ class Gradient:
         for micro in self.policy.micro_batches(
             batch, needed, self.mesh, budget, whole_groups=whole_groups, parts=minibatches
         ):
-            lanes = Lanes(micro.inputs, *jax.tree.map(micro.select, (for_readouts, by_row, weights)))
-            yield Call(lanes, shared, micro.keep, needed.shape[1] if whole_groups else 1)
+            rows = Rows(micro.inputs, *jax.tree.map(micro.select, (for_readouts, by_row, weights)))
+            yield Call(rows, shared, micro.keep, needed.shape[1] if whole_groups else 1)
 
     def _outputs(self, given: Arrays) -> set[str]:
         """What the forward pass must give. In a batch's only update, the old outputs are the present ones."""
         return {name.removeprefix("old_") for name in self.loss.needs - set(given)}
 
     def of_micro_batch(
-        self, params: Weights, constants: Constants, lanes: Lanes, shared: Arrays, keep: str | None, group_size: int
+        self, params: Weights, constants: Constants, rows: Rows, shared: Arrays, keep: str | None, group_size: int
     ) -> tuple[jax.Array, Arrays]:
         """A micro-batch's share of the loss, and of what is measured."""
-        names = self._outputs(lanes.arrays)
-        outputs = self.policy.forward(params, constants, lanes.inputs, lanes.readout_arrays, names, keep)
+        names = self._outputs(rows.arrays)
+        outputs = self.policy.forward(params, constants, rows.inputs, rows.readout_arrays, names, keep)
         # Masked here, so that nothing a loss does with padding can reach the weights.
-        outputs = {name: jnp.where(lanes.arrays["mask"].T, output.T, 0).T for name, output in outputs.items()}
+        outputs = {name: jnp.where(rows.arrays["mask"].T, output.T, 0).T for name, output in outputs.items()}
         old = {f"old_{name}": jax.lax.stop_gradient(output) for name, output in outputs.items()}
 
         def in_groups(array: jax.Array) -> jax.Array:
             return array.reshape(-1, group_size, *array.shape[1:])
 
-        arrays = jax.tree.map(in_groups, old | lanes.arrays | outputs)
+        arrays = jax.tree.map(in_groups, old | rows.arrays | outputs)
         arrays |= shared | {"head": self.policy.head(params)}
-        weights = jax.tree.map(in_groups, lanes.weights)
+        weights = jax.tree.map(in_groups, rows.weights)
         shares = self.loss(arrays, weights)
         sums = {"tokens": arrays["mask"].sum(), "loss": shares.total}
         sums |= {f"loss/{name}": value for name, value in shares.terms.items()}
         for name, (value, weight) in shares.metrics.items():
             sums[f"metric/{name}"] = value
             sums[f"weight/{name}"] = weight
-        if self.samples:
+        if self.from_sampler:
             sums |= self._compared_with_sampler(jax.lax.stop_gradient(arrays), weights)
         return shares.total, sums
 

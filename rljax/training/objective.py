@@ -54,7 +54,7 @@ class Objective:
       loss: the terms.
       heads: what the policy must add to its model.
       outputs: the policy's, which are the only arrays that carry a gradient.
-      samples: whether batches come from the policy's sampler, so that the two can be compared.
+      from_sampler: whether batches come from the policy's sampler, so that the two can be compared.
       needs_reference: whether a copy of the first weights must be kept.
       reward_weights: of each reward function, by name.
       max_length: the most tokens that the policy may write in a row; 0 for the batch's T.
@@ -66,7 +66,7 @@ class Objective:
     loss: Loss
     heads: Heads
     outputs: tuple[str, ...]
-    samples: bool
+    from_sampler: bool
     needs_reference: bool
     reward_weights: tuple[tuple[str, float], ...]
     max_length: int
@@ -117,7 +117,7 @@ class Objective:
             loss=loss,
             heads=Heads.of(recipe, fields, models, len(rewards)),
             outputs=tuple(outputs),
-            samples=recipe.kind == "prompts" and not recipe.scorer,
+            from_sampler=recipe.kind == "prompts" and not recipe.scorer,
             needs_reference=keep_reference,
             reward_weights=tuple(rewards.items()),
             max_length=max_length,

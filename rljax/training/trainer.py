@@ -101,7 +101,7 @@ class Trainer:
         self.rate_scales = dict(policy.rate_scales)
         copies = int(objective.needs_reference) + int(objective.delay > 0)
         self.budget = micro_batch_tokens or policy.token_budget(self.mesh, copies)
-        self.summed = Gradient(policy, objective.loss, objective.samples, self.mesh)
+        self.summed_gradient = Gradient(policy, objective.loss, objective.from_sampler, self.mesh)
 
     def abstract_state(self) -> TrainState:
         """The shapes, types and shardings of the state, as `jax.ShapeDtypeStruct`s."""
@@ -223,11 +223,11 @@ class Trainer:
     def gradient(self, state: TrainState, batch: Rollouts, arrays: Arrays) -> tuple[Weights, Metrics]:
         """The gradient of one update over a whole batch, with sums of measurements. `arrays` are from `prepare`."""
         arrays = self._for_update(state, batch, arrays, np.ones(len(batch.tokens), bool), moved=False)
-        return self.summed(state.params, self.constants(state), self.calls(batch, arrays))
+        return self.summed_gradient(state.params, self.constants(state), self.calls(batch, arrays))
 
     def calls(self, batch: Rollouts, arrays: Arrays) -> Iterator[Call]:
         """The micro-batches of one update."""
-        return self.summed.calls(batch, arrays, self.budget, self.objective.minibatches, self.skip_rows)
+        return self.summed_gradient.calls(batch, arrays, self.budget, self.objective.minibatches, self.skip_rows)
 
     def _minibatches(self, batch: Rollouts, rng: np.random.Generator) -> list[np.ndarray]:
         """The prompts [P] of each update. Those that a collector has given another `minibatch` are kept apart."""
@@ -256,7 +256,7 @@ class Trainer:
 
     def _descend(self, state: TrainState, batch: Rollouts, arrays: Arrays, step: int) -> tuple[TrainState, Metrics]:
         """One step of the optimiser."""
-        gradient, measured = self.summed(state.params, self.constants(state), self.calls(batch, arrays))
+        gradient, measured = self.summed_gradient(state.params, self.constants(state), self.calls(batch, arrays))
         settings = self.optimizer.arguments(step)
         settings["rate"] *= float(arrays.get("rate_scale", 1.0))
         norm = 0.0

@@ -17,7 +17,7 @@ from rljax import bind, optimizers, term
 from rljax.policies.protocol import MicroBatch, Parameters
 from rljax.recipes.agents import _archer
 from rljax.training import Trainer
-from rljax.training.gradient import Gradient, Lanes
+from rljax.training.gradient import Gradient, Rows
 from rljax.training.objective import Objective
 from rljax.types import Field
 
@@ -115,8 +115,8 @@ def test_in_a_batchs_only_update_the_old_outputs_are_constants_and_masked_tokens
         def forward(self, params, *_):
             return {"logprobs": params}
 
-    summed = Gradient(OwnOutputs(), Objective.of_config(config).loss, samples=False, mesh=None)
-    lanes = Lanes(None, {}, {"mask": BATCH.mask[0]}, {"ratio": np.float32([[1, 2], [3, 0]])})
+    summed = Gradient(OwnOutputs(), Objective.of_config(config).loss, from_sampler=False, mesh=None)
+    lanes = Rows(None, {}, {"mask": BATCH.mask[0]}, {"ratio": np.float32([[1, 2], [3, 0]])})
 
     def loss(logprobs):
         return summed.of_micro_batch(logprobs, None, lanes, {}, keep=None, group_size=2)[0]

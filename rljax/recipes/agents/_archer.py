@@ -113,7 +113,7 @@ def archer_critic(config: ConfigDict) -> ConfigDict:
         delay=1,
         delay_mix=settings.polyak,
     )
-    return run_of(config, recipe, 0, settings.rate_scale * config.optimizer.learning_rate, 0)
+    return run_of(config, recipe, learning_rate=settings.rate_scale * config.optimizer.learning_rate)
 
 
 def archer_schedule(

@@ -18,8 +18,9 @@ from rljax.types import Metrics, Rollouts, one_turn
 def spa() -> ConfigDict:
     """SPA-RL: PPO on each turn's progress, as judged by a model whose estimates add up to an episode's reward.
 
-    For the first `steps`, only the estimator learns, from the policy's episodes. It is then frozen. A legal action
-    earns `grounding` more. This is the paper's formula, from which the authors' scripts depart.
+    For the first `recipe.estimator.steps`, only the estimator learns, from the policy's episodes, and the logged `loss`
+    and `grad_norm` are its own. It is then frozen. A legal action earns `grounding` more. This is the paper's formula,
+    from which the authors' scripts depart.
     """
     return with_settings(
         ppo(),
@@ -34,7 +35,7 @@ def spa_estimator(config: ConfigDict) -> ConfigDict:
     warn_of_warmup(config, "recipe.estimator.steps")
     terms = dict(progress=term(losses.spa_progress, weights=losses.sequence_mean, rowwise=True))
     rate = config.recipe.estimator.rate_scale * config.optimizer.learning_rate
-    return run_of(config, offline(scorer=True, losses=terms, score=losses.final_score), 0, rate, 0)
+    return run_of(config, offline(scorer=True, losses=terms, score=losses.final_score), learning_rate=rate)
 
 
 def spa_schedule(policy: Trainee, second: Trainee, batch: Rollouts, step: int, recipe: ConfigDict) -> Metrics:
@@ -78,7 +79,7 @@ def oprl_reward_model(config: ConfigDict) -> ConfigDict:
     """The config of the second model's updates, by DPO against the policy that sampled."""
     dpo = pairwise_term(losses.dpo, beta=config.recipe.derive.advantages.beta, ref_logprobs=use("sampler_logprobs"))
     rate = config.recipe.reward_model.rate_scale * config.optimizer.learning_rate
-    run = run_of(config, offline(losses=dict(pairs=dpo), score=losses.summed_logprobs), 0, rate, 0)
+    run = run_of(config, offline(losses=dict(pairs=dpo), score=losses.summed_logprobs), learning_rate=rate)
     return override(run, {"rollout.temperature": config.rollout.temperature})
 
 

@@ -124,7 +124,7 @@ def cooper_reward_model(config: ConfigDict, all_tasks: Iterable[Task]) -> Config
         pairs=pairwise_term(losses.bradley_terry, coef=afterwards),
     )
     recipe = offline(scorer=True, losses=terms, score=losses.final_score)
-    return run_of(config, recipe, 0, settings.rate_scale * config.optimizer.learning_rate, 0)
+    return run_of(config, recipe, learning_rate=settings.rate_scale * config.optimizer.learning_rate)
 
 
 def cooper_schedule(
