@@ -9,12 +9,14 @@ import pytest
 import torch
 import transformers
 from helpers import assert_same_metrics, lines, untimed
+from rljax.experiments import preference
 
 import rljax
 from rljax.cli import _experiment, _saved_config, main
 from rljax.config import leaves, record
+from rljax.learners import TextLearner
 from rljax.recipes.control_defaults import CONTROL
-from rljax.runtime.workdir import formats, function_names, trust
+from rljax.runtime.workdir import format_1_data, formats, function_names, trust
 from rljax.runtime.workdir.folder import Workdir
 
 STORED = pathlib.Path(__file__).with_name("stored")
@@ -106,6 +108,17 @@ def test_rows_that_a_reward_has_come_to_refuse_do_not_stop_a_stored_run(copied, 
     rljax.train(rljax.config.override(config, {"steps": 2}), workdir)
     with pytest.raises(rljax.UsageError, match="These rows"):
         rljax.train(config, tmp_path / "new")
+
+
+def test_a_run_whose_null_labels_were_misread_goes_on_with_the_right_ones(tmp_path):
+    pair, single = {"chosen": "a", "rejected": "b", "label": None}, {"completion": "c"}
+    rows = [{"prompt": f"p{i}"} | (pair if i % 2 else single | {"label": bool(i % 4)}) for i in range(20)]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    config = rljax.config.override(preference.get_config("kto,smoke"), {"data.path": str(tmp_path / "rows.jsonl")})
+    learner = TextLearner(format_1_data.with_conventions(config, {"first_format": 1}))
+    released = {"format": 1, "data": "7a5852c6e7235ca5e5442a4284d15b210196423b6ca6422a5c60fb4353b446ab"}
+    assert format_1_data.check_data(released, learner, TextLearner) == (True, True)
+    assert {row["label"] for row in learner.source.tasks.rows if row["completion"] == "b"} == {False}
 
 
 def test_changed_data_is_still_refused(copied):

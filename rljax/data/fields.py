@@ -76,10 +76,12 @@ class Fields:
       row: in one of the shapes that `layouts.standard` gives.
       chat: whether plain text becomes messages.
       solution: gives the text of a reply, which an online method gets as the column `solution`.
+      nulls_yield: whether a null column gives way to a value of that name that was read from other columns.
     """
 
-    def __init__(self, row: Row, chat: bool, solution: Callable[[Text], str]):
+    def __init__(self, row: Row, chat: bool, solution: Callable[[Text], str], nulls_yield: bool = True):
         self.solution = solution
+        self.nulls_yield = nulls_yield
         self.rest = dict(row)
         self.columns = columns_of(tuple(row))
         self.chat = chat or "system" in self.columns or self.columns.get("prompt") == "instruction"
@@ -226,6 +228,8 @@ class Fields:
 
     def _with_rest(self, row: Row) -> Row:
         """Adds the unread columns to a row. A null, which a table has where only other rows use a column, yields."""
+        if not self.nulls_yield:
+            return row | self.rest
         return row | {name: value for name, value in self.rest.items() if value is not None or name not in row}
 
     def _has(self, field: str) -> bool:

@@ -37,6 +37,7 @@ class Conventions:
     prompt_encoder: Callable[..., Callable[..., Any]] = _unchanged
     example_encoder: Callable[..., Callable[..., Any]] = _unchanged
     questions_as_chats: bool = True  # a question becomes a user's message, if the model has a chat template
+    nulls_yield: bool = True  # a null cell does not replace what was read from other columns
     separates: bool = True  # no row may be both trained on and held out
     lazy: bool = True  # a large set is tokenised as it is needed
     checks_rows: bool = True  # rewards and environments may refuse rows before the run begins
@@ -120,7 +121,7 @@ class Shaper:
             row["responses"] = [row.pop("chosen"), row.pop("rejected")]
             row["scores"] = [1.0, 0.0]
             return [row]
-        return getattr(Fields(row, chat, self.conventions.solution), self.kind)()
+        return getattr(Fields(row, chat, self.conventions.solution, self.conventions.nulls_yield), self.kind)()
 
     def _new_names(self, keys: tuple[str, ...]) -> _Renaming:
         plain = {key: plain_name(str(key)) for key in keys}

@@ -71,7 +71,7 @@ def test_an_error_saves_the_last_whole_step(step, error, message, unbroken, tmp_
 HANGING = """
 import os, signal, sys, time
 import rljax
-from rljax import _watchdog
+from rljax import watchdog
 
 def hangs(completions, trainer_state):
     if trainer_state.global_step == 1:
@@ -80,7 +80,7 @@ def hangs(completions, trainer_state):
         time.sleep(600)
     return [len(reply) for reply in completions]
 
-_watchdog._GRACE = 0.2
+watchdog._GRACE = 0.2
 settings = {"scoring.timeout": 1800 if sys.argv[2] == "SIGTERM" else 1}
 source = lambda split: [f"{split} {n}" for n in range(8)]
 rljax.train(rljax.config.override(rljax.text_config("smoke", source=source, rewards=hangs), settings), sys.argv[1])

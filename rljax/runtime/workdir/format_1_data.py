@@ -4,6 +4,7 @@ Such a run's weights, its place in the data and its held-out set all depend on t
 it keeps those. Two things are mended for it: which responses count as good, and how written replies are shown.
 """
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -54,7 +55,9 @@ def check_data(progress: Progress, learner: Learner, make_learner: Callable[[Con
     if progress["data"] == _fingerprint(learner):
         return DataCheck(True)
     # Either the data has changed, or only our reading of it. Reading it wholly as format 1 did tells which.
-    unmended = make_learner(_reading(learner.config, _as_in_format_1, _format_1_prompts, _format_1_examples))
+    config = _reading(learner.config, _as_in_format_1, _format_1_prompts, _format_1_examples)
+    config.data.conventions = dataclasses.replace(config.data.conventions, nulls_yield=False)
+    unmended = make_learner(config)
     return DataCheck(progress["data"] == _fingerprint(unmended), mended=True)
 
 
