@@ -20,7 +20,7 @@ from rljax.control.simulators import _pictures
 from rljax.control.simulators._gymnasium_wrappers import Copying, Replayable
 from rljax.control.simulators._spaces import ObservationEncoder, action_spec
 from rljax.control.simulators.protocol import Episodes, Outcome
-from rljax.control.specs import Spec, map_parts
+from rljax.control.specs import Spec, map_parts, parts_of
 from rljax.errors import UsageError, require
 from rljax.extras import making
 from rljax.types import Tree
@@ -67,15 +67,15 @@ class Gymnasium:
         return np.zeros(keys.shape[:2], bool), _stacked(observations)
 
     def step(self, state: np.ndarray, keys: Array, action: Tree) -> tuple[np.ndarray, Outcome]:
-        actions = self.spec.action.to_env(jax.tree.map(np.asarray, action))
+        actions = self.spec.action.to_env(map_parts(np.asarray, action))
         results = []
         infos = []
         for agent, vector in enumerate(self.vectors):
             result, info = self._step_vector(vector, map_parts(lambda array, agent=agent: array[agent], actions))
             results.append(result)
             infos.append(info)
-        obs, next_obs, reward, terminated, truncated = _stacked(results)
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves((reward, next_obs))):
+        obs, next_obs, reward, terminated, truncated = map(_stacked, zip(*results, strict=True))
+        if not all(np.isfinite(array).all() for array in parts_of((reward, next_obs))):
             raise UsageError(f"{self.name} gave a reward or an observation that is not finite.")
         valid: Any = ~state if self._mode == AutoresetMode.NEXT_STEP else np.ones_like(state)
         outcome = Outcome(obs, next_obs, reward, terminated, truncated, valid, _info.stacked(infos))
@@ -193,6 +193,8 @@ def _numbers_by_copy(info: dict[str, Any], copies: int) -> dict[str, np.ndarray]
 
 
 def _stacked(trees: Sequence[Any]) -> Any:
+    if isinstance(trees[0], np.ndarray):  # this runs at every step, and most are plain arrays
+        return np.array(trees)
     return jax.tree.map(lambda *arrays: np.array(arrays), *trees)
 
 

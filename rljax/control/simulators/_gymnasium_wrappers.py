@@ -31,8 +31,9 @@ class Copying(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        numbers = {name: float(np.asarray(value).item()) for name, value in _info.numbers_in(info)}
-        return _copied(obs), reward, terminated, truncated, numbers
+        if info:
+            info = {name: float(np.asarray(value).item()) for name, value in _info.numbers_in(info)}
+        return _copied(obs), reward, terminated, truncated, info
 
 
 def _copied(obs: Any) -> Any:
@@ -74,13 +75,17 @@ class Replayable(gymnasium.Wrapper):
         if self._ended:  # a replay got this far, so the vector environment does not know that this step only resets
             obs, info = self._begin()
             return obs, 0.0, False, False, info
-        self._last_action = [np.asarray(part) for part in self._action_structure.flatten_up_to(action)]
-        for kept, part in zip(self._actions, self._last_action, strict=True):
-            kept.extend(part.tobytes())  # first, since the environment may change it
+        self._note(action)  # first, since the environment may change it
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._ended = bool(terminated or truncated)
         self._checksums.append(self._checksum(obs, reward, terminated, truncated))
         return obs, reward, terminated, truncated, info
+
+    def _note(self, action: Any) -> None:
+        is_nested = isinstance(action, (dict, tuple))
+        self._last_action = jax.tree.leaves(action) if is_nested else [action]
+        for place, part in enumerate(self._last_action):
+            self._actions[place] += part.tobytes()
 
     def episode(self) -> dict[str, Any]:
         """The episode under way, as plain data that later steps leave alone."""
