@@ -138,6 +138,16 @@ class Stage:
             raise
         return self.fn(*arguments, **self.settings)
 
+    def call_on(self, **arguments: object) -> Any:
+        """Calls it with `arguments` by position, and its settings. The names are only for the error."""
+        try:
+            inspect.signature(self.fn).bind(*arguments.values(), **self.settings)
+        except TypeError as error:
+            raise UsageError(
+                f"{function_name(self.fn)} must be a function of ({', '.join(arguments)}), but is not: {error}."
+            ) from error
+        return self.fn(*arguments.values(), **self.settings)
+
 
 def _is_plain(value: object) -> bool:
     """Whether a value's `repr` says all that there is to it."""

@@ -95,7 +95,7 @@ def _schedule(settings: ConfigDict, steps: int) -> Callable[[int], float]:
     if not isinstance(settings.schedule, str):
         require(settings.learning_rate > 0, "With a schedule of your own, optimizer.learning_rate must be above 0.")
         own = Stage.of(settings.schedule)
-        decay = own.fn(settings.learning_rate, remaining, **own.settings)
+        decay = own.call_on(learning_rate=settings.learning_rate, steps=remaining)
         require(callable(decay), f"{function_name(own.fn)}(learning_rate, steps) must return an optax schedule.")
         scale = settings.learning_rate
     elif settings.schedule in _DECAYS:
@@ -124,9 +124,9 @@ def _transformation(settings: ConfigDict) -> optax.GradientTransformation:
             f"optimizer.{key} is a setting of the built-in AdamW, and {name} would never see it. Leave it at "
             f"{DEFAULTS[key]}, and give it to your optimizer instead.",
         )
-    made = make.fn(settings.learning_rate, **make.settings)
-    require(isinstance(made, optax.GradientTransformation), f"{name} must return an optax transformation.")
-    return made
+    made = make.call_on(learning_rate=settings.learning_rate)
+    require(hasattr(made, "init") and hasattr(made, "update"), f"{name} must return an optax transformation.")
+    return optax.GradientTransformation(made.init, made.update)  # optax.MultiSteps, for one, only looks like one
 
 
 class Stack(NamedTuple):

@@ -64,7 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
     if solver:
         print(f"{arguments.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
     model: Any  # guided decoding replaces it with a mixture of models
-    model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model, _own_model(arguments))
+    make = _own_model(arguments)
+    model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model, make)
 
     # The model is prompted as in its run, except where a flag says otherwise.
     of_run = asking.Manner.of(arguments.workdir) if arguments.workdir else asking.Manner()
@@ -81,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     method = config.search.methods
     if method:
-        search = _search.of_prompt(arguments, config, sampler, model, prompt, template)
+        search = _search.of_prompt(arguments, config, sampler, model, prompt, template, make)
         if method not in searching.SAMPLED:
             results = search(method)
             print("\n---\n".join(search.texts([result.best for result in results])))

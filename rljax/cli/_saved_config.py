@@ -10,6 +10,7 @@ from rljax.cli import _experiment
 from rljax.config import leaves, node, override, record
 from rljax.errors import require
 from rljax.recipes.text_defaults import DEVICES
+from rljax.runtime.trained import is_control, model_config
 from rljax.runtime.workdir import function_names, trust
 from rljax.runtime.workdir.folder import Workdir
 
@@ -52,7 +53,10 @@ def under(experiment: str, workdir: str) -> ConfigDict:
     saved = Workdir(workdir).header()["config"]
     experiment, variant = _experiment.split(experiment)
     config = _experiment.load(experiment)(variant)
-    config.model = node(**saved["model"])
+    if is_control(saved) or is_control(config):
+        config.model = node(**saved["model"])
+    else:
+        config.model = model_config(saved["model"], config.model.make)
     config.update({key: saved[key] for key in _OF_THE_MODEL if key in saved and key in config})
     return config
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rljax.chat.messages import Prompt
     from rljax.evaluation.searching import Search
     from rljax.models import Decoder
+    from rljax.runtime.trained import Make
     from rljax.sampling import Sampler
 
 _SETTINGS = ("budget", "width", "summary", "strength")
@@ -100,6 +101,7 @@ def _solver_path(saved: dict[str, Any], workdir: str, started_in: str) -> str:
         return as_the_run_saw_it if os.path.exists(as_the_run_saw_it) else named
     if "needs.start.path" in saved:  # the run trained its own start
         return os.path.join(workdir, "start")
+    require(saved["model.name"], f"{workdir} holds a verifier, whose solver was a new module and was not kept.")
     return saved["model.name"]
 
 
@@ -110,8 +112,9 @@ def of_prompt(
     model: "Decoder",
     prompt: "Prompt",
     template: "Template",
+    make: "Make | None",
 ) -> "Search":
-    """Returns a search over `--samples` copies of one prompt."""
+    """Returns a search over `--samples` copies of one prompt. `make` is the run's `model.make`."""
     import jax
 
     from rljax import runtime, sampling
@@ -120,7 +123,7 @@ def of_prompt(
     boundaries = sampling.Boundaries(**config.boundaries)
     readers = {}
     for name in searching.needed(config.search):
-        reader = runtime.load_reader(config.needs[name].path)
+        reader = runtime.load_reader(config.needs[name].path, model=make)
         readers[name] = dataclasses.replace(reader, template_args=template.forms.jinja.args)
         searching.compare_steps(readers[name], boundaries)
     count = arguments.samples

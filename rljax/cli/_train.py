@@ -38,6 +38,8 @@ def start(
     runtime.train(settings, workdir, origin=origin)
     if is_control(settings):
         hint = f"To watch it: rljax eval --workdir={shlex.quote(workdir)} --gif=episode.gif"
+    elif settings.model.make:
+        hint = f"To try the model: rljax sample --workdir={shlex.quote(workdir)} --prompt=TEXT"
     else:
         hint = f"To load the model in transformers: rljax export --workdir={shlex.quote(workdir)} --output=FOLDER"
     logging.getLogger("rljax").info(f"Done. {hint}")

@@ -22,7 +22,7 @@ from rljax.models.hf import model_files
 from rljax.models.packed import Group, bucket
 from rljax.models.weights import Weights
 from rljax.policies import budget
-from rljax.policies.language import LanguagePolicy
+from rljax.policies.language import CRITIC, LanguagePolicy
 from rljax.policies.packing import group_of
 from rljax.policies.protocol import MicroBatch
 from rljax.types import Rollouts
@@ -56,6 +56,11 @@ class FlaxPolicy(LanguagePolicy[FlaxModel]):
     """A `Policy` for a `models.FlaxModel`. `make(seed)` gives the model with its first weights."""
 
     make: Callable[[int], FlaxModel] | None = dataclasses.field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        clashes = [name for name in self.model.weights if name.startswith(CRITIC)]
+        require(not clashes, f"rljax keeps its value heads under {CRITIC!r}. Rename the module's attribute `critic`.")
 
     def first_weights(self, mesh: Mesh, seed: int, start: LanguageModel | None) -> Weights:
         if start is not None:

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from rljax import mesh as meshes
 from rljax.errors import require
-from rljax.models import LanguageModel
+from rljax.models import Decoder, LanguageModel
 from rljax.models import weights as weights_lib
 from rljax.models.blocked import take
 from rljax.models.packed import restricted
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 # The heads' weights lie in the same flat dict as the model's, under these names, which checkpoints store.
-_CRITIC = "critic/"
-_VALUE_HEAD = _CRITIC + "value_head"
-_VALUE_BIAS = _CRITIC + "value_bias"
-_RECIPE_HEAD = _CRITIC + "own/"
+CRITIC = "critic/"
+_VALUE_HEAD = CRITIC + "value_head"
+_VALUE_BIAS = CRITIC + "value_bias"
+_RECIPE_HEAD = CRITIC + "own/"
 
 _CHUNK_BYTES = {"cpu": 1 << 28, "gpu": 1 << 31, "tpu": 1 << 29}  # of the logits that one device holds at a time
 
@@ -133,13 +133,13 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
     def rate_scales(self) -> Mapping[str, float]:
         if not self.heads.critic:
             return {}
-        return {name: self.heads.critic.rate_scale for name in self.layout(None).trained if name.startswith(_CRITIC)}
+        return {name: self.heads.critic.rate_scale for name in self.layout(None).trained if name.startswith(CRITIC)}
 
     @property
     def stacks(self) -> Mapping[str, Stack]:
         stacks = weights_lib.stacks(self.model)
         for name, stack in self._for_critic(stacks).items():
-            stacks[name] = stack._replace(names=tuple(_CRITIC + own for own in stack.names))
+            stacks[name] = stack._replace(names=tuple(CRITIC + own for own in stack.names))
         return stacks
 
     def layout(self, mesh: Mesh | None) -> Parameters[jax.ShapeDtypeStruct]:
@@ -170,10 +170,11 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
         return Parameters(trained | meshes.put(self._recipe_head(seed), mesh), frozen)
 
     def _for_critic(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
-        """What a separate critic copies, under its own names: all but the output head."""
+        """What a separate critic copies, under its own names. It has no use for the decoder's output head."""
         if not (self.heads.critic and self.heads.critic.separate):
             return {}
-        return {_CRITIC + name: value for name, value in by_name.items() if name != "head"}
+        unread = "head" if isinstance(self.model, Decoder) else None
+        return {CRITIC + name: value for name, value in by_name.items() if name != unread}
 
     def _recipe_head(self, seed: int) -> dict[str, np.ndarray]:
         if not self.heads.head:
@@ -218,7 +219,7 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
 
     def without_heads(self, params: Weights) -> Weights:
         """The trained weights that are the model's own."""
-        return {name: weight for name, weight in params.items() if not name.startswith(_CRITIC)}
+        return {name: weight for name, weight in params.items() if not name.startswith(CRITIC)}
 
     def head(self, params: Weights) -> Weights:
         return _under(_RECIPE_HEAD, params)
@@ -250,7 +251,7 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
         critic = self.heads.critic
         if critic and "values" in names:
             if critic.separate:
-                hidden = self._hidden(self.holding(params, constants.weights, _under(_CRITIC, params)), lanes, keep)
+                hidden = self._hidden(self.holding(params, constants.weights, _under(CRITIC, params)), lanes, keep)
             values = project(take(hidden, places).astype(jnp.float32), params[_VALUE_HEAD]) + params[_VALUE_BIAS]
             outputs["values"] = values if critic.per_reward else values[..., 0]
         return {name: _by_row(output, lanes) for name, output in outputs.items()}

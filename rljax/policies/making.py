@@ -100,7 +100,7 @@ def of_config(
     require(
         not own,
         "That run trained a Flax module of its own, which a workdir cannot hold. Give the function that makes it, as "
-        "in rljax.runtime.load_model(workdir, model=make).",
+        "in text_config(model=make) or rljax.runtime.load_model(workdir, model=make).",
     )
     _check(config)
     if assets is None and config.name == SCRATCH:
@@ -171,7 +171,7 @@ def _of_module(
 
 def _made(make: Stage, seed: int) -> tuple[FlaxModel, "PreTrainedTokenizerBase"]:
     with nnx.use_eager_sharding(False):  # or an annotated parameter would need its mesh already
-        made = make.fn(seed, **make.settings)
+        made = make.call_on(seed=seed)
     name = function_name(make.fn)
     require(isinstance(made, tuple | list) and len(made) == 2, f"{name}(seed) must return a module and its tokenizer.")
     module, tokenizer = made

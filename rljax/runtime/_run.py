@@ -153,6 +153,8 @@ class Run:
         try:
             with _memory.advising(self.config):
                 yield
+        except StopIteration as error:  # it would end the caller's `for`, as if the run had finished
+            raise UsageError(f"A function of this experiment ran out of items: {Failure.of(error).cause}") from error
         except SystemExit as error:
             if error.code not in (0, None):
                 raise

@@ -1,6 +1,7 @@
 """Loading the model, or the agent, that a run has left in its workdir."""
 
 import functools
+import logging
 import os
 import pathlib
 from collections.abc import Callable
@@ -28,6 +29,8 @@ from rljax.types import SavedRun
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+log = logging.getLogger("rljax")
 
 Make: TypeAlias = Callable[..., tuple[object, object]] | ConfigDict  # from a seed to a Flax module and its tokenizer
 
@@ -100,7 +103,9 @@ def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None
     checkpoints = Checkpoints(run.path)
     if step is None:
         step = checkpoints.latest()
-    policy = making.of_config(_model_config(saved["model"], make), run.assets, seed=saved["seed"]).policy
+    config = model_config(saved["model"], make)
+    config.chat_template = ""  # the workdir's tokenizer has it
+    policy = making.of_config(config, run.assets, seed=saved["seed"]).policy
     mesh = mesh or meshes.single()
     params, frozen = policy.layout(mesh)
     reference = {}
@@ -115,15 +120,25 @@ def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None
     )
 
 
-def _model_config(saved: dict[str, Any], make: Make | None) -> ConfigDict:
-    """A run's recorded `config.model`, with the function that its record only names."""
-    config = node(**saved | {"chat_template": "", "make": None})  # the workdir's tokenizer has the template
-    if saved["make"] and make:
-        recorded = saved["make"] if isinstance(saved["make"], dict) else {}
-        config.make = override(make, {}) if isinstance(make, ConfigDict) else bind(make)
-        for key, value in recorded.items():
-            if key != "fn" and key in config.make and record(config.make[key]) != value:
-                config.make = override(config.make, {key: tuple(value) if isinstance(value, list) else value})
+def model_config(saved: dict[str, Any], make: Make | None) -> ConfigDict:
+    """A run's recorded `config.model`, with `make` for the function that its record only names."""
+    config = node(**saved | {"make": None})
+    if not saved["make"] or not make:
+        return config
+    config.make = override(make, {}) if isinstance(make, ConfigDict) else bind(make)
+    recorded = saved["make"] if isinstance(saved["make"], dict) else {"fn": saved["make"]}
+    for key, value in recorded.items():
+        if key != "fn" and key in config.make and record(config.make[key]) != value:
+            config.make = override(config.make, {key: tuple(value) if isinstance(value, list) else value})
+    # Another function may give other logits from weights of the same shapes. Its file may be renamed, though.
+    theirs = recorded["fn"]
+    ours = record(config.make.fn)
+    require(
+        theirs.rpartition(":")[2] == ours.rpartition(":")[2],
+        f"That run's model was made by {theirs}, and here it would be made by {ours}. Give that run's function.",
+    )
+    if theirs != ours:
+        log.warning(f"That run's model was made by {theirs}. It is loaded into {ours}, which must be the same code.")
     return config
 
 

@@ -1,10 +1,13 @@
 """A user's own Flax module: the plain path's gradient, and whole runs."""
 
+import json
+
 import flax_modules
 import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from helpers import (
     assert_same_gradient,
     assert_same_metrics,
@@ -24,6 +27,8 @@ import rljax
 from rljax import UsageError, models, policies
 from rljax.cli import main
 from rljax.config import override
+from rljax.runtime.workdir import trust
+from rljax.runtime.workdir.folder import Workdir
 from rljax.training import Trainer
 
 BATCH = fixed_rollouts([9, 1, 4], [[6, 3, 1], [5, 5, 2], [1, 2, 3]], [[1, 0, 0.5], [0, 0, 0], [1, np.nan, 0]])
@@ -84,6 +89,8 @@ def test_the_commands_run_its_experiment_again_and_python_asks_for_the_function(
     main(["sample", f"--workdir={whole}", "--prompt=abcda=", "--max_new_tokens=6"])
     (reply,) = rljax.sample(whole, ["abcda="], max_new_tokens=6, model=recurrent.make_model)
     assert capsys.readouterr().out.splitlines()[-1] == reply
+    main(["eval", f"--workdir={whole}", "--config=recurrent:smoke"])
+    assert json.loads(capsys.readouterr().out)["score"] == lines(whole)[-1]["eval/score"]
     with pytest.raises(UsageError, match="model=make"):
         rljax.runtime.load_model(whole)
     with pytest.raises(SystemExit, match="no Hugging Face format"):
@@ -91,16 +98,43 @@ def test_the_commands_run_its_experiment_again_and_python_asks_for_the_function(
 
 
 def test_a_changed_module_is_not_taken_for_the_runs(whole):
-    def wider(seed):
-        return recurrent.make_model(seed, width=8)
+    def named_alike(**settings):
+        def make(seed):
+            return recurrent.make_model(seed, **settings)
 
-    def other_tokens(seed):
-        return recurrent.make_model(seed, alphabet="bacd=")
+        make.__qualname__ = "make_model"
+        return make
 
+    with pytest.raises(UsageError, match="was made by recurrent:make_model"):
+        rljax.runtime.load_model(whole, model=lambda seed: recurrent.make_model(seed))
     with pytest.raises(UsageError, match=r"is \[64, 192\], and here that is \[8, 24\]"):
-        rljax.runtime.load_model(whole, model=wider)
+        rljax.runtime.load_model(whole, model=named_alike(width=8))
     with pytest.raises(UsageError, match="tokenizer"):
-        rljax.runtime.load_model(whole, model=other_tokens)
+        rljax.runtime.load_model(whole, model=named_alike(alphabet="bacd="))
+
+
+def test_a_setting_of_the_model_that_could_name_a_file_is_not_trusted(whole):
+    header = Workdir(whole).stored_header()
+    assert trust.is_own(header)
+    header["config"]["model"]["make"]["alphabet"] = "elsewhere.pkl"
+    assert not trust.is_own(header)
+
+
+def test_a_separate_critic_shares_no_weight_and_the_name_critic_is_refused():
+    class Named(nnx.Module):
+        def __init__(self, name):
+            self.head = nnx.Param(np.eye(8, dtype=np.float32))
+            setattr(self, name, nnx.Linear(8, 8, rngs=nnx.Rngs(0)))
+
+        def __call__(self, tokens):
+            return self.head[...][tokens]
+
+    tokenizer = models.character_tokenizer("abc")
+    heads = policies.Heads(critic=policies.heads.Critic(separate=True, per_reward=False, values=1, rate_scale=1.0))
+    policy = policies.of_model(models.FlaxModel.of(Named("other"), tokenizer), heads=heads)
+    assert "critic/head" in policy.layout(None).trained
+    with pytest.raises(UsageError, match="Rename"):
+        policies.of_model(models.FlaxModel.of(Named("critic"), tokenizer))
 
 
 def test_it_is_sharded_with_its_optimiser_and_gives_the_metrics_of_one_device(whole, tmp_path):

@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -50,6 +51,21 @@ def test_a_schedule_follows_the_warm_up():
     changes = {"steps": 6, "optimizer.warmup_steps": 2, "optimizer.learning_rate": 2.0}
     optimizer = Optimizer.of(config_of(changes, schedule=halving))
     assert [optimizer.rate(step) for step in range(1, 7)] == pytest.approx([1, 2, 2, 1, 0.5, 0.25])
+
+
+def test_a_schedule_that_is_already_made_is_refused():
+    with pytest.raises(UsageError, match=r"must be a function of \(learning_rate, steps\)"):
+        Optimizer.of(config_of(schedule=optax.cosine_decay_schedule(1e-3, 100)))
+
+
+def test_accumulating_and_a_state_with_an_empty_array_resume(tmp_path):
+    def make(learning_rate):
+        empty = optax.GradientTransformation(lambda _: jnp.zeros(0), lambda updates, state, _: (updates, state))
+        return optax.MultiSteps(optax.chain(empty, optax.sgd(learning_rate)), 2)
+
+    rljax.train(config_of({"steps": 1}, optimizer=make), tmp_path)
+    state = rljax.train(config_of(optimizer=make), tmp_path).train.policy.optimizer
+    assert (state.gradient_step, state.mini_step, state.inner_opt_state[0].shape) == (1, 1, (0,))
 
 
 def test_the_settings_of_a_partial_are_recorded():

@@ -18,6 +18,7 @@ import jax
 from etils import epath
 
 from rljax import hosts
+from rljax import mesh as meshes
 from rljax.errors import UsageError, require
 from rljax.runtime._cluster import was_lost
 from rljax.runtime.workdir import _damage, _host_data, formats
@@ -220,7 +221,7 @@ def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
 
     leaves = _named(tree)
     folder.mkdir(parents=True, exist_ok=True)
-    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf)}
+    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf) and leaf.size}
     if arrays:
         with _no_echoes(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             checkpointer.save(folder / "arrays", arrays)
@@ -242,7 +243,7 @@ def _read(folder: epath.Path, like: Any) -> Any:
     import orbax.checkpoint as ocp
 
     leaves = _named(like)
-    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf)}
+    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf) and leaf.size}
     try:
         progress = _progress(folder)
         values = progress["values"]
@@ -258,5 +259,8 @@ def _read(folder: epath.Path, like: Any) -> Any:
                 )
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise UsageError(f"The checkpoint {folder} cannot be read: {_one_line(error)[:300]}") from error
+    for name, leaf in leaves.items():
+        if _on_device(leaf) and not leaf.size:  # Orbax cannot store an empty array
+            arrays[_orbax_name(name)] = meshes.zeros(leaf)
     found = [arrays[_orbax_name(name)] if _on_device(leaf) else values[name] for name, leaf in leaves.items()]
     return jax.tree.unflatten(jax.tree.structure(like), found)

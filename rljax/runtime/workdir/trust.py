@@ -15,6 +15,7 @@ from rljax.config import leaves
 from rljax.data.digests import digest
 
 _SECTIONS = ("env.", "rewards.", "needs.", "recipe.models.")
+_MAKERS = ("model.make.", "optimizer.make.", "optimizer.schedule.")  # users' functions, which may load any path
 _GYM_ID = re.compile(r"(gymnax:|gymnasium:)?[\w/-]+")  # Gymnasium imports the module of an id like "module:Env-v0"
 
 
@@ -27,7 +28,9 @@ def _could_choose_code(key: str, value: object) -> bool:
     """Numbers cannot, and nor can the models that paths name."""
     if key.endswith((".fn", ".learner", ".unsafe")):
         return True
-    return key.startswith(_SECTIONS) and not key.endswith(".path") and type(value) not in (int, float)
+    if type(value) in (int, float):
+        return False
+    return key.startswith(_MAKERS) or (key.startswith(_SECTIONS) and not key.endswith(".path"))
 
 
 def remember(header: Mapping[str, Any]) -> None:
