@@ -60,7 +60,7 @@ def test_a_run_takes_no_step_outside_its_block_or_after_a_failed_one(tmp_path):
 def test_an_exhausted_iterator_in_a_collector_is_not_the_end_of_the_run(tmp_path):
     config = smoke()
     config.recipe.collect = rljax.bind(lambda rollout: next(iter(())))
-    with pytest.raises(UsageError, match="StopIteration.*test_run.py"):
+    with pytest.raises(UsageError, match=r"StopIteration.*test_run.py"):
         rljax.train(config, tmp_path)
 
 
