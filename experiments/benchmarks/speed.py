@@ -38,12 +38,13 @@ flags.DEFINE_integer("envs", None, "Environments of the workloads ppo and sac.",
 flags.DEFINE_bool("tiny", None, "Shrink a GPU workload; by default, where there is no accelerator.")
 flags.DEFINE_string("settings", "{}", 'Changes to settings, as JSON: {"trl": {"micro_batch": 8}}.')
 flags.DEFINE_string("gsm8k", str(ROOT.parent / "shared/data/gsm8k/train.jsonl"), "GSM8K rows; from TFDS if absent.")
+flags.DEFINE_string("checkout", "", "A checkout of another commit of rljax, to race in place of the peers.")
 flags.DEFINE_string("environments", "~/.cache/rljax/peers", "Where the peers are installed.")
 
 
 def interpreter(name: str) -> str:
     """The Python that runs a contestant, with the peer installed on first use."""
-    if name == "rljax" or (name == "transformers" and importlib.util.find_spec("torch")):
+    if name in ("rljax", "checkout") or (name == "transformers" and importlib.util.find_spec("torch")):
         return sys.executable
     if name == "transformers":
         name = "trl"  # TRL's environment has it
@@ -61,11 +62,12 @@ def interpreter(name: str) -> str:
 
 def driver_script(name: str, method: str) -> pathlib.Path:
     kind = _DRIVERS[method]
-    if name != "rljax":
+    if name not in ("rljax", "checkout"):
         return THIRD_PARTY / f"{name}_{kind}.py"
     if kind in ("grpo", "offline"):
         kind = "steps"
-    return pathlib.Path(__file__).with_name(f"rljax_{kind}.py")
+    root = pathlib.Path(FLAGS.checkout) if name == "checkout" else ROOT
+    return root / f"experiments/benchmarks/rljax_{kind}.py"
 
 
 class Contestant:
@@ -79,7 +81,8 @@ class Contestant:
         self.failure = ""
         (folder / f"{name}.json").write_text(json.dumps(job))
         script = driver_script(name, job["method"])
-        path = os.pathsep.join(filter(None, [str(THIRD_PARTY), os.environ.get("PYTHONPATH")]))
+        own_rljax = FLAGS.checkout if name == "checkout" else ""
+        path = os.pathsep.join(filter(None, [own_rljax, str(THIRD_PARTY), os.environ.get("PYTHONPATH")]))
         try:
             with self.log.open("w") as log:
                 self.process = subprocess.Popen(
@@ -234,6 +237,8 @@ def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     job, peers, tiny = chosen_work()
+    if FLAGS.checkout:
+        peers = {"checkout": {}}
     settings = {"rljax": dict[str, Any]()} | peers
     changes = json.loads(FLAGS.settings)
     unknown = {*(FLAGS.contestants or ()), *changes} - set(settings)
