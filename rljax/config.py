@@ -97,8 +97,7 @@ class Stage:
     _identity: Hashable = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        shipped = inspect.isfunction(self.fn) and self.fn.__code__.co_filename.startswith(_PACKAGE)
-        if shipped and not self.fn.__closure__ and all(map(_is_plain, self.settings.values())):
+        if _is_shipped(self.fn) and all(map(_is_plain, self.settings.values())):
             identity: Hashable = (self.fn, repr(self.inputs), repr(self.settings))
         else:
             identity = object()
@@ -147,6 +146,13 @@ class Stage:
                 f"{function_name(self.fn)} must be a function of ({', '.join(arguments)}), but is not: {error}."
             ) from error
         return self.fn(*arguments.values(), **self.settings)
+
+
+def _is_shipped(fn: Callable[..., object]) -> bool:
+    """Whether it is a function of rljax's own, under none but rljax's decorators, that holds nothing of a user's."""
+    inner = inspect.unwrap(fn)
+    in_package = [inspect.isfunction(each) and each.__code__.co_filename.startswith(_PACKAGE) for each in (fn, inner)]
+    return all(in_package) and not inner.__closure__
 
 
 def _is_plain(value: object) -> bool:

@@ -91,11 +91,11 @@ def test_a_readout_is_refused_an_array_that_is_not_by_token():
 
 
 def test_equal_runs_share_their_program_but_a_users_function_is_traced_for_each_run(monkeypatch):
-    first, second = (TextLearner(smoke({"seed": seed})).trainer for seed in (0, 1))
+    first, second = (TextLearner(smoke({"seed": seed}, method="gspo")).trainer for seed in (0, 1))
     assert first.summed_gradient.program is second.summed_gradient.program
     assert (
         first.summed_gradient.program
-        is not TextLearner(smoke({"recipe.losses.policy.low": 0.1})).trainer.summed_gradient.program
+        is not TextLearner(smoke({"recipe.losses.policy.low": 0.1}, method="gspo")).trainer.summed_gradient.program
     )
 
     def scaled(rewards):
