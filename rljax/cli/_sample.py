@@ -46,8 +46,16 @@ def _own_model(arguments: argparse.Namespace) -> Any:
     from rljax.cli import _saved_config
     from rljax.runtime.workdir.folder import Workdir
 
-    if not arguments.workdir or not Workdir(arguments.workdir).header()["config"]["model"].get("make"):
+    if not arguments.workdir:
         return None
+    header = Workdir(arguments.workdir).header()
+    if not header["config"]["model"].get("make"):
+        return None
+    if not header.get("experiment"):
+        raise UsageError(
+            "This run has a model of its own, and was started from Python, so no experiment file can make that again. "
+            "Call rljax.sample(workdir, prompts, model=make)."
+        )
     return _saved_config.revived(arguments.workdir, arguments.trust).model.make
 
 
@@ -68,17 +76,17 @@ def run(arguments: argparse.Namespace) -> None:
     model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model, make)
 
     # The model is prompted as in its run, except where a flag says otherwise.
-    of_run = asking.Manner.of(arguments.workdir) if arguments.workdir else asking.Manner()
-    manner = asking.Manner(
+    of_run = asking.Prompting.of(arguments.workdir) if arguments.workdir else asking.Prompting()
+    prompting = asking.Prompting(
         plain=arguments.plain or (of_run.plain and not arguments.system),
         system=arguments.system or of_run.system,
         template_args={**of_run.template_args, **template_args},
         stop=(*arguments.stop, *of_run.stop),
         stop_ids=of_run.stop_ids,
     )
-    prompt = manner.prompt(arguments.prompt, tokenizer)
-    template = manner.template(model, tokenizer)
-    sampler = manner.sampler(sampler, template)
+    prompt = prompting.prompt(arguments.prompt, tokenizer)
+    template = prompting.template(model, tokenizer)
+    sampler = prompting.sampler(sampler, template)
 
     method = config.search.methods
     if method:

@@ -220,7 +220,7 @@ def _smoke(config: ConfigDict) -> ConfigDict:
 
 
 def read_variant(variant: str, known: Collection[str], default: str) -> tuple[str, bool]:
-    """The method that it names, and whether it has the word `smoke`."""
+    """Returns the method that a variant names, and whether it has the word `smoke`."""
     words = [word.strip() for word in variant.split(",") if word.strip()]
     for word in words:
         if word not in (*known, "smoke"):
@@ -230,16 +230,24 @@ def read_variant(variant: str, known: Collection[str], default: str) -> tuple[st
     return methods[0], "smoke" in words
 
 
-def _given(env: Any) -> Callable[[], Any]:
-    def given() -> Any:
+def _given(env: object) -> Callable[[], object]:
+    """An environment that is already made, as a function that makes it."""
+
+    def given() -> object:
         return env
 
     return given
 
 
 _SIZES_OF_A_RUN = (".steps", ".learning_rate", ".prompts", ".episodes")
-_SMOKE_MOST = {"env.max_turns": 3, "data.source.episodes": 16, "recipe.critic_model.batch": 8}
-_SMOKE_MOST |= {"recipe.critic_model.steps": 2, "recipe.critic_model.warmup": 1, "recipe.estimator.steps": 1}
+_SMOKE_MOST = {
+    "env.max_turns": 3,
+    "data.source.episodes": 16,
+    "recipe.critic_model.batch": 8,
+    "recipe.critic_model.steps": 2,
+    "recipe.critic_model.warmup": 1,
+    "recipe.estimator.steps": 1,
+}
 _SMOKE = {
     "steps": 3,
     "model.name": SCRATCH,

@@ -3,9 +3,10 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
+import numpy as np
 from etils import epath
 
 from rljax.chat import Template
@@ -17,43 +18,59 @@ from rljax.policies.decoder import SCRATCH
 from rljax.runtime import compile_cache
 from rljax.runtime.trained import Make, is_workdir, load_any
 from rljax.runtime.workdir.folder import Workdir
-from rljax.sampling import Sampler
+from rljax.sampling import Guided, Sampler
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
 @dataclasses.dataclass(frozen=True)
-class Manner:
-    """How a model is prompted, and where it stops."""
+class Prompting:
+    """How a model is prompted, and where it stops.
+
+    Attributes:
+      plain: whether text goes to the model as it is, without the chat template.
+      system: the system prompt.
+      template_args: for the chat template.
+      stop: strings that end a reply.
+      stop_ids: tokens that do; None for the model's own.
+    """
 
     plain: bool = False
     system: str = ""
-    template_args: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    template_args: Mapping[str, object] = dataclasses.field(default_factory=dict)
     stop: tuple[str, ...] = ()
-    stop_ids: Any = None
+    stop_ids: Sequence[int] | int | None = None
 
     @classmethod
-    def of(cls, workdir: epath.PathLike) -> "Manner":
+    def of(cls, workdir: epath.PathLike) -> "Prompting":
+        """As in a run."""
         run = Workdir(workdir)
         saved = run.header()["config"]
-        plain = json.loads((run.assets / "prompts.json").read_bytes())["plain"]
-        stops = tuple(saved["rollout"]["stop"]), saved["rollout"]["stop_ids"]
-        return cls(plain, saved["data"]["system_prompt"], saved["model"]["template_args"], *stops)
+        return cls(
+            plain=json.loads((run.assets / "prompts.json").read_bytes())["plain"],
+            system=saved["data"]["system_prompt"],
+            template_args=saved["model"]["template_args"],
+            stop=tuple(saved["rollout"]["stop"]),
+            stop_ids=saved["rollout"]["stop_ids"],
+        )
 
     def prompt(self, prompt: Prompt, tokenizer: "PreTrainedTokenizerBase") -> Prompt:
         """Text becomes a user's message if the model takes chats. A chat keeps a system message of its own."""
         if isinstance(prompt, str) and prompt and tokenizer.chat_template and not self.plain:
             prompt = as_chat(prompt, "user")
-        own = not isinstance(prompt, str) and prompt[0]["role"] == "system"
-        return with_system(prompt, self.system) if self.system and not own else prompt
+        has_system = not isinstance(prompt, str) and prompt[0]["role"] == "system"
+        if self.system and not has_system:
+            return with_system(prompt, self.system)
+        return prompt
 
     def template(self, model: LanguageModel, tokenizer: "PreTrainedTokenizerBase") -> Template:
         if self.stop_ids is None:
             return Template.of_model(tokenizer, self.template_args, model.architecture.stop_ids)
-        return Template(tokenizer, self.template_args, Sampler(1, stop_ids=self.stop_ids).choice(model).stop_ids)
+        return Template(tokenizer, self.template_args, tuple(np.ravel(self.stop_ids).tolist()))
 
     def sampler(self, sampler: Sampler, template: Template) -> Sampler:
+        """A copy of a sampler that stops as this says."""
         return dataclasses.replace(sampler, stop=self.stop, stop_ids=template.stop_ids, tokenizer=template.tokenizer)
 
 
@@ -79,14 +96,14 @@ def sample(
       top_k: with `top_p` and `min_p`, as for `sampling.filter_logits`.
       model: the function that makes the run's module, if it has one of its own.
     """
-    listed = isinstance(prompts, list | tuple) and all(isinstance(x, str | list) and x for x in prompts)
+    listed = isinstance(prompts, list | tuple) and all(isinstance(each, str | list) and each for each in prompts)
     require(listed and prompts, "`prompts` must be a list of texts, or of lists of messages.")
     sampler = Sampler(max_new_tokens, temperature, top_k, top_p, min_p)
     writer, tokenizer = load_writer(source, model)
-    manner = Manner.of(source) if is_workdir(source) else Manner()
-    template = manner.template(writer, tokenizer)
-    prompts = [manner.prompt(prompt, tokenizer) for prompt in prompts]
-    return replies(manner.sampler(sampler, template), writer, template, prompts, seed)
+    prompting = Prompting.of(source) if is_workdir(source) else Prompting()
+    template = prompting.template(writer, tokenizer)
+    prompts = [prompting.prompt(prompt, tokenizer) for prompt in prompts]
+    return replies(prompting.sampler(sampler, template), writer, template, prompts, seed)
 
 
 def load_writer(source: epath.PathLike, make: Make | None = None) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
@@ -102,8 +119,14 @@ def load_writer(source: epath.PathLike, make: Make | None = None) -> tuple[Langu
 
 
 def replies(
-    sampler: Sampler, model: Any, template: Template, prompts: Sequence[Prompt], seed: int, each: int = 1
+    sampler: Sampler,
+    model: LanguageModel | Guided,
+    template: Template,
+    prompts: Sequence[Prompt],
+    seed: int,
+    each: int = 1,
 ) -> list[str]:
+    """Samples `each` replies to every prompt, and returns their texts, prompt by prompt."""
     tokens = list(map(template.encode, prompts))
     rows = sampler(model, tokens, jax.random.key(seed), each).rows()
     return [template.read_after(row, tokens[i // each], prompts[i // each]).text for i, row in enumerate(rows)]

@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from etils import epath
@@ -35,8 +35,8 @@ log = logging.getLogger("rljax")
 Make: TypeAlias = Callable[..., tuple[object, object]] | ConfigDict  # from a seed to a Flax module and its tokenizer
 
 
-def is_control(config: Any) -> bool:
-    """Of a config, or of its record."""
+def is_control(config: ConfigDict | Mapping[str, Any]) -> bool:
+    """Whether a config, or its record, is that of a control run."""
     return config["recipe"]["kind"] == "control"
 
 
@@ -71,7 +71,7 @@ def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> 
     peft.check_exportable(model, folder)
     base = config["model"]["name"]
     others = [*config["needs"], *config["recipe"]["models"]]
-    from_another = config["init_from"] or any(x.startswith(START) for x in others)
+    from_another = config["init_from"] or any(name.startswith(START) for name in others)
     rounded = config["model"]["frozen_dtype"] in ("int8", "int4")
     if from_another or rounded or base == SCRATCH or model_files.adapter_at(base):
         weights = weights_of(model)
@@ -79,13 +79,14 @@ def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> 
         zeros = {name: 0 * weights[name] for name in filter(is_adapter, weights)}
         models.export(filled(model, weights | zeros), tokenizer, base)
     local = pathlib.Path(base).expanduser()
-    base = str(local.resolve()) if local.is_dir() else base
+    if local.is_dir():
+        base = str(local.resolve())
     models.export_adapter(model, tokenizer, folder, base)
     return base
 
 
 def load_reader(path: epath.PathLike, *, mesh: Mesh | None = None, model: Make | None = None) -> Reader:
-    """What scores text with the model of a workdir, or of a Hugging Face name or folder. `model` is as above."""
+    """A `Reader` for the model of a workdir, or of a Hugging Face name or folder. `model` is as for `load_model`."""
     loaded = load_any(path, "float32", mesh or meshes.single(), make=model)
     require(loaded.tokenizer is not None, f"{path} has no tokenizer files.")
     return Reader(loaded.model, loaded.tokenizer, mesh, reference=loaded.reference)
@@ -157,7 +158,7 @@ def is_workdir(path: epath.PathLike) -> bool:
 
 
 def source_at(path: epath.PathLike, config: ConfigDict, step: int | None = None) -> Any:
-    """What the learner of `config` is lent of another run or model."""
+    """Another run or model, as `Learner.lend` takes it: a function that loads it onto a mesh, or a `SavedRun`."""
     if not is_control(config):
         return functools.partial(load_any, path, config.model.dtype, step=step, make=config.model.make)
     run = Workdir(path)
@@ -175,5 +176,5 @@ def learner_from(run: Workdir, config: ConfigDict) -> Any:
     if run.header()["config"]["model"].get("chat_template") == config.model.chat_template:
         config = override(config, {"model.chat_template": ""})  # the tokenizer has it, and its file may be gone
     require(not is_control(run.header()["config"]), f"{run.path} holds a control agent, not a language model.")
-    Checkpoints(run.path).latest()
+    Checkpoints(run.path).latest()  # a run without a whole checkpoint is refused here, before any data is read
     return config.recipe.learner(config, run.assets)
