@@ -39,6 +39,18 @@ def smoke(changes=None, experiment=arithmetic, method=""):
     return rljax.config.override(experiment.get_config(f"{method},smoke"), changes or {})
 
 
+def few_sums(split):
+    return arithmetic.sums(split)[:64]
+
+
+def quick(changes=None, experiment=arithmetic, method=""):
+    """As `smoke`, but `arithmetic` has 64 rows. Tokenising all 4,000 takes longer than most tests do."""
+    config = smoke(changes, experiment, method)
+    if experiment is arithmetic:
+        config.data.source = rljax.bind(few_sums)
+    return config
+
+
 def gym(method="ppo", changes=None):
     return smoke(changes, control, method)
 

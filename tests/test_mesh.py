@@ -1,4 +1,4 @@
-"""One experiment on one device and on eight."""
+"""One experiment on one device and on several."""
 
 import jax
 import pytest
@@ -8,6 +8,7 @@ import rljax
 from rljax.cli import main
 
 EIGHT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+FOUR = EIGHT | {"JAX_NUM_CPU_DEVICES": "4"}
 # Three prompts do not divide among four lanes, and a tight budget forces several micro-batches.
 SETTINGS = {"rollout.prompts": 3, "recipe.losses.kl.coef": 0.1, "compute.micro_batch_tokens": 60, "steps": 4}
 
@@ -30,6 +31,9 @@ def test_a_mesh_gives_the_metrics_of_one_device_and_its_checkpoint_restores_on_a
 @pytest.mark.parametrize("variant", ["preference:dpo", "preference:ppo", "maze:ilql", "search:math_shepherd"])
 def test_preferences_reward_models_critics_episodes_and_searches_on_a_mesh(variant, tmp_path):
     flags = ["train", f"--config={variant},smoke", "--config.steps=2", "--config.rollout.prompts=3"]
+    flags.append("--config.eval.tasks=3")  # so that evaluating compiles less
+    if "shepherd" in variant:
+        flags.append("--config.recipe.collect.completions=2")
     main([*flags, f"--workdir={tmp_path / 'one'}"])
-    run_forked(command(*flags, "--config.mesh.fsdp=4", "--config.mesh.tp=2", f"--workdir={tmp_path / 'eight'}"), EIGHT)
-    assert_same_metrics(untimed(tmp_path / "eight"), untimed(tmp_path / "one"))
+    run_forked(command(*flags, "--config.mesh.fsdp=2", "--config.mesh.tp=2", f"--workdir={tmp_path / 'four'}"), FOUR)
+    assert_same_metrics(untimed(tmp_path / "four"), untimed(tmp_path / "one"))

@@ -84,6 +84,7 @@ def test_branches_of_a_recurrent_model_do_not_share_their_state(recurrent):
 @pytest.mark.parametrize("name", ["qwen3_5_moe", "gemma4"])
 def test_a_mesh_gives_the_metrics_of_one_device(name, tmp_path):
     settings = {"model.name": with_tokenizer(name, tmp_path / "model"), "steps": 1, "rollout.prompts": 2}
+    settings["eval.tasks"] = 2  # so that evaluating compiles nothing more
     rljax.train(smoke(settings), tmp_path / "one")
     flags = [f"--config.{key}={x}" for key, x in (settings | {"mesh.fsdp": 2, "mesh.tp": 2}).items()]
     four = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}

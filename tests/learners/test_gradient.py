@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_gradient, fixed_rollouts, gradient, plain_logprobs, prompts_of, smoke, started
+from helpers import assert_same_gradient, fixed_rollouts, gradient, plain_logprobs, prompts_of, quick, started
 
 from rljax import bind, losses, mesh, term, use
 from rljax.learners import TextLearner
@@ -38,13 +38,13 @@ def grpo_loss(logprobs, reference, beta=0.0):
 def plain_grpo_gradient(beta=0.0, temperature=1.0):
     """That of the smoke model, which is the same in every test."""
     loss = functools.partial(grpo_loss, beta=beta)
-    return plain_gradient(*started(smoke({"recipe.losses.kl.coef": beta})), loss, temperature)
+    return plain_gradient(*started(quick({"recipe.losses.kl.coef": beta})), loss, temperature)
 
 
 @pytest.mark.parametrize("budget", [1, 64, 0])
 def test_the_gradient_is_the_plain_one_at_any_micro_batch_size(budget):
     changes = {"compute.micro_batch_tokens": budget, "recipe.losses.kl.coef": 0.3, "rollout.temperature": 0.7}
-    actual, sums = gradient(*started(smoke(changes)), BATCH)
+    actual, sums = gradient(*started(quick(changes)), BATCH)
     assert_same_gradient(actual, plain_grpo_gradient(0.3, 0.7))
     assert sums["tokens"] == MASK.sum()
 
@@ -57,7 +57,7 @@ def test_the_gradient_is_the_plain_one_at_any_micro_batch_size(budget):
     ],
 )
 def test_with_adapters_and_windows(changes):
-    learner, state = started(smoke(changes))
+    learner, state = started(quick(changes))
     assert_same_gradient(gradient(learner, state, BATCH)[0], plain_gradient(learner, state, grpo_loss))
 
 
@@ -71,14 +71,14 @@ def test_with_the_layouts_of_large_models_and_of_fused_kernels(shortcut, monkeyp
         monkeypatch.setitem(blocked._SCORES, jax.default_backend(), 2000)
     else:
         monkeypatch.setattr(packed, "sizes_for", lambda *_: packed.Sizes(128, 64, 8, 8, 64, 64))
-    assert_same_gradient(gradient(*started(smoke()), BATCH)[0], plain_grpo_gradient())
+    assert_same_gradient(gradient(*started(quick()), BATCH)[0], plain_grpo_gradient())
 
 
 def test_rows_without_advantage_are_skipped_only_where_that_changes_nothing():
-    learner, state = started(smoke())
+    learner, state = started(quick())
     skipping, sums = gradient(learner, state, BATCH)
     assert sums["tokens"] == MASK[[0, 2]].sum()
-    running, sums = gradient(*started(smoke({"compute.skip_rows": False})), BATCH)
+    running, sums = gradient(*started(quick({"compute.skip_rows": False})), BATCH)
     assert sums["tokens"] == MASK.sum()
     assert_same_gradient(skipping, running)
 
@@ -89,7 +89,7 @@ def test_a_users_loss_gets_whole_groups_and_may_divide_by_an_empty_mask(budget):
         means = scores.sum(-1) / mask.sum(-1)
         return -jax.nn.logsumexp(jnp.where(mask.any(-1), means * rewards, -1e9), axis=-1)
 
-    config = smoke({"compute.micro_batch_tokens": budget})
+    config = quick({"compute.micro_batch_tokens": budget})
     config.recipe.losses.policy = term(best_of_group, scores=use("logprobs"), weights=losses.token_mean, coef=2)
     learner, state = started(config)
 
@@ -106,7 +106,7 @@ def without_truncated(valid, finished):
 
 
 def token_mean_without_truncated():
-    config = smoke()
+    config = quick()
     config.recipe.derive.valid = bind(without_truncated)
     config.recipe.losses.policy.weights = bind(losses.token_mean)
     return started(config)
@@ -129,13 +129,13 @@ def test_a_batch_with_nothing_to_train_on_gives_zero():
 def test_bfloat16_is_close_to_float32():
     """On an accelerator this runs the fused attention kernel."""
     shape = {"model.scratch.head_dim": 64}
-    expected, _ = gradient(*started(smoke(shape)), BATCH)
-    actual, _ = gradient(*started(smoke(shape | {"model.dtype": "bfloat16"})), BATCH)
+    expected, _ = gradient(*started(quick(shape)), BATCH)
+    actual, _ = gradient(*started(quick(shape | {"model.dtype": "bfloat16"})), BATCH)
     assert_same_gradient(actual, expected, tolerance=0.05)
 
 
 def test_micro_batches_hold_each_row_once_within_budget_and_in_few_shapes(monkeypatch):
-    model = TextLearner(smoke()).policy.model
+    model = TextLearner(quick()).policy.model
     monkeypatch.setattr(type(model.architecture), "small", False)
     rng, shapes = np.random.default_rng(0), []
     for _ in range(150):

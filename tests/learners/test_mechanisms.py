@@ -12,6 +12,7 @@ from helpers import (
     lines,
     plain_logprobs,
     prompts_of,
+    quick,
     untimed,
     update,
 )
@@ -29,7 +30,7 @@ BATCH = fixed_rollouts([9, 2], [[6, 3, 1], [5, 5, 2]], [[1, 0, 1], [0, 0, 1]])
 
 
 def smoke(method, changes=None, experiment=arithmetic):
-    return rljax.config.override(experiment.get_config(f"{method},smoke"), changes or {})
+    return quick(changes, experiment, method)
 
 
 def collected(config):

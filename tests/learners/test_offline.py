@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import assert_same_gradient, collect, gradient, lines, plain_logprobs, prompts_of, shaken, untimed, update
+from helpers import (
+    assert_same_gradient,
+    collect,
+    gradient,
+    lines,
+    plain_logprobs,
+    prompts_of,
+    quick,
+    shaken,
+    untimed,
+    update,
+)
 from rljax.experiments import arithmetic, preference, sft
 
 import rljax
@@ -19,7 +30,7 @@ from rljax.learners import Reader, TextLearner
 
 
 def smoke(method, changes=None, experiment=preference):
-    return rljax.config.override(experiment.get_config(f"{method},smoke"), changes or {})
+    return quick(changes, experiment, method)
 
 
 def on_rows(method, rows, **settings):

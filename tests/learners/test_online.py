@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import collect, fixed_rollouts, gradient, smoke, update
+from helpers import collect, fixed_rollouts, gradient, quick, update
 from rljax.experiments import arithmetic
 
 import rljax
@@ -20,7 +20,7 @@ def one_step(config):
 
 @pytest.mark.parametrize("changes", [{"rollout.temperature": 0.7}, {"rollout.top_k": 5, "rollout.top_p": 0.8}])
 def test_the_first_ratio_is_one_at_any_temperature_and_filter(changes):
-    config = smoke(changes | {"recipe.epochs": 2, "optimizer.learning_rate": 0.0})
+    config = quick(changes | {"recipe.epochs": 2, "optimizer.learning_rate": 0.0})
     config.recipe.losses.ratio = term(lambda logprobs, old_logprobs: jnp.exp(logprobs - old_logprobs), rowwise=True)
     *_, metrics = one_step(config)
     assert metrics["logprob_gap"] < 1e-5
@@ -28,14 +28,14 @@ def test_the_first_ratio_is_one_at_any_temperature_and_filter(changes):
 
 
 def test_filtered_sampler_logprobs_are_refused_as_a_denominator():
-    config = smoke({"rollout.top_p": 0.9})
+    config = quick({"rollout.top_p": 0.9})
     config.recipe.losses.policy = term(losses.ppo_clip, old_logprobs=use("sampler_logprobs"))
     with pytest.raises(UsageError, match="top_p"):
         TextLearner(config)
 
 
 def test_later_updates_of_a_batch_are_measured_against_the_policy_that_sampled():
-    config = smoke({"recipe.epochs": 2, "recipe.minibatches": 2})
+    config = quick({"recipe.epochs": 2, "recipe.minibatches": 2})
     config.recipe.losses.moved = term(lambda logprobs, old_logprobs: jnp.abs(logprobs - old_logprobs), coef=1e-9)
     batch, state, metrics = one_step(config)
     assert state.train.policy.optimizer.count == 4
@@ -44,7 +44,7 @@ def test_later_updates_of_a_batch_are_measured_against_the_policy_that_sampled()
 
 
 def test_bfloat16_keeps_float32_weights_so_that_small_updates_count():
-    config = smoke({"model.dtype": "bfloat16", "optimizer.learning_rate": 1e-6, "recipe.losses.kl.coef": 0.1})
+    config = quick({"model.dtype": "bfloat16", "optimizer.learning_rate": 1e-6, "recipe.losses.kl.coef": 0.1})
     before = TextLearner(config).init().train.policy.params["norm/scale"]
     _, state, metrics = one_step(config)
     assert {x.dtype for x in jax.tree.leaves((state.train.policy.params, state.train.policy.optimizer[1:]))} == {
@@ -56,12 +56,12 @@ def test_bfloat16_keeps_float32_weights_so_that_small_updates_count():
 
 
 def test_no_reference_is_held_unless_a_term_asks_for_it():
-    assert not TextLearner(smoke()).abstract_state().train.policy.reference
+    assert not TextLearner(quick()).abstract_state().train.policy.reference
 
 
 def test_updates_are_those_of_optax_adamw_with_clipping():
     settings = {"weight_decay": 0.1, "clip_norm": 0.5, "b2": 0.9, "learning_rate": 0.01}
-    learner = TextLearner(smoke({f"optimizer.{key}": value for key, value in settings.items()}))
+    learner = TextLearner(quick({f"optimizer.{key}": value for key, value in settings.items()}))
     state = learner.init()
     params = jax.device_get(state.train.policy.params)
     matrices = {name: "norm" not in name for name in params}
@@ -79,7 +79,7 @@ def test_updates_are_those_of_optax_adamw_with_clipping():
 def test_schedules():
     def rates(schedule):
         changes = {"optimizer.schedule": schedule, "optimizer.warmup_steps": 2, "optimizer.learning_rate": 1.0}
-        return list(map(optimizers.Optimizer.of(smoke(changes | {"steps": 6})).rate, range(1, 7)))
+        return list(map(optimizers.Optimizer.of(quick(changes | {"steps": 6})).rate, range(1, 7)))
 
     assert rates("constant") == [0.5, 1, 1, 1, 1, 1]
     assert rates("linear") == [0.5, 1, 1, 0.75, 0.5, 0.25]
@@ -87,7 +87,7 @@ def test_schedules():
 
 
 def test_a_gradient_that_is_not_finite_is_reported_and_never_applied(messages):
-    config = smoke()
+    config = quick()
     config.recipe.losses.broken = term(lambda logprobs: jnp.sqrt(logprobs), rowwise=True)
     before = jax.device_get(TextLearner(config).init().train.policy)
     _, state, metrics = one_step(config)
@@ -97,7 +97,7 @@ def test_a_gradient_that_is_not_finite_is_reported_and_never_applied(messages):
 
 
 def test_a_repeated_prompt_gets_new_responses_at_the_next_step():
-    learner = TextLearner(smoke())
+    learner = TextLearner(quick())
     state = learner.init()
     first, second = (collect(learner, state, step)[1].data for step in (1, 2))
     np.testing.assert_array_equal(first.prompt_tokens, second.prompt_tokens)
@@ -105,7 +105,7 @@ def test_a_repeated_prompt_gets_new_responses_at_the_next_step():
 
 
 def test_the_stop_token_is_trained_on_though_it_is_also_the_pad_token():
-    learner = TextLearner(smoke({"model.alphabet": "ahst:"}))
+    learner = TextLearner(quick({"model.alphabet": "ahst:"}))
     rollouts = collect(learner, learner.init(), 1)[1].data
     assert (rollouts.prompt_tokens[rollouts.prompt_mask] == 0).any() and rollouts.finished.any()
     np.testing.assert_array_equal(((rollouts.tokens == 0) & rollouts.mask).sum(-1), rollouts.finished)
@@ -115,7 +115,7 @@ def test_rewards_are_weighted_and_logged_apart_and_unscored_rows_get_no_advantag
     def partly(completions, **_):
         return [None if i % 4 == 0 else i % 2 for i in range(len(completions))]
 
-    config = smoke({"correct.reward": ""})
+    config = quick({"correct.reward": ""})
     config.rewards = rljax.config.node(a=rljax.rewards.weighted(partly, 3.0), b=partly)
     learner = TextLearner(config)
     state, batch = collect(learner, learner.init(), 1)
@@ -126,7 +126,7 @@ def test_rewards_are_weighted_and_logged_apart_and_unscored_rows_get_no_advantag
 
 
 def test_a_misspelt_input_fails_at_set_up_and_lists_the_known_ones():
-    config = smoke()
+    config = quick()
     config.recipe.derive.advantages = bind(lambda reward: reward)
     with pytest.raises(UsageError, match=r"'reward'.*Did you mean 'rewards'.*ref_logprobs"):
         TextLearner(config)
@@ -139,7 +139,7 @@ def test_evaluation_by_hand():
 
 
 def test_stages_keep_the_order_written_and_one_without_effect_is_refused():
-    config = smoke()
+    config = quick()
     shaping, advantages = bind(lambda rewards: rewards**2), config.recipe.derive.advantages
     config.recipe.derive.rewards = shaping
     with pytest.raises(UsageError, match="Nothing after it reads 'rewards'"):

@@ -16,8 +16,8 @@ from helpers import (
     fixed_rollouts,
     lines,
     playing,
+    quick,
     run_forked,
-    smoke,
     started,
     untimed,
 )
@@ -53,7 +53,7 @@ def both_gradients(learner, state, batch, budget):
     ],
 )
 def test_our_decoder_as_a_plain_module_gives_the_fast_paths_gradient(method, changes, budget):
-    (fast, fast_sums), (plain, plain_sums) = both_gradients(*started(smoke(changes, method=method)), BATCH, budget)
+    (fast, fast_sums), (plain, plain_sums) = both_gradients(*started(quick(changes, method=method)), BATCH, budget)
     assert_same_gradient(plain, fast)
     assert plain_sums == pytest.approx(fast_sums, rel=1e-3, abs=1e-5)
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from formulas import advantages, losses
-from helpers import collected, lines, playing, smoke
+from helpers import collected, lines, playing, quick
 from rljax.experiments import arithmetic
 
 import rljax
@@ -156,7 +156,7 @@ def test_the_two_stages_of_score():
 
 
 def test_score_runs_both_stages_on_two_attempts(tmp_path):
-    rljax.train(smoke({"steps": 1}, method="score"), tmp_path)
+    rljax.train(quick({"steps": 1}, method="score"), tmp_path)
     one, two = (lines(path)[-1] for path in (tmp_path / "start_stage_one", tmp_path))
     assert max(one["logprob_gap"], two["logprob_gap"]) < 1e-4 and "eval/attempt_1/solved" in two
     assert lines(tmp_path)[0]["eval/rewards/lower_case"] == one["eval/rewards/lower_case"]
@@ -168,7 +168,7 @@ def test_introspection_retries_only_wrong_attempts_and_keeps_the_best():
         advantages.exponential_weights(A([1, 0, 9.0]), A([True, True, False]), temperature=1),
         A([2 * np.e, 2, 0]) / (np.e + 1),
     )
-    learner, _, batch = collected(smoke({"correct.at": 0.15}, method="rise_introspection"))
+    learner, _, batch = collected(quick({"correct.at": 0.15}, method="rise_introspection"))
     data, chosen = batch.data, batch.data.extras["chosen"]
     wrong = np.flatnonzero(~data.correct[:4, 0])
     assert len(wrong) and data.valid.any(1).sum() == 4 + len(wrong)
@@ -189,7 +189,7 @@ def test_verification_rewards_the_right_grade(monkeypatch):
     monkeypatch.setattr(
         rljax.learners.Rollout, "texts", lambda _, batch: solutions if len(batch.tokens) == 4 else grades
     )
-    learner, _, batch = collected(smoke({"correct.at": 9.0}, method="rise_verification"))
+    learner, _, batch = collected(quick({"correct.at": 9.0}, method="rise_verification"))
     boxed = r"Solution: \boxed{1}" in learner.policy.tokenizer.decode(batch.data.prompt_tokens[4])
     same(batch.data.rewards, [[-1, -0.5] * 2] * 4 + [[-0.5, 1, -0.5, -1] if boxed else [1, -0.5, -0.5, -1]])
 

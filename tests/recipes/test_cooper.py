@@ -5,7 +5,7 @@ import types
 import jax
 import numpy as np
 import pytest
-from helpers import fixed_rollouts, smoke
+from helpers import fixed_rollouts, quick
 
 from rljax.config import Stage
 from rljax.recipes.reward_models import _cooper
@@ -15,7 +15,7 @@ WARMUP = 4
 
 @pytest.fixture(scope="module")
 def config():
-    return smoke({"recipe.reward_model.warmup": WARMUP}, method="cooper")
+    return quick({"recipe.reward_model.warmup": WARMUP}, method="cooper")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 import table
-from helpers import assert_same_gradient, collect, gradient, lines, prompts_of, untimed, update, with_weights
-from rljax.experiments import arithmetic
+from helpers import assert_same_gradient, collect, gradient, lines, prompts_of, quick, untimed, update, with_weights
 
 import rljax
 from rljax.learners import TextLearner
@@ -13,7 +12,7 @@ from rljax.recipes.policy_gradient import _masking
 
 
 def smoke(method, changes=None):
-    return rljax.config.override(arithmetic.get_config(f"{method},smoke"), changes or {})
+    return quick(changes, method=method)
 
 
 def judged_by(reward, method, changes=None):

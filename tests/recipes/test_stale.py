@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_gradient, fixed_rollouts, gradient, lines, plain_logprobs, prompts_of, update
-from rljax.experiments import arithmetic
+from helpers import assert_same_gradient, fixed_rollouts, gradient, lines, plain_logprobs, prompts_of, quick, update
 
 import rljax
 from rljax import losses
@@ -21,7 +20,7 @@ PER_ROW = MASK / BATCH.mask.sum(-1, keepdims=True) / 8
 
 
 def started(method):
-    learner = TextLearner(arithmetic.get_config(f"{method},smoke"))
+    learner = TextLearner(quick(method=method))
     state = learner.init()
 
     def logprobs(params):
@@ -65,7 +64,7 @@ def test_vcpo():
 
 def test_tis_without_staleness_is_grpo(tmp_path):
     for method in ("tis", "grpo"):
-        rljax.train(arithmetic.get_config(f"{method},smoke"), tmp_path / method)
+        rljax.train(quick(method=method), tmp_path / method)
     norms = [[line["grad_norm"] for line in lines(tmp_path / method)[1:]] for method in ("tis", "grpo")]
     assert norms[0] == pytest.approx(norms[1], rel=1e-3)
 

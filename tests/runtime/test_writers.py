@@ -2,7 +2,7 @@ import importlib.util
 import json
 
 import pytest
-from helpers import lines, smoke
+from helpers import lines, quick
 
 import rljax
 from rljax.runtime.logs import writers
@@ -37,7 +37,7 @@ def test_weights_and_biases_gets_every_step_under_one_id_however_late_it_is_swit
     workdir = tmp_path / "run"
     try:
         for steps, project in ((1, ""), (2, "trials"), (3, "trials")):
-            rljax.train(smoke({"steps": steps, "log.wandb": project}), workdir)
+            rljax.train(quick({"steps": steps, "log.wandb": project}), workdir)
     finally:
         wandb.teardown()
     folders = sorted(workdir.glob("wandb/offline-run-*"))
@@ -53,5 +53,5 @@ def test_without_the_package_it_is_refused_before_any_work(tmp_path, monkeypatch
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     writers.check("")
     with pytest.raises(rljax.UsageError, match="extra `wandb`"):
-        rljax.train(smoke({"log.wandb": "trials"}), tmp_path / "run")
+        rljax.train(quick({"log.wandb": "trials"}), tmp_path / "run")
     assert not (tmp_path / "run").exists()

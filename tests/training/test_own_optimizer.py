@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import fixed_rollouts, gradient, update
-from rljax.experiments import arithmetic
+from helpers import few_sums, fixed_rollouts, gradient, update
 
 import rljax
 from rljax import UsageError
@@ -19,7 +18,7 @@ BATCH = fixed_rollouts([5, 9], [[3, 8], [8, 2]])
 
 
 def config_of(changes=None, **arguments):
-    config = rljax.text_config("smoke", source=arithmetic.sums, **arguments)
+    config = rljax.text_config("smoke", source=few_sums, **arguments)
     return rljax.config.override(config, changes or {})
 
 

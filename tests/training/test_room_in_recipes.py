@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_gradient, collected, fixed_rollouts, gradient, prompts_of, smoke, started, update
+from helpers import assert_same_gradient, collected, fixed_rollouts, gradient, prompts_of, quick, started, update
 from rljax.experiments import top_k
 
 import rljax
@@ -62,7 +62,7 @@ def test_a_losss_metrics_and_a_prompts_vector_do_not_depend_on_the_micro_batches
     def noted(logprobs, advantages, goal, mask):
         return -advantages * logprobs, {"goal": goal[..., 1], "length": mask.sum(-1)}
 
-    config = smoke(changes)
+    config = quick(changes)
     config.recipe.collect = bind(with_goal)
     config.recipe.losses = dict(policy=term(noted, weights=losses.sequence_mean, rowwise=True))
     batch = BATCH.adding(goal=np.arange(9.0).reshape(3, 3)).declaring(goal=Field("P", (3,)))
@@ -84,18 +84,18 @@ def test_joining_reads_each_arrays_field():
 
 
 def test_a_readout_is_refused_an_array_that_is_not_by_token():
-    config = smoke()
+    config = quick()
     config.recipe.readouts = dict(scaled=bind(lambda logprobs, rewards: logprobs[..., 0] * rewards))
     with pytest.raises(UsageError, match="'rewards', which is PG"):
         TextLearner(config)
 
 
 def test_equal_runs_share_their_program_but_a_users_function_is_traced_for_each_run(monkeypatch):
-    first, second = (TextLearner(smoke({"seed": seed}, method="gspo")).trainer for seed in (0, 1))
+    first, second = (TextLearner(quick({"seed": seed}, method="gspo")).trainer for seed in (0, 1))
     assert first.summed_gradient.program is second.summed_gradient.program
     assert (
         first.summed_gradient.program
-        is not TextLearner(smoke({"recipe.losses.policy.low": 0.1}, method="gspo")).trainer.summed_gradient.program
+        is not TextLearner(quick({"recipe.losses.policy.low": 0.1}, method="gspo")).trainer.summed_gradient.program
     )
 
     def scaled(rewards):
@@ -104,7 +104,7 @@ def test_equal_runs_share_their_program_but_a_users_function_is_traced_for_each_
     found = []
     for scale in (1.0, 2.0):
         monkeypatch.setitem(globals(), "SCALE", scale)
-        config = smoke()
+        config = quick()
         config.recipe.derive.advantages = bind(scaled)
         found.append(TextLearner(config).trainer.derive(BATCH, {}, {}, 1, jax.random.key(0))["advantages"].max())
     assert found == [1, 2]
