@@ -193,7 +193,9 @@ def build(model: Decoder, mesh: Mesh | None, make: Callable[[str, jax.ShapeDtype
         steps_name = _steps_name(name)
         if steps_name in likes:
             steps = likes[steps_name]
-            inputs = like.shape[-1] * (2 if model.frozen_dtype == "int4" else 1)  # two int4 values share a byte
+            inputs = like.shape[-1]
+            if model.frozen_dtype == "int4":
+                inputs *= 2  # two int4 values share a byte
             whole = make(name, like.update(shape=(*like.shape[:-1], inputs), dtype=model.dtype))
             quantized = _quantize(whole, model.frozen_dtype, steps.dtype)
             found[name], found[steps_name] = jax.device_put(quantized, (like.sharding, steps.sharding))
