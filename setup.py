@@ -12,7 +12,7 @@ REASONING_GYM = "reasoning-gym==0.1.25"  # exact: rewards/_puzzles_worker.py gua
 MINARI, MUJOCO = "minari[arrow,hdf5]", "gymnasium[mujoco]"
 # OpenEnv 0.10 and verifiers 0.4 need different versions of mcp, so the two are in no extra together but the tests'.
 OPENENV, VERIFIERS = "openenv>=0.10", "verifiers>=0.3.1"
-TOOLS = ("import-linter", "ipykernel", "mypy", "nbclient", "pytest", "pytest-xdist", "ruff")
+TOOLS = ("griffe2md", "import-linter", "ipykernel", "mypy", "nbclient", "playwright", "pytest", "pytest-xdist", "ruff")
 
 setuptools.setup(
     name="rljax",
@@ -33,12 +33,14 @@ setuptools.setup(
         "chex",
         "etils[epath]",
         "filelock",
+        "flatbuffers",  # jax.export writes a control agent with it
         "flax>=0.12",
         "gymnasium[classic-control]>=1.1",  # the extra draws them
         "gymnax>=1.1",  # older ones do not tell a time limit from a true end
+        "imageio[ffmpeg]",  # films of episodes
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jax>=0.10.2,<0.12",  # the GPU kernel for decoding needs 0.10.2
-        "jinja2",  # chat templates
+        "jinja2",  # chat templates, and the report
         "math-verify==0.9.0",  # exact: the checker calls its parser and grader directly
         "matplotlib",
         "ml_collections>=1.1",
@@ -49,6 +51,7 @@ setuptools.setup(
         "optax",
         "orbax-checkpoint>=0.12",
         "pillow",
+        "plotly>=6",  # the report's curves
         "pyarrow",
         "pydantic>=2",
         "qwix>=0.1.10",

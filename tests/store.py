@@ -17,7 +17,7 @@ import tempfile
 import numpy as np
 
 import rljax
-from rljax.cli import _experiment
+from rljax import experiment_files
 from rljax.recipes.control_defaults import CONTROL
 from rljax.runtime.workdir.checkpoints import Checkpoints
 
@@ -53,7 +53,7 @@ def train(name, overrides, workdir, stopped):
     experiment, method = name.split(":")
     variant = f"{method},smoke"
     overrides = overrides | {"checkpoint.every": "2", "checkpoint.keep": "1", "eval.every": "2"}
-    config = rljax.config.override(_experiment.load(experiment)(variant), overrides)
+    config = rljax.config.override(experiment_files.load(experiment)(variant), overrides)
     save = Checkpoints.save
 
     def save_and_copy(checkpoints, step, *arguments):

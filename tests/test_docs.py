@@ -9,7 +9,8 @@ import pytest
 from helpers import call, collected, lines, played
 
 import rljax
-from rljax.cli import _experiment, entry, main
+from rljax import experiment_files
+from rljax.cli import entry, main
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -140,9 +141,11 @@ def test_commands_parse_and_name_real_experiments_and_keys(page):
         if program in ("rljax", "scripts/rljax"):
             entry._COMMANDS[words[0]].add_arguments(parser := argparse.ArgumentParser(allow_abbrev=False))
             rest, overrides = entry._split_overrides(words[1:])
-            experiment, variant = _experiment.split(getattr(parser.parse_args(rest), "config", None) or "arithmetic")
+            experiment, variant = experiment_files.split(
+                getattr(parser.parse_args(rest), "config", None) or "arithmetic"
+            )
             if not experiment.endswith(".py"):
-                rljax.config.override(_experiment.load(experiment)(variant), overrides)
+                rljax.config.override(experiment_files.load(experiment)(variant), overrides)
 
 
 def test_every_key_is_described_and_those_for_users_of_trl_exist():

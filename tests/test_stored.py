@@ -12,10 +12,12 @@ from helpers import assert_same_metrics, lines, untimed
 from rljax.experiments import preference
 
 import rljax
-from rljax.cli import _experiment, _saved_config, main
+from rljax import experiment_files
+from rljax.cli import main
 from rljax.config import leaves, record
 from rljax.learners import TextLearner
 from rljax.recipes.control_defaults import CONTROL
+from rljax.runtime import saved_config
 from rljax.runtime.workdir import format_1_data, formats, function_names, trust
 from rljax.runtime.workdir.folder import Workdir
 
@@ -103,7 +105,7 @@ def test_rows_that_a_reward_has_come_to_refuse_do_not_stop_a_stored_run(copied, 
         raise rljax.UsageError("These rows are refused.")
 
     workdir = copied("format_1/questions")
-    config = _saved_config.revived(str(workdir), trusted=False)
+    config = saved_config.revived(str(workdir), trusted=False)
     monkeypatch.setattr(config.rewards.right_sum.fn, "check_rows", refuse, raising=False)
     rljax.train(rljax.config.override(config, {"steps": 2}), workdir)
     with pytest.raises(rljax.UsageError, match="These rows"):
@@ -130,7 +132,7 @@ def test_changed_data_is_still_refused(copied):
 
 def test_weights_that_read_plain_questions_go_on_to_in_a_new_run_and_overlap_is_reported(copied, tmp_path, messages):
     workdir = copied("format_1/questions")
-    config = _saved_config.revived(str(workdir), trusted=False)
+    config = saved_config.revived(str(workdir), trusted=False)
     assert rljax.evaluate(config, workdir)["trained_on"] == 3 / 5
     rljax.train(rljax.config.override(config, {"init_from": str(workdir), "steps": 1}), tmp_path / "next")
     assert all(sample["prompt"].startswith("What is") for sample in lines(tmp_path / "next", "samples.jsonl"))
@@ -159,15 +161,15 @@ def test_the_same_command_has_the_recorded_config_of_each_method(row, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(header))
     (tmp_path / "checkpoints/2").mkdir(parents=True)
     (tmp_path / "checkpoints/2/progress.json").touch()
-    config = rljax.config.override(_experiment.load(header["experiment"])(header["variant"]), header["overrides"])
+    config = rljax.config.override(experiment_files.load(header["experiment"])(header["variant"]), header["overrides"])
     Workdir(tmp_path).check(config)
-    revived = dict(leaves(record(_saved_config.revived(str(tmp_path), trusted=False))))
+    revived = dict(leaves(record(saved_config.revived(str(tmp_path), trusted=False))))
     assert revived == dict(leaves(record(formats.with_kept_defaults(config, Workdir(tmp_path).header()))))
 
 
 def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkeypatch):
     workdir = copied("format_1/text")
-    config = _saved_config.revived(str(workdir), trusted=False)
+    config = saved_config.revived(str(workdir), trusted=False)
 
     def as_if_moved(header):
         header["config"]["recipe"]["losses"]["policy"]["fn"] = "rljax.gone:ppo_clip"
@@ -178,12 +180,12 @@ def test_a_function_is_found_wherever_it_lives_or_by_its_new_name(copied, monkey
         Workdir(workdir).check(config)
     monkeypatch.setitem(function_names.RENAMED, "rljax.learners:old_name", "rljax.learners:sample_groups")
     Workdir(workdir).check(config)
-    assert _saved_config.revived(str(workdir), trusted=False).recipe.losses.policy.fn is rljax.losses.ppo_clip
+    assert saved_config.revived(str(workdir), trusted=False).recipe.losses.policy.fn is rljax.losses.ppo_clip
 
 
 def test_a_default_that_has_changed_does_not_stop_the_same_command_but_another_value_does(copied, monkeypatch):
     workdir = copied("format_1/text")
-    config = _saved_config.revived(str(workdir), trusted=False)
+    config = saved_config.revived(str(workdir), trusted=False)
     changed = formats.Default("optimizer.b2", False, 2, then=0.999, now=0.95)
     monkeypatch.setattr(formats, "DEFAULTS", (*formats.DEFAULTS, changed))
     config.optimizer.b2 = 0.95
@@ -197,12 +199,12 @@ def test_a_default_that_has_changed_does_not_stop_the_same_command_but_another_v
 def test_a_mark_of_trust_from_format_1_still_holds(copied):
     workdir = copied("format_1/gymnasium")
     with pytest.raises(rljax.UsageError, match="--trust"):
-        _saved_config.revived(str(workdir), trusted=False)
+        saved_config.revived(str(workdir), trusted=False)
     mark = trust._mark(Workdir(workdir).stored_header())
     assert mark.name == "b2c8731b98f41ed89e807eff78408c08c428d51ddb35d41323ec3a8e55e3f870"  # as it was then
     mark.parent.mkdir(parents=True)
     mark.touch()
-    assert _saved_config.revived(str(workdir), trusted=False).env.name == "small_numbers:Corridor-v0"
+    assert saved_config.revived(str(workdir), trusted=False).env.name == "small_numbers:Corridor-v0"
 
 
 def test_a_later_format_is_refused(copied):

@@ -15,7 +15,7 @@ import sys
 import typing
 
 import rljax
-from rljax.cli import _experiment
+from rljax import experiment_files
 from rljax.cli import entry as entry_lib
 from rljax.config import leaves
 from rljax.recipes.control_defaults import CONTROL
@@ -97,8 +97,8 @@ def keys():
         yield f"method {name}", of(rljax.text_config(name), without=text)
     for name in CONTROL:
         yield f"control method {name}", of(rljax.control_config(name), without=control)
-    for name in _experiment.shipped():
-        yield f"experiment {name}", of(_experiment.load(name)(""), without=text + control)
+    for name in experiment_files.shipped():
+        yield f"experiment {name}", of(experiment_files.load(name)(""), without=text + control)
 
 
 @functools.cache

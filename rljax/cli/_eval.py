@@ -22,18 +22,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from rljax import config as configs
     from rljax import hosts, runtime
-    from rljax.cli import _saved_config
+    from rljax.runtime import saved_config
     from rljax.runtime.logs import display
     from rljax.runtime.logs.records import json_line
 
     if arguments.config:
-        config = _saved_config.under(arguments.config, arguments.workdir)
+        config = saved_config.under(arguments.config, arguments.workdir)
     else:
-        config = _saved_config.revived(arguments.workdir, arguments.trust)
-    config = _saved_config.for_this_machine(config)
+        config = saved_config.revived(arguments.workdir, arguments.trust)
+    config = saved_config.for_this_machine(config)
     config = configs.override(config, arguments.overrides)
     config = _search.with_flags(config, arguments)
-    _saved_config.check_no_secret_is_missing(config)
+    saved_config.check_no_secret_is_missing(config)
 
     # A model that the user has named on purpose need not be the one that the run used.
     swapped = [*arguments.overrides, *(f"needs.{name}.path" for name in _search.model_flags(arguments))]

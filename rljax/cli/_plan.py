@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from rljax.cli import _experiment
+from rljax import experiment_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def run(arguments: argparse.Namespace) -> None:
     from rljax.runtime.logs import display
 
     display.show_messages()
-    experiment, variant = _experiment.split(arguments.config)
-    settings = config.override(_experiment.load(experiment)(variant), arguments.overrides)
+    experiment, variant = experiment_files.split(arguments.config)
+    settings = config.override(experiment_files.load(experiment)(variant), arguments.overrides)
     result = planning.plan(settings, arguments.topology, prompt_tokens=arguments.prompt_tokens)
     print(json.dumps(result) if arguments.json else "\n".join(_report(result)))
 

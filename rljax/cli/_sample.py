@@ -43,7 +43,7 @@ def read_template_flag(text: str) -> dict[str, Any]:
 
 def _own_model(arguments: argparse.Namespace) -> Any:
     """What makes the run's Flax module, if it has one of its own. That is in its experiment file."""
-    from rljax.cli import _saved_config
+    from rljax.runtime import saved_config
     from rljax.runtime.workdir.folder import Workdir
 
     if not arguments.workdir:
@@ -56,7 +56,7 @@ def _own_model(arguments: argparse.Namespace) -> Any:
             "This run has a model of its own, and was started from Python, so no experiment file can make that again. "
             "Call rljax.sample(workdir, prompts, model=make)."
         )
-    return _saved_config.revived(arguments.workdir, arguments.trust).model.make
+    return saved_config.revived(arguments.workdir, arguments.trust).model.make
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -11,8 +11,8 @@ import os
 import sys
 import urllib.parse
 
-from rljax import redaction
-from rljax.cli import _experiment, _train
+from rljax import experiment_files, redaction
+from rljax.cli import _train
 from rljax.errors import UsageError, require
 
 
@@ -41,8 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     require(arguments.seeds >= 1, f"--seeds must be at least 1, not {arguments.seeds}.")
     require(all("=" in text for text in arguments.vary), "--vary takes KEY=VALUE,VALUE.")
-    experiment, common_variant = _experiment.split(arguments.config)
-    get_config = _experiment.load(experiment)
+    experiment, common_variant = experiment_files.split(arguments.config)
+    get_config = experiment_files.load(experiment)
     cells = _cells(arguments, common_variant)
     for cell in cells:  # so that a misspelt name stops the sweep before it starts
         configs.override(get_config(cell.variant), cell.overrides)
@@ -77,7 +77,7 @@ def _cells(arguments: argparse.Namespace, common_variant: str) -> list[_Cell]:
 
 
 def _train_seeds(
-    cell: _Cell, arguments: argparse.Namespace, experiment: str, get_config: _experiment.GetConfig
+    cell: _Cell, arguments: argparse.Namespace, experiment: str, get_config: experiment_files.GetConfig
 ) -> None:
     """Trains or resumes each of a cell's runs, and notes its last score or its failure in the cell."""
     import jax

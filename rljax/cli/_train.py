@@ -9,25 +9,25 @@ import logging
 import os
 import shlex
 
-from rljax.cli import _experiment
+from rljax import experiment_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A variant is a method from `rljax list`, or `smoke` for a short try on a tiny model, or both with a comma: "
-        f"--config=arithmetic:dapo,smoke. The shipped experiments are {', '.join(_experiment.shipped())}."
+        f"--config=arithmetic:dapo,smoke. The shipped experiments are {', '.join(experiment_files.shipped())}."
     )
     parser.add_argument("--config", required=True, help="NAME[:VARIANT] of a shipped experiment, or FILE.py[:VARIANT]")
     parser.add_argument("--workdir", required=True, help="the folder for checkpoints and logs")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    experiment, variant = _experiment.split(arguments.config)
-    start(_experiment.load(experiment), experiment, variant, arguments.overrides, arguments.workdir)
+    experiment, variant = experiment_files.split(arguments.config)
+    start(experiment_files.load(experiment), experiment, variant, arguments.overrides, arguments.workdir)
 
 
 def start(
-    get_config: _experiment.GetConfig, experiment: str, variant: str, overrides: dict[str, str], workdir: str
+    get_config: experiment_files.GetConfig, experiment: str, variant: str, overrides: dict[str, str], workdir: str
 ) -> None:
     """Trains an experiment to its end, and says what can be done next."""
     from rljax import config, runtime

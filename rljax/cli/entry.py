@@ -15,7 +15,8 @@ from typing import NoReturn
 from absl import app
 from absl.flags import argparse_flags
 
-from rljax.cli import _data, _eval, _experiment, _export, _list, _merge, _plan, _plot, _sample, _sweep, _train
+from rljax import experiment_files
+from rljax.cli import _data, _eval, _export, _list, _merge, _plan, _plot, _sample, _sweep, _train
 from rljax.errors import LostProcess, UsageError, require, unknown
 
 _COMMANDS = {
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         _COMMANDS[arguments.command].run(arguments)
 
 
-def run_experiment(get_config: _experiment.GetConfig) -> None:
+def run_experiment(get_config: experiment_files.GetConfig) -> None:
     """Makes an experiment file an absl binary: `python FILE --variant=... --workdir=... --config.KEY=VALUE`."""
 
     def parse(argv: list[str]) -> argparse.Namespace:

@@ -244,6 +244,7 @@ def _plain(agent: type[Agent]) -> ConfigDict:
         seeds=1,
         steps=50,
         init_from="",
+        branch_from="",
         profile=False,
         compile_cache="auto",
         env=dict(
@@ -269,6 +270,6 @@ def _plain(agent: type[Agent]) -> ConfigDict:
         mesh=dict(fsdp=0, tp=0),
         distributed=DEVICES["distributed"],
         eval=dict(every=10, episodes=32, max_steps=30_000, explore=False, record=False),
-        checkpoint=dict(every=0, minutes=10.0, keep=2),
+        checkpoint=dict(every=0, minutes=10.0, keep=2, best=True),
         log=dict(samples=4, wandb=""),
     )

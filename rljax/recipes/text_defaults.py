@@ -93,6 +93,7 @@ def text_config(
         steps=100,
         staleness=0,
         init_from="",
+        branch_from="",
         profile=False,
         compile_cache="auto",
         model=dict(
@@ -156,8 +157,8 @@ def text_config(
         eval=dict(every=0, tasks=256, samples=1, temperature=1.0, reward="", kl=False),
         correct=dict(reward="", at=1.0),
         scoring=dict(timeout=1800.0),
-        checkpoint=dict(every=50, minutes=10.0, keep=2),
-        log=dict(samples=4, show_every=10, wandb=""),
+        checkpoint=dict(every=50, minutes=10.0, keep=2, best=True),
+        log=dict(samples=4, sample_bytes=500_000, show_every=10, wandb=""),
     )
     settings = settings or {}
     if model is not None:

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import rljax
-from rljax.cli import _saved_config, main
+from rljax.cli import main
+from rljax.runtime import saved_config
 from rljax.runtime.workdir import _host_data, trust
 
 STORED = pathlib.Path(__file__).parents[1] / "stored/format_1/text"
@@ -39,7 +40,7 @@ def test_its_experiment_file_runs_only_once_it_is_trusted(workdir, tmp_path):
         main(["eval", f"--workdir={workdir}"])
     main(["export", f"--workdir={workdir}", f"--output={tmp_path / 'model'}"])
     assert not sign.exists()
-    _saved_config.revived(str(workdir), trusted=True)
+    saved_config.revived(str(workdir), trusted=True)
     assert sign.exists()
 
 
@@ -55,10 +56,10 @@ def test_its_experiment_file_runs_only_once_it_is_trusted(workdir, tmp_path):
     ],
 )
 def test_settings_that_choose_code_are_refused_unless_the_user_trained_with_them(workdir, experiment, key, value):
-    saved = rljax.config.record(_saved_config._experiment.load(experiment)("smoke"))
+    saved = rljax.config.record(rljax.experiment_files.load(experiment)("smoke"))
     header = {"format": 1, "experiment": experiment, "variant": "smoke", "config": saved}
     (workdir / "config.json").write_text(json.dumps(header))
-    _saved_config.revived(str(workdir), trusted=False)
+    saved_config.revived(str(workdir), trusted=False)
 
     *path, last = key.split(".")
     for name in path:
@@ -67,14 +68,14 @@ def test_settings_that_choose_code_are_refused_unless_the_user_trained_with_them
     saved[last] = value
     (workdir / "config.json").write_text(json.dumps(header))
     with pytest.raises(rljax.UsageError, match=re.escape(key)):
-        _saved_config.revived(str(workdir), trusted=False)
+        saved_config.revived(str(workdir), trusted=False)
     trust.remember(header)
-    _saved_config.revived(str(workdir), trusted=False)
+    saved_config.revived(str(workdir), trusted=False)
 
 
 def test_its_compiled_programs_are_not_used(workdir):
     edit(workdir / "config.json", lambda header: header["config"].update(compile_cache=str(workdir)))
-    assert _saved_config.for_this_machine(_saved_config.revived(str(workdir), trusted=False)).compile_cache == "auto"
+    assert saved_config.for_this_machine(saved_config.revived(str(workdir), trusted=False)).compile_cache == "auto"
 
 
 class Opens:

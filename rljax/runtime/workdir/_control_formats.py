@@ -10,4 +10,6 @@ DEFAULTS = (
     Default("env.make", True, 2, then=None, now=None),
     Default("env.frames", True, 2, then=1, now=1),
     Default("optimizer.make", True, 2, then=None, now=None),
+    Default("branch_from", True, 2, then="", now=""),
+    Default("checkpoint.best", True, 2, then=True, now=True),
 )

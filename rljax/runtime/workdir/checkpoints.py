@@ -27,6 +27,8 @@ from rljax.types import Memory, Stored
 
 log = logging.getLogger("rljax")
 
+Step = int | str | None  # as users name a checkpoint: its step, "best", or None for the latest
+
 _MARK = "progress.json"
 _FROZEN = "frozen"  # the part of the state that never changes is written once, into a folder of this name
 
@@ -46,6 +48,10 @@ class Checkpoints:
     def latest(self) -> int:
         """Returns the step of the last checkpoint that is undamaged."""
         return hosts.on_leader(self._latest)
+
+    def chosen(self, step: Step) -> int:
+        """Returns the step that a user has asked for."""
+        return self.latest() if step is None else int(step)
 
     def _latest(self) -> int:
         steps = self.steps()

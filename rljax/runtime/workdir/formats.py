@@ -35,6 +35,9 @@ DEFAULTS = (
     Default("scoring.timeout", of_control=False, since=2, then=1800.0, now=1800.0),
     Default("model.make", of_control=False, since=2, then=None, now=None),
     Default("optimizer.make", of_control=False, since=2, then=None, now=None),
+    Default("branch_from", of_control=False, since=2, then="", now=""),
+    Default("checkpoint.best", of_control=False, since=2, then=True, now=True),
+    Default("log.sample_bytes", of_control=False, since=2, then=500_000, now=500_000),
     *_control_formats.DEFAULTS,
 )
 # Format 1's classes of text learner, with the source, or the second trainer and schedule, that each has become.

@@ -5,8 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rljax import redaction
-from rljax.cli import _experiment
+from rljax import experiment_files, redaction
 from rljax.config import leaves, node, override, record
 from rljax.errors import require
 from rljax.recipes.text_defaults import DEVICES
@@ -26,7 +25,7 @@ def revived(workdir: str, trusted: bool) -> ConfigDict:
     advice = "If you trust that, add --trust. Or name an experiment with --config."
     foreign = f"{workdir} was not trained by you on this machine, and evaluating it would"
     require(trusted or not experiment.endswith(".py"), f"{foreign} run {experiment!r}. {advice}")
-    defaults = _experiment.load(experiment)(header["variant"]) if experiment else {}
+    defaults = experiment_files.load(experiment)(header["variant"]) if experiment else {}
     config = node(**_revive(header["config"], defaults))
     if not trusted:
         doubts = trust.doubts(header, record(defaults))
@@ -51,8 +50,8 @@ def _with_paths_from(directory: str, config: ConfigDict) -> ConfigDict:
 def under(experiment: str, workdir: str) -> ConfigDict:
     """Returns the config of another `experiment`, given as NAME_OR_FILE:VARIANT, with the run's model."""
     saved = Workdir(workdir).header()["config"]
-    experiment, variant = _experiment.split(experiment)
-    config = _experiment.load(experiment)(variant)
+    experiment, variant = experiment_files.split(experiment)
+    config = experiment_files.load(experiment)(variant)
     if is_control(saved) or is_control(config):
         config.model = node(**saved["model"])
     else:
