@@ -24,7 +24,7 @@ setuptools.setup(
     python_requires=">=3.11",
     packages=[*setuptools.find_packages(include=["rljax", "rljax.*"]), "rljax.experiments"],
     package_dir={"rljax": "rljax", "rljax.experiments": "experiments"},
-    package_data={"rljax": ["py.typed"]},
+    package_data={"rljax": ["py.typed", "reporting/**/*.html", "reporting/**/*.css", "reporting/**/*.js"]},
     entry_points={"console_scripts": ["rljax = rljax.cli:main"]},
     install_requires=[
         "absl-py",

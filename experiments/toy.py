@@ -2,6 +2,9 @@
 
 The prompt is like "cabad=", and a reply is right if it stops and ends with "dc". What comes before is free, so replies
 vary in length. A random model is right about once in a hundred tries.
+
+The variant `hackable` trains on a careless reward, `mentions`, and keeps the true one for the held-out score. The model
+learns to list every symbol, which `rljax report` then points out.
 """
 
 import itertools
@@ -69,11 +72,22 @@ def right_ending(completions: list[str], answer: list[str], finished: list[bool]
     ]
 
 
+def mentions(completions: list[str], answer: list[str], **_: Any) -> list[float]:
+    """Gives 1 to a reply that has the answer's symbols anywhere. A reply of all the symbols always does."""
+    return [float(set(ending) <= set(completion)) for completion, ending in zip(completions, answer, strict=True)]
+
+
 def get_config(variant: str = "") -> ConfigDict:
+    words = [word.strip() for word in variant.split(",")]
+    rewards = {"right_ending": rljax.rewards.weighted(right_ending)}
+    if "hackable" in words:
+        words.remove("hackable")
+        rewards["right_ending"].weight = 0.0
+        rewards["mentions"] = rljax.rewards.weighted(mentions)
     return rljax.text_config(
-        variant,
+        ",".join(words),
         source=strings,
-        rewards={"right_ending": right_ending},
+        rewards=rewards,
         settings={
             "steps": 150,
             "model.name": "scratch",
@@ -85,6 +99,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "compute.micro_batch_tokens": 768,  # less than half of the longest batch, which few are near
             "eval.reward": "right_ending",  # so that the offline methods are judged by their samples too
             "eval.samples": 4,
+            "eval.every": 25,
             "checkpoint.every": 0,
             "log.show_every": 50,
         },
