@@ -19,6 +19,7 @@ from rljax.control.simulators.protocol import Simulator
 from rljax.errors import require
 from rljax.types import Transitions, Tree
 
+STARTING, RESETTING, TRAINING, EVALUATING = range(4)  # the streams of random numbers
 _RESERVED_EXTRAS = ("first", "total", "length")
 
 
@@ -164,6 +165,11 @@ def _key_data(keys: Array, shape: tuple[int, ...]) -> Array:
 def _turn_keys(keys: Array, length: int, envs: int) -> tuple[Array, Array]:
     """Each turn's keys for the agents and for the environments. Making all at once is far faster than turn by turn."""
     return _key_data(folded(keys, 0), (length,)), _key_data(folded(keys, 1), (length, envs))
+
+
+def stream_keys(seeds: ArrayLike, stream: int, step: ArrayLike) -> Array:
+    """A key for each of the agents' `seeds`, for one stream of random numbers at one step."""
+    return folded(folded(jax.vmap(jax.random.key)(seeds), stream), step)
 
 
 @jax.jit

@@ -1,14 +1,18 @@
-"""A run's spaces.json: the shapes that its networks were made for, and how they were trained to read observations."""
+"""A run's spaces.json: the spaces that its networks were made for, and how they were trained to read observations."""
 
 import dataclasses
 import json
 import pathlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rljax.control._pixels import Pixels
+from rljax.control.simulators.protocol import Simulator
 from rljax.control.specs import Spec, map_parts
 from rljax.errors import require
 from rljax.types import SavedRun
+
+if TYPE_CHECKING:  # it is optional
+    from gymnasium import Space
 
 _FILE = "spaces.json"
 
@@ -28,15 +32,35 @@ class Conventions:
     keeps_extras: bool = True
 
 
-def save(folder: pathlib.Path, spec: Spec, conventions: Conventions) -> None:
+def save(folder: pathlib.Path, spec: Spec, conventions: Conventions, simulator: Simulator) -> None:
+    from rljax.control.simulators._descriptions import describe  # it imports Gymnasium
+
     content = _shapes(spec) | dataclasses.asdict(conventions.pixels)
     content |= {"flattens": conventions.flattens, "keeps_extras": conventions.keeps_extras}
+    content["observation_space"] = describe(simulator.encoder.space)
+    content["action_space"] = describe(simulator.action_space)
     (folder / _FILE).write_text(json.dumps(content))
+
+
+def has_spaces(assets: pathlib.Path) -> bool:
+    """Whether a run has recorded its environment's spaces. Release 0.1.0 did not, and not every space can be."""
+    saved = _read(assets)
+    return bool(saved.get("observation_space") and saved.get("action_space"))
+
+
+def spaces_of(earlier: SavedRun) -> "tuple[Space, Space] | None":
+    """The spaces of the observations and of the actions of that run's environment, if it has recorded them."""
+    from rljax.control.simulators._descriptions import described  # it imports Gymnasium
+
+    if not has_spaces(earlier.assets):
+        return None
+    saved = _read(earlier.assets)
+    return described(saved["observation_space"]), described(saved["action_space"])
 
 
 def conventions_of(earlier: SavedRun) -> Conventions:
     """A key that the file lacks has the value that held before the key existed."""
-    saved = _read(earlier)
+    saved = _read(earlier.assets)
     image_parts = tuple((start, stop) for start, stop in saved.get("image_parts", ()))
     pixels = Pixels(saved["divides_bytes"], tuple(saved.get("image_arrays", ())), image_parts)
     return Conventions(pixels, saved.get("flattens", True), saved.get("keeps_extras", False))
@@ -45,7 +69,7 @@ def conventions_of(earlier: SavedRun) -> Conventions:
 def check_same_spaces(earlier: SavedRun, spec: Spec, name: str) -> None:
     """Refuses the environment `name` if it does not fit that run's networks."""
     ours = json.loads(json.dumps(_shapes(spec)))
-    saved = _read(earlier)
+    saved = _read(earlier.assets)
     theirs = {key: saved[key] for key in ("observation", "discrete", "actions", "choices") if key in saved}
     require(
         theirs == ours, f"The run in {earlier.path} has the spaces {json.dumps(theirs)}; {name} has {json.dumps(ours)}."
@@ -60,5 +84,5 @@ def _shapes(spec: Spec) -> dict[str, Any]:
     return shapes
 
 
-def _read(earlier: SavedRun) -> dict[str, Any]:
-    return json.loads((earlier.assets / _FILE).read_text())
+def _read(assets: pathlib.Path) -> dict[str, Any]:
+    return json.loads((assets / _FILE).read_text())

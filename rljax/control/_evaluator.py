@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -12,17 +11,13 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from rljax import mesh as meshes
 from rljax.control import _info
-from rljax.control._actor import Actor, Agents, Position
+from rljax.control._actor import Actor, Agents
 from rljax.control._frames import FrameStack
 from rljax.control._recordings import Recordings
 from rljax.control.agent import Agent
 from rljax.control.simulators.making import make_simulator
-from rljax.errors import require
 from rljax.types import Batch, Metrics, Transitions
-
-_LONGEST_FILM = 1000  # steps
 
 
 class Evaluator:
@@ -30,7 +25,6 @@ class Evaluator:
 
     def __init__(self, agent: Agent, config: ConfigDict, flattens: bool):
         self._config = config
-        self._flattens = flattens
         simulator = make_simulator(config.env, flattens=flattens)
         frames = FrameStack(config.env.frames)
         self._actor = Actor(agent, simulator, frames, config.eval.episodes, config.eval.explore)
@@ -41,7 +35,7 @@ class Evaluator:
         settings = self._config.eval
         chunks = []
         tallies = []
-        with _keeping_global_generators():
+        with keeping_global_generators():
             for chunk in self._actor.first_episodes(agents, keys, env_steps, settings.max_steps):
                 tallies.append(_info.tallies(chunk))
                 if not settings.record:  # they would take much memory
@@ -50,9 +44,13 @@ class Evaluator:
         steps = jax.tree.map(lambda *arrays: np.concatenate(arrays, 1).swapaxes(1, 2), *chunks)  # [seeds, episodes, T]
         returns = steps.reward.sum(-1, np.float64, where=steps.valid)
         lengths = steps.valid.sum(-1)
-        samples = [
-            self._sample(steps, index, returns[index], int(lengths[index])) for index in np.ndindex(returns.shape)
-        ]
+        reset_seeds = self._actor.simulator.reset_seeds(self._actor.reset_keys(keys))
+        samples = []
+        for index in np.ndindex(returns.shape):
+            sample = self._sample(steps, index, returns[index], int(lengths[index]))
+            if reset_seeds is not None:
+                sample["reset_seed"] = int(reset_seeds[index])
+            samples.append(sample)
         metrics = self._scores(returns, lengths) | _info.means(_info.stacked(tallies))
         return Batch(None, metrics, samples)
 
@@ -75,28 +73,9 @@ class Evaluator:
             metrics |= {f"seed_{self._config.seed + i}": score for i, score in enumerate(by_seed)}
         return {name: float(value) for name, value in metrics.items()} | {"episodes": returns.size}
 
-    def film(self, agents: Agents, keys: Array, env_steps: int, path: str) -> None:
-        """Saves one episode of the first agent as a GIF."""
-        from PIL import Image
-
-        settings = self._config.eval
-        simulator = make_simulator(self._config.env, flattens=self._flattens, draws=True)
-        actor = Actor(self._actor.agent, simulator, self._actor.frames, 1, settings.explore)
-        pictures = []
-
-        def watch(position: Position) -> None:
-            pictures.append(simulator.picture(position.env, actor.frames.newest(position.obs)))
-
-        first_agent = jax.tree.map(lambda array: array[:1], meshes.fetch(agents))
-        max_steps = min(settings.max_steps, _LONGEST_FILM)
-        list(actor.first_episodes(first_agent, keys[:1], env_steps, max_steps, chunk=1, watch=watch))
-        require(pictures[0] is not None, "This environment draws nothing.")
-        first, *rest = [Image.fromarray(picture) for picture in pictures]
-        first.save(os.path.expanduser(path), "GIF", save_all=True, append_images=rest, duration=40, loop=0)
-
 
 @contextlib.contextmanager
-def _keeping_global_generators() -> Iterator[None]:
+def keeping_global_generators() -> Iterator[None]:
     """An environment may seed these when it is reset. Training would then repeat itself after every evaluation."""
     numpy_state = np.random.get_state()
     python_state = random.getstate()

@@ -22,9 +22,9 @@ from rljax import advantages
 from rljax import mesh as meshes
 from rljax.config import Stage
 from rljax.control import _info
-from rljax.control._actor import Actor, Agents, Position, folded
+from rljax.control._actor import RESETTING, STARTING, TRAINING, Actor, Agents, Position, stream_keys
 from rljax.control._assets import Conventions
-from rljax.control._scales import Moments, Scales
+from rljax.control._scales import Scales
 from rljax.control.agent import AgentState, Replaying, Seen, layers_of
 from rljax.control.net import Descent, Report, map_nets
 from rljax.control.replay import Experience, Replay
@@ -34,7 +34,6 @@ from rljax.types import Metrics, Transitions, Tree
 
 log = logging.getLogger("rljax")
 
-STARTING, RESETTING, TRAINING, EVALUATING = range(4)  # the streams of random numbers
 _SEED_AXIS = "data"  # of the mesh, that seeds are split over
 _ENV_AXES = ("fsdp", "tp")  # that one seed's environments and batches are split over
 
@@ -104,8 +103,7 @@ class Rounds:
 
     def keys(self, stream: int, step: ArrayLike, seed: ArrayLike) -> Array:
         """A key for each agent."""
-        seeds = jnp.asarray(seed) + np.arange(self._config.seeds)
-        return folded(folded(jax.vmap(jax.random.key)(seeds), stream), step)
+        return stream_keys(jnp.asarray(seed) + np.arange(self._config.seeds), stream, step)
 
     # The first state
 
@@ -164,13 +162,7 @@ class Rounds:
         return map_nets(lambda net: net.with_optimizer(transformation), state)
 
     def _first_scales(self, returns: Array, data: Replay | None) -> Scales:
-        normalize = self._config.normalize
-        obs_moments = jax.tree.map(lambda array: Moments.first(array.shape), self.agent.spec.observation)
-        scales = Scales(
-            obs_moments if normalize.observations else None,
-            Moments.first() if normalize.rewards else None,
-            self._conventions.pixels,
-        )
+        scales = Scales.first(self.agent.spec, self._config.normalize, self._conventions.pixels)
         if data is None or self.method.online:
             return scales
         if scales.returns is not None:  # IQL's scale: the returns of the data span 1,000

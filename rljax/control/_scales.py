@@ -7,9 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from ml_collections import ConfigDict
 
 from rljax.control._pixels import Pixels
-from rljax.control.specs import Nested
+from rljax.control.specs import Nested, Spec
 from rljax.types import Transitions, Tree
 
 _LIMIT = 10.0  # normalised numbers are clipped to this size
@@ -56,6 +57,12 @@ class Scales:
     obs: "Nested[Moments] | None"
     returns: Moments | None
     pixels: Pixels = dataclasses.field(default=Pixels(), metadata={"static": True})
+
+    @classmethod
+    def first(cls, spec: Spec, normalize: ConfigDict, pixels: Pixels) -> "Scales":
+        """The scales before anything has been seen, as `config.normalize` asks for them."""
+        obs = jax.tree.map(lambda array: Moments.first(array.shape), spec.observation)
+        return cls(obs if normalize.observations else None, Moments.first() if normalize.rewards else None, pixels)
 
     def of_obs(self, obs: Tree) -> Tree:
         """Normalises observations, to float32."""

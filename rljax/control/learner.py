@@ -12,11 +12,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax import mesh as meshes
-from rljax.control import _assets, _inheriting, _recordings, _setup
-from rljax.control._actor import Actor
+from rljax.control import _assets, _inheriting, _recordings, _setup, films
+from rljax.control._actor import EVALUATING, RESETTING, Actor
 from rljax.control._evaluator import Evaluator
+from rljax.control._filming import Camera
 from rljax.control._frames import FrameStack
-from rljax.control._rounds import EVALUATING, RESETTING, Datasets, DeviceState, Rounds
+from rljax.control._rounds import Datasets, DeviceState, Rounds
 from rljax.control._under_way import UnderWay
 from rljax.control.replay import Replay
 from rljax.control.simulators.making import make_simulator
@@ -126,7 +127,7 @@ class Control:
         return _recordings.fingerprint(episodes + expert)
 
     def save_assets(self, folder: pathlib.Path) -> None:
-        _assets.save(folder, self.agent.spec, self._conventions)
+        _assets.save(folder, self.agent.spec, self._conventions, self.simulator)
 
     def abstract_state(self) -> RunState[ControlState, None]:
         return self._before_first_step(self._rounds.layout)
@@ -195,6 +196,13 @@ class Control:
         return self._evaluator.evaluate(state.train.arrays.agents, keys, state.train.env_steps)
 
     def film(self, state: RunState[ControlState, None], path: str) -> None:
-        """Saves an episode of the first agent as a GIF."""
-        keys = self._rounds.keys(EVALUATING, 0, self.config.seed)
-        self._evaluator.film(state.train.arrays.agents, keys, state.train.env_steps, path)
+        """Saves an episode of the first agent as a GIF or an MP4, by the ending of `path`."""
+        films.check_name(path)
+        first_agent = jax.tree.map(lambda array: array[:1], meshes.fetch(state.train.arrays.agents))
+        keys = self._rounds.keys(EVALUATING, 0, self.config.seed)[:1]
+        camera = Camera(self.agent, self.config, self._conventions.flattens)
+        max_steps = min(self.config.eval.max_steps, films.LONGEST)
+        film = camera.film(first_agent, keys, state.train.env_steps, max_steps, films.LONGEST)
+        films.save(film, path)
+        played = f"The first {film.length} steps of an episode" if film.length == max_steps else "An episode"
+        log.info(f"{played}, with a return of {film.reward:.4g}, can be watched in {path}")

@@ -6,14 +6,16 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rljax import experiment_files, redaction
-from rljax.config import leaves, node, override, record
+from rljax.config import function_name, leaves, node, override, record
 from rljax.errors import require
+from rljax.recipes.control_defaults import CONTROL
 from rljax.recipes.text_defaults import DEVICES
 from rljax.runtime.trained import is_control, model_config
 from rljax.runtime.workdir import function_names, trust
 from rljax.runtime.workdir.folder import Workdir
 
 _OF_THE_MODEL = ("normalize", "seeds", "boundaries")  # keys outside `model` that the weights depend on
+_OF_ACTING = ("model", "normalize", "recipe", "env", "eval")  # the sections that a trained control agent reads
 _PATHS = (".path", ".eval_path", "init_from")
 
 
@@ -22,8 +24,8 @@ def revived(workdir: str, trusted: bool) -> ConfigDict:
     header = Workdir(workdir).header()
     experiment = header.get("experiment", "")
     trusted = trusted or trust.is_own(Workdir(workdir).stored_header())
-    advice = "If you trust that, add --trust. Or name an experiment with --config."
-    foreign = f"{workdir} was not trained by you on this machine, and evaluating it would"
+    advice = "If you trust that, add --trust (in Python, trust=True). Or name an experiment with --config."
+    foreign = f"{workdir} was not trained by you on this machine, and using it would"
     require(trusted or not experiment.endswith(".py"), f"{foreign} run {experiment!r}. {advice}")
     defaults = experiment_files.load(experiment)(header["variant"]) if experiment else {}
     config = node(**_revive(header["config"], defaults))
@@ -34,6 +36,23 @@ def revived(workdir: str, trusted: bool) -> ConfigDict:
             listed += ", and more from its config.json"
         require(not doubts, f"{foreign} use {listed}. {advice}")
     return _with_paths_from(header.get("directory", ""), config)
+
+
+def for_acting(workdir: str, trusted: bool, *, with_env: bool) -> ConfigDict:
+    """Rebuilds as much of a control run's config as its agent needs to act, and `with_env` to make its environment.
+
+    Where those parts are all shipped, this runs no code that the workdir names. It then needs no trust, nor the
+    experiment's file, nor functions that only training called.
+    """
+    header = Workdir(workdir).header()
+    saved = header["config"]
+    shipped_agents = [function_name(method.agent) for method in CONTROL.values()]
+    has_shipped_agent = saved["recipe"]["agent"]["fn"] in shipped_agents and not saved["recipe"].get("wrappers")
+    if not has_shipped_agent or (with_env and not trust.has_plain_env(header)):
+        return revived(workdir, trusted)
+    sections = {key: saved[key] for key in _OF_ACTING}
+    sections["env"] = saved["env"] | {"make": None, "potential": None, "defaults": None}
+    return node(**_revive(sections, {}))
 
 
 def _with_paths_from(directory: str, config: ConfigDict) -> ConfigDict:
@@ -106,6 +125,6 @@ def _shipped(name: str) -> object:
     require(
         found,
         f"The run used {name}, which is not in an experiment file that it recorded. Name the experiment with --config, "
-        "or call rljax.evaluate(config, workdir).",
+        "or give its config in Python: rljax.evaluate(config, workdir), or load_agent(workdir, config=config).",
     )
     return found

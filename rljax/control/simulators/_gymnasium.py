@@ -56,7 +56,9 @@ class Gymnasium:
         self._replayable = resumable and not self.why_no_replay
         self._mode = AutoresetMode(probe.metadata.get("autoreset_mode") or AutoresetMode.NEXT_STEP)
         self.encoder = ObservationEncoder(self.name, probe.single_observation_space, flattens)
-        self.spec = Spec(self.encoder.spec, action_spec(self.name, probe.single_action_space))
+        self.action_space = probe.single_action_space
+        self.spec = Spec(self.encoder.spec, action_spec(self.name, self.action_space))
+        self._metadata = probe.metadata
 
     def reset(self, keys: Array) -> tuple[np.ndarray, Tree]:
         self._open(keys)
@@ -65,6 +67,12 @@ class Gymnasium:
             obs, _ = vector.reset(seed=int(agent_keys[0, 0]))
             observations.append(self.encoder.encode(obs))
         return np.zeros(keys.shape[:2], bool), _stacked(observations)
+
+    def reset_seeds(self, keys: Array) -> np.ndarray | None:
+        if self._settings.vector == "vector_entry_point":  # its copies share one generator
+            return None
+        first_seeds = np.asarray(keys, np.int64)[:, :1, 0]
+        return first_seeds + np.arange(keys.shape[1])  # a vector environment counts up from the seed that it is given
 
     def step(self, state: np.ndarray, keys: Array, action: Tree) -> tuple[np.ndarray, Outcome]:
         actions = self.spec.action.to_env(map_parts(np.asarray, action))
@@ -107,6 +115,9 @@ class Gymnasium:
     def picture(self, state: np.ndarray, obs: Tree) -> np.ndarray:
         with _pictures.drawing(self.name):
             return copy.copy(self.vectors[0].render()[0])  # it may draw every frame on one array
+
+    def frame_rate(self) -> float:
+        return _pictures.frame_rate(self._metadata)
 
     def episodes(self) -> Episodes:
         if not self._replayable:

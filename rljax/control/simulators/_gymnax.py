@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +41,8 @@ class Gymnax:
             raise UsageError(f"The observations of {self.name} are not nested as its observation space is.") from error
         acted = map_parts(_action_space, _structure_of(env.action_space(params)))
         self.encoder = ObservationEncoder(self.name, _as_space(observed), flattens)
-        self.spec = Spec(self.encoder.spec, action_spec(self.name, _as_space(acted)))
+        self.action_space = _as_space(acted)
+        self.spec = Spec(self.encoder.spec, action_spec(self.name, self.action_space))
 
     @classmethod
     def named(cls, settings: ConfigDict, flattens: bool) -> "Gymnax":
@@ -59,6 +61,9 @@ class Gymnax:
             return state, self.encoder.encode(obs)
 
         return jax.vmap(jax.vmap(reset_one))(keys)
+
+    def reset_seeds(self, keys: Array) -> None:
+        """Gives none, since gymnax draws with JAX's keys."""
 
     def step(self, state: object, keys: Array, action: Tree) -> tuple[object, Outcome]:
         return jax.vmap(jax.vmap(self._step_one))(state, keys, action)
@@ -86,6 +91,13 @@ class Gymnax:
             return _pictures.grid(np.asarray(max(jax.tree.leaves(first_obs), key=np.size), np.float32))
         with _pictures.drawing(self.name):
             return vis_gym.render_gym_frame(self.name, first_state, self._params)
+
+    def frame_rate(self) -> float:
+        """That of the Gymnasium environment which draws it, if one does."""
+        from gymnax.visualize import vis_gym
+
+        is_drawn_by_gymnasium = self.name in vis_gym.SUPPORTED_GYM_ENVS
+        return _pictures.frame_rate(gymnasium.make(self.name).metadata if is_drawn_by_gymnasium else {})
 
 
 def _scalar(value: Any, dtype: Any) -> Array:

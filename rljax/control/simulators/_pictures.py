@@ -1,12 +1,14 @@
 """Drawing a gym environment."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from rljax.errors import UsageError
 
+_FRAME_RATE = 25  # of an environment that names none
 _SIDE = 320  # of a drawn observation, in pixels
 
 
@@ -18,6 +20,11 @@ def drawing(name: str) -> Iterator[None]:
     except Exception as error:  # each graphics library fails in its own way
         advice = "Without a display, MuJoCo needs MUJOCO_GL=egl or osmesa."
         raise UsageError(f"{name} cannot be drawn: {error} {advice}") from error
+
+
+def frame_rate(metadata: Mapping[str, Any]) -> float:
+    """The frames a second that an environment's metadata asks for."""
+    return float(metadata.get("render_fps") or _FRAME_RATE)
 
 
 def grid(obs: np.ndarray) -> np.ndarray:

@@ -52,6 +52,7 @@ class ObservationEncoder:
     """Turns an environment's observations into a pytree of uint8 and float32 arrays, with categories one-hot.
 
     Attributes:
+      space: the environment's space of observations.
       flattens: reads them as release 0.1.0 did, for weights that were trained so. A Dict or a Tuple is then one
         vector, and an image must be larger, and have at most three axes.
       spec: the arrays of an encoded observation.
@@ -64,6 +65,7 @@ class ObservationEncoder:
             f"{name} has the observation space {space}, which is not made of arrays of fixed size. "
             "For text, use the experiment text_game.",
         )
+        self.space = space
         self.flattens = flattens
         self._spaces = structure_of(space)
         self.is_nested = isinstance(self._spaces, dict | tuple)

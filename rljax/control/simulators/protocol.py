@@ -8,7 +8,9 @@ from jax import Array
 from rljax.control.specs import Spec
 from rljax.types import Tree
 
-if TYPE_CHECKING:  # it imports Gymnasium, which is optional
+if TYPE_CHECKING:  # these import Gymnasium, which is optional
+    from gymnasium import Space
+
     from rljax.control.simulators._spaces import ObservationEncoder
 
 EnvState = TypeVar("EnvState")
@@ -35,21 +37,29 @@ class Simulator(Protocol[EnvState]):
       pure: whether `reset` and `step` are JAX functions, which can be compiled together with the agent.
       spec: of one frame.
       encoder: turns the environment's own observations into those of `spec`.
+      action_space: the environment's own.
     """
 
     name: str
     pure: bool
     spec: Spec
     encoder: "ObservationEncoder"
+    action_space: "Space"
 
     def reset(self, keys: Array) -> tuple[EnvState, Tree]:
         """Begins an episode in every copy, and gives the first observations. `keys` are key data [agents, E, 2]."""
+
+    def reset_seeds(self, keys: Array) -> np.ndarray | None:
+        """The seeds [agents, E] with which Gymnasium's `env.reset` begins the same episodes, if there are such."""
 
     def step(self, state: EnvState, keys: Array, action: Tree) -> tuple[EnvState, Outcome]:
         """Takes the agents' actions, as `spec.action` describes them."""
 
     def picture(self, state: EnvState, obs: Tree) -> np.ndarray:
         """An RGB picture [H, W, 3] of the first copy."""
+
+    def frame_rate(self) -> float:
+        """How many of its steps a film shows in a second."""
 
 
 class HostSimulator(Simulator[np.ndarray], Protocol):

@@ -58,6 +58,13 @@ def doubts(header: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def has_plain_env(header: Mapping[str, Any]) -> bool:
+    """Whether a control run's environment is made from an id alone, which no experiment file may have registered."""
+    env = header["config"]["env"]
+    has_own_code = header.get("experiment", "").endswith(".py") or env["make"] or env["args"]
+    return not has_own_code and bool(_GYM_ID.fullmatch(env["name"]))
+
+
 def _mark(header: Mapping[str, Any]) -> pathlib.Path:
     """Returns the file whose existence says that the run's choices are trusted."""
     return pathlib.Path("~/.cache/rljax/trusted").expanduser() / digest([header.get("experiment"), choices(header)])
