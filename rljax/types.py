@@ -17,6 +17,7 @@ __all__ = ["STEP_FIELDS", "Field", "Learner", "Metrics", "Rollouts", "RunState",
 HostData = dict[Any, Any]  # numbers, text, NumPy arrays and batches, nested in lists and dicts
 Stored = dict[str, Any]  # a checkpoint: a tree of device arrays, numbers and `Memory`s
 Metrics = dict[str, float]
+Sample = dict[str, Any]  # a row of samples.jsonl
 
 _AXES = ("P", "PS", "PG", "PGT", "PGK", "PGG")
 
@@ -103,6 +104,7 @@ _KNOWN_FIELDS = {
     "allowed": Field("PGT", (None,), optional=True),  # an environment's choices
     "task_scores": Field("PG", optional=True),
     "grade_status": Field("PG", optional=True),
+    "sample_ids": Field("PG", padding=-1, optional=True),
 }
 
 
@@ -292,7 +294,7 @@ class Batch:
 
     data: Rollouts | None
     metrics: Metrics
-    samples: list[dict[str, Any]]  # rows of samples.jsonl
+    samples: list[Sample]  # of every response or episode. `Learner.logged` chooses among them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -347,6 +349,9 @@ class Learner(Protocol[Train, Actor, Weights, Start]):
     def update(self, train: Train, data: Rollouts | None, step: int) -> tuple[Train, Metrics]: ...
 
     def evaluate(self, state: RunState[Train, Actor], step: int) -> Batch: ...
+
+    def logged(self, batch: Batch, train: Train | None) -> list[Sample]:
+        """The samples to save of a batch. `train` is what its update has left, or None if it is an evaluation's."""
 
     def stored(self, state: RunState[Train, Actor]) -> Stored:
         """The state under the names that a checkpoint has. Its part "frozen" never changes, and is written once."""

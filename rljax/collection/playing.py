@@ -11,7 +11,8 @@ import numpy as np
 
 from rljax.chat import Reply
 from rljax.chat.contexts import Context
-from rljax.collection.assembly import graded_extras, with_rewards
+from rljax.collection import transcripts
+from rljax.collection.assembly import with_rewards
 from rljax.collection.episode import Episode
 from rljax.collection.episode_batch import batch_of
 from rljax.collection.rollout import Columns, Rollout, mean
@@ -230,18 +231,15 @@ class Playing(Rollout):
             "turn_rewards": [episode.rewards for episode in episodes],
             "transcript": [episode.transcript() for episode in episodes],
         }
-        shown = []
-        for episode in episodes:
-            last_reply = episode.replies[-1].text if episode.replies else ""
-            shown.append({"completion": last_reply} | episode.recorded())
+        shown = [transcripts.of_episode(episode) for episode in episodes]
         failures = {i: episode.failure for i, episode in enumerate(episodes) if episode.failure}
         solved = [episode.steps[-1].solved for episode in episodes]
-        grades = self.grade(columns, shown, shape[1], failures, solved)
+        grades = self.grade(tasks, columns, shown, failures, solved)
 
         valid = batch.valid & grades.valid.reshape(shape)  # one that failed before its first reply has no tokens
         batch = batch.replace(valid=valid, correct=valid & grades.correct.reshape(shape))
         turn_rewards = np.float32(self.scorer.weights.get(ENVIRONMENT, 0)) * batch.extras["turn_rewards"]
-        batch = batch.adding(turn_rewards=turn_rewards, **graded_extras(grades, shape))
+        batch = self.with_grades(batch.adding(turn_rewards=turn_rewards), grades)
         return with_rewards(batch, np.where(valid, grades.total.reshape(shape), np.float32(0)))
 
     def written(self, tasks: Sequence[Task], texts: Sequence[str], scored: bool = False) -> Rollouts:

@@ -14,6 +14,7 @@ from rljax.chat import Reply
 from rljax.chat.contexts import Context, ContextRenderer
 from rljax.chat.replies import ReplyText
 from rljax.chat.template import FOLLOWS
+from rljax.collection import transcripts
 from rljax.collection.assembly import assemble, graded_extras, prompt_arrays, with_prefixes
 from rljax.config import Stage, bind
 from rljax.data.json_rows import Row
@@ -29,6 +30,14 @@ from rljax.sampling import Boundaries, Guided, Sampler, Samples
 from rljax.types import Metrics, Rollouts
 
 Columns = dict[str, list[Any]]  # the arguments of reward functions, each with an item for every response
+
+
+@dataclasses.dataclass
+class Numbering:
+    """The groups and the responses that a step has scored so far. A `Rollout` shares it with its copies."""
+
+    groups: int = 0
+    samples: int = 0
 
 
 @dataclasses.dataclass
@@ -54,6 +63,7 @@ class Rollout:
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     logged: dict[str, list[float]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
     transcripts: list[Row] = dataclasses.field(default_factory=list)
+    numbering: Numbering = dataclasses.field(default_factory=Numbering)
     rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # of the tasks that it has scored, by their ids
     readouts: dict[Hashable, Stage] = dataclasses.field(default_factory=dict)  # kept for the run, to compile once
 
@@ -131,9 +141,19 @@ class Rollout:
         ]
         columns["completion_ids"] = responses
         columns["finished"] = samples.finished.ravel().tolist()
-        grades = self.grade(columns, [{"completion": reply.text} for reply in replies], group_size)
+        shown = []
+        for reply, (p, g) in zip(replies, np.ndindex(samples.lengths.shape), strict=True):
+            sampled = slice(given[p] if given else 0, samples.lengths[p, g])
+            shown.append(transcripts.of_reply(reply, samples.unfiltered_logprobs[p, g, sampled]))
+        grades = self.grade(tasks, columns, shown)
         batch = assemble(tasks, samples, rewards=grades.total, correct=grades.correct, valid=grades.valid, given=given)
-        return batch.adding(**graded_extras(grades, batch.valid.shape))
+        return self.with_grades(batch, grades)
+
+    def with_grades(self, batch: Rollouts, grades: Grades) -> Rollouts:
+        """Adds to the batch that was graded last each function's scores, and the ids of its transcripts."""
+        shape = batch.valid.shape
+        sample_ids = [row[transcripts.TOKENS]["sample_id"] for row in self.transcripts[-batch.valid.size :]]
+        return batch.adding(**graded_extras(grades, shape), sample_ids=np.array(sample_ids, np.int32).reshape(shape))
 
     def read(self, row: Row, context: Sequence[int], tokens: Sequence[int]) -> Reply:
         """Parses the `tokens` of a reply, which followed the tokens `context` of a row's prompt."""
@@ -148,21 +168,22 @@ class Rollout:
 
     def grade(
         self,
+        tasks: Sequence[Task],
         columns: Columns,
         shown: list[Row],
-        group_size: int,
         episodes: Mapping[int, Failure] | None = None,
         solved: Sequence[bool | None] | None = None,
     ) -> Grades:
         """Calls the reward functions on N responses, and adds each to the step's transcripts.
 
         Args:
+          tasks: those of the groups, which are equally large and follow each other.
           columns: what the reward functions get.
-          shown: what each response's transcript has besides its prompt, its reward and how it ended.
-          group_size: how many consecutive responses are to the same task.
+          shown: each response's `transcripts.of_reply` or `transcripts.of_episode`.
           episodes: the environment's failures, by the index of their response.
           solved: the environment's verdict on each response, where it has one.
         """
+        group_size = len(shown) // len(tasks)
         with self.timed("time/score"), jax.profiler.TraceAnnotation("score"):
             scores = score_in_shares(self.scorer, columns, self.trainer_state, group_size)
         grades = self.grader(scores, columns, episodes, solved)
@@ -171,10 +192,13 @@ class Rollout:
         for name, logged in scores.metrics.items():
             self.logged[name] += logged
         for i, row in enumerate(shown):
-            ending = {"reward": float(grades.total[i]) if grades.valid[i] else None, "finished": columns["finished"][i]}
-            if i in grades.causes:
-                ending["failure"] = grades.causes[i]
-            self.transcripts.append(scores.extras[i] | {"prompt": columns["prompts"][i]} | row | ending)
+            group = self.numbering.groups + i // group_size
+            row[transcripts.TOKENS]["sample_id"] = self.numbering.samples + i
+            transcript = transcripts.of_task(tasks[i // group_size], group) | row | transcripts.of_grades(grades, i)
+            transcript["finished"] = columns["finished"][i]
+            self.transcripts.append(transcript | transcripts.of_logged(scores.extras[i]))
+        self.numbering.groups += len(tasks)
+        self.numbering.samples += len(shown)
         return grades
 
     def encode(self, text: str) -> list[int]:

@@ -22,7 +22,7 @@ from rljax.control._under_way import UnderWay
 from rljax.control.replay import Replay
 from rljax.control.simulators.making import make_simulator
 from rljax.errors import require
-from rljax.types import Batch, Memory, Metrics, RunState, SavedRun, Stored, Transitions
+from rljax.types import Batch, Memory, Metrics, RunState, Sample, SavedRun, Stored, Transitions
 
 log = logging.getLogger("rljax")
 
@@ -194,6 +194,12 @@ class Control:
         """Every evaluation meets the same episodes, unless it records them."""
         keys = self._rounds.keys(EVALUATING, step if self.config.eval.record else 0, self.config.seed)
         return self._evaluator.evaluate(state.train.arrays.agents, keys, state.train.env_steps)
+
+    def logged(self, batch: Batch, train: ControlState | None) -> list[Sample]:
+        """`log.samples` of an evaluation's episodes, from all over it, so that they are of several seeds."""
+        count = self.config.log.samples
+        stride = max(len(batch.samples) // max(count, 1), 1)
+        return batch.samples[::stride][:count]
 
     def film(self, state: RunState[ControlState, None], path: str) -> None:
         """Saves an episode of the first agent as a GIF or an MP4, by the ending of `path`."""

@@ -1,6 +1,7 @@
 """What a recipe's `schedule` works with. It is host code that says which model is updated on what, at each step."""
 
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Sequence
@@ -10,9 +11,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import assembly
+from rljax.collection.transcripts import Credit
 from rljax.learners.engine import Engine, Stream, run_key
 from rljax.sampling import Samples
 from rljax.training import Trainer, TrainState
+from rljax.training.loss import Arrays
 from rljax.types import Metrics, Rollouts
 
 log = logging.getLogger("rljax")
@@ -29,6 +32,7 @@ class Trainee:
     state: TrainState
     engine: Engine
     step: int
+    credits: list[Credit] = dataclasses.field(default_factory=list)  # of its updates, for the log
 
     def update(self, batch: Rollouts) -> Metrics:
         """Trains on a batch."""
@@ -36,8 +40,13 @@ class Trainee:
         with self.engine.lock.updating(), jax.profiler.TraceAnnotation("update"):
             started = time.perf_counter()
             key = run_key(self.engine.config.seed, Stream.UPDATING, self.step)
-            self.state, metrics = jax.block_until_ready(self.trainer.update(self.state, batch, self.step, key))
+            watch = functools.partial(self._note_credit, batch)
+            self.state, metrics = jax.block_until_ready(self.trainer.update(self.state, batch, self.step, key, watch))
             return metrics | {"time/update": time.perf_counter() - started}
+
+    def _note_credit(self, batch: Rollouts, arrays: Arrays) -> None:
+        if "advantages" in arrays and "advantages" in self.trainer.objective.loss.needs:
+            self.credits.append(Credit(batch, arrays["advantages"], arrays["mask"]))
 
     def read(self, batch: Rollouts, *names: str, delayed: bool = False) -> dict[str, np.ndarray]:
         """Its main output and those of `names` on a batch's valid rows, perhaps under its `delayed` copy."""

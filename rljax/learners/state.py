@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from rljax.collection.transcripts import Credit
 from rljax.models import LanguageModel
 from rljax.training import TrainState
 from rljax.types import HostData, Memory, RunState, Stored
@@ -22,7 +23,6 @@ RESERVED = (
 )  # fmt: skip
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Trained:
     """What updates change."""
@@ -30,6 +30,10 @@ class Trained:
     policy: TrainState
     others: dict[str, TrainState] = dataclasses.field(default_factory=dict)  # of `recipe.trainers`
     memory: HostData | None = None  # of `recipe.schedule`, if it asks for one
+    credits: tuple[Credit, ...] = ()  # of the last step's updates of the policy. They are logged, and not stored.
+
+
+jax.tree_util.register_dataclass(Trained, ["policy", "others", "memory"], [], drop_fields=["credits"])
 
 
 @jax.tree_util.register_dataclass

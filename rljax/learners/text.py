@@ -12,12 +12,14 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from rljax.collection.reader import Loaded
+from rljax.collection.transcripts import Speller
 from rljax.config import Stage, at_least
 from rljax.data import tokenized
 from rljax.errors import require
 from rljax.evaluation import searching
 from rljax.learners import _held_out, schedule
 from rljax.learners import state as states
+from rljax.learners._saved_samples import SampleSaver
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine, sampler_of
 from rljax.learners.schedule import Trainee
@@ -29,7 +31,7 @@ from rljax.policies.making import TextPolicy
 from rljax.policies.placement import Placement
 from rljax.sampling import Boundaries
 from rljax.training import Objective, Trainer
-from rljax.types import Batch, Metrics, Rollouts, RunState, Stored
+from rljax.types import Batch, Metrics, Rollouts, RunState, Sample, Stored
 
 log = logging.getLogger("rljax")
 
@@ -95,6 +97,7 @@ class TextLearner:
         self.trainer = trainer_of(config, self.policy, self.mesh, objective)
         self.others = {name: self._other_trainer(name, node, assets) for name, node in recipe.trainers.items()}
         self.engine = Engine(self.source.encoder, self.source.scorer, self.trainer, placement, len(self.source.tasks))
+        self._saver = SampleSaver(config.log.samples, config.log.sample_bytes, Speller(self.policy.tokenizer))
         self._load_start: Load | None = None
 
     def _check_search(self) -> None:
@@ -165,17 +168,17 @@ class TextLearner:
         others = {name: trainer.abstract_state() for name, trainer in self.others.items()}
         return RunState(self._trained(self.trainer.abstract_state(), others), self.source.first_state())
 
-    def init(self, start: LanguageModel | None = None) -> TextState:
-        """Each of `recipe.trainers` starts as a copy of the policy."""
+    def init(self, start: LanguageModel | None = None, *, trains: bool = True) -> TextState:
+        """Each of `recipe.trainers` starts as a copy of the policy. Unless it `trains`, it can only be evaluated."""
         if self._load_start:
             loaded = self._load_start(self.mesh)
             self.policy.check_same_tokens("model to start from", loaded.tokenizer)
             start = loaded.model
         seed = self.config.seed
         tasks = len(self.source.tasks)
-        policy = self.trainer.init(seed, start, tasks=tasks)
+        policy = self.trainer.init(seed, start, tasks=tasks, trains=trains)
         model = self.trainer.model(policy)
-        others = {name: trainer.init(seed, model, tasks=tasks) for name, trainer in self.others.items()}
+        others = {name: trainer.init(seed, model, tasks=tasks, trains=trains) for name, trainer in self.others.items()}
         return RunState(self._trained(policy, others), self.source.first_state())
 
     def _trained(self, policy: states.TrainState, others: dict[str, states.TrainState]) -> Trained:
@@ -212,13 +215,19 @@ class TextLearner:
         }
         metrics = self.schedule(inputs | others)
         require(isinstance(metrics, dict), "recipe.schedule must return a dict of metrics.")
-        return Trained(policy.state, {name: other.state for name, other in others.items()}, memory), metrics
+        other_states = {name: other.state for name, other in others.items()}
+        return Trained(policy.state, other_states, memory, tuple(policy.credits)), metrics
 
     def evaluate(self, state: TextState, step: int) -> Batch:
         result = self.source.evaluate(self.engine, state, step)
         if self.source.trained_on:
             result.metrics["trained_on"] = self.source.trained_on
         return result
+
+    def logged(self, batch: Batch, train: Trained | None) -> list[Sample]:
+        if train is None:
+            return self._saver.of_evaluation(batch.samples)
+        return self._saver.of_training(batch.samples, train.credits)
 
     def stored(self, state: TextState) -> Stored:
         others = {name: _storing(trainer.objective) for name, trainer in self.others.items()}

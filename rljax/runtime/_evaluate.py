@@ -8,6 +8,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rljax import hosts
+from rljax.collection.transcripts import without_tokens
 from rljax.config import leaves, override
 from rljax.data.shapes import Conventions
 from rljax.errors import require
@@ -84,7 +85,8 @@ def evaluate(
     if not control and not _has_same_path(config, header, "data.path"):
         result.metrics.pop("trained_on", None)  # these are not the rows that it was trained on
     if record and hosts.is_leader():
-        epath.Path(os.path.expanduser(record)).write_text("".join(json_line(row) + "\n" for row in result.samples))
+        lines = [json_line(without_tokens(row)) + "\n" for row in result.samples]
+        epath.Path(os.path.expanduser(record)).write_text("".join(lines))
     return result.metrics | {"step": step}
 
 

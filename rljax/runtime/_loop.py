@@ -21,7 +21,7 @@ from rljax.runtime.logs import display
 from rljax.runtime.logs.records import Records
 from rljax.runtime.pipeline import FailedAhead, run_step, run_step_ahead
 from rljax.runtime.workdir.checkpoints import Checkpoints
-from rljax.types import Batch, Learner, Metrics, RunState
+from rljax.types import Learner, Metrics, RunState, Sample
 
 log = logging.getLogger("rljax")
 
@@ -169,7 +169,8 @@ class Loop:
             stepped = run_step(self.learner, self.state, step)
         self.state = stepped.state
         self.step = step
-        self.unlogged = {"metrics": stepped.metrics, "samples": _some(stepped.batch, self.config.log.samples, "train")}
+        self.unlogged = {"metrics": stepped.metrics, "samples": []}
+        self.unlogged["samples"] = _of_split("train", self.learner.logged(stepped.batch, stepped.state.train))
         if error:
             raise error
         return stepped.metrics
@@ -188,10 +189,10 @@ class Loop:
             held_out = self.learner.evaluate(self.state, self.step)
             metrics |= {f"eval/{name}": value for name, value in held_out.metrics.items()}
             metrics["time/eval"] = time.perf_counter() - started
-            samples += _some(held_out, config.log.samples, "eval")
+            samples += _of_split("eval", self.learner.logged(held_out, None))
             display.show_evaluation(self.step, held_out.metrics)
         if "show_every" in config.log and (self.step == 0 or self._is_due(config.log.show_every)):
-            display.show_samples(self.step, samples[-2:])
+            display.show_samples(self.step, [sample for sample in samples if "extreme" in sample][-2:] or samples[-2:])
         self._writing = True
         if self.records:
             self.records.write(self.step, metrics, samples)
@@ -239,7 +240,5 @@ class Loop:
         os._exit(STOPPED if watchdog.terminated.is_set() else 1)
 
 
-def _some(batch: Batch, count: int, split: str) -> list[dict[str, Any]]:
-    """Samples from all over the batch, rather than all from its first group."""
-    spread = batch.samples[:: max(len(batch.samples) // max(count, 1), 1)]
-    return [{"split": split} | sample for sample in spread[:count]]
+def _of_split(split: str, samples: list[Sample]) -> list[Sample]:
+    return [{"split": split} | sample for sample in samples]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
 import jax
@@ -110,13 +110,14 @@ class Trainer:
         optimizer = optimizers.state_layout(params, self.mesh, self.transformation, stacks)
         return TrainState(params, optimizer, frozen, self._reference_layout, self._delayed_layout, {})  # type: ignore[arg-type]
 
-    def init(self, seed: int, start: LanguageModel | None = None, *, tasks: int = 0) -> TrainState:
+    def init(self, seed: int, start: LanguageModel | None = None, *, tasks: int = 0, trains: bool = True) -> TrainState:
         """The first state, which shares no trained array with `start`.
 
         Args:
           seed: for weights that are new, such as adapters and heads.
           start: the model to start from, if the policy does not say where its weights are.
           tasks: their number, for stages that remember something of each.
+          trains: False for a state that is only evaluated, which then has no room for the optimiser's.
         """
         # An update overwrites the arrays that it trains.
         params, frozen = self.policy.init(self.mesh, seed, start)
@@ -125,7 +126,7 @@ class Trainer:
         shardings = jax.tree.map(lambda like: like.sharding, self.abstract_state().optimizer)
         return TrainState(
             params=params,
-            optimizer=optimizers.sharded_first_state(params, self.transformation, shardings),
+            optimizer=optimizers.sharded_first_state(params, self.transformation, shardings) if trains else (),
             frozen=frozen,
             reference=_copied(params, self._reference_layout),
             delayed=_copied(params, self._delayed_layout),
@@ -173,8 +174,18 @@ class Trainer:
                 models[name] = self.models[name]
         return Constants(state.frozen, models)
 
-    def update(self, state: TrainState, batch: Rollouts, step: int, key: jax.Array) -> tuple[TrainState, Metrics]:
-        """Trains on one batch, and overwrites the arrays of `state`. Steps are counted from 1."""
+    def update(
+        self,
+        state: TrainState,
+        batch: Rollouts,
+        step: int,
+        key: jax.Array,
+        watch: Callable[[Arrays], None] | None = None,
+    ) -> tuple[TrainState, Metrics]:
+        """Trains on one batch, and overwrites the arrays of `state`. Steps are counted from 1.
+
+        `watch` is called before each update with all the batch's arrays, whose `mask` is then that update's.
+        """
         require(step >= 1, f"Steps are counted from 1, not {step}.")
         if "beats" in batch.extras and all(term.pairwise for term in self.objective.loss.terms):
             beats = batch.extras["beats"]
@@ -184,6 +195,8 @@ class Trainer:
         history: list[Metrics] = []
         for prompts in self._minibatches(batch, np.random.default_rng(np.asarray(jax.random.key_data(key)))):
             chosen = self._for_update(state, batch, arrays, prompts, moved=bool(history))
+            if watch:
+                watch(chosen)
             state, measured = self._descend(state, batch, chosen, step)
             history.append(measured)
         metrics = _summarised(history)

@@ -8,6 +8,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
+from rljax.collection import transcripts
 from rljax.collection.assembly import SAMPLER_SCORES
 from rljax.collection.episode import Episode
 from rljax.collection.episode_batch import batch_of
@@ -76,15 +77,27 @@ def two_attempts(rollout: Rollout, tasks: Sequence[Task], *, request: str = _REQ
         if retry is not None:
             _add_attempt(rollout, episodes[i], second, (i, 0), "")
 
-    # The log gets one transcript for each episode, in place of one for each attempt.
-    of_second = zip(rollout.transcripts[-count:], episodes, strict=True)
-    rollout.transcripts[-2 * count :] = [transcript | episode.recorded() for transcript, episode in of_second]
+    _join_transcripts(rollout, episodes)
     rollout.counts.update({"attempt_1/solved": mean(first.correct[first.valid])})
 
     groups = [episodes[i : i + shape[1]] for i in range(0, count, shape[1])]
     batch = batch_of(groups, 2, rollout.model.architecture.small)
     not_retried = np.reshape([retry is None for retry in retries], shape)
-    return _with_final_grades(batch, first, second, not_retried)
+    return _with_final_grades(batch, first, second, not_retried).adding(sample_ids=first.extras["sample_ids"])
+
+
+def _join_transcripts(rollout: Rollout, episodes: Sequence[Episode]) -> None:
+    """Gives the log one transcript for each episode, in place of one for each attempt."""
+    count = len(episodes)
+    firsts = rollout.transcripts[-2 * count : -count]
+    seconds = rollout.transcripts[-count:]
+    joined = []
+    for first, second, episode in zip(firsts, seconds, episodes, strict=True):
+        whole = transcripts.of_episode(episode)
+        whole[transcripts.TOKENS]["sample_id"] = first[transcripts.TOKENS]["sample_id"]
+        last = second if len(episode.replies) > 1 else first
+        joined.append(last | whole | {"group": first["group"]})
+    rollout.transcripts[-2 * count :] = joined
 
 
 def _with_final_grades(batch: Rollouts, first: Rollouts, second: Rollouts, not_retried: np.ndarray) -> Rollouts:

@@ -23,8 +23,8 @@ _FILES = ("metrics.jsonl", "samples.jsonl")
 
 def json_line(value: dict[str, Any]) -> str:
     """Returns a dict as one line of strict JSON, in which a number that is not finite is null."""
-    finite = {key: None if isinstance(item, float) and not math.isfinite(item) else item for key, item in value.items()}
-    return json.dumps(finite, default=jsonable)
+    finite = json.loads(json.dumps(value, default=jsonable), parse_constant=lambda _: None)
+    return json.dumps(finite)
 
 
 class Records:

@@ -1,0 +1,150 @@
+"""Choosing which of a step's responses go into samples.jsonl."""
+
+import collections
+import dataclasses
+import itertools
+import json
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rljax.collection import transcripts
+from rljax.collection.transcripts import Credit, Speller
+from rljax.data.json_rows import Row
+from rljax.hosts import jsonable
+
+_FOLLOWED_TASKS = 8  # of each set, which every evaluation saves
+_ADDED_BY_THE_LOOP = len('"step": 1000000, "split": "train", ')
+
+Group = list[int]  # places among the transcripts
+
+
+@dataclasses.dataclass(frozen=True)
+class SampleSaver:
+    """Saves whole groups, with the best and the worst response among them.
+
+    Attributes:
+      least: the responses that are saved whatever their size. With 0, none is.
+      most_bytes: what a step's training responses may take with all further ones, and so may its evaluation's.
+      speller: of the policy's tokenizer.
+    """
+
+    least: int
+    most_bytes: int
+    speller: Speller
+
+    def of_training(self, rows: Sequence[Row], credits: Sequence[Credit]) -> list[Row]:
+        """The groups of the best and the worst response, of a failure, and the first of each set."""
+        rows = [{name: value for name, value in row.items() if name != "score"} for row in rows]
+        groups = _groups(rows)
+        typical = [of_set[0] for of_set in _by_set(rows, groups)]
+        return self._saved(rows, groups, typical, credits)
+
+    def of_evaluation(self, rows: Sequence[Row]) -> list[Row]:
+        """The same, and some tasks of each set that never change, so that they can be followed through the run."""
+        groups = _groups(rows)
+        by_set = _by_set(rows, sorted(groups, key=lambda group: rows[group[0]].get("task", 0)))
+        in_turn = itertools.zip_longest(*(of_set[:_FOLLOWED_TASKS] for of_set in by_set))
+        followed = [group for one_of_each in in_turn for group in one_of_each if group]
+        return self._saved(rows, groups, followed, ())
+
+    def _saved(
+        self, rows: Sequence[Row], groups: list[Group], wanted: list[Group], credits: Sequence[Credit]
+    ) -> list[Row]:
+        if not self.least or not rows:
+            return []
+        extremes = _extremes(rows)
+        failed = [place for place, row in enumerate(rows) if "failure" in row]
+        group_of = {place: group for group in groups for place in group}
+        wanted = [*(group_of[place] for place in extremes), *wanted, *(group_of[place] for place in failed[:1])]
+        in_order = dict.fromkeys(itertools.chain(extremes, *wanted, *groups))
+        certain = list(in_order)[: self.least]
+        wanted += [group_of[place] for place in certain]
+
+        chosen = _Chosen(rows, credits, extremes, self.speller, room=self.most_bytes)
+        chosen.add(certain, must=True)
+        for place in extremes:
+            chosen.add([place])
+            chosen.add_tokens([place])
+        for group in wanted:
+            chosen.add(group)
+        for group in wanted:
+            chosen.add_tokens(group)
+        return [chosen.saved[place] for place in sorted(chosen.saved)]
+
+
+@dataclasses.dataclass
+class _Chosen:
+    """The rows that will be saved. Each method adds all that it is asked to, or nothing if there is no `room`."""
+
+    rows: Sequence[Row]
+    credits: Sequence[Credit]
+    extremes: dict[int, str]
+    speller: Speller
+    room: int  # in bytes
+    saved: dict[int, Row] = dataclasses.field(default_factory=dict)
+    advantages: dict[int, np.ndarray | None] = dataclasses.field(default_factory=dict)
+
+    def add(self, places: Sequence[int], must: bool = False) -> None:
+        new = {place: self._summary(place) for place in places if place not in self.saved}
+        size = sum(_size(row) + _ADDED_BY_THE_LOOP for row in new.values())
+        if must or size <= self.room:
+            self.saved |= new
+            self.room -= size
+
+    def add_tokens(self, places: Sequence[int]) -> None:
+        columns = {
+            place: transcripts.by_token(self.rows[place], self.advantages[place], self.speller)
+            for place in places
+            if place in self.saved and "tokens" not in self.saved[place] and transcripts.TOKENS in self.rows[place]
+        }
+        size = sum(map(_size, columns.values()))
+        if size <= self.room:
+            self.saved |= {place: self.saved[place] | more for place, more in columns.items()}
+            self.room -= size
+
+    def _summary(self, place: int) -> Row:
+        transcript = self.rows[place]
+        self.advantages[place] = self._first_advantages(transcript)
+        row = transcripts.summary(transcript, self.advantages[place])
+        if place in self.extremes:
+            row["extreme"] = self.extremes[place]
+        return row
+
+    def _first_advantages(self, transcript: Row) -> np.ndarray | None:
+        """Those of the first update that trained on a response."""
+        if transcripts.TOKENS not in transcript:  # it was waiting in a checkpoint of format 1
+            return None
+        found = (credit.of(transcript) for credit in self.credits)
+        return next((advantages for advantages in found if advantages is not None), None)
+
+
+def _size(row: Row) -> int:
+    return len(json.dumps(row, default=jsonable)) + 1
+
+
+def _groups(rows: Sequence[Row]) -> list[Group]:
+    groups = collections.defaultdict(list)
+    for place, row in enumerate(rows):
+        groups[row.get("group", place)].append(place)
+    return list(groups.values())
+
+
+def _by_set(rows: Sequence[Row], groups: Sequence[Group]) -> list[list[Group]]:
+    sets = collections.defaultdict(list)
+    for group in groups:
+        sets[str(rows[group[0]].get("data_source"))].append(group)
+    return list(sets.values())
+
+
+def _extremes(rows: Sequence[Row]) -> dict[int, str]:
+    """The places of the "best" and the "worst" response. If all have the same reward, they are still two."""
+    places = [place for place, row in enumerate(rows) if row["reward"] is not None and math.isfinite(row["reward"])]
+    if not places:
+        return {}
+    extremes = {max(places, key=lambda place: rows[place]["reward"]): "best"}
+    others = [place for place in places if place not in extremes]
+    if others:
+        extremes[min(others, key=lambda place: rows[place]["reward"])] = "worst"
+    return extremes
