@@ -4,13 +4,16 @@ import dataclasses
 import os
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
 
 from rljax import libtpu  # noqa: F401
 from rljax.errors import require, unknown
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 __all__ = ["STEP_FIELDS", "Field", "Learner", "Metrics", "Rollouts", "RunState", "Transitions", "one_turn"]
 
@@ -329,6 +332,8 @@ class Learner(Protocol[Train, Actor, Weights, Start]):
     Making one checks the config and the data. Only then is it lent the other models that it `uses`, since those may
     first have to be trained.
     """
+
+    config: "ConfigDict"  # with the run's length as `steps`, even if that was given in epochs
 
     def uses(self, name: str) -> bool:
         """Whether it may need the model that `config.needs` or `recipe.models` has under this name."""

@@ -1,4 +1,4 @@
-"""Score a run's latest checkpoint on held-out tasks, and print one JSON object.
+"""Score a run's checkpoint, or any Hugging Face model, on held-out tasks, and print one JSON object.
 
 It runs the experiment file that you started the run with. Change settings with --config.KEY=VALUE, such as
 --config.eval.samples=8. --search takes several methods, with commas; the last gives the score.
@@ -6,30 +6,49 @@ It runs the experiment file that you started the run with. Change settings with 
 
 import argparse
 
-from rljax.cli import _search
+from rljax import experiment_files
+from rljax.cli import _search, _step
+from rljax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", required=True, help="the folder of a run")
+    parser.add_argument("--workdir", help="the folder of a run")
+    _step.add_argument(parser)
+    parser.add_argument("--model", default="", help="score a Hugging Face name or folder, in place of a checkpoint")
     parser.add_argument("--config", help="evaluate with this experiment, NAME[:VARIANT] or FILE.py[:VARIANT], instead")
     parser.add_argument("--trust", action="store_true", help="run the code that another person's workdir names")
-    parser.add_argument("--gif", default="", metavar="FILE", help="save an episode of a control agent as a GIF")
-    parser.add_argument("--record", default="", metavar="FILE", help="save the episodes or responses as JSON Lines")
+    parser.add_argument("--gif", default="", metavar="FILE", help="film a control agent's episode, as .gif or .mp4")
+    parser.add_argument(
+        "--record",
+        default="",
+        metavar="FILE",
+        help="save all that was written or played, or a film",
+    )
     parser.add_argument("--overwrite", action="store_true", help="let --gif and --record replace a file")
     _search.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    require(
+        arguments.workdir or (arguments.model and arguments.config),
+        "Give --workdir to score a run. To score another model, give --model, and the experiment as --config.",
+    )
+
     from rljax import config as configs
     from rljax import hosts, runtime
     from rljax.runtime import saved_config
     from rljax.runtime.logs import display
     from rljax.runtime.logs.records import json_line
+    from rljax.runtime.workdir import kept
 
-    if arguments.config:
-        config = saved_config.under(arguments.config, arguments.workdir)
+    folder, _ = kept.split(arguments.workdir or "")
+    if arguments.config and arguments.model:
+        experiment, variant = experiment_files.split(arguments.config)
+        config = experiment_files.load(experiment)(variant)
+    elif arguments.config:
+        config = saved_config.under(arguments.config, folder)
     else:
-        config = saved_config.revived(arguments.workdir, arguments.trust)
+        config = saved_config.revived(folder, arguments.trust)
     config = saved_config.for_this_machine(config)
     config = configs.override(config, arguments.overrides)
     config = _search.with_flags(config, arguments)
@@ -40,6 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
     result = runtime.evaluate(
         config,
         arguments.workdir,
+        step=arguments.step,
+        model=arguments.model,
         gif=arguments.gif,
         record=arguments.record,
         overwrite=arguments.overwrite,

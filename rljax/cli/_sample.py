@@ -5,14 +5,15 @@ import json
 import sys
 from typing import Any
 
-from rljax.cli import _search
-from rljax.errors import UsageError
+from rljax.cli import _search, _step
+from rljax.errors import UsageError, require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--workdir", help="the folder of a run")
     source.add_argument("--model", help="a Hugging Face name or folder")
+    _step.add_argument(parser)
     parser.add_argument("--prompt", required=True, help="the user's message")
     parser.add_argument("--system", help="a system message")
     parser.add_argument("--plain", action="store_true", help="continue the text as it is, without the chat template")
@@ -63,17 +64,25 @@ def run(arguments: argparse.Namespace) -> None:
     from rljax import sampling
     from rljax.evaluation import searching
     from rljax.runtime import asking
+    from rljax.runtime.workdir import kept
 
     sampler = sampling.Sampler(
         arguments.max_new_tokens, arguments.temperature, arguments.top_k, arguments.top_p, arguments.min_p
     )
     template_args = read_template_flag(arguments.template_args)
-    config, solver = _search.for_sampling(arguments)
+    source = arguments.model
+    if arguments.workdir or kept.is_run(source):
+        run, step = kept.find(arguments.workdir or source, arguments.step)
+        arguments.workdir = str(run.path)
+        source = f"{run.path}@{step}"
+    else:
+        require(arguments.step is None, f"{source} is not the workdir of a run, so it has no step {arguments.step}.")
+    config, solver = _search.for_sampling(arguments, source)
     if solver:
         print(f"{arguments.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)
     model: Any  # guided decoding replaces it with a mixture of models
     make = _own_model(arguments)
-    model, tokenizer = asking.load_writer(solver or arguments.workdir or arguments.model, make)
+    model, tokenizer = asking.load_writer(solver or source, make)
 
     # The model is prompted as in its run, except where a flag says otherwise.
     of_run = asking.Prompting.of(arguments.workdir) if arguments.workdir else asking.Prompting()

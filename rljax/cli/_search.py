@@ -62,10 +62,11 @@ def with_flags(config: "ConfigDict", arguments: argparse.Namespace) -> "ConfigDi
     return config
 
 
-def for_sampling(arguments: argparse.Namespace) -> tuple["ConfigDict", str]:
+def for_sampling(arguments: argparse.Namespace, source: str) -> tuple["ConfigDict", str]:
     """Returns a config with the parts that a search reads, and the solver's path or "".
 
-    There is a solver if the workdir holds a verifier: it is the model whose solutions that verifier scored.
+    There is a solver if the workdir holds a verifier: it is the model whose solutions that verifier scored. `source`
+    names the workdir with its step.
     """
     from rljax import config as configs
     from rljax import rewards
@@ -82,7 +83,7 @@ def for_sampling(arguments: argparse.Namespace) -> tuple["ConfigDict", str]:
     if "recipe.models.solver.path" in saved:
         solver = _solver_path(saved, workdir, header.get("directory", ""))
         require(solver != "scratch", f"{workdir} holds a verifier, whose solver had random weights and was not kept.")
-        config.needs.verifier = configs.bind(rewards.pretrained, path=workdir)
+        config.needs.verifier = configs.bind(rewards.pretrained, path=source)
 
     config = with_flags(config, arguments)
     require(arguments.samples >= 1, f"The number of responses must be at least 1, not {arguments.samples}.")
@@ -95,10 +96,11 @@ def for_sampling(arguments: argparse.Namespace) -> tuple["ConfigDict", str]:
 
 def _solver_path(saved: dict[str, Any], workdir: str, started_in: str) -> str:
     """Finds a verifier's solver from the run's `saved` settings: a model that it named, or the one it began from."""
+    from rljax.runtime.workdir import kept
+
     named = saved["recipe.models.solver.path"] or saved["init_from"] or saved.get("needs.start.path")
     if named:
-        as_the_run_saw_it = os.path.join(started_in, named)  # a relative path is relative to that folder
-        return as_the_run_saw_it if os.path.exists(as_the_run_saw_it) else named
+        return kept.seen_from(started_in, named)
     if "needs.start.path" in saved:  # the run trained its own start
         return os.path.join(workdir, "start")
     require(saved["model.name"], f"{workdir} holds a verifier, whose solver was a new module and was not kept.")

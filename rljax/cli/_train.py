@@ -10,6 +10,7 @@ import os
 import shlex
 
 from rljax import experiment_files
+from rljax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--config", required=True, help="NAME[:VARIANT] of a shipped experiment, or FILE.py[:VARIANT]")
     parser.add_argument("--workdir", required=True, help="the folder for checkpoints and logs")
+    parser.add_argument("--step", help="the step, or `best`, of the run that --config.init_from or branch_from names")
 
 
 def run(arguments: argparse.Namespace) -> None:
     experiment, variant = experiment_files.split(arguments.config)
-    start(experiment_files.load(experiment), experiment, variant, arguments.overrides, arguments.workdir)
+    overrides = dict(arguments.overrides)
+    if arguments.step is not None:
+        key = "branch_from" if overrides.get("branch_from") else "init_from"
+        require(
+            overrides.get(key),
+            "--step chooses a checkpoint of the run in --config.init_from or --config.branch_from, and neither is "
+            "given. A run's length is --config.steps.",
+        )
+        overrides[key] += f"@{arguments.step}"
+    start(experiment_files.load(experiment), experiment, variant, overrides, arguments.workdir)
 
 
 def start(

@@ -1,27 +1,32 @@
-"""Evaluating a run's latest checkpoint."""
+"""Evaluating a run's checkpoint, or a model that was not trained here."""
 
 import dataclasses
 import os
 from collections.abc import Collection
+from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
 
 from rljax import hosts
 from rljax.collection.transcripts import without_tokens
-from rljax.config import leaves, override
+from rljax.config import Stage, leaves, override
+from rljax.control import films
 from rljax.data.shapes import Conventions
 from rljax.errors import require
 from rljax.learners.state import REWARD_HISTORY
+from rljax.learners.text import START
+from rljax.models.hf import model_files
+from rljax.policies.decoder import SCRATCH
 from rljax.runtime._cluster import failing_together
 from rljax.runtime._memory import advising
-from rljax.runtime._needs import lend_all
+from rljax.runtime._needs import Version, lend_all
 from rljax.runtime.logs.records import json_line
 from rljax.runtime.process import prepare_process
 from rljax.runtime.trained import is_control, learner_from
-from rljax.runtime.workdir import format_1_data, formats
-from rljax.runtime.workdir.checkpoints import Checkpoints
-from rljax.runtime.workdir.folder import Workdir
+from rljax.runtime.workdir import format_1_data, formats, kept
+from rljax.runtime.workdir.checkpoints import Step
+from rljax.types import RunState
 
 # The parts of a checkpoint that an evaluation reads. The optimiser's state, which is the largest, is not among them.
 _EVALUATED = ("params", "reference", "delayed", "cursor", "agent", "scales", "env_steps", "frozen", REWARD_HISTORY)
@@ -30,64 +35,129 @@ _FILES_OF_A_RUN = ("config.json", "metrics.jsonl", "samples.jsonl")
 
 def evaluate(
     config: ConfigDict,
-    workdir: epath.PathLike,
+    workdir: epath.PathLike | None = None,
     *,
+    step: Step = None,
+    model: str = "",
     gif: str = "",
     record: str = "",
     overwrite: bool = False,
     swapped: Collection[str] = (),
 ) -> dict[str, float]:
-    """Evaluates a run's latest checkpoint as `config` says. The result has "score" and "step".
+    """Evaluates a run's checkpoint, or a Hugging Face model, as `config` says. The result has "score" and "step".
 
     Args:
       config: the run's config, perhaps with other settings under `eval` and `env`.
       workdir: the run's folder.
-      gif: a file in which to save a film of one of a control agent's episodes.
+      step: that of a kept checkpoint, or "best". By default the latest.
+      model: a Hugging Face name or folder, which is scored in place of a checkpoint, as a run of `config` would score
+        it at step 0. A `workdir` then only supplies the other models that its run trained, such as a reward model.
+      gif: a .gif or .mp4 file in which to save a film of one of a control agent's episodes.
       record: a file for all that was played or written, as JSON Lines. Offline methods can learn from its episodes.
+        A .gif or .mp4 file gets a film, as `gif` does.
       overwrite: whether `gif` and `record` may replace files.
       swapped: keys such as "needs.judge.path", whose models are taken as they are today, and not as the run used them.
         So is any model with another path than the run's.
     """
-    run = Workdir(workdir)
+    require(workdir is not None or model, "Name what to evaluate: the workdir of a run, or a model.")
+    require(not model or step is None, f"{model} is not the workdir of a run, so it has no step {step}.")
     control = is_control(config)
-    require(not gif or control, "Only a control agent's episodes can be saved as a GIF.")
-    for file in (gif, record):
-        if file:
-            _check_output(file, overwrite)
-
-    header = run.header()
-    config = format_1_data.with_conventions(formats.with_kept_defaults(config, header), header)
+    if record.lower().endswith(films.SUFFIXES):
+        require(not gif, "Name one file for the film, with either --record or --gif.")
+        gif = record
+        record = ""
+    _check_outputs(control, gif, record, overwrite)
     if record and control:
         config = override(config, {"eval.record": True})
-    if not control and not _has_same_path(config, header, "data.eval_path"):
-        # Nothing is trained here, so a file that is named for this evaluation is scored whole.
-        config.data.conventions = dataclasses.replace(Conventions.of(config.data), separates=False)
 
     prepare_process(config)  # not with the workdir's compiled programs, which are code
     with failing_together(), advising(config):
-        learner = learner_from(run, config)
-        checkpoints = Checkpoints(run.path)
-        step = checkpoints.latest()
-        if not control and learner.evaluates_with_others:
-            used = hosts.on_leader(lambda: checkpoints.progress(step))["needs"]
-            pinned = {
-                key: version
-                for key, version in used.items()
-                if key not in swapped and _has_same_path(config, header, key)
-            }
-            lend_all(config, run.path, learner, pinned)
-        like = learner.stored(learner.abstract_state())
-        state = learner.restored(checkpoints.restore(step, {key: like[key] for key in _EVALUATED if key in like}))
+        source = None if workdir is None else kept.find(workdir, step)
+        header = source.run.header() if source else None
+        if header:
+            config = _as_the_run_read_data(config, header)
+        if source and not model:
+            learner, state = _of_checkpoint(config, source, swapped)
+            reached = source.step
+        else:
+            learner, state = _of_model(config, model, source, swapped)
+            reached = 0
         if gif:
             learner.film(state, gif)
-        result = learner.evaluate(state, step)
+        result = learner.evaluate(state, reached)
 
-    if not control and not _has_same_path(config, header, "data.path"):
+    if not control and (model or not header or not _has_same_path(config, header, "data.path")):
         result.metrics.pop("trained_on", None)  # these are not the rows that it was trained on
     if record and hosts.is_leader():
         lines = [json_line(without_tokens(row)) + "\n" for row in result.samples]
         epath.Path(os.path.expanduser(record)).write_text("".join(lines))
-    return result.metrics | {"step": step}
+    return result.metrics | {"step": reached}
+
+
+def _as_the_run_read_data(config: ConfigDict, header: formats.Header) -> ConfigDict:
+    config = format_1_data.with_conventions(formats.with_kept_defaults(config, header), header)
+    if not is_control(config) and not _has_same_path(config, header, "data.eval_path"):
+        # Nothing is trained here, so a file that is named for this evaluation is scored whole.
+        config.data.conventions = dataclasses.replace(Conventions.of(config.data), separates=False)
+    return config
+
+
+def _of_checkpoint(config: ConfigDict, source: kept.Kept, swapped: Collection[str]) -> tuple[Any, RunState]:
+    """A learner, with as much of a checkpoint's state as an evaluation reads."""
+    learner = learner_from(source.run, config)
+    if not is_control(config) and learner.evaluates_with_others:
+        lend_all(config, source.run.path, learner, _pinned(config, source, swapped))
+    like = learner.stored(learner.abstract_state())
+    tree = source.checkpoints.restore(source.step, {key: like[key] for key in _EVALUATED if key in like})
+    return learner, learner.restored(tree)
+
+
+def _of_model(
+    config: ConfigDict, name: str, source: kept.Kept | None, swapped: Collection[str]
+) -> tuple[Any, RunState]:
+    """A learner, and the state with which it would begin to train a Hugging Face model."""
+    _check_can_score(config, name)
+    config = override(config, {"model.name": name, "init_from": "", "branch_from": ""})
+    with config.unlocked(), config.ignore_type():
+        config.model.make = None
+        for section in (config.needs, config.recipe.models):
+            for start in [key for key in section if key.startswith(START)]:  # it would take the model's place
+                del section[start]
+    learner = config.recipe.learner(config)
+    if learner.evaluates_with_others and source:
+        lend_all(config, source.run.path, learner, _pinned(config, source, swapped))
+    elif learner.evaluates_with_others:
+        lend_all(config, None, learner, {})
+    return learner, learner.init(trains=False)
+
+
+def _check_can_score(config: ConfigDict, name: str) -> None:
+    """Refuses a model whose score would be that of new, random weights."""
+    require(not is_control(config), "A control agent is evaluated from its workdir. --model is for language models.")
+    require(not kept.is_run(name), f"{name} is a run, and not a Hugging Face model. Give it as --workdir.")
+    require(
+        "head" not in Stage.of(config.recipe.evaluate).needs,
+        f"This method acts with a head of its own, which {name} lacks. Name the experiment with another method.",
+    )
+    if config.recipe.scorer:
+        is_scorer = name != SCRATCH and model_files.describe_with_tokenizer(name)[0].labels
+        require(is_scorer, f"This method evaluates a reward model, and {name} is a language model.")
+
+
+def _pinned(config: ConfigDict, source: kept.Kept, swapped: Collection[str]) -> dict[str, Version]:
+    """The versions of the run's other models that this evaluation must use too."""
+    header = source.run.header()
+    used = hosts.on_leader(lambda: source.checkpoints.progress(source.step))["needs"]
+    return {key: version for key, version in used.items() if key not in swapped and _has_same_path(config, header, key)}
+
+
+def _check_outputs(control: bool, film: str, record: str, overwrite: bool) -> None:
+    if film:
+        require(control, "Only a control agent's episodes can be saved as a GIF or an MP4.")
+        films.check_name(film)
+        _check_output(film, overwrite)
+    if record:
+        _check_output(record, overwrite)
 
 
 def _check_output(file: str, overwrite: bool) -> None:

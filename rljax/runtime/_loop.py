@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import logging
+import math
 import os
 import sys
 import time
@@ -20,7 +21,8 @@ from rljax.runtime._cluster import STOPPED
 from rljax.runtime.logs import display
 from rljax.runtime.logs.records import Records
 from rljax.runtime.pipeline import FailedAhead, run_step, run_step_ahead
-from rljax.runtime.workdir.checkpoints import Checkpoints
+from rljax.runtime.workdir.best import Scored
+from rljax.runtime.workdir.checkpoints import ONLY_AS_BEST, Checkpoints
 from rljax.types import Learner, Metrics, RunState, Sample
 
 log = logging.getLogger("rljax")
@@ -37,6 +39,7 @@ class Loop:
       records: None in all processes but the first.
       unlogged: the "metrics" and "samples" of `step`, until it has been evaluated and they are written.
       saved: the step of the latest checkpoint, if there is one.
+      best: the checkpoint with the highest eval/score, if `checkpoint.best` asks for it to be kept.
       terminated: SIGTERM has reached some process, and all have stopped.
     """
 
@@ -49,6 +52,7 @@ class Loop:
     step: int
     unlogged: dict[str, Any] | None
     saved: int | None
+    best: Scored | None
     terminated: bool = False
     _saved_at: float = dataclasses.field(default_factory=time.monotonic)
     _writing: bool = False  # a failure to write is not met by writing more
@@ -62,6 +66,7 @@ class Loop:
     @classmethod
     def of(cls, start: _start.Start, checkpoints: Checkpoints, records: Records | None) -> "Loop":
         progress = start.progress or {"step": 0, "unlogged": {"metrics": {}, "samples": []}}
+        best = hosts.on_leader(checkpoints.best) if start.config.checkpoint.best else None
         return cls(
             config=start.config,
             learner=start.learner,
@@ -72,6 +77,7 @@ class Loop:
             step=progress["step"],
             unlogged=progress["unlogged"],
             saved=progress["step"] if start.progress else None,
+            best=Scored(*best) if best else None,
         )
 
     @property
@@ -198,21 +204,40 @@ class Loop:
             self.records.write(self.step, metrics, samples)
         self.unlogged = None
         late = self.step > 0 and 0 < 60 * config.checkpoint.minutes <= time.monotonic() - self._saved_at
-        wishes = hosts.gather({"stop": watchdog.terminated.is_set(), "late": late})
+        wishes = hosts.gather({"stop": watchdog.terminated.is_set(), "late": late, "best": self._is_best(metrics)})
         stop = any(wish["stop"] for wish in wishes)
         late = any(wish["late"] for wish in wishes)
+        is_best = wishes[0]["best"]
+        if is_best:
+            self.best = Scored(self.step, metrics["eval/score"])
         if stop or late or self._is_due(config.checkpoint.every) or self.saved == self.step:
             self._save()
+        elif is_best:
+            self._save(only_as_best=True)
         self._writing = False
+        if self.step == config.steps and self.best and self.best.step < self.step:
+            self._say_what_is_best(self.best, metrics["eval/score"])
         if stop:
             self._terminate()
         return {"step": self.step} | metrics
 
-    def _save(self) -> None:
+    def _say_what_is_best(self, best: Scored, last_score: float) -> None:
+        if best.score > last_score:
+            log.info(f"The best eval/score was {best.score:.3f}, at step {best.step}. To use that one: --step=best")
+
+    def _is_best(self, metrics: Metrics) -> bool:
+        """Step 0 is not a candidate: its model is the one that the run started from, which needs no saving."""
+        score = metrics.get("eval/score", math.nan)
+        if not self.config.checkpoint.best or not self.step or not math.isfinite(score):
+            return False
+        return bool(self.best is None or score > self.best.score)
+
+    def _save(self, only_as_best: bool = False) -> None:
         logs = self.records.sizes() if self.records else {}
-        notes = self.notes | {"step": self.step, "logs": logs, "unlogged": self.unlogged}
+        notes = self.notes | {"step": self.step, "logs": logs, "unlogged": self.unlogged, ONLY_AS_BEST: only_as_best}
         tree = _start.stored(self.config, self.learner, self.state)
-        self.checkpoints.save(self.step, tree, notes, self.config.checkpoint.keep)
+        best = self.best.step if self.best else None
+        self.checkpoints.save(self.step, tree, notes, self.config.checkpoint.keep, best)
         self.saved = self.step
         self._saved_at = time.monotonic()
 

@@ -10,10 +10,11 @@ from ml_collections import ConfigDict
 
 from rljax import hosts
 from rljax.config import Stage, override
-from rljax.errors import require
+from rljax.errors import UsageError, require
 from rljax.learners.text import START
 from rljax.models.hf import model_files
-from rljax.runtime.trained import is_control, is_workdir, source_at
+from rljax.runtime.trained import is_control, source_at
+from rljax.runtime.workdir import kept
 from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
 from rljax.types import Learner
@@ -25,7 +26,7 @@ Version = dict[str, Any]  # of a model: its "step" if it is a run's, and a "dige
 
 def lend_all(
     config: ConfigDict,
-    workdir: epath.Path,
+    workdir: epath.Path | None,
     learner: Learner,
     noted: Mapping[str, Version],
     train: Callable[[ConfigDict, str], object] | None = None,
@@ -37,7 +38,7 @@ def lend_all(
 
     Args:
       config: the run's config.
-      workdir: the run's folder, inside which the runs that it needs are trained.
+      workdir: the run's folder, inside which the runs that it needs are trained; None if there is no run.
       learner: is lent the models.
       noted: the versions that the run has used so far, by config key. A model that has changed since is refused.
       train: trains a run that is needed, given its config and folder. Without it, such runs must have finished.
@@ -56,6 +57,8 @@ def lend_all(
             if isinstance(default, str):
                 path = default
             elif isinstance(default, ConfigDict):
+                if workdir is None:
+                    raise UsageError(f"This needs a {name}, which only a run would train. Give one as --config.{key}.")
                 path = str(workdir / name)
                 if train:
                     log.info(f"{key} is empty, so a run of its own comes first, in {path}")
@@ -65,10 +68,12 @@ def lend_all(
             if not path:
                 learner.lend(name, default)
             elif is_control(config) or name.startswith(START):  # what the run takes from it is in its own checkpoint
+                if not train and is_control(config):  # so the step that it took need not have been kept since
+                    path = kept.split(path)[0]
                 learner.lend(name, source_at(path, config))
             else:
                 versions[key] = _version(key, path, noted.get(key))
-                learner.lend(name, source_at(path, config, versions[key]["step"]))
+                learner.lend(name, source_at(kept.split(path)[0], config, versions[key]["step"]))
     return versions
 
 
@@ -79,9 +84,9 @@ def _version(key: str, path: str, noted: Version | None) -> Version:
         "Put that one back; or, to go on with today's, start a new workdir with --config.init_from. "
         f"`rljax eval` takes today's if it is given --config.{key}."
     )
-    if is_workdir(path):
-        checkpoints = Checkpoints(Workdir(path).path)
-        step = noted["step"] if noted else checkpoints.latest()
+    if kept.is_run(path):
+        checkpoints = Checkpoints(Workdir(kept.split(path)[0]).path)
+        step = noted["step"] if noted else kept.find(path).step
         require(step in hosts.on_leader(checkpoints.steps), f"{changed}: its step {step} is gone. {advice}")
         version = {"step": step, "digest": checkpoints.digest(step)}
     else:

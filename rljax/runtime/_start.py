@@ -1,4 +1,4 @@
-"""Beginning a run in its workdir, or resuming it from a checkpoint there."""
+"""Beginning a run in its workdir, resuming it from a checkpoint there, or branching from another run's."""
 
 import dataclasses
 import logging
@@ -10,11 +10,12 @@ from ml_collections import ConfigDict
 
 from rljax import hosts
 from rljax import mesh as meshes
-from rljax.config import leaves, record
+from rljax.config import leaves, override, record
 from rljax.errors import require
+from rljax.runtime import _branching
 from rljax.runtime._needs import lend_all
 from rljax.runtime.trained import is_control, learner_from, source_at
-from rljax.runtime.workdir import format_1_data, formats
+from rljax.runtime.workdir import format_1_data, formats, kept
 from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
 from rljax.types import Learner, Memory, RunState, Stored
@@ -43,16 +44,14 @@ def start(config: ConfigDict, workdir: Workdir, origin: dict[str, object], train
     _check_same("config", {key: value for key, value in leaves(record(config)) if not key.startswith(_PER_HOST)})
     _check_same("devices", {"their memory": meshes.memory(jax.local_devices()[0])})
     hosts.on_leader(lambda: workdir.check(config))
-    checkpoints = Checkpoints(workdir.path)
-    resuming = bool(hosts.on_leader(checkpoints.steps))
-    if resuming:
-        started = _resume(formats.with_kept_defaults(config, workdir.header()), workdir, checkpoints)
-    else:
-        started = _begin(config, workdir, train)
-    _check_same("data", {"its fingerprint": started.notes["data"]})
-    hosts.on_leader(lambda: workdir.write_header(started.config, origin, resuming))
-    if not resuming:
-        hosts.on_leader(lambda: workdir.write_assets(started.learner.save_assets))
+    if hosts.on_leader(Checkpoints(workdir.path).steps):
+        return _resume(config, workdir, origin)
+    if config.branch_from:
+        return _branch(config, workdir, origin)
+    started = _begin(config, workdir, train)
+    _check_same_data(started)
+    hosts.on_leader(lambda: workdir.write_header(started.config, origin, resuming=False))
+    hosts.on_leader(lambda: workdir.write_assets(started.learner.save_assets))
     return started
 
 
@@ -76,15 +75,19 @@ def _check_same(what: str, values: dict[str, Any]) -> None:
             )
 
 
+def _check_same_data(started: Start) -> None:
+    _check_same("data", {"its fingerprint": started.notes["data"]})
+
+
 def _begin(config: ConfigDict, workdir: Workdir, train: Train) -> Start:
-    earlier = Workdir(config.init_from) if config.init_from else None
-    learner = learner_from(earlier, config) if earlier else config.recipe.learner(config)
+    earlier = kept.find(config.init_from) if config.init_from else None
+    learner = learner_from(earlier.run, config) if earlier else config.recipe.learner(config)
+    config = _with_length_of(learner, config)
     needs = lend_all(config, workdir.path, learner, {}, train)
     first = None
     if earlier:
-        step = Checkpoints(earlier.path).latest()
-        log.info(f"Starting from the model of {earlier.path}, at its step {step}")
-        first = source_at(earlier.path, config, step)
+        log.info(f"Starting from the model of {earlier.run.path}, at its step {earlier.step}")
+        first = source_at(earlier.run.path, config, earlier.step)
         if not is_control(config):
             first = first(learner.mesh).model
     elif is_control(config):
@@ -94,27 +97,68 @@ def _begin(config: ConfigDict, workdir: Workdir, train: Train) -> Start:
     return Start(config, learner, learner.init(first), {"data": learner.fingerprint(), "needs": needs}, None)
 
 
-def _resume(config: ConfigDict, workdir: Workdir, checkpoints: Checkpoints) -> Start:
-    step = checkpoints.latest()
-    require(step <= config.steps, f"{workdir.path} is already at step {step}, beyond steps={config.steps}.")
-    progress = hosts.on_leader(lambda: checkpoints.progress(step))
-    learner = learner_from(workdir, format_1_data.with_conventions(config, workdir.header()))
-    needs = lend_all(config, workdir.path, learner, progress["needs"])  # first, since one may hold the data
-    data = format_1_data.check_data(progress, learner, lambda config: learner_from(workdir, config))
+def _with_length_of(learner: Learner, config: ConfigDict) -> ConfigDict:
+    """A length that is given in epochs is known in steps only once the data has been read."""
+    return override(config, {"steps": learner.config.steps})
+
+
+def _resume(config: ConfigDict, workdir: Workdir, origin: dict[str, object]) -> Start:
+    latest = kept.find(workdir.path)
+    started = _take_up(formats.with_kept_defaults(config, workdir.header()), latest, branching=False)
+    steps = started.config.steps
+    is_finished = latest.step == steps
+    log.info(f"The run has already finished its {steps} steps" if is_finished else f"Resuming from step {latest.step}")
+    hosts.on_leader(lambda: latest.checkpoints.set_aside_after(latest.step))
+    _check_same_data(started)
+    hosts.on_leader(lambda: workdir.write_header(started.config, origin, resuming=True))
+    return started
+
+
+def _branch(config: ConfigDict, workdir: Workdir, origin: dict[str, object]) -> Start:
+    """Makes `workdir` a copy of another run at one of its checkpoints, from which it then goes on as if it resumed."""
+    source = kept.find(config.branch_from)
+    config = formats.with_kept_defaults(config, source.run.header())
+    _branching.check_changes(source.run, config)
+    started = _take_up(config, source, branching=True)
+    assert started.progress
+    log.info(f"Branching from {source.run.path}, at its step {source.step}")
+    _check_same_data(started)
+    hosts.on_leader(lambda: workdir.write_header(started.config, origin, resuming=False, parent=source.run))
+    parent = _branching.Parent(source.run, started.progress["logs"])
+    hosts.on_leader(lambda: parent.copy_into(workdir.path, config))
+    notes = started.notes | {name: started.progress[name] for name in ("step", "logs", "unlogged")}
+    tree = stored(config, started.learner, started.state)
+    Checkpoints(workdir.path).save(source.step, tree, notes, config.checkpoint.keep)
+    return started
+
+
+def _take_up(config: ConfigDict, source: kept.Kept, branching: bool) -> Start:
+    """Restores all the state of a checkpoint."""
+    run, step = source
+    progress = hosts.on_leader(lambda: source.checkpoints.progress(step))
+    learner = learner_from(run, format_1_data.with_conventions(config, run.header()))
+    config = _with_length_of(learner, config)
+    require(step <= config.steps, f"{run.path} is already at step {step}, beyond steps={config.steps}.")
+    require(
+        step < config.steps or not branching,
+        f"A branch counts its steps on from {step}, so steps={config.steps} leaves it none. Raise --config.steps.",
+    )
+    needs = lend_all(config, run.path, learner, progress["needs"])  # first, since one may hold the data
+    data = format_1_data.check_data(progress, learner, lambda config: learner_from(run, config))
     require(
         data.same,
-        f"The data has changed since the run in {workdir.path} began. Put it back, or choose a new workdir; "
-        f"to start it from this run's weights, add --config.init_from={workdir.path}.",
+        f"The data has changed since the run in {run.path} began. Put it back, or choose a new workdir; "
+        f"to start it from this run's weights, add --config.init_from={run.path}.",
     )
-    log.info(f"Resuming from step {step}" if step < config.steps else f"The run has already finished its {step} steps")
     like = stored(config, learner, learner.abstract_state())
     if not step:  # nothing was waiting yet
         like.pop(_QUEUE, None)
-    tree = checkpoints.restore(step, like)
+    if branching:
+        _branching.check_state(source, like)
+    tree = source.checkpoints.restore(step, like)
     if data.mended:
         tree = format_1_data.with_mended_data(tree)
     queue = tuple(tree.pop(_QUEUE).value["batches"]) if _QUEUE in tree else ()
-    hosts.on_leader(lambda: checkpoints.set_aside_after(step))
     fingerprint = progress["data"] if progress["format"] == formats.FORMAT else learner.fingerprint()
     state = learner.restored(tree).replace(queue=queue)
     return Start(config, learner, state, {"data": fingerprint, "needs": needs}, progress)

@@ -16,7 +16,9 @@ from rljax.errors import require
 from rljax.models import LanguageModel, from_scratch
 from rljax.policies.decoder import SCRATCH
 from rljax.runtime import compile_cache
-from rljax.runtime.trained import Make, is_workdir, load_any
+from rljax.runtime.trained import Make, load_any
+from rljax.runtime.workdir import kept
+from rljax.runtime.workdir.checkpoints import Step
 from rljax.runtime.workdir.folder import Workdir
 from rljax.sampling import Guided, Sampler
 
@@ -45,7 +47,7 @@ class Prompting:
     @classmethod
     def of(cls, workdir: epath.PathLike) -> "Prompting":
         """As in a run."""
-        run = Workdir(workdir)
+        run = Workdir(kept.split(workdir)[0])
         saved = run.header()["config"]
         return cls(
             plain=json.loads((run.assets / "prompts.json").read_bytes())["plain"],
@@ -78,6 +80,7 @@ def sample(
     source: epath.PathLike,
     prompts: Sequence[Prompt],
     *,
+    step: Step = None,
     max_new_tokens: int = 256,
     temperature: float = 1.0,
     top_k: int = 0,
@@ -91,6 +94,7 @@ def sample(
     Args:
       source: a workdir, whose system prompt, template and stop strings are used, or a Hugging Face name or folder.
       prompts: each is text or a list of messages. Text is the user's message, unless the model takes plain text.
+      step: of a workdir: that of a kept checkpoint, or "best". By default the latest.
       max_new_tokens: of each reply.
       temperature: 0 is greedy.
       top_k: with `top_p` and `min_p`, as for `sampling.filter_logits`.
@@ -99,17 +103,19 @@ def sample(
     listed = isinstance(prompts, list | tuple) and all(isinstance(each, str | list) and each for each in prompts)
     require(listed and prompts, "`prompts` must be a list of texts, or of lists of messages.")
     sampler = Sampler(max_new_tokens, temperature, top_k, top_p, min_p)
-    writer, tokenizer = load_writer(source, model)
-    prompting = Prompting.of(source) if is_workdir(source) else Prompting()
+    writer, tokenizer = load_writer(source, model, step)
+    prompting = Prompting.of(source) if kept.is_run(source) else Prompting()
     template = prompting.template(writer, tokenizer)
     prompts = [prompting.prompt(prompt, tokenizer) for prompt in prompts]
     return replies(prompting.sampler(sampler, template), writer, template, prompts, seed)
 
 
-def load_writer(source: epath.PathLike, make: Make | None = None) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
+def load_writer(
+    source: epath.PathLike, make: Make | None = None, step: Step = None
+) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
     """A language model and its tokenizer."""
     compile_cache.enable("auto")
-    model, tokenizer, *_ = from_scratch() if source == SCRATCH else load_any(source, "float32", None, make=make)
+    model, tokenizer, *_ = from_scratch() if source == SCRATCH else load_any(source, "float32", None, step, make)
     require(
         not model.architecture.labels,
         f"{source} is a reward model, which cannot write text. To search with it, give it as --verifier.",

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import pathlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -22,9 +21,9 @@ from rljax.models.hf import model_files, peft
 from rljax.models.weights import filled, is_adapter, weights_of
 from rljax.policies import making
 from rljax.policies.decoder import SCRATCH
-from rljax.runtime.workdir.checkpoints import Checkpoints
+from rljax.runtime.workdir import kept
+from rljax.runtime.workdir.checkpoints import Checkpoints, Step
 from rljax.runtime.workdir.folder import Workdir
-from rljax.runtime.workdir.storage import is_remote
 from rljax.types import SavedRun
 
 if TYPE_CHECKING:
@@ -41,14 +40,14 @@ def is_control(config: ConfigDict | Mapping[str, Any]) -> bool:
 
 
 def load_model(
-    workdir: epath.PathLike, *, mesh: Mesh | None = None, model: Make | None = None
+    workdir: epath.PathLike, *, step: Step = None, mesh: Mesh | None = None, model: Make | None = None
 ) -> tuple[LanguageModel, "PreTrainedTokenizerBase"]:
-    """The model of a run's latest checkpoint, and its tokenizer.
+    """The model of a run, and its tokenizer. `step` is that of a kept checkpoint, or "best"; by default the latest.
 
     It needs nothing but the workdir, unless the run trained a Flax module of its own. `model` is then the function
     that makes it, as for `text_config`, and the result is a `models.FlaxModel`.
     """
-    loaded = load_run(workdir, mesh, make=model)
+    loaded = load_run(workdir, mesh, step, model)
     return loaded.model, loaded.tokenizer
 
 
@@ -85,16 +84,18 @@ def export_adapter(workdir: epath.PathLike, folder: pathlib.Path, step: int) -> 
     return base
 
 
-def load_reader(path: epath.PathLike, *, mesh: Mesh | None = None, model: Make | None = None) -> Reader:
-    """A `Reader` for the model of a workdir, or of a Hugging Face name or folder. `model` is as for `load_model`."""
-    loaded = load_any(path, "float32", mesh or meshes.single(), make=model)
+def load_reader(
+    path: epath.PathLike, *, step: Step = None, mesh: Mesh | None = None, model: Make | None = None
+) -> Reader:
+    """A `Reader` for the model of a workdir, or of a Hugging Face name or folder. The rest is as for `load_model`."""
+    loaded = load_any(path, "float32", mesh or meshes.single(), step, model)
     require(loaded.tokenizer is not None, f"{path} has no tokenizer files.")
     return Reader(loaded.model, loaded.tokenizer, mesh, reference=loaded.reference)
 
 
-def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None, make: Make | None = None) -> Loaded:
+def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: Step = None, make: Make | None = None) -> Loaded:
     """A run's model at a `step`, or else the latest. `make` is used only if the run had a module of its own."""
-    run = Workdir(workdir)
+    run, step = kept.find(workdir, step)
     saved = run.header()["config"]
     require(not is_control(saved), f"{run.path} holds a control agent, not a language model. `rljax eval` runs it.")
     require(
@@ -102,8 +103,6 @@ def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: int | None = None
         f"The model of {run.path} has a head of its own, so it can be evaluated, but not loaded or exported.",
     )
     checkpoints = Checkpoints(run.path)
-    if step is None:
-        step = checkpoints.latest()
     config = model_config(saved["model"], make)
     config.chat_template = ""  # the workdir's tokenizer has it
     policy = making.of_config(config, run.assets, seed=saved["seed"]).policy
@@ -144,28 +143,23 @@ def model_config(saved: dict[str, Any], make: Make | None) -> ConfigDict:
 
 
 def load_any(
-    path: epath.PathLike, dtype: str, mesh: Mesh | None, step: int | None = None, make: Make | None = None
+    path: epath.PathLike, dtype: str, mesh: Mesh | None, step: Step = None, make: Make | None = None
 ) -> Loaded:
     """A model from a workdir, or else from a Hugging Face name or folder."""
-    if is_workdir(path):
+    if kept.is_run(path):
         return load_run(path, mesh, step, make)
+    require(step is None, f"{path} is not the workdir of a run, so it has no step {step}.")
     return Loaded(*models.load(path, dtype=dtype, mesh=mesh))
 
 
-def is_workdir(path: epath.PathLike) -> bool:
-    folder = epath.Path(os.path.expanduser(path))
-    return is_remote(path) or (folder / "checkpoints").is_dir() or (folder / "metrics.jsonl").is_file()
-
-
-def source_at(path: epath.PathLike, config: ConfigDict, step: int | None = None) -> Any:
+def source_at(path: epath.PathLike, config: ConfigDict, step: Step = None) -> Any:
     """Another run or model, as `Learner.lend` takes it: a function that loads it onto a mesh, or a `SavedRun`."""
     if not is_control(config):
         return functools.partial(load_any, path, config.model.dtype, step=step, make=config.model.make)
-    run = Workdir(path)
+    run, step = kept.find(path, step)
     saved = run.header()["config"]
     checkpoints = Checkpoints(run.path)
     require(is_control(saved), f"{run.path} holds a language model, not a control agent.")
-    step = checkpoints.latest() if step is None else step
     return SavedRun(run.path, run.assets, saved, functools.partial(checkpoints.restore, step))
 
 
@@ -176,5 +170,4 @@ def learner_from(run: Workdir, config: ConfigDict) -> Any:
     if run.header()["config"]["model"].get("chat_template") == config.model.chat_template:
         config = override(config, {"model.chat_template": ""})  # the tokenizer has it, and its file may be gone
     require(not is_control(run.header()["config"]), f"{run.path} holds a control agent, not a language model.")
-    Checkpoints(run.path).latest()  # a run without a whole checkpoint is refused here, before any data is read
     return config.recipe.learner(config, run.assets)

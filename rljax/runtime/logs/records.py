@@ -18,7 +18,7 @@ from rljax.runtime.logs.writers import TensorBoard, Writer
 from rljax.runtime.workdir import storage
 from rljax.types import Metrics
 
-_FILES = ("metrics.jsonl", "samples.jsonl")
+FILES = ("metrics.jsonl", "samples.jsonl")
 
 
 def json_line(value: dict[str, Any]) -> str:
@@ -42,7 +42,7 @@ class Records:
     def __init__(self, folder: epath.Path, sizes: dict[str, int], writers: Sequence[Writer] = ()):
         self.folder = folder
         self.writers = [TensorBoard(folder / "tensorboard"), *writers]
-        self.files = {name: open(folder / name, "ab", buffering=0) for name in _FILES}  # noqa: SIM115
+        self.files = {name: open(folder / name, "ab", buffering=0) for name in FILES}  # noqa: SIM115
         for name, file in self.files.items():
             file.truncate(min(sizes.get(name, 0), os.fstat(file.fileno()).st_size))
         for line in (folder / "metrics.jsonl").read_text().splitlines():
@@ -93,7 +93,7 @@ class UploadedRecords(Records):
         folder = epath.Path(tempfile.mkdtemp(prefix="rljax-"))
         self.owner = uuid.uuid4().hex.encode()
         storage.write_whole(remote / "owner", self.owner)
-        for name in _FILES:
+        for name in FILES:
             if sizes.get(name):
                 (folder / name).write_bytes((remote / name).read_bytes())
         earlier_events = list(remote.glob("tensorboard/events.*"))

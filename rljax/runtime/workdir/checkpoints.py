@@ -11,7 +11,7 @@ import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from rljax import mesh as meshes
 from rljax.errors import UsageError, require
 from rljax.runtime._cluster import was_lost
 from rljax.runtime.workdir import _damage, _host_data, formats
+from rljax.runtime.workdir.best import Scored, highest, logged_scores
 from rljax.runtime.workdir.storage import is_remote, write_whole
 from rljax.types import Memory, Stored
 
@@ -29,6 +30,7 @@ log = logging.getLogger("rljax")
 
 Step = int | str | None  # as users name a checkpoint: its step, "best", or None for the latest
 
+ONLY_AS_BEST = "only_as_best"  # the note of a checkpoint that was not due, and was written for its score
 _MARK = "progress.json"
 _FROZEN = "frozen"  # the part of the state that never changes is written once, into a folder of this name
 
@@ -50,8 +52,41 @@ class Checkpoints:
         return hosts.on_leader(self._latest)
 
     def chosen(self, step: Step) -> int:
-        """Returns the step that a user has asked for."""
-        return self.latest() if step is None else int(step)
+        """Returns the step that a user has asked for, having checked that its checkpoint is there and undamaged."""
+        if step is None or step == "latest":
+            return self.latest()
+        is_number = str(step).isascii() and str(step).isdigit()
+        require(is_number or step == "best", f"A step is a whole number, `best` or `latest`, not {step!r}.")
+        return hosts.on_leader(lambda: self._checked(int(step) if is_number else self._best()))
+
+    def best(self) -> Scored | None:
+        """Returns the kept checkpoint with the highest eval/score, if any has been evaluated."""
+        steps = self.steps()
+        return highest([scored for scored in logged_scores(self.folder.parent) if scored.step in steps])
+
+    def _best(self) -> int:
+        run = self.folder.parent
+        kept = self.best()
+        if kept is None:
+            raise UsageError(f"No checkpoint of {run} has an eval/score, so none is the best. {self._listing()}")
+        of_all = highest(logged_scores(run))
+        if of_all and of_all.score > kept.score:
+            when = f"at step {of_all.step}, which has no checkpoint" if of_all.step else "before any training"
+            _warn_once(
+                f"Step {kept.step} is the best that {run} has kept, with an eval/score of {kept.score:.4g}. "
+                f"It had {of_all.score:.4g} {when}."
+            )
+        return kept.step
+
+    def _checked(self, step: int) -> int:
+        require(step in self.steps(), f"{self.folder.parent} has no checkpoint of step {step}. {self._listing()}")
+        for folder in (self.folder / _FROZEN, self.folder / str(step)):
+            fault = _fault(folder)
+            require(not fault, f"The checkpoint {folder} is damaged: {fault}.")
+        return step
+
+    def _listing(self) -> str:
+        return f"Its kept steps: {', '.join(map(str, self.steps())) or 'none yet'}."
 
     def _latest(self) -> int:
         steps = self.steps()
@@ -100,10 +135,11 @@ class Checkpoints:
             else:
                 later.rename(self.folder / f"{later.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
 
-    def save(self, step: int, state: Stored, notes: dict[str, Any], keep: int) -> None:
-        """Writes a checkpoint, and once it is whole removes all but the last `keep`.
+    def save(self, step: int, state: Stored, notes: dict[str, Any], keep: int, best: int | None = None) -> None:
+        """Writes a checkpoint, and once it is whole removes all but the last `keep` and the `best`.
 
-        `notes` go into its progress.json. If this step has a checkpoint already, only its notes are updated.
+        `notes` go into its progress.json. If this step has a checkpoint already, only its notes are updated. One whose
+        notes have `ONLY_AS_BEST` does not count among the last, so that it never takes the place of a regular one.
         """
         before = hosts.on_leader(self.steps)
         if step in before:
@@ -125,15 +161,28 @@ class Checkpoints:
                 f"The checkpoint of step {step} could not be written to {self.folder}: {_cause(error)}. "
                 f"{last}. Mend that, and run the same command again."
             ) from error
-        hosts.on_leader(lambda: self._remove_all_but([*before, step][-keep:]))
+        hosts.on_leader(lambda: self._remove_all_but({*self._regular_steps()[-keep:], step, best}))
         hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
+
+    def lacking(self, step: int, like: Stored) -> list[str]:
+        """Returns the names of the arrays in `like` that a checkpoint does not have in those shapes."""
+        changing = {key: value for key, value in like.items() if key != _FROZEN}
+        return _lacking(self.folder / str(step), changing) + _lacking(self.folder / _FROZEN, like[_FROZEN])
 
     def restore(self, step: int, like: Stored) -> Stored:
         """Reads the entries of the state that `like` has, onto its shardings."""
         changing = {key: value for key, value in like.items() if key != _FROZEN}
         return _read(self.folder / str(step), changing) | {_FROZEN: _read(self.folder / _FROZEN, like[_FROZEN])}
 
-    def _remove_all_but(self, steps: list[int]) -> None:
+    def _regular_steps(self) -> list[int]:
+        steps = []
+        for step in self.steps():
+            with contextlib.suppress(ValueError, TypeError):  # its notes are damaged, so it is of no use
+                if not self.progress(step).get(ONLY_AS_BEST):
+                    steps.append(step)
+        return steps
+
+    def _remove_all_but(self, steps: Collection[int | None]) -> None:
         """Removes every other checkpoint, whole or not. The frozen part goes only if no step is kept."""
         if not self.folder.exists():
             return
@@ -203,6 +252,11 @@ def _on_device(leaf: object) -> bool:
     return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
 
 
+def _arrays(leaves: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of a tree's named leaves that Orbax stores, under its names for them."""
+    return {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf) and leaf.size}
+
+
 @contextlib.contextmanager
 def _no_echoes() -> Iterator[None]:
     """Silences Orbax's background writes. When one fails, each of the others under way prints a traceback.
@@ -227,7 +281,7 @@ def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
 
     leaves = _named(tree)
     folder.mkdir(parents=True, exist_ok=True)
-    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf) and leaf.size}
+    arrays = _arrays(leaves)
     if arrays:
         with _no_echoes(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             checkpointer.save(folder / "arrays", arrays)
@@ -244,12 +298,23 @@ def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
     hosts.on_leader(finish)
 
 
+def _lacking(folder: epath.Path, like: Any) -> list[str]:
+    import orbax.checkpoint as ocp
+
+    shapes = {}
+    if (folder / "arrays").exists():
+        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+            described = checkpointer.metadata(folder / "arrays").item_metadata
+        shapes = {name: tuple(array.shape) for name, array in described.items()}
+    return [name for name, leaf in _arrays(_named(like)).items() if shapes.get(name) != leaf.shape]
+
+
 def _read(folder: epath.Path, like: Any) -> Any:
     """Reads a tree with the structure, shapes and shardings of `like`."""
     import orbax.checkpoint as ocp
 
     leaves = _named(like)
-    arrays = {_orbax_name(name): leaf for name, leaf in leaves.items() if _on_device(leaf) and leaf.size}
+    arrays = _arrays(leaves)
     try:
         progress = _progress(folder)
         values = progress["values"]

@@ -33,7 +33,7 @@ log = logging.getLogger("rljax")
 
 # These say how long a run is, where it runs and what it reports. They do not say what it learns.
 _MAY_CHANGE = (
-    "steps", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.",
+    "steps", "epochs", "profile", "compile_cache", "mesh.", "distributed.", "compute.", "rollout.slots", "checkpoint.",
     "eval.every", "log.", "env.timeout", "env.workers", "env.replay", "scoring.", "data.max_rows", "data.max_bytes",
 )  # fmt: skip
 # Nor do these, which say how a remote judge is reached.
@@ -109,13 +109,12 @@ class Workdir:
     def _check_same_config(self, header: dict[str, Any], config: ConfigDict) -> None:
         old = dict(leaves(header["config"]))
         new = dict(leaves(record(formats.with_kept_defaults(config, header))))
-        changes = _config_changes(old, new)
-        if len(changes) > 6:
-            changes = [*changes[:6], "..."]
+        changes = config_changes(old, new, may_change)
         require(
             not changes,
-            f"{self.path} holds a run with another config: {'; '.join(changes)}. "
-            f"Choose a new workdir; to start it from this run's weights, add --config.init_from={self.path}.",
+            f"{self.path} holds a run with another config: {changes}. "
+            f"Choose a new workdir; to start it from this run's weights, add --config.init_from={self.path}, or to "
+            f"keep the optimiser's state too, --config.branch_from={self.path}.",
         )
 
     def _warn_of_edited_code(self, header: dict[str, Any], config: ConfigDict) -> None:
@@ -146,11 +145,21 @@ class Workdir:
         """Whether the run has finished a step or a checkpoint. One that has not has nothing to lose."""
         return any(self.path.glob("checkpoints/*/progress.json")) or self._logged_step() > 0
 
-    def write_header(self, config: ConfigDict, origin: dict[str, Any], resuming: bool) -> None:
-        """Writes config.json. `origin` is how the run was started: its experiment, variant and overrides."""
+    def write_header(
+        self, config: ConfigDict, origin: dict[str, Any], resuming: bool, parent: "Workdir | None" = None
+    ) -> None:
+        """Writes config.json.
+
+        Args:
+          config: the run's.
+          origin: how the run was started: its experiment, variant and overrides.
+          resuming: whether the run goes on from a checkpoint of its own.
+          parent: the run that it branches from, if it does so now.
+        """
+        continued = self if resuming else parent
         header = {
             "format": formats.FORMAT,
-            "first_format": self.header()["first_format"] if resuming else formats.FORMAT,
+            "first_format": continued.header()["first_format"] if continued else formats.FORMAT,
             **redaction.in_record(origin),
             "config": record(config),
             "code": self.header()["code"] if self.has_trained() else _code(config),
@@ -190,21 +199,23 @@ class Workdir:
             require(all(seen), f"The processes do not share the workdir {self.path}. Use a shared disk or gs://.")
 
 
-def _config_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Describes each difference between two flattened configs that would change what a run learns."""
+def config_changes(old: dict[str, Any], new: dict[str, Any], is_free: Callable[[str], bool]) -> str:
+    """Describes how two flattened configs differ, apart from the keys that are free to. It is empty if they do not."""
     changes = []
     for key in old | new:
         is_same = key in old and key in new and old[key] == new[key]
-        if not is_same and not may_change(key):
+        if not is_same and not is_free(key):
             changes.append(f"{key} was {old.get(key, 'unset')!r} and is now {new.get(key, 'unset')!r}")
+    if len(changes) > 6:
+        changes = [*changes[:6], "..."]
     if changes:
-        return changes
+        return "; ".join(changes)
     for section in ("recipe.derive", "rewards"):  # in these the order matters too
         old_order = [key for key in old if key.startswith(f"{section}.")]
         new_order = [key for key in new if key.startswith(f"{section}.")]
         if old_order != new_order:
-            return [f"{section} is in another order"]
-    return []
+            return f"{section} is in another order"
+    return ""
 
 
 def _warn_of_another_environment(then: dict[str, Any]) -> None:
