@@ -1,22 +1,30 @@
-"""Write a run's latest checkpoint as a Hugging Face model, with its tokenizer and with adapters merged."""
+"""Write a run's checkpoint in a form that runs without rljax.
+
+A language model becomes a Hugging Face model, with its tokenizer and with adapters merged. A control agent is written
+with jax.export, beside a script that shows how to call it.
+"""
 
 import argparse
 import pathlib
 import sys
 
+from rljax.cli import _step
 from rljax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, help="the folder of a run")
+    _step.add_argument(parser)
     parser.add_argument("--adapter", action="store_true", help="write only the LoRA adapter, in PEFT's format")
+    parser.add_argument("--seed", type=int, help="which agent of a control run with several seeds; default: the first")
+    parser.add_argument("--trust", action="store_true", help="run the code that another person's control run names")
     add_output(parser)
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
     """Adds the flags that `output_of` reads."""
     parser.add_argument("--output", required=True, help="a new or empty folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace the model or adapter in that folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model, adapter or agent in that folder")
 
 
 def output_of(arguments: argparse.Namespace) -> pathlib.Path:
@@ -38,27 +46,61 @@ def run(arguments: argparse.Namespace) -> None:
     output = output_of(arguments)
 
     # Imported late, so that --help and a bad --output need not wait for JAX.
-    from rljax import models
-    from rljax.models.hf import output_folder
-    from rljax.runtime import trained
+    from rljax.runtime.trained import is_control
     from rljax.runtime.workdir.checkpoints import Checkpoints
     from rljax.runtime.workdir.folder import Workdir
 
     workdir = Workdir(arguments.workdir)
-    steps = workdir.header()["config"]["steps"]
-    step = Checkpoints(workdir.path).latest()  # once, since the run may still be training
-    source = f"from step {step} of {steps}"
-    if step < steps:
+    config = workdir.header()["config"]
+    checkpoints = Checkpoints(workdir.path)
+    step = checkpoints.chosen(arguments.step)  # once, since the run may still be training
+    source = f"from step {step} of {config['steps']}"
+    if arguments.step == "best":
+        source += ", the best"
+    last_step = step if arguments.step is None else checkpoints.steps()[-1]
+    if last_step < config["steps"]:
         source += " (the run has not finished)"
 
-    if arguments.adapter:
-        with output_folder.replacing(output) as new:  # the adapter and its base arrive together
-            base = trained.export_adapter(arguments.workdir, new, step)
-            if (new / output_folder.BASE).exists():
-                base = str(output.resolve() / output_folder.BASE)
-        print(f"Wrote {output} {source}: an adapter for {base}", file=sys.stderr)
+    if is_control(config):
+        require(not arguments.adapter, f"{workdir.path} holds a control agent, which has no adapter.")
+        details = _write_agent(arguments, step, output)
     else:
-        model, tokenizer = trained.load_decoder(arguments.workdir, step)
-        with output_folder.replacing(output) as new:
-            models.export(model, tokenizer, new)
-        print(f"Wrote {output} {source}", file=sys.stderr)
+        require(arguments.seed is None, f"{workdir.path} holds one language model. --seed is for control runs.")
+        write = _write_adapter if arguments.adapter else _write_model
+        details = write(arguments.workdir, step, output)
+    print(f"Wrote {output} {source}{details}", file=sys.stderr)
+
+
+# Each of these returns the end of the command's message.
+
+
+def _write_model(workdir: str, step: int, output: pathlib.Path) -> str:
+    from rljax import models
+    from rljax.models.hf import output_folder
+    from rljax.runtime import trained
+
+    model, tokenizer = trained.load_decoder(workdir, step)
+    with output_folder.replacing(output) as new:
+        models.export(model, tokenizer, new)
+    return ""
+
+
+def _write_adapter(workdir: str, step: int, output: pathlib.Path) -> str:
+    from rljax.models.hf import output_folder
+    from rljax.runtime import trained
+
+    with output_folder.replacing(output) as new:  # the adapter and its base arrive together
+        base = trained.export_adapter(workdir, new, step)
+        if (new / output_folder.BASE).exists():
+            base = str(output.resolve() / output_folder.BASE)
+    return f": an adapter for {base}"
+
+
+def _write_agent(arguments: argparse.Namespace, step: int, output: pathlib.Path) -> str:
+    from rljax import runtime
+    from rljax.models.hf import output_folder
+
+    agent = runtime.load_agent(arguments.workdir, step, seed=arguments.seed, trust=arguments.trust)
+    with output_folder.replacing(output) as new:
+        agent.export(new)
+    return f": the agent of seed {agent.seed}. {output / 'agent_usage.py'} shows how to call it."

@@ -2,9 +2,10 @@
 
 from rljax.runtime._evaluate import evaluate
 from rljax.runtime._run import Run, train
+from rljax.runtime.agents import load_agent
 from rljax.runtime.asking import sample
 from rljax.runtime.logs.history import metrics
 from rljax.runtime.logs.plots import plot
 from rljax.runtime.trained import load_model, load_reader
 
-__all__ = ["Run", "evaluate", "load_model", "load_reader", "metrics", "plot", "sample", "train"]
+__all__ = ["Run", "evaluate", "load_agent", "load_model", "load_reader", "metrics", "plot", "sample", "train"]

@@ -14,6 +14,39 @@ from rljax.runtime.workdir.checkpoints import Checkpoints, Step
 from rljax.runtime.workdir.folder import Workdir
 
 
+def load_agent(
+    workdir: epath.PathLike,
+    step: Step = None,
+    *,
+    seed: int | None = None,
+    explore: bool = False,
+    trust: bool = False,
+    config: ConfigDict | None = None,
+) -> trained.TrainedAgent:
+    """Loads a control run's agent, as a callable from one raw observation to an action in the environment's units.
+
+        agent = rljax.runtime.load_agent("runs/pendulum", "best")
+        observation, _ = env.reset()
+        agent.reset()
+        observation, reward, terminated, truncated, _ = env.step(agent(observation))
+
+    A shipped method needs nothing but the workdir. An agent or a wrapper of your own is taken from the experiment file
+    that the run was started with, or else from `config`.
+
+    Args:
+      workdir: the run's folder.
+      step: the step of a kept checkpoint, or "best". By default, the latest.
+      seed: which agent of a run with several `seeds`, numbered as in `eval/seed_N`. By default, the first.
+      explore: whether it draws its actions as in training, rather than taking the likeliest.
+      trust: whether to run the code that another person's workdir names.
+      config: the run's config, for a run that was started from Python with an agent or a wrapper of your own.
+    """
+    run = _control_run(workdir)
+    chosen = Checkpoints(run.path).chosen(step)
+    config = _config_of(run, config, trust, with_env=trained.needs_environment(run.assets))
+    return trained.TrainedAgent(config, source_at(run.path, config, chosen), chosen, seed, explore)
+
+
 def episode_pictures(
     workdir: epath.PathLike,
     *,

@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rljax import experiment_files, redaction
+from rljax import env_modules, experiment_files, redaction
 from rljax.config import function_name, leaves, node, override, record
 from rljax.errors import require
 from rljax.recipes.control_defaults import CONTROL
@@ -23,19 +23,28 @@ def revived(workdir: str, trusted: bool) -> ConfigDict:
     """Rebuilds a run's own config. Unless it is `trusted` or the user's own, it may name only shipped code."""
     header = Workdir(workdir).header()
     experiment = header.get("experiment", "")
-    trusted = trusted or trust.is_own(Workdir(workdir).stored_header())
+    stored = Workdir(workdir).stored_header()
+    may_run_code = trusted or trust.is_own(stored)
     advice = "If you trust that, add --trust (in Python, trust=True). Or name an experiment with --config."
     foreign = f"{workdir} was not trained by you on this machine, and using it would"
-    require(trusted or not experiment.endswith(".py"), f"{foreign} run {experiment!r}. {advice}")
+    require(may_run_code or not experiment.endswith(".py"), f"{foreign} run {experiment!r}. {advice}")
     defaults = experiment_files.load(experiment)(header["variant"]) if experiment else {}
     config = node(**_revive(header["config"], defaults))
-    if not trusted:
+    if not may_run_code:
         doubts = trust.doubts(header, record(defaults))
         listed = ", ".join(doubts[:5])
         if len(doubts) > 5:
             listed += ", and more from its config.json"
         require(not doubts, f"{foreign} use {listed}. {advice}")
-    return _with_paths_from(header.get("directory", ""), config)
+    directory = header.get("directory", "")
+    env_id = trust.env_id(header)
+    # The same id may stand for other code in another folder, so the folder needs trust of its own.
+    folder = env_modules.search(env_id, directory, os.getcwd())
+    if folder:
+        is_allowed = trusted or trust.has_imported_from(stored, folder)
+        require(is_allowed, f"Using {workdir} would import {env_id} from {folder}, as no run of yours has. {advice}")
+        env_modules.add(folder)
+    return _with_paths_from(directory, config)
 
 
 def for_acting(workdir: str, trusted: bool, *, with_env: bool) -> ConfigDict:

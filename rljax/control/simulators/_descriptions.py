@@ -49,7 +49,8 @@ def described(description: Description) -> spaces.Space:
         case "MultiDiscrete":
             return spaces.MultiDiscrete(array("nvec"), description["dtype"], start=array("start"))
         case _:
-            return spaces.MultiBinary(description["shape"])
+            shape = description["shape"]
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
 
 
 def _compact(array: np.ndarray) -> object:

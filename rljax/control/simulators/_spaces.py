@@ -136,7 +136,8 @@ class ObservationEncoder:
 
     def _concatenated(self, encoded: Any) -> Any:
         rows = map_parts(lambda _, array: array.reshape(len(array), -1), self._spaces, encoded)
-        return np.concatenate(list(parts_of(rows)), axis=1, dtype=np.float32)
+        arrays = [array.astype(np.float32) for array in parts_of(rows)]
+        return arrays[0].__array_namespace__().concat(arrays, axis=1)
 
 
 def _stack(space: spaces.Space, *values: Any) -> Any:

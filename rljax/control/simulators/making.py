@@ -5,6 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rljax import env_modules
 from rljax.config import function_name
 from rljax.control.simulators.protocol import Simulator
 from rljax.errors import UsageError, require, unknown
@@ -40,6 +41,7 @@ def make_simulator(
             return Gymnax.named(settings, flattens)
         if ":" not in settings.name and settings.name not in gymnasium.registry:
             raise unknown("environment", settings.name, {*in_gymnax, *gymnasium.registry})
+        env_modules.find_in_current_folder(settings.name)
         return Gymnasium(settings, None, resumable=resumable, flattens=flattens, draws=draws)
 
     name = function_name(settings.make.fn)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+from rljax import env_modules
 from rljax.data.json_rows import Row
 from rljax.envs.protocol import Step
 from rljax.errors import require
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 class GymnasiumText:
     """A Gymnasium environment whose observations and actions are text. Each episode has an instance of its own.
 
-    `name` is as for `gymnasium.make`, where "module:Name-v0" imports the module that registers it. If `info` has
-    "is_success", that says whether the episode is solved.
+    `name` is as for `gymnasium.make`, where "module:Name-v0" imports the module that registers it, which may be in
+    the current folder. If `info` has "is_success", that says whether the episode is solved.
     """
 
     name: str
@@ -25,6 +26,7 @@ class GymnasiumText:
     def __post_init__(self) -> None:
         require(self.name, "Set env.name to the id of a Gymnasium environment, such as my_module:Game-v0.")
         gymnasium = library("gymnasium")
+        env_modules.find_in_current_folder(self.name)
         with making(self.name):
             env, observation = self.reset({}, 0)
         self.close(env)

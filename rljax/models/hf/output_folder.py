@@ -1,4 +1,4 @@
-"""Replacing the model in a folder: all of its files and no others, and only once the new ones are complete."""
+"""Replacing the model or agent in a folder: all its files and no others, and only once the new ones are complete."""
 
 import contextlib
 import os
@@ -15,6 +15,8 @@ BASE = "base"  # the folder in which an adapter may have its base
 _TEMPLATES = "additional_chat_templates"
 _INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 _CONFIGS = ("config.json", model_files.ADAPTER)  # without one, nothing loads a folder
+_AGENT = "agent.jaxexport"  # nor without this, if it holds a control agent
+_AGENT_FILES = {_AGENT, "agent_memory.jaxexport", "agent.json", "agent_usage.py"}
 # The names that transformers and PEFT read.
 _MODEL_FILES = {
     *_CONFIGS, *_INDEXES, "generation_config.json", "adapter_model.safetensors", "adapter_model.bin", "tf_model.h5",
@@ -112,6 +114,8 @@ def _model_files(folder: pathlib.Path) -> list[pathlib.Path]:
     names = set(_MODEL_FILES)
     if any((folder / name).exists() for name in (*_CONFIGS, "tokenizer_config.json")):
         names |= _VOCABULARIES
+    if (folder / _AGENT).exists():
+        names |= _AGENT_FILES
     for index in _INDEXES:  # shards can have any names
         with contextlib.suppress(ValueError):  # a damaged index is replaced all the same
             shards = model_files.read_json(folder / index).get("weight_map", {}).values()
@@ -127,7 +131,7 @@ def _contains_its_base(folder: pathlib.Path) -> bool:
 
 
 def _is_config(path: pathlib.Path) -> bool:
-    return path.name in _CONFIGS
+    return path.name in (*_CONFIGS, _AGENT)
 
 
 def _remove_if_empty(folder: pathlib.Path) -> None:

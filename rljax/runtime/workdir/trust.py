@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from rljax import env_modules
 from rljax.config import leaves
 from rljax.data.digests import digest
 
@@ -34,16 +35,30 @@ def _could_choose_code(key: str, value: object) -> bool:
 
 
 def remember(header: Mapping[str, Any]) -> None:
-    """Notes that this user has trained a run that makes these choices."""
-    mark = _mark(header)
+    """Notes that this user has trained a run that makes these choices, and where its environment's module was."""
+    marks = [_mark(header)]
+    folder = env_modules.home(env_id(header))
+    if folder:
+        marks.append(_mark(header, folder))
     with contextlib.suppress(OSError):  # without a home to write to, evaluation will ask for --trust
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.touch()
+        for mark in marks:
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
 
 
 def is_own(header: Mapping[str, Any]) -> bool:
     """Whether this user has trained, on this machine, a run that made the same choices."""
     return _mark(header).exists()
+
+
+def has_imported_from(header: Mapping[str, Any], folder: str) -> bool:
+    """Whether a run of this user's with the same choices took its environment's module from `folder`."""
+    return _mark(header, folder).exists()
+
+
+def env_id(header: Mapping[str, Any]) -> str:
+    """Returns a run's `env.name`, which may name a module to import, or "" if it has none."""
+    return str(dict(leaves(header["config"])).get("env.name") or "")
 
 
 def doubts(header: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[str]:
@@ -65,6 +80,7 @@ def has_plain_env(header: Mapping[str, Any]) -> bool:
     return not has_own_code and bool(_GYM_ID.fullmatch(env["name"]))
 
 
-def _mark(header: Mapping[str, Any]) -> pathlib.Path:
+def _mark(header: Mapping[str, Any], *more: str) -> pathlib.Path:
     """Returns the file whose existence says that the run's choices are trusted."""
-    return pathlib.Path("~/.cache/rljax/trusted").expanduser() / digest([header.get("experiment"), choices(header)])
+    name = digest([header.get("experiment"), choices(header), *more])
+    return pathlib.Path("~/.cache/rljax/trusted").expanduser() / name
