@@ -3,7 +3,9 @@
 The decoder has LoRA, and is loaded from and exported to Hugging Face's format.
 """
 
+from rljax.models.architecture import Architecture, LayerKind, Mixture, Rope
 from rljax.models.decoder import Decoder
+from rljax.models.families.registering import llama_fields, register_family
 from rljax.models.flax_model import FlaxModel, LanguageModel
 from rljax.models.hf._merging import merge
 from rljax.models.hf.exporting import export
@@ -13,6 +15,6 @@ from rljax.models.scratch import character_tokenizer, from_scratch
 from rljax.models.weights import trained
 
 __all__ = [
-    "Decoder", "FlaxModel", "LanguageModel", "character_tokenizer", "export", "export_adapter", "from_scratch", "load",
-    "merge", "trained",
+    "Architecture", "Decoder", "FlaxModel", "LanguageModel", "LayerKind", "Mixture", "Rope", "character_tokenizer",
+    "export", "export_adapter", "from_scratch", "llama_fields", "load", "merge", "register_family", "trained",
 ]  # fmt: skip

@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from rljax.errors import require
+
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
@@ -23,22 +25,30 @@ class ExpertLayout(enum.Enum):
     INTERLEAVED = enum.auto()  # two tensors for all, stored [in, out], with the gate in the even columns
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Family:
     """All that the decoder knows of one of transformers' model types."""
 
     classes: str  # how transformers begins the names of its classes
-    names: Mapping[str, str]  # a checkpoint's name for each of our modules, or for a weight that stands alone
-    describe: Callable[["PreTrainedConfig"], Json]  # gives fields of `Architecture`, by name
+    # A checkpoint's name for each of our modules, or for a weight that stands alone.
+    names: Mapping[str, str] = dataclasses.field(hash=False)
+    # Gives fields of `Architecture`, by name. Architectures compare those, so they need not compare this.
+    describe: Callable[["PreTrainedConfig"], Json] = dataclasses.field(compare=False)
     experts: ExpertLayout = ExpertLayout.APART  # as transformers saves them
     in_transformers_4: bool = True
+    registered: bool = False  # by a user, so a workdir must keep a record of it
+
+    def name_of(self, module: str) -> str:
+        """A checkpoint's name for one of our modules, such as "qkv/q"."""
+        require(module in self.names, f"The {self.classes} family has no name for {module!r}. Add one to its `names`.")
+        return self.names[module]
 
 
 @dataclasses.dataclass(frozen=True)
 class Rope:
     """A rotary embedding. It rotates the first `2 * len(frequencies)` features of a head."""
 
-    frequencies: tuple[float, ...]
+    frequencies: tuple[float, ...]  # in radians for each position
     scale: float = 1.0  # of the features that it rotates
     context: int = 0  # the length that was trained on before the embedding was stretched; 0 where that has no effect
     reach: int = 0  # the length that YaRN stretches it to
@@ -77,15 +87,15 @@ class Mixture:
 
 @dataclasses.dataclass(frozen=True)
 class LayerKind:
-    """The settings that may differ from one layer to the next."""
+    """The settings of a decoder's layer, which may differ from one layer to the next."""
 
-    head_dim: int
-    kv_heads: int
+    head_dim: int  # the width of an attention head
+    kv_heads: int  # the heads of keys and values
     mlp_width: int  # 0 where there are only experts
     window: int | None = None  # a token sees itself and the `window - 1` before it
     rope: Rope | None = None  # None where positions are learned, or not given at all
-    recurrence: Recurrence | None = None
-    mixture: Mixture | None = None
+    recurrence: Recurrence | None = None  # a gated delta net, in place of attention
+    mixture: Mixture | None = None  # experts
     keys_as_values: bool = False  # one projection gives both
     lends: bool = False  # its keys and values, to the later layers of the same window that borrow
     borrows: bool = False  # it has no keys and values of its own
@@ -93,37 +103,41 @@ class LayerKind:
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """The sizes and the features of a decoder. The defaults are Llama's."""
+    """The sizes and the features of a decoder, which it has as `model.architecture`. The defaults are Llama's.
 
-    family: Family
+    A model family gives `layers`, `activation`, `norm_eps`, `attention_scale` and any departures from Llama. The other
+    fields are read from config.json in the same way for all.
+    """
+
+    family: Family  # internal
     vocab_size: int
-    width: int
-    heads: int
+    width: int  # of the residual stream
+    heads: int  # of queries
     layers: tuple[LayerKind, ...]
-    activation: str
+    activation: str  # of the MLP; a family gives transformers' name for it
     norm_eps: float
-    attention_scale: float
-    max_positions: int
+    attention_scale: float  # multiplies the product of a query and a key
+    max_positions: int  # the tokens in the longest row
     tied: bool  # the embedding is also the output head
     stop_ids: tuple[int, ...]  # the tokens that end a response
     labels: int  # the outputs of a model that scores text; 0 for one that writes it
     # The files as they came, for export.
-    config_json: str = dataclasses.field(repr=False)
-    generation_json: str = dataclasses.field(repr=False)
+    config_json: str = dataclasses.field(repr=False)  # internal
+    generation_json: str = dataclasses.field(repr=False)  # internal
     # Departures from Llama.
     gpt2: bool = False  # learned positions, LayerNorm, and an MLP with no gate
-    qkv_bias: bool = False
-    out_bias: bool = False
-    mlp_bias: bool = False
-    qk_norm: bool = False
+    qkv_bias: bool = False  # the projections to queries, keys and values have biases
+    out_bias: bool = False  # attention's output projection has one
+    mlp_bias: bool = False  # the MLP's projections have them
+    qk_norm: bool = False  # queries and keys are normalised before they are rotated
     qk_norm_across_heads: bool = False  # one norm over all heads, not one within each
     sinks: bool = False  # each head has a learned score, which takes a share of the attention and adds nothing
-    value_norm: bool = False
+    value_norm: bool = False  # values are normalised, with no learned scale
     gated_attention: bool = False  # each head's query comes with a gate for its output
     pre_norms: bool = True  # on the inputs of attention and the MLP
     post_norms: bool = False  # on their outputs
     norm_offset: float = 0.0  # norms store their scale less this
-    embedding_scale: float = 1.0
+    embedding_scale: float = 1.0  # multiplies a token's embedding on the way in
     layer_inputs: int = 0  # the width of a further embedding for each layer
     layer_scalars: bool = False  # each layer's output is multiplied by a stored number
     logit_cap: float | None = None  # logits are squashed by tanh to lie within this
@@ -138,7 +152,7 @@ class Architecture:
 
     @property
     def small(self) -> bool:
-        """Whether running on padding costs less than compiling for another shape would."""
+        """Internal: whether running on padding costs less than compiling for another shape would."""
         return len(self.layers) * self.width**2 <= 1 << 20
 
     @property

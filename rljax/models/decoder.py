@@ -107,7 +107,7 @@ class Decoder(nnx.Module):
                     continue
                 projections.append(module)
                 if path[0] != "experts":
-                    name = self.architecture.family.names["/".join(path)].rpartition(".")[2]
+                    name = self.architecture.family.name_of("/".join(path)).rpartition(".")[2]
                     adaptable.setdefault(name, []).append(module)
         for target in sorted(set(targets) or adaptable):
             if target not in adaptable:
@@ -192,7 +192,7 @@ class Decoder(nnx.Module):
         return self.norm(flow.x), new_caches
 
     def output_table(self) -> jax.Array:
-        """The head's matrix [V, W], gathered over FSDP. Otherwise the compiler would gather every lane's logits."""
+        """The head's matrix [V, W], gathered over FSDP, so that the compiler need not gather every lane's logits."""
         table = (self.embedding if self.head is None else self.head)[...]
         return mesh.constrain(table.astype(self.dtype), "tp", None)
 
@@ -209,7 +209,7 @@ class Decoder(nnx.Module):
         return logits[..., 1] - logits[..., 0] if self.architecture.labels == 2 else logits[..., 0]
 
     def unrolled(self, join: bool) -> "Decoder":
-        """The same function, laid out for decoding: a block for each layer, and matrices in the compute type.
+        """Internal: the same function laid out for decoding, with a block a layer and matrices in the compute type.
 
         A scan would copy each layer's weights out of the stack for every token. `join` fuses parallel projections.
         """

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from rljax.errors import UsageError, require
 from rljax.models import Decoder, LanguageModel, packed, scratch
 from rljax.models import weights as weights_lib
+from rljax.models.families import registering
 from rljax.models.hf import exporting, loading_models, model_files
 from rljax.models.weights import Weights
 from rljax.policies import budget, packing
@@ -68,7 +69,10 @@ class DecoderPolicy(LanguagePolicy[Decoder]):
         return weights_lib.build(self.model, mesh, adopt)
 
     def save_assets(self, folder: pathlib.Path) -> None:
-        exporting.write_description(self.model.architecture, self.tokenizer, folder)
+        architecture = self.model.architecture
+        exporting.write_description(architecture, self.tokenizer, folder)
+        if architecture.family.registered:
+            model_files.write_json(folder / model_files.FAMILY, registering.record(architecture))
 
     def companion(self, model: LanguageModel) -> Decoder:
         if not isinstance(model, Decoder):
@@ -84,7 +88,7 @@ class DecoderPolicy(LanguagePolicy[Decoder]):
         return packing.lone_rows(self.model, batch, places, lanes)
 
     def compiler_options(self, mesh: Mesh) -> dict[str, str]:
-        """Where it was measured, Eigen's products beat XLA's default by up to a fifth."""
+        """Chooses Eigen's products on x86. Where that was measured, they beat XLA's default by up to a fifth."""
         x86 = mesh.devices.flat[0].platform == "cpu" and platform.machine() == "x86_64"
         if x86 and jax.__version__.startswith("0.10.") and not self.model.architecture.small:
             return {"xla_cpu_experimental_ynn_fusion_type": ""}

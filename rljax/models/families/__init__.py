@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rljax.errors import UsageError, require
-from rljax.models.architecture import CLASSIFIER, Architecture, LayerKind
+from rljax.models.architecture import CLASSIFIER, Architecture, Family, LayerKind
 from rljax.models.families import _gemma, _gpt2, _gpt_oss, _llama, _ministral3, _olmo, _phi3, _qwen, _qwen3_5, _smollm3
 from rljax.models.families._types import Config, JsonObject
 from rljax.models.hf import _dequantizing
@@ -48,20 +48,24 @@ _ONLY_VALUES = {
 }
 
 
-def read_architecture(raw: JsonObject, generation: JsonObject, eos_id: int | None = None) -> Architecture:
-    """Describes a network, given the contents of config.json and generation_config.json, and its tokenizer's EOS."""
+def read_architecture(
+    raw: JsonObject, generation: JsonObject, eos_id: int | None = None, family: Family | None = None
+) -> Architecture:
+    """Describes a network, given the contents of config.json and generation_config.json, and its tokenizer's EOS.
+
+    `family` is a workdir's record of the family, which takes the place of the one that `model_type` names.
+    """
     stop_ids = [eos_id, raw.get("eos_token_id"), generation.get("eos_token_id")]  # each is None, an id or a list
     if raw.get("model_type") in WRAPPERS:
         raw = _text_config(raw)
         stop_ids.append(raw.get("eos_token_id"))
-    model_type = raw.get("model_type", "")
-    _check_family(model_type)
+    family = family or _family_of(raw.get("model_type", ""))
     _check_settings(raw)
     # Weights are dequantised as they load and no code is copied, so neither key is true of an export.
     raw = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map") or not value}
 
     config = parse_config(raw)
-    fields = FAMILIES[model_type].describe(config)
+    fields = family.describe(config)
     require(fields["activation"] in _ACTIVATIONS, f"The activation {fields['activation']!r} is not implemented.")
     fields["activation"] = _ACTIVATIONS[fields["activation"]]
     labels = config.num_labels if _is_classifier(raw) else 0
@@ -69,7 +73,7 @@ def read_architecture(raw: JsonObject, generation: JsonObject, eos_id: int | Non
     if labels:
         fields["logit_cap"] = None
     return Architecture(
-        family=FAMILIES[model_type],
+        family=family,
         vocab_size=config.vocab_size,
         width=config.hidden_size,
         heads=config.num_attention_heads,
@@ -93,19 +97,24 @@ def _text_config(raw: JsonObject) -> JsonObject:
     model_type = WRAPPERS[raw["model_type"]]
     if raw["model_type"] == "mistral3":
         model_type = text.get("model_type", model_type)
-    _check_family(model_type)
+    family = _family_of(model_type)
     # transformers applies the cap in Gemma 3's text model and not in its wrapper, so an export would be another model.
     capped = raw["model_type"] == "gemma3" and text.get("final_logit_softcapping")
     require(not capped, "final_logit_softcapping is not implemented for a Gemma 3 that also sees.")
     outer_keys = ("tie_word_embeddings", "id2label", "label2id", "quantization_config", "auto_map", *_ONLY_VALUES)
     outer = {key: raw[key] for key in outer_keys if key in raw}
-    classes = [FAMILIES[model_type].classes + CLASSIFIER] if _is_classifier(raw) else None
+    classes = [family.classes + CLASSIFIER] if _is_classifier(raw) else None
     return text | outer | {"model_type": model_type, "architectures": classes}
 
 
-def _check_family(model_type: str) -> None:
+def _family_of(model_type: str) -> Family:
     known = sorted({name.removesuffix("_text") for name in (*FAMILIES, *WRAPPERS)})
-    require(model_type in FAMILIES, f"model_type {model_type!r} is not implemented. rljax has: {', '.join(known)}.")
+    require(
+        model_type in FAMILIES,
+        f"model_type {model_type!r} is not implemented. rljax has: {', '.join(known)}. To add another, call "
+        "rljax.models.register_family before the model is loaded, as docs/extending.md shows.",
+    )
+    return FAMILIES[model_type]
 
 
 def _check_settings(raw: JsonObject) -> None:

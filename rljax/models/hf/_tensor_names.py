@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TypeVar
 
 import numpy as np
 
-from rljax.models.architecture import ExpertLayout
+from rljax.models.architecture import ExpertLayout, Family
 from rljax.models.block import Block
 from rljax.models.decoder import Decoder
 
@@ -98,21 +98,21 @@ def expert_layout(model: Decoder, tensors: Iterable[str]) -> ExpertLayout:
 def source(model: Decoder, name: str, experts: ExpertLayout | None = None) -> Source:
     """Finds the tensors behind our weight `name`. By default, experts are laid out as transformers saves them."""
     architecture = model.architecture
-    names = architecture.family.names
+    family = architecture.family
     if name == "head":
         return Source(np.array("score.weight" if architecture.labels else "lm_head.weight"))
     if not name.startswith("blocks/"):
-        return Source(np.array(prefix(model) + _tensor_name(names, name)))
+        return Source(np.array(prefix(model) + _tensor_name(family, name)))
 
     _, block_number, within_block = name.split("/", 2)
     block = model.blocks[int(block_number)]
     layers = _layer_prefixes(model, int(block_number))
     if within_block.startswith(("experts/gate/", "experts/up/", "experts/down/")):
         _, projection, kind = within_block.split("/")
-        stems = [layer + names["experts"] for layer in layers]
-        return _expert_source(block, stems, projection, kind, experts or architecture.family.experts)
+        stems = [layer + family.name_of("experts") for layer in layers]
+        return _expert_source(block, stems, projection, kind, experts or family.experts)
 
-    tensors = np.array([layer + _tensor_name(names, within_block) for layer in layers])
+    tensors = np.array([layer + _tensor_name(family, within_block) for layer in layers])
     transposed = architecture.gpt2 and name.endswith("/weight")
     if not within_block.startswith(("qkv/", "mlp/")):
         return Source(tensors, transposed)
@@ -123,7 +123,7 @@ def source(model: Decoder, name: str, experts: ExpertLayout | None = None) -> So
     sizes = {
         other: size
         for other, size in zip(parallel.names, parallel.sizes, strict=True)
-        if names[f"{module}/{other}"] == names[f"{module}/{projection}"]
+        if family.name_of(f"{module}/{other}") == family.name_of(f"{module}/{projection}")
     }
     part = list(sizes).index(projection)
     return Source(tensors, transposed, tuple(sizes.values()), part, output_axis=_output_axis(kind))
@@ -166,9 +166,9 @@ def _output_axis(kind: str) -> int:
     return -1 if kind == "bias" else -2
 
 
-def _tensor_name(names: Mapping[str, str], path: str) -> str:
+def _tensor_name(family: Family, path: str) -> str:
     """Looks a weight up in a family's names, which list either the weight itself or its module."""
-    if path in names:
-        return names[path]
+    if path in family.names:
+        return family.names[path]
     module, _, attribute = path.rpartition("/")
-    return names[module] + (".bias" if attribute == "bias" else ".weight")
+    return family.name_of(module) + (".bias" if attribute == "bias" else ".weight")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from rljax.errors import UsageError, require
 from rljax.models.architecture import Architecture
-from rljax.models.families import JsonObject, read_architecture
+from rljax.models.families import JsonObject, read_architecture, registering
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 ADAPTER = "adapter_config.json"
+FAMILY = "rljax_family.json"  # a workdir's record of a family that its user registered
 _SMALL_FILES = [
     "config.json",
     "generation_config.json",
@@ -91,7 +92,10 @@ def read_json(path: pathlib.Path) -> JsonObject:
 
 def describe(folder: pathlib.Path, eos_id: int | None = None) -> Architecture:
     """Reads the architecture from a folder's configs. `eos_id`, the tokenizer's end token, joins the stop tokens."""
-    return read_architecture(read_json(folder / "config.json"), read_json(folder / "generation_config.json"), eos_id)
+    config = read_json(folder / "config.json")
+    generation = read_json(folder / "generation_config.json")
+    family = registering.from_record(read_json(folder / FAMILY)) if (folder / FAMILY).exists() else None
+    return read_architecture(config, generation, eos_id, family)
 
 
 def describe_with_tokenizer(name: str | pathlib.Path) -> tuple[Architecture, "PreTrainedTokenizerBase"]:
