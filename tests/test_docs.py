@@ -15,6 +15,7 @@ from rljax.cli import entry, main
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN = set()
+RUN_AS_FILES = {"tutorial.md", "parts.md", "extending.md"}  # the last by test_extending.py
 
 
 def blocks(page, language):
@@ -45,7 +46,7 @@ chat, own = map(examples, ("chat.md", "own.md"))
 
 
 def test_every_page_with_python_is_run():
-    assert {page.name for page in PAGES if blocks(page, "python")} == RUN | {"tutorial.md", "parts.md"}
+    assert {page.name for page in PAGES if blocks(page, "python")} == RUN | RUN_AS_FILES
 
 
 def test_the_recipe_is_grpo(architecture):
