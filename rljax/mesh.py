@@ -1,6 +1,6 @@
 """Devices and shardings. One device is a mesh of one, on the same code path.
 
-The mesh has three axes. Batches are split over `data` and `fsdp` together, into *lanes*; weights are split over `fsdp`
+The mesh has three axes. Batches are split over `data` and `fsdp` together, into "lanes"; weights are split over `fsdp`
 and `tp`.
 """
 

@@ -82,7 +82,7 @@ class Optimizer:
         return self.learning_rate * float(self.schedule(step - 1))  # type: ignore[arg-type]
 
     def arguments(self, step: int) -> dict[str, float]:
-        """The settings of `apply`. They are not compiled in, so runs that differ only in them share one program."""
+        """Internal: the settings of `apply`. They are not compiled in, so runs that differ in them share a program."""
         own = {key: getattr(self, key) for key in ("learning_rate", "clip_norm", *ADAMW_KEYS)}
         return own | {"rate": self.rate(step)}
 

@@ -64,6 +64,7 @@ class Template:
 
     @property
     def stop_ids(self) -> tuple[int, ...]:
+        """The tokens that end a reply."""
         return self.vocabulary.stop_ids
 
     def with_ends_of_turn(self, stop_ids: Sequence[int]) -> tuple[int, ...]:

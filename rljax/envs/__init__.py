@@ -1,4 +1,15 @@
-"""Text environments and tools. An environment is any object with `reset` and `step`; see docs/environments.md."""
+"""Text environments and tools. An environment is any object with `reset` and `step`; see docs/environments.md.
+
+The methods of every environment here mean the same:
+
+- `reset(task, seed)` starts an episode, and returns its state and first observation, or a `Step`.
+- `step(state, action)` plays one turn, and returns a `Step`.
+- `tasks(split)` gives the rows of "train" or "test".
+- `demonstrate(state, rng)` is the policy that plays recorded episodes.
+- `score(mean_return)` turns the mean return into `eval/score`.
+- `last_reward(state)` is what an episode earns if a limit cuts it off.
+- `close(state)` releases what an episode holds.
+"""
 
 from rljax.envs._builtin_tools import calculator, python_runner, searcher
 from rljax.envs._recording import record, rows

@@ -103,6 +103,7 @@ class FlaxModel:
 
     @property
     def dtype(self) -> jnp.dtype:
+        """The type in which its weights are held, which is always float32."""
         return jnp.dtype(jnp.float32)
 
     @property
@@ -117,7 +118,7 @@ class FlaxModel:
 
     @functools.cached_property
     def specs(self) -> dict[str, WeightSpec]:
-        """Each weight's own type and sharding, and whether it is trained."""
+        """Internal: each weight's own type and sharding, and whether it is trained."""
         specs = {spec.name: spec for spec in self.definition.specs}
         if self.architecture.labels:
             specs[SCORE_HEAD] = WeightSpec(SCORE_HEAD, self.dtype, trained=True, axes=())
@@ -177,7 +178,7 @@ class FlaxModel:
         return FlaxModel(self.weights | {SCORE_HEAD: jnp.asarray(head)}, self.definition, architecture)
 
     def with_steps(self, steps: Mapping[str, object]) -> "FlaxModel":
-        """The same model with other `architecture.steps`."""
+        """Internal: the same model with other `architecture.steps`."""
         architecture = dataclasses.replace(self.architecture, steps_json=json.dumps(dict(steps), sort_keys=True))
         return dataclasses.replace(self, architecture=architecture)
 
@@ -188,7 +189,7 @@ class FlaxModel:
 
 
 # Either kind of model. Both have an `architecture`, a `dtype`, `logits`, `scores` and `trains`, and can be called.
-LanguageModel = Decoder | FlaxModel
+LanguageModel = Decoder | FlaxModel  # either kind of model that rljax can sample from and train
 
 
 @jax.jit

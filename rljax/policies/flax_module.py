@@ -80,7 +80,7 @@ class FlaxPolicy(LanguagePolicy[FlaxModel]):
         return placed
 
     def check_same_weights(self, shapes: dict[str, Sequence[int]], whose: str) -> None:
-        """Refuses weights of other names or shapes than this module's, apart from a reward model's head."""
+        """Internal: refuses weights of other names or shapes than this module's, apart from a reward model's head."""
         ours = {name: list(like.shape) for name, like in weights_lib.layout(self.model, None).items()}
         theirs = {name: list(shape) for name, shape in shapes.items()}
         for name in sorted({*ours, *theirs} - {SCORE_HEAD}):

@@ -49,7 +49,7 @@ class Heads:
     def of(
         cls, recipe: ConfigDict, fields: Mapping[str, Field], models: Collection[str] = (), rewards: int = 1
     ) -> "Heads":
-        """Those of a recipe whose batches have these `fields`, in a run with further `models` and so many `rewards`."""
+        """The heads of a recipe whose batches have these `fields`, in a run with `models` and so many `rewards`."""
         models = {*models, *recipe.models}
         if recipe.delay:
             models.add(DELAYED)
@@ -72,5 +72,5 @@ class Heads:
         return cls(tuple(readouts.items()), critic, head, frozenset(asked & models))
 
     def chosen(self, names: Collection[str]) -> dict[str, Stage]:
-        """The readouts among `names`."""
+        """Internal: the readouts among `names`."""
         return {name: stage for name, stage in self.readouts if name in names}

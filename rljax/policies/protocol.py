@@ -103,7 +103,7 @@ class Policy(Hashable, Protocol):
         """The main output and those among `names`, each [rows, T, ...], as are `arrays`. It is pure."""
 
     def compiler_options(self, mesh: Mesh) -> dict[str, str]:
-        """For XLA, in programs that call `forward`."""
+        """XLA's options for the programs that call `forward`."""
 
     def head(self, params: Weights) -> Weights:
         """The weights that the recipe's `head` made."""

@@ -1,4 +1,12 @@
-"""Choosing tokens (pure functions), the compiled decode loop around them, and search."""
+"""Choosing tokens (pure functions), the compiled decode loop around them, and search.
+
+A search is a function of these, and returns a `Found` for each of `starts`. docs/search.md has an example.
+
+- `generate(prefixes, count, whole)` samples `count` ways for each prefix to go on. A `Brancher` does that.
+- `score(solutions)` gives a number for each, higher for a better one.
+- `answers(solutions)` gives a value for each, equal for equivalent answers, or None to abstain.
+- `starts` has the `Solution` that each task's search begins from, such as `Solution(task)`.
+"""
 
 from rljax.sampling._choice import draw, filter_logits
 from rljax.sampling.guided import Guided, blended, value_augmented

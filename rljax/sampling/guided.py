@@ -38,7 +38,7 @@ class Guided:
     ahead: int = dataclasses.field(default=0, metadata={"static": True})
 
     def guidance(self, logits: jax.Array, hidden: jax.Array, peek: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        """What `steer` gets from the guide, [..., V].
+        """Internal: what `steer` gets from the guide, [..., V].
 
         Args:
           logits: the model's, [..., V].

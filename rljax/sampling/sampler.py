@@ -70,7 +70,7 @@ class Samples:
 
     @classmethod
     def of(cls, tokens: np.ndarray, scores: np.ndarray, lengths: np.ndarray, finished: np.ndarray) -> "Samples":
-        """Makes samples from the arrays of a `Decoded`, with zeros after the end of each response."""
+        """Internal: makes samples from the arrays of a `Decoded`, with zeros after the end of each response."""
         mask = np.arange(tokens.shape[-1]) < lengths[..., None]
         return cls(tokens * mask, lengths, finished, *np.where(mask, np.moveaxis(scores, -1, 0), 0))
 
@@ -168,21 +168,21 @@ class Sampler:
         )
 
     def has_stop_string(self, ids: Sequence[int]) -> bool:
-        """Whether the text of these tokens holds any of the stop strings."""
+        """Internal: whether the text of these tokens holds any of the stop strings."""
         if not self.stop:
             return False
         text = self.tokenizer.decode(list(ids))
         return any(stop in text for stop in self.stop)
 
     def choice(self, model: LanguageModel | Guided) -> decode.Choice:
-        """The settings that are compiled into decoding."""
+        """Internal: the settings that are compiled into decoding."""
         stop_ids = parts_of(model)[0].architecture.stop_ids
         if self.stop_ids is not None:
             stop_ids = tuple(np.ravel(self.stop_ids).tolist())
         return decode.Choice(self.temperature, self.top_k, self.top_p, self.min_p, stop_ids)
 
     def layout(self, model: LanguageModel | Guided, mesh: Mesh, prompts: int, group_size: int, longest: int) -> Layout:
-        """Spreads out so many prompts, of up to `longest` tokens, so that their caches fit the devices."""
+        """Internal: spreads out so many prompts, of up to `longest` tokens, so that their caches fit the devices."""
         lanes = meshes.lanes(mesh)
         slots = self.slots
         if not slots:
@@ -198,7 +198,7 @@ class Sampler:
         return Layout(pieces, rows, held, min(slots, held * rows))
 
     def prompt_sizes(self, longest: int) -> tuple[int, int]:
-        """The length that prompts are padded to for reading, and the capacity of their caches.
+        """Internal: the length that prompts are padded to for reading, and the capacity of their caches.
 
         The second is coarser: decoding is slow to compile, and beside long responses a shared prompt costs little.
         """
@@ -247,7 +247,7 @@ class Sampler:
     def decoded(
         self, model: LanguageModel | Guided, prompts: decode.Prompts, rows: np.ndarray, slot_count: int, mesh: Mesh
     ) -> Decoded:
-        """Decodes each lane's `rows` to their ends, with a model from `laid_out`. The arrays are [lanes, rows, ...]."""
+        """Internal: decodes each lane's `rows` to their ends, with a model from `laid_out`, as [lanes, rows, ...]."""
         small = parts_of(model)[0].architecture.small
         if any(isinstance(part, FlaxModel) for part in parts_of(model)):
             longest = int(meshes.fetch(prompts.cached).max()) + 1 + self.max_new_tokens
@@ -294,7 +294,7 @@ class Sampler:
         return written._replace(lengths=new_lengths, finished=new_finished)
 
     def length_to_stop_string(self, before: Sequence[int], ids: Sequence[int]) -> int:
-        """How many of `ids`, which follow `before`, it takes to complete a stop string; all of them if none does."""
+        """Internal: how many of `ids`, which follow `before`, complete a stop string; all of them if none does."""
         return bisect.bisect_left(
             range(len(ids)), True, key=lambda count: self.has_stop_string([*before, *ids[:count]])
         )

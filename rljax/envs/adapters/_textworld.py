@@ -25,7 +25,7 @@ class _State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TextWorld:
-    """The games that the glob `name` matches. A tenth are held out, unless there is only one.
+    """TextWorld's games, in the files that the glob `name` matches. A tenth are held out, unless there is only one.
 
     The reward is the gain in score, and each observation ends with the commands that can be given.
     """

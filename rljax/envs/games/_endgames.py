@@ -33,7 +33,9 @@ def _chess() -> ModuleType:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Endgames:
-    """White plays against a lone king, and sees the position in FEN. A mate earns 1, and an illegal move costs 1.
+    """LMRL Gym's chess endgames, in which the model plays White against a lone king. They need rljax[chess].
+
+    The model sees the position in FEN. A mate earns 1, and an illegal move costs 1.
 
     Attributes:
       engine: a UCI program, such as stockfish, that plays Black for 0.1 s a move. By default, Black moves at random.

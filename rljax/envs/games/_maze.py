@@ -59,7 +59,9 @@ def _distances() -> dict[Cell, int]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Maze:
-    """A move costs 1, the one that reaches the goal nothing, and any other text 4. The limit is 101 turns.
+    """LMRL Gym's maze, in which the model walks to a goal.
+
+    A move costs 1, the one that reaches the goal nothing, and any other text 4. The limit is 101 turns.
 
     Attributes:
       partial: shows only the walls, and not the place.
@@ -78,7 +80,7 @@ class Maze:
     )
 
     def tasks(self, split: str) -> list[Row]:
-        """Both splits have every starting cell."""
+        """A task for each starting cell, in either split."""
         return [{"row": row, "column": column} for row, column in _CELLS if (row, column) != _GOAL]
 
     def reset(self, task: Row, seed: int) -> tuple[Cell, str]:

@@ -70,7 +70,9 @@ def table_oracle(secret: str, question: str) -> bool:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TwentyQuestions:
-    """Each of up to 20 questions costs 1, but for the one that names the secret and nothing else.
+    """LMRL Gym's twenty questions, in which the model finds a secret object by questions of yes or no.
+
+    Each of up to 20 questions costs 1, but for the one that names the secret and nothing else.
 
     Attributes:
       oracle: `oracle(secret, question)` says yes or no, and may be `async`. It never sees earlier questions.
@@ -85,7 +87,7 @@ class TwentyQuestions:
     words = (prompt, "Yes.\n", "No.\n", *_QUESTIONS, *(f"Is it the {name}?" for name in _TABLE))
 
     def tasks(self, split: str) -> list[Row]:
-        """Both splits have every object."""
+        """A task for each object, in either split."""
         return [{"secret": name} for name in _TABLE]
 
     def reset(self, task: Row, seed: int) -> tuple[State, str]:

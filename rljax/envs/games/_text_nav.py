@@ -92,7 +92,9 @@ def _towards(room: str, goal: str) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextNav:
-    """Shutting the stale food in the fridge earns 1. Eating it ends the episode with nothing.
+    """LMRL Gym's text navigation, in which the model carries stale food through a house to the fridge.
+
+    Shutting the food in the fridge earns 1. Eating it ends the episode with nothing.
 
     Attributes:
       partial: hides the room's name.
@@ -110,7 +112,7 @@ class TextNav:
     )  # fmt: skip
 
     def tasks(self, split: str) -> list[Row]:
-        """Both splits have every room as the start."""
+        """A task for each room to start in, in either split."""
         return [{"room": room} for room in _ROOMS]
 
     def reset(self, task: Row, seed: int) -> tuple[House, str]:

@@ -47,7 +47,9 @@ def _consistent(clues: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Wordle:
-    """Six guesses at a word, and each wrong one costs 1. One that is not on the list gets an empty line.
+    """LMRL Gym's Wordle, in which the model has six guesses at a word.
+
+    Each wrong guess costs 1. One that is not on the list gets an empty line.
 
     Attributes:
       illegal_reward: the reward for such a guess.
@@ -62,7 +64,7 @@ class Wordle:
     words = (prompt, *(f" {letter}" for letter in string.ascii_lowercase))
 
     def tasks(self, split: str) -> list[Row]:
-        """Both splits have every word."""
+        """A task for each word, in either split."""
         return [{"secret": word} for word in _WORDS]
 
     def reset(self, task: Row, seed: int) -> tuple[State, str]:

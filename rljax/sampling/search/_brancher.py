@@ -79,7 +79,7 @@ class Brancher:
         return self.boundaries.texts(self.tokenizer, solution, self.stop_ids)
 
     def extended(self, prefix: Solution, new: Sequence[int], measures: np.ndarray) -> Solution:
-        """The prefix followed by some `new` tokens, cut into steps. `measures` are theirs, as in `Solution`."""
+        """Internal: the prefix and then some `new` tokens, cut into steps. `measures` are theirs, as in `Solution`."""
         tokens = (*prefix.tokens, *new)
         new_ends = self.boundaries(self.tokenizer, new, measures[:, 1])
         ends = [*prefix.ends, *(len(prefix.tokens) + end for end in new_ends if end < len(new))]
