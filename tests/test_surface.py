@@ -6,7 +6,6 @@ surface.json has all that they have shown since the first release. To add what t
 import argparse
 import dataclasses
 import functools
-import importlib
 import inspect
 import json
 import pathlib
@@ -25,7 +24,7 @@ PINNED = ROOT / "tests/surface.json"
 
 
 def shown_code(root):
-    """For each page of the user docs, what it sets as code."""
+    """For each page of the user docs that is written by hand, what it sets as code."""
     pages = [page for page in (root / "README.md", *root.glob("docs/*.md")) if page.name != "contributing.md"]
     texts = [page.read_text() for page in pages]
     for notebook in root.glob("notebooks/*.ipynb"):
@@ -36,14 +35,17 @@ def shown_code(root):
 
 
 def has(code, word):
-    return re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", code) is not None
+    # The word comes first in the pattern, which lets `re` skip from one occurrence of it to the next.
+    word = re.escape(word)
+    return re.search(rf"{word}(?<![\w-]{word})(?![\w-])", code) is not None
 
 
-def public():
-    for module in ("", *rljax._SUBPACKAGES, "recipes.control"):
-        home = importlib.import_module(f"rljax.{module}".strip("."))
-        for name in home.__all__:
-            yield f"{module}.{name}".strip("."), getattr(home, name)
+def public(module=rljax, prefix=""):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield prefix + name, value
+        if inspect.ismodule(value):
+            yield from public(value, f"{prefix}{name}.")
 
 
 def parameters(fn):
@@ -123,6 +125,28 @@ def shown(root=ROOT):
             # The table of keys writes `model.name`, `.dtype`.
             short = entry.startswith("keys")
             found[entry] = [x for x in parts if has(code, x) or (short and f"`.{x.split('.')[-1]}`" in code)]
+    for entry, parts in in_reference(root).items():
+        found[entry] = list(dict.fromkeys([*found.get(entry, []), *parts]))
+    return found
+
+
+def in_reference(root):
+    """What docs/api shows. Each name has a section there, so nothing need be guessed from its spelling."""
+    found = {}
+    for page in root.glob("docs/api/*.md"):
+        _, *sections = re.split(r"^## `(.*)`$", page.read_text(), flags=re.MULTILINE)
+        for entry, section in zip(sections[::2], sections[1::2], strict=True):
+            code = "\n".join(re.findall(r"```py\n(.*?)```", section, re.DOTALL))
+            is_class = re.search(r"^class ", code, re.MULTILINE)
+            outline = code.partition("\n\n")[0]  # of a class: its fields, or its constructor
+            has_constructor = "def __init__(" in outline
+            members = re.findall(r"^(?:async )?def (\w+)", code, re.MULTILINE) if is_class else []
+            if is_class and not has_constructor:
+                members += re.findall(r"^    (\w+):", outline, re.MULTILINE)
+            parts = offered().get(entry, [])
+            found[entry] = [f".{name}" for name in members if f".{name}" in parts]
+            if has_constructor or (code and not is_class):  # a dataclass's fields are promised only by name
+                found[entry] += [part for part in parts if not part.startswith(".")]
     return found
 
 
