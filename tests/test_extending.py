@@ -156,7 +156,7 @@ def test_the_second_model_learns_the_replies_and_its_surprise_is_the_bonus(folde
     batch = batch.data
     trained_on = []
 
-    def spy(state, batch, step, key):
+    def spy(state, batch, *_):
         trained_on.append(batch)
         return state, {}
 
