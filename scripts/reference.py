@@ -72,6 +72,7 @@ def file_of(module: str) -> str:
 def public_pages() -> list[Page]:
     """The top level, each module of its `__all__`, and each module of theirs."""
     package = griffe.load("rljax", search_paths=[ROOT], allow_inspection=False)
+    assert isinstance(package, griffe.Module)
     # The top level loads its names on first use, so its source does not import them.
     offered = {name: package[name] for name in rljax._SUBPACKAGES}
     offered |= {name: package[home][name] for name, home in rljax._HOMES.items()}

@@ -42,7 +42,7 @@ architecture, checker, configs = map(examples, ("architecture.md", "math-checker
 control, environments, existing = map(examples, ("control.md", "environments.md", "existing.md"))
 from_trl, models, preferences = map(examples, ("from-trl.md", "models.md", "preferences.md"))
 rewards, search, tasks = map(examples, ("rewards.md", "search.md", "tasks.md"))
-chat, own = map(examples, ("chat.md", "own.md"))
+chat, checkpoints, own = map(examples, ("chat.md", "checkpoints.md", "own.md"))
 
 
 def test_every_page_with_python_is_run():
@@ -64,6 +64,12 @@ def test_the_checker_says_what_the_comment_does(checker):
 def test_a_run_is_used_from_python(configs):
     assert configs["score"] == lines("runs/a")[-1]["eval/score"] and len(configs["replies"]) == 1
     assert configs["steps"].tolist() == [1, 2] and pathlib.Path("curves.png").exists()
+
+
+def test_the_branch_goes_on_at_its_own_rate(checkpoints):
+    last = lines("runs/slower")[-1]
+    assert (last["step"], last["learning_rate"]) == (2, pytest.approx(1e-4))
+    assert last["reward/mean"] == lines("runs/first")[-1]["reward/mean"]  # the same weights sampled the same batch
 
 
 def test_the_experiment_trains(rewards):

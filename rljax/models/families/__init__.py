@@ -111,8 +111,8 @@ def _family_of(model_type: str) -> Family:
     known = sorted({name.removesuffix("_text") for name in (*FAMILIES, *WRAPPERS)})
     require(
         model_type in FAMILIES,
-        f"model_type {model_type!r} is not implemented. rljax has: {', '.join(known)}. To add another, call "
-        "rljax.models.register_family before the model is loaded, as docs/extending.md shows.",
+        f"model_type {model_type!r} is not implemented. rljax has: {', '.join(known)}. "
+        "rljax.models.register_family adds another.",
     )
     return FAMILIES[model_type]
 
