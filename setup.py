@@ -12,7 +12,8 @@ REASONING_GYM = "reasoning-gym==0.1.25"  # exact: rewards/_puzzles_worker.py gua
 MINARI, MUJOCO = "minari[arrow,hdf5]", "gymnasium[mujoco]"
 # OpenEnv 0.10 and verifiers 0.4 need different versions of mcp, so the two are in no extra together but the tests'.
 OPENENV, VERIFIERS = "openenv>=0.10", "verifiers>=0.3.1"
-TOOLS = ("griffe2md", "import-linter", "ipykernel", "mypy", "nbclient", "playwright", "pytest", "pytest-xdist", "ruff")
+TOOLS = ("import-linter", "ipykernel", "mypy", "nbclient", "playwright", "pytest", "pytest-xdist", "ruff")
+REFERENCE = ("griffelib>=2,<3", "markdown-it-py")  # to write docs/api, and to check it
 
 setuptools.setup(
     name="rljax",
@@ -79,6 +80,6 @@ setuptools.setup(
         "wandb": ["wandb"],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "test": [*TOOLS, "chess", MINARI, OPENENV, "peft", "torch==2.13.0", f"{VERIFIERS},<0.4", "wandb"],
+        "test": [*TOOLS, *REFERENCE, "chess", MINARI, OPENENV, "peft", "torch==2.13.0", f"{VERIFIERS},<0.4", "wandb"],
     },
 )

@@ -19,7 +19,7 @@ __all__ = ["STEP_FIELDS", "Field", "Learner", "Metrics", "Rollouts", "RunState",
 
 HostData = dict[Any, Any]  # numbers, text, NumPy arrays and batches, nested in lists and dicts
 Stored = dict[str, Any]  # a checkpoint: a tree of device arrays, numbers and `Memory`s
-Metrics = dict[str, float]
+Metrics = dict[str, float]  # numbers for the log, by name
 Sample = dict[str, Any]  # a row of samples.jsonl
 
 _AXES = ("P", "PS", "PG", "PGT", "PGK", "PGG")
@@ -48,6 +48,7 @@ class Field:
 
     @property
     def per_response(self) -> bool:
+        """Whether it has an item for each response, and not only for each prompt."""
         return self.axes.startswith("PG")
 
     @classmethod
@@ -67,6 +68,7 @@ class Field:
         return all(size in (None, length) for size, length in zip(wanted, shape, strict=True))
 
     def pad(self, array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+        """Pads the end of each axis of an array, up to `shape`."""
         widths = [(0, new - old) for old, new in zip(array.shape, shape, strict=True)]
         return np.pad(array, widths, constant_values=self.padding)
 
@@ -95,6 +97,7 @@ EPISODE_FIELDS = {
     "action_ids": Field("PGK"),
 }
 PREFERENCE_FIELDS = {"beats": Field("PGG"), "margin": Field("P")}
+# Of solutions that are split into steps: the last token of each step, its label, and whether it has one.
 STEP_FIELDS = {"step_ends": Field("PGT"), "step_labels": Field("PGT"), "has_label": Field("PGT")}
 REWARD_FIELD = Field("PG", padding=np.nan)  # of `reward_NAME`, one reward function's own score
 _KNOWN_FIELDS = {
@@ -150,9 +153,11 @@ class Rollouts:
         return Field.of_rank(np.ndim(self.extras[name]))
 
     def replace(self, **changes: object) -> "Rollouts":
+        """A copy with other values for some attributes, such as `rewards`."""
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     def adding(self, **extras: np.ndarray) -> "Rollouts":
+        """A copy with further arrays, which stages and losses can ask for by these names."""
         return self.replace(extras=self.extras | extras)
 
     def declaring(self, **fields: Field) -> "Rollouts":
@@ -271,6 +276,7 @@ class Transitions(NamedTuple):
 
     @property
     def ended(self) -> jax.Array:
+        """Whether an episode ended at this step, for either reason."""
         return self.terminated | self.truncated
 
 
@@ -323,6 +329,7 @@ class RunState(Generic[Train, Actor]):
     queue: tuple[Queued, ...] = ()  # under `staleness`
 
     def replace(self, **changes: object) -> "RunState[Train, Actor]":
+        """A copy with other values for some attributes."""
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
 
@@ -341,7 +348,8 @@ class Learner(Protocol[Train, Actor, Weights, Start]):
     def lend(self, name: str, source: object) -> None:
         """Takes one of those models: a function that loads it onto a mesh, a `SavedRun`, or a stand-in."""
 
-    def init(self, start: Start | None = None) -> RunState[Train, Actor]: ...
+    def init(self, start: Start | None = None) -> RunState[Train, Actor]:
+        """The state before the first step, with the weights of `start` if there is one."""
 
     def abstract_state(self) -> RunState[Train, Actor]:
         """The state's shapes, types and shardings, for restoring it without loading any weights first."""
@@ -349,11 +357,14 @@ class Learner(Protocol[Train, Actor, Weights, Start]):
     def snapshot(self, train: Train, copied: bool = False) -> Weights:
         """What one `collect` needs. If it is `copied`, that may run while another thread updates `train`."""
 
-    def collect(self, weights: Weights, actor: Actor, step: int) -> tuple[Actor, Batch]: ...
+    def collect(self, weights: Weights, actor: Actor, step: int) -> tuple[Actor, Batch]:
+        """Makes the batch of a step. Steps are counted from 1."""
 
-    def update(self, train: Train, data: Rollouts | None, step: int) -> tuple[Train, Metrics]: ...
+    def update(self, train: Train, data: Rollouts | None, step: int) -> tuple[Train, Metrics]:
+        """Trains on the `data` of that batch."""
 
-    def evaluate(self, state: RunState[Train, Actor], step: int) -> Batch: ...
+    def evaluate(self, state: RunState[Train, Actor], step: int) -> Batch:
+        """Scores the weights on held-out tasks. The result's metrics have a "score", of which more is better."""
 
     def logged(self, batch: Batch, train: Train | None) -> list[Sample]:
         """The samples to save of a batch. `train` is what its update has left, or None if it is an evaluation's."""

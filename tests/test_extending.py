@@ -119,6 +119,13 @@ def test_the_head_has_the_gradient_of_logistic_regression(folder):
     assert measured["metric/foresight/accuracy"] == pytest.approx(np.mean(np.abs(errors) < 0.5))
 
 
+def test_a_run_with_such_a_head_gives_its_model(folder, tmp_path):
+    state = rljax.train(rljax.config.override(config_of(folder / "foresight.py"), {"steps": 1}), tmp_path)
+    loaded = rljax.models.weights.weights_of(rljax.runtime.load_model(tmp_path)[0])
+    assert set(state.train.policy.params) - set(loaded) == {"critic/own/weight", "critic/own/bias"}
+    np.testing.assert_array_equal(loaded["embedding"], state.train.policy.params["embedding"])
+
+
 def test_the_frozen_model_is_trained_first_and_the_penalty_is_the_kl_to_it(folder):
     config = config_of(folder / "anchored.py")
     learner, state = started(config)

@@ -125,6 +125,7 @@ class Episode:
 
     @property
     def finished(self) -> bool:
+        """Whether the environment has ended the episode, and no limit or failure."""
         return self.steps[-1].done
 
     def recorded(self) -> Row:

@@ -46,8 +46,8 @@ class Playing(Rollout):
     """A `Rollout` whose responses are whole episodes. Those of a group begin with the same seed."""
 
     env: EnvConfig
-    observed: bool = False  # whether any episode has begun with an observation
-    whole_prompts: bool = True  # whether every context so far has begun with all the tokens of its task
+    observed: bool = False  # internal: whether any episode has begun with an observation
+    whole_prompts: bool = True  # internal: whether every context so far has begun with all the tokens of its task
 
     def __call__(
         self,

@@ -49,23 +49,25 @@ class Rollout:
 
     model: LanguageModel
     sampler: Sampler
-    scorer: Scorer
-    grader: Grader
+    scorer: Scorer  # internal
+    grader: Grader  # internal
     group_size: int
     key: jax.Array
-    trainer_state: TrainerState
-    turn: Callable[[], contextlib.AbstractContextManager[None]]  # held while the devices sample
+    trainer_state: TrainerState  # internal
+    turn: Callable[[], contextlib.AbstractContextManager[None]]  # internal: held while the devices sample
     reworded: Callable[[Task, str], Task]  # the task with more text at the end of the user's message
-    budget: int  # the tokens in a lane's micro-batch, for `logprobs` and `readout`
+    budget: int  # internal: the tokens in a lane's micro-batch, for `logprobs` and `readout`
     contexts: ContextRenderer  # renders what the model reads before each of its replies
     boundaries: Boundaries  # where the steps of a solution end
-    rounds: int = 0  # how many random keys have been drawn from `key`
+    rounds: int = 0  # internal: how many random keys have been drawn from `key`
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    logged: dict[str, list[float]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
-    transcripts: list[Row] = dataclasses.field(default_factory=list)
-    numbering: Numbering = dataclasses.field(default_factory=Numbering)
-    rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # of the tasks that it has scored, by their ids
-    readouts: dict[Hashable, Stage] = dataclasses.field(default_factory=dict)  # kept for the run, to compile once
+    logged: dict[str, list[float]] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(list)
+    )  # internal
+    transcripts: list[Row] = dataclasses.field(default_factory=list)  # internal
+    rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # internal: of the tasks scored, by their ids
+    readouts: dict[Hashable, Stage] = dataclasses.field(default_factory=dict)  # internal: so each compiles once
+    numbering: Numbering = dataclasses.field(default_factory=Numbering)  # internal
 
     def __call__(
         self,
@@ -150,7 +152,7 @@ class Rollout:
         return self.with_grades(batch, grades)
 
     def with_grades(self, batch: Rollouts, grades: Grades) -> Rollouts:
-        """Adds to the batch that was graded last each function's scores, and the ids of its transcripts."""
+        """Internal: adds to the batch that was graded last each function's scores, and the ids of its transcripts."""
         shape = batch.valid.shape
         sample_ids = [row[transcripts.TOKENS]["sample_id"] for row in self.transcripts[-batch.valid.size :]]
         return batch.adding(**graded_extras(grades, shape), sample_ids=np.array(sample_ids, np.int32).reshape(shape))
@@ -160,7 +162,7 @@ class Rollout:
         return self.contexts.template_for(row).read_after(tokens, context, row["prompt"])
 
     def task_columns(self, tasks: Sequence[Task]) -> Columns:
-        """Returns the tasks' data as reward functions get it: a list for each column, with None for gaps."""
+        """Internal: returns the tasks' data as reward functions get it: a list for each column, with None for gaps."""
         names = dict.fromkeys(name for task in tasks for name in task.row)
         columns = {name: [task.row.get(name) for task in tasks] for name in names}
         columns["prompts"] = columns.pop("prompt")
@@ -174,7 +176,7 @@ class Rollout:
         episodes: Mapping[int, Failure] | None = None,
         solved: Sequence[bool | None] | None = None,
     ) -> Grades:
-        """Calls the reward functions on N responses, and adds each to the step's transcripts.
+        """Internal: calls the reward functions on N responses, and adds each to the step's transcripts.
 
         Args:
           tasks: those of the groups, which are equally large and follow each other.
@@ -308,7 +310,7 @@ class Rollout:
         return groups
 
     def metrics(self, rollouts: Rollouts) -> Metrics:
-        """Returns the step's metrics: those of the batch that the collector made, and all that was counted."""
+        """Internal: returns the metrics of the batch that the collector made, and all that the step has counted."""
         sampled = rollouts.mask.any(-1)
         rewards = rollouts.rewards[rollouts.valid & sampled]
         by_function = {name: rollouts.extras[f"reward_{name}"] for name in self.scorer.stages}

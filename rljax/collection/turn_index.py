@@ -19,6 +19,7 @@ class TurnIndex(NamedTuple):
 
     @classmethod
     def of(cls, batch: Rollouts) -> "TurnIndex":
+        """Finds the turns of a batch."""
         arrays = one_turn(batch.named()) | batch.named()
         in_reply = (batch.mask | arrays["given"] | arrays["bootstrap"]) & batch.valid[..., None]
         turn_ids = np.where(in_reply, batch.turn_ids, -1)

@@ -30,9 +30,9 @@ class Trainee:
 
     trainer: Trainer
     state: TrainState
-    engine: Engine
+    engine: Engine  # internal
     step: int
-    credits: list[Credit] = dataclasses.field(default_factory=list)  # of its updates, for the log
+    credits: list[Credit] = dataclasses.field(default_factory=list)  # internal: of its updates, for the log
 
     def update(self, batch: Rollouts) -> Metrics:
         """Trains on a batch."""

@@ -13,8 +13,9 @@ from ml_collections import ConfigDict
 from rljax import mesh as meshes
 from rljax import models
 from rljax.collection.reader import Loaded, Reader
-from rljax.config import bind, node, override, record
+from rljax.config import bind, function_name, node, override, record
 from rljax.errors import require
+from rljax.learners.sources.sampled import sample_groups
 from rljax.learners.text import START
 from rljax.models import Decoder, LanguageModel
 from rljax.models.hf import model_files, peft
@@ -99,8 +100,8 @@ def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: Step = None, make
     saved = run.header()["config"]
     require(not is_control(saved), f"{run.path} holds a control agent, not a language model. `rljax eval` runs it.")
     require(
-        not saved["recipe"]["head"],
-        f"The model of {run.path} has a head of its own, so it can be evaluated, but not loaded or exported.",
+        not _acts_with_a_head(saved["recipe"]),
+        f"The model of {run.path} acts with a head of its own, so it can be evaluated, but not loaded or exported.",
     )
     checkpoints = Checkpoints(run.path)
     config = model_config(saved["model"], make)
@@ -118,6 +119,12 @@ def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: Step = None, make
         policy.tokenizer,
         policy.holding(state["frozen"]["reference"], frozen) if reference else None,
     )
+
+
+def _acts_with_a_head(recipe: Mapping[str, Any]) -> bool:
+    """A model that is evaluated by plain sampling has used any head only in training, and is whole without it."""
+    samples_plainly = recipe["kind"] == "prompts" and recipe["evaluate"]["fn"] == function_name(sample_groups)
+    return bool(recipe["head"]) and not samples_plainly
 
 
 def model_config(saved: dict[str, Any], make: Make | None) -> ConfigDict:

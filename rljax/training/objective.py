@@ -146,12 +146,13 @@ class Objective:
 
     @property
     def early_stages(self) -> list[Stage]:
-        """Those that run before the model's forward pass, where its outputs have no gradient."""
+        """Internal: those that run before the model's forward pass, where its outputs have no gradient."""
         derived = [each.stage for each in (*self.stages, *self.update_stages)]
         return derived + [term.weights for term in self.loss.terms]
 
     @property
     def early_needs(self) -> set[str]:
+        """Internal: the names that `early_stages` ask for."""
         return {name for stage in self.early_stages for name in stage.needs}
 
     @property
@@ -161,15 +162,16 @@ class Objective:
 
     @property
     def remembers(self) -> bool:
+        """Whether any stage keeps a memory from step to step."""
         return any(each.init_memory for each in self.stages)
 
     def first_memory(self, tasks: int) -> Arrays:
-        """What each stage with memory starts from, in a run with that many training tasks."""
+        """Internal: what each stage with memory starts from, in a run with that many training tasks."""
         sizes = {"num_tasks": tasks, "num_rewards": len(self.reward_weights)}
         return {each.label: Stage.of(each.init_memory)(sizes) for each in self.stages if each.init_memory}
 
     def derive(self, arrays: Arrays, memory: Arrays) -> Arrays:
-        """Runs the stages in order on a whole batch. Their next memory is under "memory".
+        """Internal: runs the stages in order on a whole batch. Their next memory is under "memory".
 
         `mask` is always false on rows that are not valid.
         """
@@ -202,7 +204,7 @@ class Objective:
         return {name: array for name, array in defaults.items() if name in self.needs}
 
     def before_update(self, arrays: Arrays) -> Arrays:
-        """What is derived anew for each update, from its rows and the model's outputs as they then are."""
+        """Internal: what is derived anew for each update, from its rows and the model's outputs as they then are."""
         found: Arrays = {}
         for each in self.update_stages:
             found |= each.named(each.stage(arrays | found), arrays)

@@ -49,6 +49,7 @@ class TrainState:
     memory: Arrays  # of the recipe's stages, on the host
 
     def replace(self, **changes: object) -> "TrainState":
+        """A copy with other values for some attributes."""
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
 
@@ -164,7 +165,7 @@ class Trainer:
         return weights
 
     def constants(self, state: TrainState) -> Constants:
-        """What the forward pass reads and does not train."""
+        """Internal: what the forward pass reads and does not train."""
         models = {}
         for name in self.policy.other_models:
             if name == DELAYED:
@@ -225,7 +226,7 @@ class Trainer:
         return self.derive(batch, outputs, state.memory, step, key)
 
     def derive(self, batch: Rollouts, outputs: Arrays, memory: Arrays, step: int, key: jax.Array) -> Arrays:
-        """Runs the recipe's stages on a batch and the model's `outputs` for it. Their new memory is under "memory"."""
+        """Internal: runs the recipe's stages on a batch and the model's `outputs`. Their new memory is "memory"."""
         require(self.steps or "progress" not in self.objective.needs, "A stage reads `progress`, so give `steps`.")
         arrays: Arrays = {name: array for name, array in batch.named().items() if batch.field(name).axes != "PS"}
         arrays["step"] = np.int32(step)
@@ -239,7 +240,7 @@ class Trainer:
         return self.summed_gradient(state.params, self.constants(state), self.calls(batch, arrays))
 
     def calls(self, batch: Rollouts, arrays: Arrays) -> Iterator[Call]:
-        """The micro-batches of one update."""
+        """Internal: the micro-batches of one update."""
         return self.summed_gradient.calls(batch, arrays, self.budget, self.objective.minibatches, self.skip_rows)
 
     def _minibatches(self, batch: Rollouts, rng: np.random.Generator) -> list[np.ndarray]:
