@@ -8,6 +8,7 @@ import inspect
 import math
 import os
 import pathlib
+import re
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
@@ -21,6 +22,9 @@ __all__ = ["Stage", "at_least", "bind", "leaves", "node", "override", "use"]
 
 # Keys under these nodes are not known in advance: they belong to a chat template, a model family or an environment.
 _OPEN_NODES = ("model.template_args", "model.scratch", "env.args")
+_SHARES = "data.shares."  # what follows is the name of a data set, which may have dots in it
+_SETS_OF_A_REWARD = re.compile(r"(rewards\.[^.]+)\.sets")  # any reward may get this key
+_PATHS = ("data.path", "data.eval_path")  # several are kept as one text, with commas
 _PACKAGE = str(pathlib.Path(__file__).parent) + os.sep
 
 
@@ -29,7 +33,10 @@ class _Node(ConfigDict):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if isinstance(value, dict | ConfigDict) and not isinstance(value, _Node):
-            value = node(**dict(value.items()))  # ConfigDict would sort it
+            fields = value
+            value = _Node(sort_keys=False, allow_dotted_keys=key == "shares")  # ConfigDict would sort it
+            for name, item in fields.items():
+                value[name] = item
         super().__setitem__(key, value)
 
 
@@ -212,7 +219,7 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """Returns a copy of `config` with dotted keys changed. Text is read as the type that the key already has.
 
     When `env.name` changes in a control experiment, each setting that is still at the old environment's default takes
-    the new environment's.
+    the new environment's. A run's length is `steps` or `epochs`, so setting the first clears the second.
     """
     config = _copy(config)
     current = dict(leaves(config))
@@ -223,14 +230,45 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
             changes = _switch_environment(config, env_name) | changes
     for key, value in changes.items():
         path, _, last = key.rpartition(".")
-        if key not in current and path not in _OPEN_NODES:
+        reward = _SETS_OF_A_REWARD.fullmatch(key)
+        if key.startswith(_SHARES) and "shares" in config.get("data", ()):
+            path = _SHARES.rstrip(".")
+            last = key.removeprefix(_SHARES)
+            value = _literal(value) if isinstance(value, str) else value
+        elif reward and f"{reward[1]}.fn" in current:
+            value = listed(value)
+        elif key in _PATHS and key in current and _is_list(value):
+            value = ",".join(listed(value))
+        elif key not in current and path not in _OPEN_NODES:
             raise unknown("config key", key, current)
-        if isinstance(value, str):
+        elif isinstance(value, str):
             value = _parse(key, value, current.get(key))
+        elif key == "epochs" and type(value) is int and isinstance(current[key], float):
+            value = float(value)  # or a flag could not make it a fraction later
         parent = config[path] if path else config
         with parent.ignore_type():
             parent[last] = value
+    if "steps" in changes and "epochs" in current:
+        require(
+            "epochs" not in changes or not config.epochs, "Give a run's length as `steps` or as `epochs`, not both."
+        )
+        config.epochs = 0.0
     return config
+
+
+def listed(value: object) -> tuple[str, ...]:
+    """Reads names or paths that are given as a list, as a list's text, or as one text with commas."""
+    if isinstance(value, str):
+        value = _literal(value) if _is_list(value) else value.split(",")
+    items = value if isinstance(value, tuple | list) else [value]
+    return tuple(str(item).strip() for item in items if str(item).strip())
+
+
+def _is_list(value: object) -> bool:
+    """Whether it is a list, or the text of one."""
+    if isinstance(value, str) and value.startswith(("(", "[")):
+        value = _literal(value)
+    return isinstance(value, tuple | list)
 
 
 def _switch_environment(config: ConfigDict, env_name: str) -> dict[str, Any]:
@@ -248,7 +286,7 @@ def _switch_environment(config: ConfigDict, env_name: str) -> dict[str, Any]:
 
 def _copy(config: ConfigDict) -> ConfigDict:
     """Copies a config, but not its callables: a reward function may be an object that holds a model or a connection."""
-    result = node()
+    result = _Node(sort_keys=False, allow_dotted_keys=config.allow_dotted_keys)
     for key, value in config.items():
         if isinstance(value, ConfigDict):
             result[key] = _copy(value)

@@ -1,5 +1,7 @@
 """Times whole steps of rljax, as speed.py's contestant. It needs third_party/ on the module path."""
 
+import functools
+
 import driver  # First, because it starts the set-up clock.
 
 # isort: split
@@ -59,7 +61,8 @@ def main() -> None:
     config = make_config(job)
     process.prepare_process(config)
     learner = config.recipe.learner(config)
-    learner.source.order = lambda position: position  # in the job's order, as the peers take them
+    # In the job's order, as the peers take them.
+    learner.source.order.draw = functools.partial(learner.source.tasks.draw, lambda position: position)
     state = learner.init()
     jax.block_until_ready(state.train)
     driver.report_ready(["rljax", "jax", "flax"])

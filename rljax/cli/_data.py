@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a file, a glob in quotes, hf:NAME[:SUBSET][:SPLIT] or tfds:NAME[:SPLIT]")
+    parser.add_argument(
+        "file", help="a file, a glob in quotes, hf:NAME[:SUBSET][:SPLIT] or tfds:NAME[:SPLIT]; or several, with commas"
+    )
     parser.add_argument("--kind", default="prompts", help="prompts, chats, pairs, labels, rankings, steps or episodes")
     parser.add_argument("--columns", default="", help="other names of columns, such as 'prompt=Ask,chosen=Good'")
     parser.add_argument("--encoding", default="utf-8")
@@ -35,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rljax.data import loading
+    from rljax.data import reading, set_paths, sets
     from rljax.data.files import Limits
     from rljax.data.shapes import Shaper
 
@@ -48,7 +50,12 @@ def run(arguments: argparse.Namespace) -> None:
         max_rows=Limits.max_rows if arguments.max_rows is None else arguments.max_rows,
         max_bytes=Limits.max_bytes if arguments.max_bytes is None else arguments.max_bytes,
     )
-    rows = loading.shaped(loading.located(arguments.file, arguments.encoding, shaper, limits), shaper)
+    parts = set_paths.parts_of(arguments.file)
+    reader = reading.RowReader(shaper, several=reading.are_several(parts))
+    rows = reader.all(reading.found_in(parts, arguments.file, arguments.encoding, shaper, limits))
+    shaper.check_all_mapped()
+    if any(map(sets.name_of, rows)):
+        sets.name_the_rest(rows, parts[0].name)
 
     shown = rows[: arguments.limit]
     if template:
@@ -56,6 +63,9 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         _print_rows(shown)
     print(_summary(rows, arguments.kind), file=sys.stderr)
+    for name, own in sets.rows_by_set(rows).items():
+        if name:
+            print(f"  Set {name}, {len(own) / len(rows):.1%}: {_summary(own, arguments.kind)}", file=sys.stderr)
     if shaper.plain_questions:
         print("A model that has a chat template gets each question as a user's message.", file=sys.stderr)
 

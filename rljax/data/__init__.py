@@ -2,6 +2,7 @@
 
 from rljax.data._hub import from_hub
 from rljax.data._tfds import from_tfds
-from rljax.data.loading import read
+from rljax.data.reading import read
+from rljax.data.streams import endless, remembers_tasks
 
-__all__ = ["from_hub", "from_tfds", "read"]
+__all__ = ["endless", "from_hub", "from_tfds", "read", "remembers_tasks"]

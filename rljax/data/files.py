@@ -10,7 +10,7 @@ import json
 import lzma
 import os
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
 from etils import epath
@@ -68,18 +68,27 @@ def located_rows(
     path: epath.PathLike, encoding: str = "utf-8", known: Collection[str] = (), limits: Limits = NO_LIMITS
 ) -> Iterator[tuple[str, Row]]:
     """Yields each row of a file or glob with its place, for errors. `known` column names help to find a header."""
-    name = os.path.expanduser(path)
-    files = [_File(file, encoding, known, limits) for file in _matching(name)]
+    for place, row, _ in rows_of_all([os.fspath(path)], os.path.expanduser(path), encoding, known, limits):
+        yield place, row
+
+
+def rows_of_all(
+    paths: Sequence[str], name: str, encoding: str, known: Collection[str], limits: Limits
+) -> Iterator[tuple[str, Row, str]]:
+    """As `located_rows`, with the path that each row came from. The limits hold for all together, called `name`."""
+    files = [
+        (path, _File(file, encoding, known, limits)) for path in paths for file in matching(os.path.expanduser(path))
+    ]
     if limits != NO_LIMITS:
-        _check_size(name, files, limits)
+        _check_size(name, [file for _, file in files], limits)
     count = 0
-    for file in files:
+    for path, file in files:
         before = count
         for place, row in file.rows():
             count += 1
             if 0 < limits.max_rows < count:  # the estimate was too low
                 limits.check(name, rows=count)
-            yield f"{file.path}, {place}", row
+            yield f"{file.path}, {place}", row, path
         require(count > before, f"{file.path} is empty: it has no rows.")
 
 
@@ -101,7 +110,7 @@ def _check_size(name: str, files: list["_File"], limits: Limits) -> None:
             limits.check(name, rows=count)
 
 
-def _matching(path: str) -> list[str]:
+def matching(path: str) -> list[str]:
     """Returns the files that a path names: itself, the matches of a glob, or the files of a saved data set."""
     location = epath.Path(path)
     if location.is_dir():

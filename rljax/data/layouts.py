@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from rljax.data import values
+from rljax.data import sets, values
 from rljax.data._conversations import with_standard_calls
 from rljax.data._tables import parse_list, plain_name
 from rljax.data.fields import QUESTIONS, columns_of
@@ -225,7 +225,7 @@ def _refuse_unread_prompt(row: Row, purpose: Purpose) -> None:
             )
     elif isinstance(row.get("chosen"), str) and "messages" not in columns:
         for name, value in row.items():
-            if name in columns.values() or name in purpose.explained or not isinstance(value, str):
+            if name in (*columns.values(), *purpose.explained, sets.COLUMN) or not isinstance(value, str):
                 continue
             is_sentence = " " in value.strip() or value.endswith("?") or not value.isascii()
             if is_sentence and value.strip() not in row["chosen"]:

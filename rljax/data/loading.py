@@ -1,146 +1,36 @@
-"""Loads the training and held-out rows of a run, from files or from the experiment's source."""
+"""Loads the training and held-out rows of a run, from files or from the experiment's sources."""
 
-import contextlib
-import gc
+import dataclasses
+import functools
 import itertools
 import logging
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from rljax.config import Stage
-from rljax.data import values
-from rljax.data._hub import hub_files
-from rljax.data._tfds import from_tfds
-from rljax.data.files import Limits, located_rows
+from rljax.config import Stage, function_name
+from rljax.data import reading, set_paths, sets, streams
+from rljax.data.digests import digest
+from rljax.data.files import Limits
 from rljax.data.json_rows import Row
+from rljax.data.reading import Found, RowReader
+from rljax.data.set_paths import Part
 from rljax.data.shapes import Conventions, Shaper
-from rljax.data.splits import Splits, as_given, hold_out, separated
+from rljax.data.splits import (
+    Splits,
+    as_given,
+    hold_out,
+    separated,
+    separated_by_set,
+    with_own_held_out,
+    without_held_out,
+)
 from rljax.errors import UsageError, require
 
 log = logging.getLogger("rljax")
 
-# For each kind, the warning's words for the rows from which none of that kind can be made.
-_LEFT_OUT = {
-    "chats": "rows that are labelled bad",
-    "pairs": "rows that prefer no response to another",
-    "labels": "rows that prefer no response to another",
-    "steps": "rows that prefer no response to another",
-    "episodes": "episodes that failed, or are of an evaluation",
-}
-
-
-def read(
-    path: str | os.PathLike[str],
-    kind: str = "",
-    *,
-    encoding: str = "utf-8",
-    columns: str = "",
-    chat: bool = False,
-    max_rows: int = Limits.max_rows,
-    max_bytes: int = Limits.max_bytes,
-) -> list[Row]:
-    """Reads the rows of a file, a glob, `hf:NAME[:SUBSET][:SPLIT]` or `tfds:NAME[:SPLIT]`. See docs/data.md.
-
-    Args:
-      path: JSON Lines, JSON, CSV, TSV, Parquet, Arrow, .xlsx, or a folder that `datasets` saved.
-      kind: "prompts", "chats", "pairs", "labels", "rankings", "steps" or "episodes"; by default, rows as they are.
-      encoding: the encoding of a text file.
-      columns: renames columns, like "prompt=Ask,chosen=Good"; or "prompt=1,chosen=2" for a table without a header.
-      chat: whether plain text becomes messages.
-      max_rows: data with more rows is refused. 0 means no limit.
-      max_bytes: data with more bytes, once unpacked, is refused. 0 means no limit.
-    """
-    shaper = Shaper(kind or "prompts", columns, chat)
-    rows = located(os.fspath(path), encoding, shaper, Limits(max_rows, max_bytes))
-    return shaped(rows, shaper, as_they_are=not kind)
-
-
-def located(path: str, encoding: str, shaper: Shaper, limits: Limits) -> Iterable[tuple[str, Row]]:
-    """Returns the raw rows that a path names, each with its place for error messages."""
-    scheme, _, address = path.partition(":")
-    if scheme not in ("hf", "tfds") or "://" in path or not address:
-        return located_rows(path, encoding, shaper.known, limits)
-    name, *parts = address.split(":")
-    split = parts.pop() if parts else "train"
-    if scheme == "hf":
-        subset = ":".join(parts) or "default"
-        return located_rows(hub_files(split, name, subset), limits=limits)
-    return _numbered(from_tfds(split, name=":".join([name, *parts])), path, limits)
-
-
-def _numbered(rows: Iterable[Any], where: str, limits: Limits) -> Iterator[tuple[str, Row]]:
-    """Yields a source's rows with their places. A bare string is a prompt."""
-    if limits.max_rows and not isinstance(rows, Sized):
-        rows = list(itertools.islice(rows, limits.max_rows + 1))  # it may be endless
-    if isinstance(rows, Sized):
-        limits.check(f"The data of {where}", rows=len(rows))
-    for number, row in enumerate(rows, 1):
-        yield f"Row {number} of {where}", {"prompt": row} if isinstance(row, str) else dict(row)
-
-
-def shaped(
-    rows: Iterable[tuple[str, Row]],
-    shaper: Shaper,
-    formatter: Stage | None = None,
-    as_they_are: bool = False,
-    defaults: Row | None = None,
-) -> list[Row]:
-    """Checks every row and converts it to the shaper's kind. Logs what was left out.
-
-    Args:
-      rows: each with its place, for error messages.
-      shaper: renames the columns and makes the rows.
-      formatter: the experiment's `data.format`, which gets each row after the renaming.
-      as_they_are: whether rows keep their shape, and are only renamed and formatted.
-      defaults: values for the columns that a row lacks.
-    """
-    prompt_shaper = Shaper("prompts", conventions=shaper.conventions)
-
-    def as_task(row: Row) -> Row:
-        return prompt_shaper(row)[0]
-
-    result: list[Row] = []
-    count = 0
-    with _without_garbage_collection():
-        for place, row in rows:
-            count += 1
-            try:
-                row = shaper.renamed(shaper.conventions.cleaned(row))
-                if formatter:
-                    row = formatter({"row": row, "kind": shaper.kind, "as_task": as_task})
-                if defaults:
-                    row = defaults | row
-                made = [row] if as_they_are else shaper(row)
-            except KeyError as error:
-                raise UsageError(
-                    f"{place} has no {error} column. It has: {', '.join(map(str, row))[:300] or 'none'}. "
-                    "To read another column in its place, set data.columns (--columns) to something like "
-                    "'question=Ask'."
-                ) from error
-            except ValueError as error:
-                raise UsageError(f"{place}: {str(error).rstrip('.')}.") from error
-            if not made:
-                shaper.purpose.left_out[_LEFT_OUT[shaper.kind]] += 1
-            result += made
-    for what, left_out in shaper.purpose.left_out.items():
-        if left_out:
-            log.warning(f"In {count} rows, left out {left_out} {what}.")
-    return result
-
-
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Pauses the garbage collector, which would scan all rows so far again and again, and double the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+_MOST_PASSED_OVER = 100_000  # rows in a row of an endless source that are of its other sets, or cannot be read
 
 
 def load_rows(
@@ -149,7 +39,7 @@ def load_rows(
     inputs: Mapping[str, Any] | None = None,
     takes_chats: Callable[[], bool] = lambda: False,
 ) -> Splits:
-    """Loads the training and the held-out rows. If the data has no held-out split, a part of it is held out.
+    """Loads the training and the held-out rows. If a set has no held-out split, a part of it is held out.
 
     Args:
       config: `config.data`.
@@ -159,20 +49,37 @@ def load_rows(
         it is called only once the data has been found.
     """
     has_environment = bool(inputs)
-    with _without_garbage_collection():
-        train = load_split(config, "train", kind, inputs, takes_chats)
-        source_reads_files = config.source and "data" in Stage.of(config.source).needs
-        held_out = []
-        if config.eval_path or source_reads_files or not config.path:
-            held_out = load_split(config, "test", kind, inputs, takes_chats)
-
-        if not held_out:
+    with reading.without_garbage_collection():
+        loader = _Loader(config, kind, inputs or {}, takes_chats)
+        train = loader.training_rows()
+        held_out = loader.held_out_rows(train)
+        loader.reader.shaper.check_all_mapped()
+        splits = Splits(train, held_out)
+        has_sets = loader.conventions.by_set and bool(sets.name_of(train[0]))
+        if held_out and has_fixed_tasks(config, inputs):
+            return Splits(train, held_out, trained_on=1.0, endless=loader.endless)
+        if has_sets and (loader.conventions.separates or not held_out):
+            splits = with_own_held_out(splits, config.holdout, whole=has_environment)
+        elif not held_out:
             splits = hold_out(train, config.holdout, whole=has_environment)
-        elif has_fixed_tasks(config, inputs):
-            return Splits(train, held_out, trained_on=1.0)
+
+        columns = _task_columns(config, splits) if has_environment else None
+        if has_sets and loader.conventions.separates:
+            splits = separated_by_set(splits, config.holdout, columns)
         else:
-            splits = Splits(train, held_out)
-        return kept_apart(config, splits, of_environment=has_environment)
+            splits = kept_apart(config, splits, has_environment)
+        return dataclasses.replace(splits, endless=without_held_out(loader.endless, splits, columns))
+
+
+def load_split(
+    config: ConfigDict, split: str, kind: str, inputs: Mapping[str, Any] | None, takes_chats: Callable[[], bool]
+) -> list[Row]:
+    """Loads only "train", or only the "test" files, and holds nothing out. The rest is as for `load_rows`."""
+    loader = _Loader(config, kind, inputs or {}, takes_chats)
+    rows = loader.training_rows() if split == "train" else loader.held_out_rows([])
+    require(not loader.endless, f"A method that reads {kind} needs them all at the start, and the source is endless.")
+    loader.reader.shaper.check_all_mapped()
+    return rows
 
 
 def has_fixed_tasks(config: ConfigDict, inputs: Mapping[str, Any] | None) -> bool:
@@ -182,43 +89,235 @@ def has_fixed_tasks(config: ConfigDict, inputs: Mapping[str, Any] | None) -> boo
 
 def kept_apart(config: ConfigDict, splits: Splits, of_environment: bool) -> Splits:
     """Makes sure that no held-out row is trained on. Where the conventions forbid that, measures the overlap."""
-    columns = sorted({name for row in splits.held_out for name in row}, key=str) if of_environment else None
+    columns = _task_columns(config, splits) if of_environment else None
     if Conventions.of(config).separates:
         return separated(splits, config.holdout, columns)
     return as_given(splits, columns)
 
 
-def load_split(
-    config: ConfigDict, split: str, kind: str, inputs: Mapping[str, Any] | None, takes_chats: Callable[[], bool]
-) -> list[Row]:
-    """Loads the "train" or the "test" split. The other arguments are those of `load_rows`."""
-    path = config.path if split == "train" else config.eval_path
-    require(path or config.source, "There is no data: set data.path, or data.source in the experiment file.")
-    conventions = Conventions.of(config)
-    shaper = Shaper(kind, config.columns, config.chat, bool(inputs), conventions)
-    formatter = Stage.of(config.format) if config.format else None
-    source = Stage.of(config.source) if config.source else None
-    limits = Limits(config.max_rows, config.max_bytes)
-    found: Iterable[tuple[str, Row]]
-    if source and (not path or "data" in source.needs):  # a source that asks for `data` reads the files itself
-        source_rows = source({"split": split, "kind": kind, "data": config, **(inputs or {})})
-        found = _numbered(source_rows, f"the {split} split", limits)
-    else:
-        found = located(path, config.encoding, shaper, limits)
-    found = iter(found)
-    first = list(itertools.islice(found, 1))  # a file that is missing or too large is refused before a model is read
-    shaper.questions_as_chats = conventions.questions_as_chats and takes_chats()
-    if config.system_prompt and shaper.questions_as_chats:
-        shaper.chat = True
-    env: Any = (inputs or {}).get("env")
-    defaults = {"prompt": env.prompt} if hasattr(env, "prompt") else None
-    rows = shaped(itertools.chain(first, found), shaper, formatter, defaults=defaults)
-    require(rows or split != "train", f"The data gives no rows of the kind {kind!r}.")
-    if config.system_prompt:
-        rows = [_with_system(row, config.system_prompt) for row in rows]
-    return rows
+def _task_columns(config: ConfigDict, splits: Splits) -> list[str]:
+    """The columns that identify an environment's task. It is the same task under another set's name."""
+    columns = {name for row in splits.held_out for name in row}
+    if Conventions.of(config).by_set:
+        columns.discard(sets.COLUMN)
+    return sorted(columns, key=str)
 
 
-def _with_system(row: Row, system: str) -> Row:
-    key = next(key for key in ("prompt", "messages", "text") if row.get(key) is not None)
-    return row | {key: values.with_system(row[key], system)}
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """One of an experiment's functions that give rows."""
+
+    stage: Stage
+    name: str  # of its set
+    is_given: bool  # the experiment gave that name; otherwise it is that of the function's file
+
+    def part(self, split: str) -> Part:
+        where = f"the {split} split of {self.name}" if self.is_given else f"the {split} split"
+        return Part(where, self.name, self.is_given)
+
+
+def _sources(node: ConfigDict | None) -> list[_Source]:
+    if not node:
+        return []
+    if isinstance(node, ConfigDict) and "fn" not in node:
+        return [_Source(Stage.of(each), name, is_given=True) for name, each in node.items()]
+    stage = Stage.of(node)
+    module = function_name(stage.fn).partition(":")[0]
+    return [_Source(stage, module.rpartition(".")[2] or "source", is_given=False)]
+
+
+class _Loader:
+    """Reads a run's splits. In a run with named sets, every row that it returns has its set's name.
+
+    Attributes:
+      endless: the sets of endless sources that it has met, each with all its training rows.
+    """
+
+    def __init__(self, config: ConfigDict, kind: str, inputs: Mapping[str, Any], takes_chats: Callable[[], bool]):
+        self.config = config
+        self.conventions = Conventions.of(config)
+        self.limits = Limits(config.max_rows, config.max_bytes)
+        self.inputs = {"kind": kind, "data": config, **inputs}
+        self.takes_chats = takes_chats
+        self.endless: dict[str, streams.Rows] = {}
+        self._endless_sources: set[str] = set()
+
+        self.sources = _sources(config.source)
+        self.sources_read_files = any("data" in source.stage.needs for source in self.sources)
+        self.parts: list[Part] = []
+        self.test_parts: list[Part] = []
+        if config.path and not self.sources_read_files:
+            self.sources = []
+            self.parts = set_paths.parts_of(config.path)
+        if config.eval_path and not self.sources_read_files:
+            self.test_parts = set_paths.parts_of(config.eval_path, self.parts)
+
+        self.origins = self.parts or [source.part("train") for source in self.sources]
+        several = reading.are_several(self.origins) or reading.are_several(self.test_parts)
+        env = inputs.get("env")
+        self.reader = RowReader(
+            Shaper(kind, config.columns, config.chat, bool(inputs), self.conventions),
+            formatter=Stage.of(config.format) if config.format else None,
+            defaults={"prompt": env.prompt} if env is not None and hasattr(env, "prompt") else None,
+            system_prompt=config.system_prompt,
+            reads_sets=self.conventions.by_set,
+            several=self.conventions.by_set and several,
+        )
+
+    def training_rows(self) -> list[Row]:
+        """Of an endless source, only the first rows."""
+        require(self.origins, "There is no data: set data.path, or data.source in the experiment file.")
+        rows = self._of_files(self.parts, self.config.path)
+        for source in self.sources:
+            own = self._training_rows_of(source)
+            if self.endless:
+                twice = set(map(sets.name_of, rows)) & set(map(sets.name_of, own)) & self.endless.keys()
+                require(not twice, f"The set {min(twice, default='')!r} is endless, so it can have only one source.")
+            rows += own
+        require(rows, f"The data gives no rows of the kind {self.inputs['kind']!r}.")
+        if self._names_any(rows):
+            sets.name_the_rest(rows, self.origins[0].name)
+        return rows
+
+    def held_out_rows(self, train: list[Row]) -> list[Row]:
+        """The rows of `data.eval_path`, and of the sources' test splits. If they name sets, `train` gets a name too."""
+        trained = dict.fromkeys(map(sets.name_of, train))
+        parts = self.test_parts
+        default = self.origins[0].name if self.origins else sets.UNNAMED
+        if len(trained) == 1 and not reading.are_several(parts):  # one set, and the file that tests it
+            default = next(iter(trained)) or default
+            parts = [dataclasses.replace(part, name=default) for part in parts]
+        elif parts:
+            default = parts[0].name
+        rows = self._of_files(parts, self.config.eval_path) if parts else self._test_rows_of_sources()
+        if not self._names_any(itertools.chain(train[:1], rows)):
+            if parts and self.sources and self.conventions.separates:
+                log.info("data.eval_path replaces the test split. To have a score for each, write it as NAME=FILE.")
+            return rows
+
+        sets.name_the_rest(rows, default)
+        if train:
+            sets.name_the_rest(train, self.origins[0].name)
+        if sets.UNNAMED in self.endless:
+            name = self.origins[0].name
+            self.endless = {name: functools.partial(_named, self.endless[sets.UNNAMED], name)}
+        untested = set(map(sets.name_of, train)) - set(map(sets.name_of, rows))
+        if parts and untested and self.conventions.separates:
+            rows = [row for row in self._named_test_rows_of_sources() if sets.name_of(row) in untested] + rows
+        return rows
+
+    def _names_any(self, rows: Iterable[Row]) -> bool:
+        return self.conventions.by_set and any(row.get(sets.COLUMN) for row in rows)
+
+    def _read(self, found: Iterator[Found]) -> list[Row]:
+        first = list(
+            itertools.islice(found, 1)
+        )  # a file that is missing or too large is refused before a model is read
+        shaper = self.reader.shaper
+        shaper.questions_as_chats = self.conventions.questions_as_chats and self.takes_chats()
+        if self.config.system_prompt and shaper.questions_as_chats:
+            shaper.chat = True
+        return self.reader.all(itertools.chain(first, found))
+
+    def _of_files(self, parts: Sequence[Part], text: str) -> list[Row]:
+        if not parts:
+            return []
+        return self._read(reading.found_in(parts, text, self.config.encoding, self.reader.shaper, self.limits))
+
+    def _call(self, source: _Source, split: str) -> Iterable[Row | str]:
+        rows = source.stage({"split": split, **self.inputs})
+        return () if rows is None else rows
+
+    def _of_source(self, source: _Source, split: str, rows: Iterable[Row | str]) -> list[Row]:
+        part = source.part(split)
+        if isinstance(rows, Sized):
+            self.limits.check(f"The data of {part.path}", rows=len(rows))
+        return self._read(reading.numbered(rows, part))
+
+    def _training_rows_of(self, source: _Source) -> list[Row]:
+        start = functools.partial(self._call, source, "train")
+        rows = start()
+        is_marked = getattr(source.stage.fn, "is_endless", False) and not isinstance(rows, Sized)
+        finite = None if is_marked else streams.if_finite(rows, start, self.limits.max_rows)
+        if finite is not None:
+            return self._of_source(source, "train", finite)
+        first = list(itertools.islice(start(), streams.FIRST_ROWS))
+        if is_marked and len(first) < streams.FIRST_ROWS:
+            return self._of_source(source, "train", first)
+        if not is_marked:
+            log.info(
+                f"There are more than {self.limits.max_rows:,} rows (data.max_rows) in {source.part('train').path}, so "
+                "it is taken to be endless, and is read in its own order. To start sooner, mark its source with "
+                "@rljax.data.endless."
+            )
+
+        if digest(first) != digest(list(itertools.islice(start(), len(first)))):
+            log.warning(
+                f"The endless source {function_name(source.stage.fn)} gives other rows at each call, so this run "
+                "will not be able to resume. Have it start afresh each time, with a seeded random generator."
+            )
+        result = self._read(reading.numbered(first, source.part("train")))
+        default = source.name if self._names_any(result) else sets.UNNAMED
+        names = dict.fromkeys(sets.name_of(row) or default for row in result)
+        self._endless_sources.add(source.name)
+        for name in names:
+            self.endless[name] = functools.partial(self._endless_rows, source, name, names, default)
+        return result
+
+    def _endless_rows(self, source: _Source, name: str, names: Collection[str], default: str) -> Iterator[Row]:
+        """Yields the rows of one of the sets, `names`, of an endless source. Rows that name none are of `default`."""
+        part = source.part("train")
+        has_warned = False
+        passed_over = 0
+        while True:
+            found = None
+            for found in reading.numbered(self._call(source, "train"), part):
+                passed_over += 1
+                require(
+                    passed_over < _MOST_PASSED_OVER,
+                    f"{found[0]} is the {passed_over:,}th in a row that gives nothing for the set {name!r}.",
+                )
+                try:
+                    rows = self.reader(*found)
+                except UsageError as error:  # a run could never get past this row
+                    if not has_warned:
+                        log.warning(f"{error} Such rows are skipped.")
+                    has_warned = True
+                    continue
+                if default:
+                    sets.name_the_rest(rows, default)
+                for row in rows:
+                    require(
+                        sets.name_of(row) in names,
+                        f"{found[0]} is of a new set, {sets.name_of(row)!r}. Each set of an endless source must be "
+                        f"among its first {streams.FIRST_ROWS:,} rows.",
+                    )
+                    if sets.name_of(row) == name:
+                        passed_over = 0
+                        yield row
+            require(found, f"There are no more rows in {part.path}, which was taken to be endless.")
+            log.warning(f"The source of {part.path} was taken to be endless, but has ended. It starts again.")
+
+    def _test_rows_of_sources(self) -> list[Row]:
+        return [row for source in self.sources for row in self._test_rows_of(source)]
+
+    def _named_test_rows_of_sources(self) -> list[Row]:
+        rows = self._test_rows_of_sources()
+        sets.name_the_rest(rows, self.origins[0].name)
+        return rows
+
+    def _test_rows_of(self, source: _Source) -> list[Row]:
+        start = functools.partial(self._call, source, "test")
+        may_be_endless = source.name in self._endless_sources or getattr(source.stage.fn, "is_endless", False)
+        rows = streams.if_finite(start(), start, streams.FIRST_ROWS if may_be_endless else self.limits.max_rows)
+        if rows is None:
+            rows = itertools.islice(start(), streams.HELD_OUT_ROWS)
+            log.info(
+                f"There seems to be no end to {source.part('test').path}, so its first {streams.HELD_OUT_ROWS} rows "
+                "are held out. For another number, return a list."
+            )
+        return self._of_source(source, "test", rows)
+
+
+def _named(start: streams.Rows, name: str) -> Iterator[Row]:
+    return (row | {sets.COLUMN: name} for row in start())

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from rljax.data import fields, layouts, values
+from rljax.data import fields, layouts, sets, values
 from rljax.data._tables import plain_name
 from rljax.data.fields import Fields, is_plain_pair
 from rljax.data.json_rows import Row
 from rljax.errors import require, unknown
 
 KINDS = ("prompts", "chats", "pairs", "labels", "rankings", "steps", "episodes")
-_NAMES = fields.NAMES | layouts.NAMES
+_NAMES = fields.NAMES | layouts.NAMES | {sets.COLUMN}
 
 
 def _unchanged(encoder: object, encode: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,6 +39,9 @@ class Conventions:
     questions_as_chats: bool = True  # a question becomes a user's message, if the model has a chat template
     nulls_yield: bool = True  # a null cell does not replace what was read from other columns
     separates: bool = True  # no row may be both trained on and held out
+    by_set: bool = (
+        True  # each set has its own share, held-out rows and part in the score; otherwise all rows are pooled
+    )
     lazy: bool = True  # a large set is tokenised as it is needed
     checks_rows: bool = True  # rewards and environments may refuse rows before the run begins
 
@@ -86,6 +89,8 @@ class Shaper:
         self.conventions = conventions or Conventions()
         self.questions_as_chats = False  # is set for a model that has a chat template
         self.plain_questions = False  # whether any question has been left as plain text
+        self.maps_where_present = False  # is set for several sets, each of which has only some of the mapped columns
+        self._unseen = set(self.mapping)  # the mapped columns that no row has had yet
         self.purpose = layouts.Purpose(kind, set(self.mapping.values()), for_environment)
         self.known = {*_NAMES, *self.mapping}
         self._renaming = functools.lru_cache(256)(self._new_names)
@@ -123,20 +128,30 @@ class Shaper:
             return [row]
         return getattr(Fields(row, chat, self.conventions.solution, self.conventions.nulls_yield), self.kind)()
 
+    def check_all_mapped(self) -> None:
+        """Refuses a column of `data.columns` that none of the rows so far has had."""
+        if self.maps_where_present:
+            require(not self._unseen, f"data.columns names {min(self._unseen, default='')!r}, which no set has.")
+
     def _new_names(self, keys: tuple[str, ...]) -> _Renaming:
         plain = {key: plain_name(str(key)) for key in keys}
-        paths = [name for name in self.mapping if name not in plain.values()]
+        mapping = self.mapping
+        if self.maps_where_present:
+            present = set(plain.values())
+            mapping = {name: ours for name, ours in mapping.items() if {name, name.partition(".")[0]} & present}
+            self._unseen -= mapping.keys()
+        paths = [name for name in mapping if name not in plain.values()]
         names = {}
         for key, name in plain.items():
-            if name in self.mapping:
-                names[key] = self.mapping[name]
+            if name in mapping:
+                names[key] = mapping[name]
             elif name in self.conventions.names and name not in keys:  # a known column, but for its case or spaces
                 names[key] = name
             else:
                 names[key] = key
         # A column that a mapping displaces is kept, under another name.
         for key, name in plain.items():
-            if name not in self.mapping and names[key] in self.mapping.values():
+            if name not in mapping and names[key] in mapping.values():
                 names[key] = f"original_{key}"
         changed = any(old != new for old, new in names.items())
         return _Renaming(names if changed else {}, paths)

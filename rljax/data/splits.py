@@ -1,13 +1,16 @@
 """Keeping the rows that are trained on apart from those that are held out."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any
 
+from rljax.data import sets
 from rljax.data.digests import chat_digest, digest
 from rljax.data.json_rows import Row
-from rljax.errors import require
+from rljax.data.streams import Rows
+from rljax.errors import UsageError, require
 
 log = logging.getLogger("rljax")
 
@@ -21,13 +24,14 @@ class Splits:
     train: list[Row]
     held_out: list[Row]
     trained_on: float = 0.0  # the share of the held-out rows that equal a training row
+    endless: Mapping[str, Rows] = dataclasses.field(default_factory=dict)  # by set; `train` has only their first rows
 
 
-def hold_out(rows: list[Row], share: float, whole: bool) -> Splits:
+def hold_out(rows: list[Row], share: float, whole: bool, name: str = "") -> Splits:
     """Holds out a `share` of the prompts, chosen by their digests.
 
     So the split is the same for every seed, and the copies of a prompt stay on one side. An environment's tasks may all
-    have one prompt: with `whole`, they are then told apart by their whole rows.
+    have one prompt: with `whole`, they are then told apart by their whole rows. `name` is their set's, for the log.
     """
     require(0 < share < 1, f"data.holdout must lie between 0 and 1, not {share}.")
     digests = [chat_digest(_question(row) or row) for row in rows]
@@ -38,11 +42,87 @@ def hold_out(rows: list[Row], share: float, whole: bool) -> Splits:
         len(distinct) > 1, "The data has fewer than two different prompts, so none can be held out. Set data.eval_path."
     )
     count = min(max(round(share * len(distinct)), 1), len(distinct) - 1)
-    log.info(f"Holding out {count} of {len(distinct)} prompts for evaluation. To choose them, set data.eval_path.")
+    prompts = f"prompts of {name}" if name else "prompts"
+    log.info(f"Holding out {count} of {len(distinct)} {prompts} for evaluation. To choose them, set data.eval_path.")
     first_trained = distinct[count]
     train = [row for row, row_digest in zip(rows, digests, strict=True) if row_digest >= first_trained]
     held_out = [row for row, row_digest in zip(rows, digests, strict=True) if row_digest < first_trained]
     return Splits(train, held_out)
+
+
+def with_own_held_out(splits: Splits, share: float, whole: bool) -> Splits:
+    """Holds out a `share` of each set that has no held-out rows yet. If others have some, the share may be 0."""
+    if splits.held_out and share == 0:
+        return splits
+    require(0 < share < 1, f"data.holdout must lie between 0 and 1, not {share}.")
+    tested = set(map(sets.name_of, splits.held_out))
+    train = []
+    held_out = []
+    for name, rows in sets.rows_by_set(splits.train).items():
+        own = Splits(rows, [])
+        if name not in tested:
+            try:
+                own = hold_out(rows, share, whole, name)
+            except UsageError:
+                log.warning(f"The set {name!r} has only one prompt, so none is held out, and it gets no score.")
+        train += own.train
+        held_out += own.held_out
+    held_out += splits.held_out
+    require(held_out, "No set has two different prompts, so none can be held out. Set data.eval_path.")
+    return Splits(train, held_out)
+
+
+def separated_by_set(splits: Splits, share: float, task_columns: Collection[str] | None) -> Splits:
+    """As `separated`, for each set by itself. Then it takes out of training what another set holds out."""
+    train = sets.rows_by_set(splits.train)
+    held_out = sets.rows_by_set(splits.held_out)
+    if len(train | held_out) == 1:
+        return separated(splits, share, task_columns)
+    key = _key(splits, task_columns)
+    shared: set[Hashable] = set()  # the held-out tasks that are trained on all the same
+    for name in train:
+        if name in held_out:
+            own = separated(Splits(train[name], held_out[name]), share, task_columns)
+            train[name] = own.train
+            held_out[name] = own.held_out
+            if own.trained_on:
+                shared.update(map(key, own.held_out))
+
+    all_held_out = [row for rows in held_out.values() for row in rows]
+    holders: dict[Hashable, set[str]] = {}  # the sets that hold each task out
+    for row in all_held_out:
+        holders.setdefault(key(row), set()).add(sets.name_of(row))
+    for name, rows in train.items():
+        kept = [row for row in rows if holders.get(key(row), {name}) == {name}]
+        if not kept:
+            log.warning(f"All the training rows of {name} equal rows that another set holds out. They are trained on.")
+            shared.update(map(key, rows))
+        elif len(kept) < len(rows):
+            taken = len(rows) - len(kept)
+            log.warning(f"Took {taken} of {len(rows)} rows of {name} out of training, since other sets hold them out.")
+            train[name] = kept
+    trained_on = sum(key(row) in shared for row in all_held_out) / len(all_held_out)
+    return Splits([row for rows in train.values() for row in rows], all_held_out, trained_on)
+
+
+def without_held_out(
+    endless: Mapping[str, Rows], splits: Splits, task_columns: Collection[str] | None
+) -> dict[str, Rows]:
+    """Returns endless sets that pass over the held-out tasks, but for any that `splits` has left in training."""
+    if not endless:
+        return {}
+    key = _key(splits, task_columns)
+    held_out = set(map(key, splits.held_out)) - set(map(key, splits.train))
+
+    def untested(start: Rows) -> Iterator[Row]:
+        passed_over = 0
+        for row in start():
+            passed_over = passed_over + 1 if key(row) in held_out else 0
+            require(passed_over < 100_000, "The endless source gives nothing but held-out tasks any more.")
+            if not passed_over:
+                yield row
+
+    return {name: functools.partial(untested, start) for name, start in endless.items()}
 
 
 def separated(splits: Splits, share: float, task_columns: Collection[str] | None) -> Splits:

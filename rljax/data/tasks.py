@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 class Task:
     """A row of the data with its prompt's tokens, as a collector gets it."""
 
-    id: int  # its index among the tasks of its split
+    id: int  # its index among the tasks of its split; a task of an endless source has a number of its own
     row: Row  # "prompt", and the columns that reward functions get
     tokens: list[int]
 
@@ -110,24 +110,39 @@ def shuffled(tasks: Sequence[Item], seed: int) -> Callable[[int], Item]:
     return task_at
 
 
-def ordered(rows: Sequence[Row], seed: int, column: str, length: int) -> Callable[[int], int]:
-    """Returns a run's order of the rows, as a function from a position to a row's index.
+class Curriculum:
+    """An endless order of rows that come in levels, as a function from a position to a row's index.
 
-    Without a `column`, the rows are shuffled. With one they are a curriculum: each of the column's values, from the
-    lowest up, gets an equal share of the run's `length` positions, and its rows are shuffled within those.
+    Each level, a list of indices, gets an equal share of the first `length` positions, and is shuffled within those.
+    """
+
+    def __init__(self, levels: Sequence[Sequence[int]], seed: int, length: int):
+        self._levels = levels
+        self._orders = [shuffled(level, seed) for level in levels]
+        self._length = max(length, 1)
+
+    def __call__(self, position: int) -> int:
+        return self._orders[self._stage(position)](position)
+
+    def level_at(self, position: int) -> Sequence[int]:
+        """Returns the indices of the rows that may come at a position."""
+        return self._levels[self._stage(position)]
+
+    def _stage(self, position: int) -> int:
+        return min(position * len(self._levels) // self._length, len(self._levels) - 1)
+
+
+def ordered(rows: Sequence[Row], seed: int, column: str, length: int) -> Curriculum:
+    """Returns an order of the rows for `length` positions.
+
+    Each value of the `column`, from the lowest up, is a level. Without a column, all the rows are one level.
     """
     if not column:
-        return shuffled(range(len(rows)), seed)
+        return Curriculum([range(len(rows))], seed, length)
     indices_by_value = collections.defaultdict(list)
     try:
         for index, row in enumerate(rows):
             indices_by_value[number(row.get(column), column)].append(index)
     except ValueError as error:
         raise UsageError(f"data.curriculum needs a number in every training row, but {error}.") from error
-    levels = [shuffled(indices_by_value[value], seed) for value in sorted(indices_by_value)]
-
-    def index_at(position: int) -> int:
-        level = min(position * len(levels) // max(length, 1), len(levels) - 1)
-        return levels[level](position)
-
-    return index_at
+    return Curriculum([indices_by_value[value] for value in sorted(indices_by_value)], seed, length)

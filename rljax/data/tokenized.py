@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rljax.data import sets
 from rljax.data.digests import digest
 from rljax.data.json_rows import Row
 from rljax.errors import UsageError, require
@@ -43,6 +44,7 @@ class Tokenized(Generic[Item]):
     Attributes:
       first: the usable items that were made at the start: all of them, or if the split is lazy those of a sample.
       rows: the row of each id.
+      ids_by_set: the ids of each data set.
     """
 
     def __init__(
@@ -76,19 +78,32 @@ class Tokenized(Generic[Item]):
             else:
                 log.warning(f"Dropped {count} of {description}, which {reason}.")
         self._reported.update(reasons)
-        self.first: list[Any] = [_with_id(item, i) for i, item in enumerate(usable)]
+        self.first: list[Any] = [with_id(item, i) for i, item in enumerate(usable)]
         self.rows: Sequence[Row] = rows if self.lazy else [item.row for item in self.first]
+        self.ids_by_set = self._usable_sets(rows)
+
+    def _usable_sets(self, rows: Sequence[Row]) -> dict[str, list[int]]:
+        """Returns the ids of each set, and warns of a set that is lost whole."""
+        ids_by_set = sets.indices_by_set(self.rows)
+        if self.lazy:
+            seen = {sets.name_of(item.row) for item in self.first}
+            for name in [name for name in ids_by_set if name not in seen]:
+                if not any(self.at(index)[0] for index in ids_by_set[name][:_SAMPLE]):
+                    del ids_by_set[name]
+        for name in sorted(set(map(sets.name_of, rows)) - ids_by_set.keys()):
+            log.warning(f"None of the {self._what} of the set {name!r} can be used, so that set is left out.")
+        return ids_by_set
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> Item:
-        items, _ = self._at(index)
+        items, _ = self.at(index)
         return items[0]
 
     def __iter__(self) -> Iterator[Item]:
         for index in range(len(self)):
-            items, _ = self._at(index)
+            items, _ = self.at(index)
             yield from items
 
     def draw(self, order: Callable[[int], int], cursor: int, count: int) -> Drawn[Item]:
@@ -96,40 +111,45 @@ class Tokenized(Generic[Item]):
         items: list[Item] = []
         skipped = 0
         while len(items) < count:
-            usable, unusable = self._at(order(cursor))
+            usable, unusable = self.at(order(cursor))
             items += usable
             skipped += unusable
             cursor += 1
             require(skipped <= 2 * count * len(self), f"None of the {self._what} at this stage can be used.")
         return Drawn(items, cursor, skipped)
 
-    def chosen(self, count: int) -> list[Item]:
-        """Returns a random subset of `count` items, the same at every call. With a count of 0, returns all."""
+    def chosen(self, count: int, ids: Sequence[int] | None = None) -> list[Item]:
+        """Returns `count` random items, perhaps among some `ids`, the same at every call. A count of 0 is all."""
         items: list[Item] = []
         skipped = 0
-        for index in np.random.default_rng(0).permutation(len(self)).tolist():
+        for index in np.random.default_rng(0).permutation(len(self) if ids is None else ids).tolist():
             if count and len(items) >= count:
                 break
-            usable, unusable = self._at(index)
+            usable, unusable = self.at(index)
             items += usable
             skipped += unusable
         if skipped:
             log.warning(f"Skipped {skipped} of {len(items) + skipped} {self._what}.")
         return items
 
-    def _at(self, index: int) -> tuple[list[Item], int]:
+    def at(self, index: int) -> tuple[list[Item], int]:
         """Returns the usable items of an id, and the number of its unusable ones."""
         if not self.lazy:
             return [self.first[index]], 0
+        usable, unusable = self.encoded(self.rows[index])
+        return [with_id(item, index) for item in usable], unusable
+
+    def encoded(self, row: Row) -> tuple[list[Item], int]:
+        """Tokenises one row. Returns its usable items, and the number of its unusable ones."""
         try:
-            items = self._encode([self.rows[index]])
+            items = self._encode([row])
             flaws = list(map(self._flaw, items))
         except UsageError as error:  # a run could never get past this row
             self._report("cannot be rendered", f" The first: {error}")
             return [], 1
         for reason in filter(None, flaws):
             self._report(reason)
-        usable = [_with_id(item, index) for item, item_flaw in zip(items, flaws, strict=True) if not item_flaw]
+        usable = [item for item, item_flaw in zip(items, flaws, strict=True) if not item_flaw]
         return usable, max(len(items), 1) - len(usable)
 
     def _report(self, reason: str, more: str = "") -> None:
@@ -139,7 +159,7 @@ class Tokenized(Generic[Item]):
             log.warning(f"Some {self._what} {reason}. They are skipped as they come up, and counted.{more}")
 
 
-def _with_id(item: Any, index: int) -> Any:
+def with_id(item: Any, index: int) -> Any:
     return dataclasses.replace(item, id=index)
 
 

@@ -7,20 +7,37 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.stats
 
+from rljax.data import sets
 from rljax.data.digests import digest
 from rljax.data.examples import Example
 from rljax.data.fields import comparisons
 from rljax.data.values import last_reply
-from rljax.types import Batch, Metrics
+from rljax.evaluation.by_set import SetScores
+from rljax.types import Batch, Metrics, Sample
 
 _Z = 1.96  # the normal quantile of a two-sided 95% interval
 
 
-def summarise(examples: Sequence[Example], scores: np.ndarray, kind: str) -> Batch:
+def summarise(examples: Sequence[Example], scores: np.ndarray, kind: str, by_set: SetScores | None = None) -> Batch:
     """Evaluates a model's `scores` [P, G] of held-out examples. docs/preferences.md defines each metric.
 
     The "score" is the accuracy where the data has labels or preferences, and otherwise the log-likelihood per token.
     """
+
+    def metrics_at(places: np.ndarray) -> Metrics:
+        return _metrics([examples[place] for place in places], scores[places], kind)
+
+    names = [sets.name_of(example.row) for example in examples]
+    samples = []
+    for example, name, group_scores in zip(examples, names, scores, strict=True):
+        sample: Sample = {sets.COLUMN: name} if name else {}
+        sample |= {"prompt": example.row["prompt"], "completion": last_reply(example.row["responses"][0])}
+        samples.append(sample | {"reward": float(group_scores[0]), "finished": True})
+    by_set = by_set or SetScores(trained=names)
+    return Batch(None, by_set(metrics_at, names), samples)
+
+
+def _metrics(examples: Sequence[Example], scores: np.ndarray, kind: str) -> Metrics:
     if kind == "labels":
         metrics = separation(scores[:, 0], np.array([example.row["label"] for example in examples]))
         score = metrics["accuracy"]
@@ -31,16 +48,7 @@ def summarise(examples: Sequence[Example], scores: np.ndarray, kind: str) -> Bat
         tokens = np.array([example.masks[0].sum() for example in examples])
         metrics = ratio("log_likelihood", scores[:, 0], tokens)
         score = metrics["log_likelihood"]
-    samples = [
-        {
-            "prompt": example.row["prompt"],
-            "completion": last_reply(example.row["responses"][0]),
-            "reward": float(group_scores[0]),
-            "finished": True,
-        }
-        for example, group_scores in zip(examples, scores, strict=True)
-    ]
-    return Batch(None, {"score": score} | metrics | {"tasks": len(examples)}, samples)
+    return {"score": score} | metrics | {"tasks": len(examples)}
 
 
 def ratio(name: str, totals: np.ndarray, counts: np.ndarray) -> Metrics:

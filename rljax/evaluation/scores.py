@@ -11,8 +11,8 @@ from rljax.rewards.grading import Status
 from rljax.types import Metrics, Rollouts
 
 
-def of_batch(rollouts: Rollouts) -> Metrics:
-    """Summarises the task's own scores in a batch, and counts the replies that failed or were left out."""
+def check_scored(rollouts: Rollouts) -> None:
+    """Refuses an evaluation's batch in which nothing has a score."""
     require("task_scores" in rollouts.extras, "recipe.evaluate must return a batch that `rollout` has scored.")
     status = rollouts.extras["grade_status"]
     counts = {kind: int((status == kind).sum()) for kind in Status}
@@ -25,7 +25,13 @@ def of_batch(rollouts: Rollouts) -> Metrics:
         "The task's reward scored none of the held-out tasks. Check that the answers are readable, or choose another "
         "reward with eval.reward.",
     )
-    return summarise(rollouts.extras["task_scores"]) | {
+
+
+def of_batch(rollouts: Rollouts, groups: np.ndarray) -> Metrics:
+    """Summarises the task's own scores in some groups, and counts the replies that failed or were left out."""
+    status = rollouts.extras["grade_status"][groups]
+    counts = {kind: int((status == kind).sum()) for kind in Status}
+    return summarise(rollouts.extras["task_scores"][groups]) | {
         "replies": status.size,
         "failures": counts[Status.FAILED] + counts[Status.UNSCORED],
         "unavailable": counts[Status.UNAVAILABLE],
@@ -53,11 +59,11 @@ def summarise(scores: np.ndarray) -> Metrics:
     return metrics
 
 
-def of_episodes(rollouts: Rollouts, score: Callable[[float], float]) -> Metrics:
+def of_episodes(rollouts: Rollouts, groups: np.ndarray, score: Callable[[float], float]) -> Metrics:
     """Summarises episodes. The score is the environment's `score` of the mean return, and a solved episode passes."""
-    returns = of_batch(rollouts)
-    left_out = np.isnan(rollouts.extras["task_scores"])
-    solved = summarise(np.where(left_out, np.nan, rollouts.correct))
+    returns = of_batch(rollouts, groups)
+    left_out = np.isnan(rollouts.extras["task_scores"][groups])
+    solved = summarise(np.where(left_out, np.nan, rollouts.correct[groups]))
     mean_return = returns["score"]
     error = (score(mean_return + returns["stderr"]) - score(mean_return - returns["stderr"])) / 2
     return returns | solved | {"score": score(mean_return), "stderr": error, "return": mean_return}

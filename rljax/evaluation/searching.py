@@ -19,10 +19,12 @@ from rljax.collection.reader import SUMMARIES, Reader
 from rljax.collection.rollout import Rollout
 from rljax.collection.solution_steps import as_samples
 from rljax.config import Stage, bind
+from rljax.data.sets import name_of
 from rljax.data.tasks import Task
 from rljax.data.values import Text
 from rljax.errors import require, unknown
 from rljax.evaluation import scores
+from rljax.evaluation.by_set import SetScores
 from rljax.models import LanguageModel
 from rljax.sampling import Boundaries, Brancher, Found, Guided, Sampler, Solution
 from rljax.types import Batch, Metrics
@@ -180,7 +182,9 @@ def _no_preference(solutions: Sequence[Solution]) -> list[float]:
     return [0.0] * len(solutions)
 
 
-def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Task], models: Mapping[str, Reader]) -> Batch:
+def evaluate(
+    settings: ConfigDict, rollout: Rollout, tasks: Sequence[Task], models: Mapping[str, Reader], by_set: SetScores
+) -> Batch:
     """Runs each search on the tasks, and only then scores its answers. No search sees a reward.
 
     The metrics have each method's mean score, and the tokens that it sampled for an answer. "score" is the last's.
@@ -204,8 +208,10 @@ def evaluate(settings: ConfigDict, rollout: Rollout, tasks: Sequence[Task], mode
         else:
             groups = [[found.best] for found in results]
         rollout.transcripts.clear()
+        rollout.logged.clear()
         batch = rollout.scored(tasks, as_samples(groups, rollout.sampler.max_new_tokens))
-        summary = scores.of_batch(batch)
+        scores.check_scored(batch)
+        summary = by_set(functools.partial(scores.of_batch, batch), [name_of(task.row) for task in tasks])
         if method != "single":  # pass@k describes the policy's own samples
             summary = {name: value for name, value in summary.items() if not name.startswith("pass@")}
         metrics |= summary

@@ -1,22 +1,55 @@
 """Evaluating a model by sampling responses to held-out tasks."""
 
+import functools
 from collections.abc import Mapping
+from typing import TypeVar
 
 import jax
+import numpy as np
+from ml_collections import ConfigDict
 
-from rljax.collection import Reader
+from rljax.collection import Reader, Rollout
+from rljax.collection.rollout import mean
 from rljax.config import Stage
+from rljax.data import sets
+from rljax.data.shapes import Conventions
 from rljax.data.tasks import Task
 from rljax.data.tokenized import Tokenized
 from rljax.evaluation import scores, searching
+from rljax.evaluation.by_set import SetScores
 from rljax.learners.engine import Engine, Stream, run_key
 from rljax.learners.state import TextState
 from rljax.models import LanguageModel
 from rljax.rewards.grading import ENVIRONMENT
-from rljax.types import Batch
+from rljax.types import Batch, Metrics, Rollouts
 
 INPUTS = {"rollout", "tasks", "reference", "head", "recipe"}  # that `recipe.evaluate` may ask for
 _REPORTED = ("rewards/", "length/", "env/", "attempt")  # of a rollout's metrics
+
+Item = TypeVar("Item")  # a `Task` or an `Example`
+
+
+def chosen(config: ConfigDict, held_out: Tokenized[Item]) -> list[Item]:
+    """The tasks of every evaluation: up to `eval.tasks` of each set, so that a large one crowds out no other."""
+    if not Conventions.of(config.data).by_set:
+        return held_out.chosen(config.eval.tasks)
+    return [task for ids in held_out.ids_by_set.values() for task in held_out.chosen(config.eval.tasks, ids)]
+
+
+def set_scores(engine: Engine) -> SetScores:
+    return SetScores(trained=engine.order.shares, pooled=not Conventions.of(engine.config.data).by_set)
+
+
+def set_names(held_out: Tokenized[Item], batch: Rollouts) -> list[str]:
+    """The name of the set of each of a batch's groups."""
+    if len(held_out.ids_by_set) == 1:
+        return list(held_out.ids_by_set) * len(batch.tokens)
+    return [sets.name_of(held_out.rows[task_id]) for task_id in batch.extras["task_ids"].tolist()]
+
+
+def logged(rollout: Rollout) -> Metrics:
+    """The means of what the rewards have given to `log_metric`."""
+    return {f"logged/{name}": mean(np.array(values)) for name, values in sorted(rollout.logged.items())}
 
 
 def by_sampling(
@@ -39,9 +72,10 @@ def by_sampling(
     with engine.on_sampling_device():  # as in training, or the programs would be traced again
         key = run_key(config.seed, Stream.EVALUATING, 0)
         rollout = engine.rollout(model, state.actor, key, step, settings.samples, settings.temperature)
-        tasks = sorted(held_out.chosen(settings.tasks), key=lambda task: len(task.tokens))
+        tasks = sorted(chosen(config, held_out), key=lambda task: len(task.tokens))
         if config.search.methods:
-            return searching.evaluate(config.search, rollout, tasks, readers or engine.lent)
+            found = searching.evaluate(config.search, rollout, tasks, readers or engine.lent, set_scores(engine))
+            return Batch(found.data, found.metrics | logged(rollout), found.samples)
         evaluate = Stage.of(config.recipe.evaluate)
         inputs = {"rollout": rollout, "tasks": tasks, "recipe": config.recipe}
         if settings.kl or "reference" in evaluate.needs:
@@ -54,9 +88,17 @@ def by_sampling(
         if settings.kl:
             log_ratios = batch.extras["unfiltered_logprobs"] - rollout.logprobs(batch, inputs["reference"])
             metrics["kl"] = float(log_ratios.sum(-1, where=batch.mask)[batch.valid].mean())
+    scores.check_scored(batch)
+    names = set_names(held_out, batch)
+    summary = set_scores(engine)(functools.partial(_summary, engine, batch, names), names)
+    return Batch(batch, summary | metrics | logged(rollout), rollout.transcripts)
+
+
+def _summary(engine: Engine, batch: Rollouts, names: list[str], places: np.ndarray) -> Metrics:
+    """Of the groups at some places, whose sets are in `names`."""
+    assert engine.scorer
     env = engine.encoder.env
-    if env and (settings.reward or next(iter(config.rewards))) == ENVIRONMENT:
-        summary = scores.of_episodes(batch, getattr(env.env, "score", float))
-    else:
-        summary = scores.of_batch(batch)
-    return Batch(batch, summary | metrics, rollout.transcripts)
+    rewards = {engine.scorer.task_reward(names[place], engine.config.eval.reward) for place in places}
+    if env and rewards == {ENVIRONMENT}:
+        return scores.of_episodes(batch, places, getattr(env.env, "score", float))
+    return scores.of_batch(batch, places)

@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from rljax.collection import Reader, Rollout
 from rljax.collection.playing import Playing
 from rljax.config import Stage
+from rljax.data.order import Order
 from rljax.data.tasks import reworded
 from rljax.learners.encoder import Encoder
 from rljax.learners.state import ActorState, Snapshot
@@ -95,16 +96,21 @@ class Engine:
     """
 
     def __init__(
-        self, encoder: Encoder, scorer: Scorer | None, trainer: Trainer, placement: Placement, task_count: int
+        self,
+        config: ConfigDict,
+        encoder: Encoder,
+        scorer: Scorer | None,
+        trainer: Trainer,
+        placement: Placement,
+        order: Order,
     ):
-        config = encoder.config
         self.config = config
         self.encoder = encoder
         self.policy = encoder.policy
         self.scorer = scorer
         self.trainer = trainer
         self.placement = placement
-        self.task_count = task_count
+        self.order = order
         self.lock = DeviceLock(placement.shares_devices)
         self.sampler = dataclasses.replace(
             sampler_of(config), stop=config.rollout.stop, tokenizer=encoder.policy.tokenizer, mesh=placement.sampling
@@ -176,7 +182,7 @@ class Engine:
             grader=Grader(self.scorer, config.eval.reward, config.correct.reward, config.correct.at, history),
             group_size=group_size,
             key=key,
-            trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.task_count),
+            trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.order.epoch_size),
             turn=self.lock.sampling,
             reworded=self._reworded,
             budget=self.trainer.budget,

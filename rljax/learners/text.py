@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import logging
+import math
 import pathlib
 from collections.abc import Callable
 
@@ -13,7 +14,7 @@ from ml_collections import ConfigDict
 
 from rljax.collection.reader import Loaded
 from rljax.collection.transcripts import Speller
-from rljax.config import Stage, at_least
+from rljax.config import Stage, at_least, function_name, override
 from rljax.data import tokenized
 from rljax.errors import require
 from rljax.evaluation import searching
@@ -42,6 +43,7 @@ Load = Callable[[Mesh], Loaded]
 
 def check_sizes(config: ConfigDict) -> None:
     at_least(config, 1, "rollout.prompts", "rollout.group_size", "recipe.epochs", "recipe.minibatches", "eval.samples")
+    require(0 <= config.epochs < math.inf, f"epochs must be a number from 0 up, not {config.epochs}.")
     at_least(config, 0, "eval.tasks", "eval.temperature", "recipe.reset_reference", "recipe.delay")
     at_least(config, 0, "compute.micro_batch_tokens", "scoring.timeout", "data.max_rows", "data.max_bytes")
     require(config.rollout.temperature > 0, "rollout.temperature must be above 0: a greedy policy explores nothing.")
@@ -76,19 +78,25 @@ class TextLearner:
     """Implements `types.Learner` for every text method. Making one checks the config and the data.
 
     `recipe.source` says where batches come from, and `recipe.schedule` what is trained on them. `assets` is a
-    workdir's copy of the model's small files, for a run that takes up another's model.
+    workdir's copy of the model's small files, for a run that takes up another's model. In its own `config`,
+    `steps` is the run's length even if that was given in `epochs`.
     """
 
     def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
         check_sizes(config)
         recipe = config.recipe
-        self.config = config
         objective = Objective.of_config(config)
         self.schedule = Stage.of(recipe.schedule)
         self.schedule.check({*schedule.INPUTS, *recipe.trainers})
         Stage.of(recipe.evaluate).check(_held_out.INPUTS)
         self.source: Source = recipe.source.fn(config, assets, objective)
+        order = self.source.order
+        if config.epochs:
+            config = override(config, {})
+            config.steps = order.steps
+        self.config = config
         self._check_search()
+        self._check_endless(objective)
         self.policy = self.source.encoder.policy
         placement = Placement.of(config, self.policy.model, jax.devices())
         if jax.device_count() > 1:
@@ -96,7 +104,7 @@ class TextLearner:
         self.mesh = placement.training
         self.trainer = trainer_of(config, self.policy, self.mesh, objective)
         self.others = {name: self._other_trainer(name, node, assets) for name, node in recipe.trainers.items()}
-        self.engine = Engine(self.source.encoder, self.source.scorer, self.trainer, placement, len(self.source.tasks))
+        self.engine = Engine(config, self.source.encoder, self.source.scorer, self.trainer, placement, order)
         self._saver = SampleSaver(config.log.samples, config.log.sample_bytes, Speller(self.policy.tokenizer))
         self._load_start: Load | None = None
 
@@ -114,6 +122,18 @@ class TextLearner:
             not config.search.methods or not config.recipe.scorer or self.source.trains_verifier,
             "A reward model samples nothing. To search with it, evaluate a policy's run, and give it as --verifier.",
         )
+
+    def _check_endless(self, objective: Objective) -> None:
+        """Refuses, if a source is endless, the parts of a recipe that keep or look up something of every task."""
+        order = self.source.order
+        of_all_tasks = [self.schedule, *map(Stage.of, self.config.recipe.trainers.values())]
+        for stage in of_all_tasks:
+            if "all_tasks" in stage.needs:
+                order.require_finite(f"This method's {function_name(stage.fn)}")
+        remembers = getattr(self.source.collector.fn, "remembers_tasks", False)
+        memories = [Stage.of(each.init_memory) for each in objective.stages if each.init_memory]
+        if remembers or any("num_tasks" in memory.needs for memory in memories):
+            order.require_finite("This method remembers each task, so it")
 
     def _other_trainer(self, name: str, node: ConfigDict, assets: pathlib.Path | None) -> Trainer:
         taken = {*states.RESERVED, *schedule.INPUTS}

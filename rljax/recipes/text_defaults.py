@@ -37,9 +37,9 @@ def text_config(
     rewards: Mapping[str, Function] | Sequence[Callable[..., object]] | Callable[..., object] = (),
     env: object = None,
     needs: Mapping[str, Function] | None = None,
-    source: Function | None = None,
+    source: Function | Mapping[str, Function] | None = None,
     format: Function | None = None,
-    smoke_source: Function | None = None,
+    smoke_source: Function | Mapping[str, Function] | None = None,
     settings: Mapping[str, object] | None = None,
     method_settings: Mapping[str, Mapping[str, object]] | None = None,
     model: Callable[..., tuple[object, object]] | ConfigDict | None = None,
@@ -58,7 +58,8 @@ def text_config(
         the `config`, and returns that of a run which trains the model. The run begins with the one named "start".
       source: `source(split)` gives the rows of "train" or "test", unless `data.path` names a file. It may also ask for
         the `kind` of rows wanted, and for `data`, the config's node, in which case it reads any files itself. With an
-        environment, it can ask for `env` and `max_turns`, and is `envs.rows` by default.
+        environment, it can ask for `env` and `max_turns`, and is `envs.rows` by default. A dict of such functions
+        gives several data sets, by name. One that never ends is read as far as the run needs.
       format: `format(row)` turns a row of either into one of the shapes of docs/data.md. It may also ask for
         `as_task`, which reads a row in any usual layout as one with a `prompt`.
       smoke_source: stands in for a `source` that downloads, under `smoke`.
@@ -91,6 +92,7 @@ def text_config(
     config = node(
         seed=0,
         steps=100,
+        epochs=0.0,
         staleness=0,
         init_from="",
         branch_from="",
@@ -113,12 +115,13 @@ def text_config(
         data=dict(
             path="",
             eval_path="",
-            source=bind(source) if callable(source) else source,
+            source=_sources(source),
             format=bind(format) if callable(format) else format,
             encoding="utf-8",
             columns="",
             chat=False,
             system_prompt="",
+            shares={},
             curriculum="",
             holdout=0.1,
             max_prompt_tokens=1024,
@@ -172,8 +175,25 @@ def text_config(
         with config.ignore_type():
             config.optimizer.schedule = _function("schedule", schedule)
     by_method = method_settings or {}
-    config = override(config, {**settings, **by_method.get(_family(recipe), {}), **by_method.get(method, {})})
+    for changes in (settings, by_method.get(_family(recipe), {}), by_method.get(method, {})):
+        config = override(config, changes)
     return _smoke(config) if smoke else config
+
+
+def _sources(source: Function | Mapping[str, Function] | None) -> ConfigDict | None:
+    """The node of one source, or a node with that of each under its set's name."""
+    if not isinstance(source, dict):
+        return bind(source) if callable(source) else source
+    for name, each in source.items():
+        require(
+            isinstance(name, str) and name not in ("", "fn") and "." not in name,
+            f"A source cannot be named {name!r}. For such a name, give a source's rows the column 'data_source'.",
+        )
+        require(
+            callable(each) or isinstance(each, ConfigDict),
+            f"The source {name!r} must be a function of the split, not a {type(each).__name__}.",
+        )
+    return node(**{name: bound(each) for name, each in source.items()})
 
 
 def _by_name(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rljax.data import sets
 from rljax.rewards.failures import Failure
 from rljax.rewards.scorer import Columns, Scorer, Scores
 
@@ -71,7 +72,7 @@ class Grader:
     Attributes:
       scorer: the reward functions whose scores are graded.
       score_from: the reward that gives the task's score; by default, the first that applies to a row.
-      correct_from: the one that decides `correct`; by default, the same.
+      correct_from: the one that decides `correct`; by default, the same. Either holds only for the sets that it scores.
       correct_at: the score from which a reply is correct.
       history: what earlier batches have shown. Grading updates it in place.
     """
@@ -107,8 +108,9 @@ class Grader:
         given = {name: np.where(unavailable, np.float32("nan"), values) for name, values in scores.values.items()}
         parts = {name: self._part(name, given[name], failed, scores.failures[name]) for name in given}
         total, valid = self._total(given, parts, failed)
-        task = self._task_scores(given, columns)
-        correct = self._correct(given, task.rewards, failed, solved)
+        set_names = np.array(list(map(sets.as_name, columns.get(sets.COLUMN, [None] * count))), object)
+        task = self._task_scores_by_set(given, columns, set_names)
+        correct = self._correct(given, self._deciding(given, task.rewards, set_names), failed, solved)
 
         task.status[failed] = Status.FAILED
         task.status[unavailable] = Status.UNAVAILABLE
@@ -165,9 +167,26 @@ class Grader:
         total = weights @ np.nan_to_num(values)
         return np.where(failed, self._floor("total", total), total), valid
 
-    def _task_scores(self, given: dict[str, np.ndarray], columns: Columns) -> _TaskScores:
-        """Picks each row's task score: from the main reward, or in a mixture of tasks, from its own task's."""
-        main = self.score_from or next(iter(given))
+    def _task_scores_by_set(self, given: dict[str, np.ndarray], columns: Columns, set_names: np.ndarray) -> _TaskScores:
+        """Picks each row's task score from among the rewards of its own set."""
+        if not any(self.scorer.sets.values()):
+            return self._task_scores(given, columns, self.score_from or next(iter(given)))
+        count = len(set_names)
+        whole = _TaskScores(
+            np.full(count, np.nan, np.float32), np.full(count, "", object), np.full(count, Status.UNSCORED, np.int8)
+        )
+        for set_name in dict.fromkeys(set_names):
+            rows = np.flatnonzero(set_names == set_name)
+            own = {name: given[name][rows] for name in self.scorer.applying_to(set_name)}
+            own_columns = {name: [values[row] for row in rows.tolist()] for name, values in columns.items()}
+            if own:
+                part = self._task_scores(own, own_columns, self.scorer.task_reward(set_name, self.score_from))
+                for array, values in zip(whole, part, strict=True):
+                    array[rows] = values
+        return whole
+
+    def _task_scores(self, given: dict[str, np.ndarray], columns: Columns, main: str) -> _TaskScores:
+        """Picks each row's task score: from the `main` reward, or in a mixture of tasks, from its own task's."""
         applies = {name: ~np.isnan(values) for name, values in given.items()}
         other_tasks = []
         for name in given:
@@ -183,7 +202,7 @@ class Grader:
         status = np.where(applies[main], Status.SCORED, Status.UNSCORED).astype(np.int8)
         for name in other_tasks:
             rows = applies[name] & (status == Status.UNSCORED)
-            if self.score_from:
+            if main == self.score_from:
                 status[rows] = Status.OTHER_TASK
             else:
                 scores[rows] = given[name][rows]
@@ -201,17 +220,22 @@ class Grader:
             status[unreadable] = Status.UNREADABLE_GOLD
         return _TaskScores(scores, rewards, status)
 
+    def _deciding(self, given: dict[str, np.ndarray], task_rewards: np.ndarray, set_names: np.ndarray) -> np.ndarray:
+        """Returns the name of the reward that decides whether each reply is correct, or ""."""
+        if not self.correct_from:
+            return task_rewards
+        named = np.where(np.isnan(given[self.correct_from]), "", self.correct_from)
+        applies = [self.correct_from in self.scorer.applying_to(name) for name in set_names]
+        return np.where(applies, named, task_rewards)
+
     def _correct(
         self,
         given: dict[str, np.ndarray],
-        task_rewards: np.ndarray,
+        deciding: np.ndarray,
         failed: np.ndarray,
         solved: Sequence[bool | None] | None,
     ) -> np.ndarray:
         """Decides which replies are correct. An environment's own verdict comes before the threshold."""
-        deciding = task_rewards  # the name of the reward that decides each row, or ""
-        if self.correct_from:
-            deciding = np.where(np.isnan(given[self.correct_from]), "", self.correct_from)
         correct = np.zeros(len(failed), bool)
         for row in np.flatnonzero((deciding != "") & ~failed).tolist():
             if solved and deciding[row] == ENVIRONMENT and solved[row] is not None:

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import logging
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence, Set
 from typing import Any
 
 import jax
@@ -16,7 +16,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax import watchdog
-from rljax.config import Stage, bind
+from rljax.config import Stage, bind, listed
+from rljax.data import sets as data_sets
 from rljax.data.values import brief
 from rljax.errors import UsageError, require
 from rljax.rewards.background_loop import event_loop
@@ -32,15 +33,27 @@ _ON_REQUEST = ("models", "group_size")  # only for a function that names them, a
 Columns = Mapping[str, Sequence[Any]]  # each has an entry for each completion, of the type that the data gave it
 
 
-def weighted(fn: Callable[..., object], weight: float = 1.0, **settings: object) -> ConfigDict:
-    """Makes a config node of a reward function, its weight in the sum of rewards, and its keyword-only settings."""
+def weighted(
+    fn: Callable[..., object], weight: float = 1.0, *, sets: str | Sequence[str] = (), **settings: object
+) -> ConfigDict:
+    """Makes a config node of a reward function.
+
+    Args:
+      fn: the function.
+      weight: its factor in the sum of rewards.
+      sets: the names of the data sets that it scores. By default it scores all.
+      **settings: its keyword-only parameters.
+    """
     result = bind(fn, **settings)
-    require("weight" not in result, "A reward function may not have a setting named 'weight'.")
+    for name in ("weight", "sets"):
+        require(name not in result, f"A reward function may not have a setting named {name!r}.")
     for name in {*ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST} & set(
         result
     ):  # the scorer supplies these, so they are no settings
         del result[name]
     result.weight = float(weight)
+    if sets:
+        result.sets = listed(sets)
     return result
 
 
@@ -76,17 +89,37 @@ class Scorer:
         require(config, "config.rewards is empty. Give it at least one reward function.")
         self.stages = {name: Stage.of(node) for name, node in config.items()}
         self.weights = {name: _weight(node) for name, node in config.items()}
+        self.sets = {name: _sets(node) for name, node in config.items()}  # empty for a function that scores all
+        self.columns = set(columns)
         self.timeout = timeout
         self.models: dict[str, Any] = {}  # of `config.needs`; the learner fills it
         self.reported: set[object] = set()  # the kinds of failure that the user has been told of
         for name, stage in self.stages.items():
             if hasattr(stage.fn, "check"):
                 stage.fn.check(**stage.settings)
-            _check_parameters(name, stage, known={*columns, *ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST})
+            _check_parameters(name, stage, columns, "the data")
 
     @property
     def uses_models(self) -> bool:
         return any("models" in stage.needs for stage in self.stages.values())
+
+    def applying_to(self, set_name: str) -> list[str]:
+        """Returns the names of the functions that score a data set."""
+        return [name for name, own in self.sets.items() if not own or set_name in own]
+
+    def task_reward(self, set_name: str, preferred: str = "") -> str:
+        """Returns the name of the function that says how well a set's tasks are solved, or "" if none scores it.
+
+        That is the `preferred` one, or else the run's first, if it scores this set. If not, it is the first that names
+        the set, since one that scores every set is likely to be a bonus.
+        """
+        applying = self.applying_to(set_name)
+        candidates = [preferred, next(iter(self.stages)), *(name for name in applying if self.sets[name]), *applying]
+        return next((name for name in candidates if name in applying), "")
+
+    def check_columns(self, name: str, columns: Collection[str], of: str) -> None:
+        """Refuses a function that needs another column than these, which are those `of` some part of the data."""
+        _check_parameters(name, self.stages[name], columns, of)
 
     def gold_answers(self, name: str, columns: Columns) -> Sequence[object] | None:
         """Returns the column that a function is marked with by `marks.grades_against`, or None if it is not."""
@@ -110,7 +143,8 @@ class Scorer:
         with watchdog.watching("A reward", self.timeout, heeds_sigterm=may_leave) as watch:
             batch = _Batch(self, columns, state, watch, scores)
             # Everything is started before anything is awaited, so that async functions overlap.
-            calls = [batch.start(name, range(count), group_size) for name in self.stages]
+            own_rows = {name: self._own_rows(name, columns) for name in self.stages}
+            calls = [batch.start(name, rows, group_size) for name, rows in own_rows.items() if rows]
             for call in calls:
                 failure = batch.finish(call)
                 if failure is None:
@@ -123,22 +157,41 @@ class Scorer:
                     )
         return scores
 
+    def _own_rows(self, name: str, columns: Columns) -> Sequence[int]:
+        if not self.sets[name]:
+            return range(len(columns["completions"]))
+        cells = columns.get(data_sets.COLUMN, ())
+        return [row for row, cell in enumerate(cells) if data_sets.as_name(cell) in self.sets[name]]
+
+
+def _sets(node: ConfigDict | Callable[..., object]) -> tuple[str, ...]:
+    return () if callable(node) else listed(node.get("sets", ()))
+
 
 def _weight(node: ConfigDict | Callable[..., object]) -> float:
     return 1.0 if callable(node) else node.get("weight", 1.0)
 
 
-def _check_parameters(name: str, stage: Stage, known: set[str]) -> None:
+def _check_parameters(name: str, stage: Stage, columns: Collection[str], of: str) -> None:
     """Refuses a function with a required parameter that nothing will supply."""
-    for parameter in inspect.signature(stage.fn).parameters.values():
-        column = stage.inputs.get(parameter.name, parameter.name)
-        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        has_value = parameter.default is not parameter.empty or parameter.name in stage.settings
+    known = {*columns, *ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST}
+    for column in _required(stage):
         require(
-            is_variadic or has_value or column in known,
-            f"The reward {name!r} needs {column!r}, which is not a column of the data. "
+            column in known,
+            f"The reward {name!r} needs {column!r}, which is not a column of {of}. "
             f"It can have: {', '.join(sorted(known))}.",
         )
+
+
+def _required(stage: Stage) -> list[str]:
+    """Returns the names of the values that a function cannot be called without."""
+    required = []
+    for parameter in inspect.signature(stage.fn).parameters.values():
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        has_value = parameter.default is not parameter.empty or parameter.name in stage.settings
+        if not is_variadic and not has_value:
+            required.append(stage.inputs.get(parameter.name, parameter.name))
+    return required
 
 
 @dataclasses.dataclass
@@ -243,6 +296,8 @@ class _Batch:
         stage = self.scorer.stages[call.name]
         parameters = inspect.signature(stage.fn).parameters
         arguments: dict[str, Any] = {key: [values[row] for row in call.rows] for key, values in self.columns.items()}
+        for column in self.scorer.columns.intersection(_required(stage)):
+            arguments.setdefault(column, [None] * len(call.rows))  # this batch may have no row of the sets that have it
         for key in ("prompts", "completions"):  # a function that edits its chats must not change the data set
             arguments[key] = [chat if isinstance(chat, str) else list(map(copy.copy, chat)) for chat in arguments[key]]
         arguments["trainer_state"] = self.state

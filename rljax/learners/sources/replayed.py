@@ -14,6 +14,7 @@ from rljax.collection.rollout import mean
 from rljax.config import Stage, override
 from rljax.data import loading
 from rljax.data.json_rows import Row
+from rljax.data.order import Order
 from rljax.data.splits import Splits
 from rljax.data.tasks import Task
 from rljax.envs import Step
@@ -22,7 +23,8 @@ from rljax.errors import UsageError, require
 from rljax.learners import _held_out
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
-from rljax.learners.sources.source import order_of, scorer_of
+from rljax.learners.sources import _set_reports
+from rljax.learners.sources.source import scorer_of
 from rljax.learners.state import ActorState, Snapshot, TextState
 from rljax.rewards.scorer import Scorer
 from rljax.training import Objective
@@ -60,7 +62,8 @@ class Replayed:
         self.tasks = self.encoder.as_tasks(rows, "training")
         self.held_out = self.encoder.as_tasks(splits.held_out, "held-out")
         self.max_turns = max(len(row["actions"]) for row in self.tasks.rows)
-        self.order = order_of(config, self.tasks.rows)
+        self.order = Order(config, self.tasks)
+        _set_reports.describe(config, self.order, self.held_out, self.scorer)
 
     def _splits(self, env: EnvConfig) -> Splits:
         """The recorded episodes, and the tasks to play."""
@@ -91,15 +94,16 @@ class Replayed:
         return ActorState()
 
     def collect(self, engine: Engine, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]:
-        drawn = self.tasks.draw(self.order, actor.cursor, self.config.rollout.prompts)
+        drawn = self.order.draw(actor.cursor, self.config.rollout.prompts)
         episodes = list(map(self._replayed, drawn.items))
         small = self.encoder.policy.model.architecture.small
         batch = batch_of([[episode] for episode in episodes], self.max_turns, small)
         batch = batch.replace(mask=batch.extras["given"])
         metrics = {
-            "epoch": drawn.cursor / len(self.tasks),
+            "epoch": drawn.cursor / self.order.epoch_size,
             "length/mean": mean(batch.mask.sum(-1)[batch.valid]),
             "length/cut_episodes": sum(len(each.replies) < len(each.task.row["actions"]) for each in episodes),
+            **_set_reports.shares(self.order, batch),
         }
         if self.tasks.lazy:
             metrics["data/skipped"] = drawn.skipped

@@ -1,5 +1,6 @@
 """Batches that are sampled from the policy, and scored."""
 
+import math
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,13 +13,15 @@ from rljax.collection.rollout import mean
 from rljax.config import Stage, function_name
 from rljax.data import loading
 from rljax.data.json_rows import Row
+from rljax.data.order import Order
 from rljax.data.tasks import Task
 from rljax.envs.pool import EnvConfig
 from rljax.errors import require
 from rljax.learners import _held_out
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine, Stream, run_key
-from rljax.learners.sources.source import checked, order_of, scorer_of
+from rljax.learners.sources import _set_reports
+from rljax.learners.sources.source import check_reward_sets, checked, scorer_of
 from rljax.learners.state import ActorState, Snapshot, TextState
 from rljax.models import LanguageModel
 from rljax.policies.heads import DELAYED
@@ -39,7 +42,7 @@ class Sampled:
     """The `Source` of online methods. `steps` is for `Encoder`."""
 
     trains_verifier = False
-    inputs = frozenset({"rollout", "tasks", "next_tasks", "step", "rng", "memory", "recipe", "reference"})
+    inputs = frozenset({"rollout", "tasks", "next_tasks", "set_of", "step", "rng", "memory", "recipe", "reference"})
 
     def __init__(
         self,
@@ -53,14 +56,17 @@ class Sampled:
         env = EnvConfig.of(config)
         self.encoder = Encoder(config, assets, env, steps)
         splits = loading.load_rows(config.data, "prompts", env.inputs if env else {}, self.encoder.takes_chats)
-        self.scorer: Scorer | None = scorer_of(config, splits.train + splits.held_out, env)
+        rows = splits.train + splits.held_out
+        check_reward_sets(config, rows)
+        self.scorer: Scorer | None = scorer_of(config, rows, env)
         self.collector = Stage.of(config.recipe.collect)
         self._check_collector(splits.train)
         self._check_objective()
         self.tasks = self.encoder.as_tasks(splits.train, "training")
         self.held_out = self.encoder.as_tasks(splits.held_out, "held-out")
         self.trained_on = splits.trained_on
-        self.order = order_of(config, self.tasks.rows)
+        self.order = Order(config, self.tasks, splits.endless)
+        _set_reports.describe(config, self.order, self.held_out, self.scorer)
 
     def _check_collector(self, rows: Sequence[Row]) -> None:
         recipe = self.config.recipe
@@ -111,7 +117,7 @@ class Sampled:
 
         def next_tasks(count: int = config.rollout.prompts) -> list[Task]:
             nonlocal cursor, skipped
-            drawn = self.tasks.draw(self.order, cursor, count)
+            drawn = self.order.draw(cursor, count)
             cursor = drawn.cursor
             skipped += drawn.skipped
             return drawn.items
@@ -119,6 +125,7 @@ class Sampled:
         inputs = {
             "tasks": next_tasks(),
             "next_tasks": next_tasks,
+            "set_of": lambda task: self.order.set_of(task.id),
             "step": step,
             "recipe": config.recipe,
             "rng": np.random.default_rng([config.seed, step]),
@@ -130,8 +137,8 @@ class Sampled:
             batch = self.collector({**self._models(engine, weights), **inputs, "rollout": rollout})
         self._check_rewards(rollout.grader, step)
         batch = assembly.with_failures_lowest(checked(batch, self.collector))
-        metrics = self._metrics(rollout, batch)
-        if self.tasks.lazy:
+        metrics = self._metrics(rollout, batch) | _set_reports.shares(self.order, batch)
+        if self.tasks.lazy or self.order.is_endless:
             metrics["data/skipped"] = skipped
         actor = actor.replace(cursor=cursor, reward_history=vars(rollout.grader.history))
         return actor, Batch(batch, metrics, rollout.transcripts)
@@ -145,7 +152,12 @@ class Sampled:
         return {**engine.lent, **weights.models}
 
     def _metrics(self, rollout: Rollout, batch: Rollouts) -> Metrics:
-        return rollout.metrics(batch) | _group_metrics(batch)
+        metrics = rollout.metrics(batch) | _group_metrics(batch)
+        for name, groups in _set_reports.groups_by_set(self.order, batch).items():
+            own = batch.replace(extras={}).take(groups)
+            metrics[f"reward/mean/{name}"] = mean(own.rewards[own.valid & own.mask.any(-1)])
+            metrics[f"groups/no_signal/{name}"] = _group_metrics(own)["groups/no_signal"] if groups.any() else math.nan
+        return metrics
 
     def _check_rewards(self, grader: Grader, step: int) -> None:
         """Stops a run that has nothing to learn from."""

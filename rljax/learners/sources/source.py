@@ -1,24 +1,26 @@
 """What a source of batches is, and what all of them do alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import playing
-from rljax.config import Stage
-from rljax.data import tasks
+from rljax.config import Stage, leaves, listed
+from rljax.data import sets
 from rljax.data.examples import Example
 from rljax.data.json_rows import Row
+from rljax.data.order import Order
 from rljax.data.shapes import Conventions
 from rljax.data.tasks import Task
 from rljax.data.tokenized import Tokenized
 from rljax.envs.pool import EnvConfig
-from rljax.errors import require, unknown
+from rljax.errors import UsageError, require, unknown
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
 from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.rewards import lower_case
 from rljax.rewards.scorer import Scorer
 from rljax.types import Batch, Field, Rollouts
 
@@ -41,6 +43,10 @@ class Source(Protocol):
     def tasks(self) -> Tokenized[Task] | Tokenized[Example]: ...
 
     @property
+    def order(self) -> Order[Task] | Order[Example]:
+        """In which the run meets `tasks`, and those of any endless source. It knows the run's length."""
+
+    @property
     def held_out(self) -> Tokenized[Task] | Tokenized[Example]: ...
 
     @property
@@ -59,27 +65,58 @@ class Source(Protocol):
 
 
 def scorer_of(config: ConfigDict, rows: Sequence[Row], env: EnvConfig | None = None) -> Scorer:
-    """The rewards, once they and any environment have accepted the rows."""
-    columns = {name for row in rows for name in row} - {"prompt"}
-    if env:
-        columns |= set(playing.COLUMNS)
-    scorer = Scorer(config.rewards, columns, config.scoring.timeout)
+    """The rewards, once they and any environment have accepted the rows. A reward sees only those of its own sets."""
+    scorer = Scorer(config.rewards, _columns(rows, env), config.scoring.timeout)
     for key in ("eval.reward", "correct.reward"):
         if config[key] and config[key] not in scorer.stages:
             raise unknown(key, config[key], scorer.stages)
+    by_set = sets.rows_by_set(rows) if any(scorer.sets.values()) else {}
+    for set_name, own in by_set.items():
+        _check_set(scorer, set_name, _columns(own, env))
     if not Conventions.of(config.data).checks_rows:
         return scorer
-    for stage in scorer.stages.values():
-        if hasattr(stage.fn, "check_rows"):
-            stage.fn.check_rows(rows, **stage.settings)
+    for name, stage in scorer.stages.items():
+        own_rows = rows
+        if scorer.sets[name]:
+            own_rows = [row for set_name in scorer.sets[name] for row in by_set.get(set_name, ())]
+        if own_rows and hasattr(stage.fn, "check_rows"):
+            stage.fn.check_rows(own_rows, **stage.settings)
     if env and hasattr(env.env, "check_rows"):
         env.env.check_rows(rows)
     return scorer
 
 
-def order_of(config: ConfigDict, rows: Sequence[Row]) -> Callable[[int], int]:
-    """The id of the task at each position of the run."""
-    return tasks.ordered(rows, config.seed, config.data.curriculum, config.steps * config.rollout.prompts)
+def _columns(rows: Sequence[Row], env: EnvConfig | None) -> set[str]:
+    columns = {name for row in rows for name in row} - {"prompt"}
+    return columns | set(playing.COLUMNS) if env else columns
+
+
+def _check_set(scorer: Scorer, set_name: str, columns: set[str]) -> None:
+    """Refuses a set that no reward scores, or that lacks a column which one of its own rewards needs."""
+    applying = scorer.applying_to(set_name)
+    for name in applying:
+        if scorer.sets[name]:
+            scorer.check_columns(name, columns, f"the set {set_name!r}")
+    # `smoke` adds `lower_case` to every run, and must refuse what the real run would.
+    if not any(scorer.stages[name].fn is not lower_case or scorer.sets[name] for name in applying):
+        others = "; ".join(f"{name} scores {', '.join(own)}" for name, own in scorer.sets.items() if own)
+        what = f"the set {set_name!r}" if set_name else "rows that name no set"
+        raise UsageError(
+            f"No reward scores {what}: {others}. Add the set to a reward's rewards.NAME.sets, or give its file another "
+            "name with NAME=FILE."
+        )
+
+
+def check_reward_sets(config: ConfigDict, rows: Sequence[Row]) -> None:
+    """Refuses a reward for a set that the run lacks. An evaluation of other files may lack some."""
+    if not Conventions.of(config.data).separates:
+        return
+    for key, names in leaves(config.rewards, "rewards."):
+        if key.endswith(".sets") and key.count(".") == 2:
+            known = set(map(sets.name_of, rows))
+            for name in listed(names):
+                if name not in known:
+                    raise sets.unknown_set(key, name, known)
 
 
 def checked(batch: Rollouts, collector: Stage) -> Rollouts:

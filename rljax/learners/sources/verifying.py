@@ -56,9 +56,10 @@ class WrittenSteps(Written):
         return super().models | {SOLVER} if self.config.search.methods else super().models
 
     def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
-        batch = self.batch_of(self.held_out.chosen(self.config.eval.tasks))
+        batch = self.batch_of(_held_out.chosen(self.config, self.held_out))
         weights = engine.snapshot(state.train.policy, _verifier_copies(engine.config, self.objective))
-        return _reported(engine, state, _verifier(engine, weights), batch, self.prompts, step)
+        names = _held_out.set_names(self.held_out, batch)
+        return _reported(engine, state, _verifier(engine, weights), batch, names, self.prompts, step)
 
 
 class LabelledSamples(Sampled):
@@ -112,14 +113,17 @@ class LabelledSamples(Sampled):
         weights = engine.snapshot(state.train.policy, self.copies)
         key = run_key(config.seed, Stream.EVALUATING, 1)
         with engine.on_sampling_device():
+            rollout = engine.rollout(self._writer(engine, weights), state.actor, key, step, config.eval.samples)
             inputs = {
-                "rollout": engine.rollout(self._writer(engine, weights), state.actor, key, step, config.eval.samples),
-                "tasks": self.held_out.chosen(config.eval.tasks),
+                "rollout": rollout,
+                "tasks": _held_out.chosen(config, self.held_out),
                 "rng": np.random.default_rng(0),
                 "recipe": config.recipe,
             }
             batch = self.collector(self._models(engine, weights) | inputs)
-        return _reported(engine, state, _verifier(engine, weights), batch, self.held_out, step)
+        names = _held_out.set_names(self.held_out, batch)
+        result = _reported(engine, state, _verifier(engine, weights), batch, names, self.held_out, step)
+        return dataclasses.replace(result, metrics=_held_out.logged(rollout) | result.metrics)
 
 
 def _step_reading(config: ConfigDict) -> Mapping[str, object]:
@@ -159,14 +163,24 @@ def _verifier(engine: Engine, weights: Snapshot) -> Reader:
 
 
 def _reported(
-    engine: Engine, state: TextState, verifier: Reader, batch: Rollouts, prompts: Tokenized[Task] | None, step: int
+    engine: Engine,
+    state: TextState,
+    verifier: Reader,
+    batch: Rollouts,
+    names: Sequence[str],
+    prompts: Tokenized[Task] | None,
+    step: int,
 ) -> Batch:
-    """`recipe.report` on a held-out batch, and the scores of any search on the `prompts`."""
+    """`recipe.report` on a held-out batch whose groups are of the sets `names`, and any search on the `prompts`."""
     batch = batch.adding(scores=verifier.token_scores(batch))
     scored = batch.valid & ~np.isnan(batch.extras["scores"]).any(-1)
-    rows = {name: array[scored] for name, array in batch.named().items() if batch.field(name).per_response}
-    metrics = Stage.of(engine.config.recipe.report)(rows)
-    metrics["too_long"] = int((batch.valid & ~scored).sum())
+    arrays = {name: array for name, array in batch.named().items() if batch.field(name).per_response}
+
+    def report(groups: np.ndarray) -> Metrics:
+        rows = {name: array[groups][scored[groups]] for name, array in arrays.items()}
+        return Stage.of(engine.config.recipe.report)(rows) | {"too_long": int((batch.valid & ~scored)[groups].sum())}
+
+    metrics = _held_out.set_scores(engine)(report, names)
     if not engine.config.search.methods:
         return Batch(None, metrics, [])
     assert prompts

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import pathlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -16,14 +16,17 @@ from rljax.data import loading
 from rljax.data.examples import Example, Writer, as_group, encode_examples
 from rljax.data.fields import comparisons
 from rljax.data.json_rows import Row
+from rljax.data.order import Order
 from rljax.data.shapes import Conventions
+from rljax.data.streams import Rows
 from rljax.data.tokenized import Tokenized
 from rljax.errors import require
 from rljax.evaluation import accuracy
 from rljax.learners import _held_out
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
-from rljax.learners.sources.source import checked, order_of, scorer_of
+from rljax.learners.sources import _set_reports
+from rljax.learners.sources.source import checked, scorer_of
 from rljax.learners.state import ActorState, Snapshot, TextState
 from rljax.training import Objective, Trainer, TrainState
 from rljax.types import Batch, HostData, Rollouts
@@ -78,15 +81,45 @@ class Written:
         self.tasks = self._encoded(training_rows, "training", limit)
         self.held_out = self._encoded(held_out_rows, "held-out", limit)
         self.group_size = max(len(row["responses"]) for row in [*self.tasks.rows, *self.held_out.rows])
+        self.order = Order(config, self.tasks, {name: self._endless(rows) for name, rows in splits.endless.items()})
+        self._check_order()
         self.width = limit
-        if not self.tasks.lazy and not self.held_out.lazy:
+        if self._knows_all_examples and not self.held_out.lazy:
             self.width = max(len(tokens) for example in [*self.tasks, *self.held_out] for tokens in example.responses)
-        self.order = order_of(config, self.tasks.rows)
         self._held_out_reference: dict[int, np.ndarray] = {}  # by the place of a batch's first example
-        epochs = config.steps * config.rollout.prompts / len(self.tasks)
-        log.info(
-            f"{len(self.tasks)} training examples, so {config.steps} steps of {config.rollout.prompts} make "
-            f"{epochs:.3g} epochs."
+        _set_reports.describe(config, self.order, self.held_out, self.scorer)
+        if not config.epochs and not self.order.is_endless:
+            epochs = config.steps * config.rollout.prompts / self.order.epoch_size
+            log.info(
+                f"{self.order.epoch_size} training examples, so {config.steps} steps of {config.rollout.prompts} make "
+                f"{epochs:.3g} epochs."
+            )
+
+    @property
+    def _knows_all_examples(self) -> bool:
+        return not self.tasks.lazy and not self.order.is_endless
+
+    def _endless(self, start: Rows) -> Rows:
+        """An endless set's rows as groups. Every batch has one shape, so none may be larger than those at the start."""
+
+        def groups() -> Iterator[Row]:
+            for row in map(self._grouped, start()):
+                require(
+                    len(row["responses"]) <= self.group_size,
+                    f"A row of the endless source has {len(row['responses'])} responses, and none of its first rows "
+                    f"had more than {self.group_size}.",
+                )
+                yield row
+
+        return groups
+
+    def _check_order(self) -> None:
+        needs = self.collector.needs
+        if self.config.recipe.arrange or "all_examples" in needs:
+            self.order.require_finite("This method")
+        require(
+            not (self.config.data.shares and {"all_examples", "cursor"} <= needs),
+            "This method chooses its own order of the examples, so it cannot keep to data.shares.",
         )
 
     def _grouped(self, row: Row) -> Row:
@@ -117,7 +150,7 @@ class Written:
 
     def first_state(self) -> ActorState:
         # A large set seldom comes up twice, and its lengths are not known in advance.
-        keeps = "ref_logprobs" in self.objective.needs and not self.tasks.lazy
+        keeps = "ref_logprobs" in self.objective.needs and self._knows_all_examples
         return ActorState(memory={} if "memory" in self.collector.needs else None, kept_reference={} if keeps else None)
 
     def batch_of(self, examples: Sequence[Example]) -> Rollouts:
@@ -135,7 +168,7 @@ class Written:
         def outputs(batch: Rollouts, names: Collection[str]) -> dict[str, np.ndarray]:
             return engine.trainer.read(state, batch, names)
 
-        drawn = self.tasks.draw(self.order, actor.cursor, self.config.rollout.prompts)
+        drawn = self.order.draw(actor.cursor, self.config.rollout.prompts)
         inputs = {
             "batch_of": self.batch_of,
             "examples": drawn.items,
@@ -150,8 +183,10 @@ class Written:
             kept, logprobs = self._reference_logprobs(engine.trainer, state, actor.kept_reference, batch)
             actor = actor.replace(kept_reference=kept)
             batch = batch.adding(ref_logprobs=logprobs)
-        metrics = {"epoch": drawn.cursor / len(self.tasks), "length/mean": mean(batch.mask.sum(-1)[batch.valid])}
-        if self.tasks.lazy:
+        metrics = {} if self.order.is_endless else {"epoch": drawn.cursor / self.order.epoch_size}
+        metrics["length/mean"] = mean(batch.mask.sum(-1)[batch.valid])
+        metrics |= _set_reports.shares(self.order, batch)
+        if not self._knows_all_examples:
             metrics["data/skipped"] = drawn.skipped
         return actor.replace(cursor=drawn.cursor), Batch(batch, metrics, [])
 
@@ -183,13 +218,15 @@ class Written:
         return kept, logprobs
 
     def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
-        examples = self.held_out.chosen(self.config.eval.tasks)
+        examples = _held_out.chosen(self.config, self.held_out)
         size = 4 * self.config.rollout.prompts
         scores = [
             self._scores(engine.trainer, state.train.policy, examples[first : first + size], first)
             for first in range(0, len(examples), size)
         ]
-        written = accuracy.summarise(examples, np.concatenate(scores), self.config.recipe.kind)
+        written = accuracy.summarise(
+            examples, np.concatenate(scores), self.config.recipe.kind, _held_out.set_scores(engine)
+        )
         if not self.prompts:
             return written
         sampled = _held_out.by_sampling(engine, state, self.prompts, step)

@@ -59,7 +59,10 @@ def cloned(
         changes: dict[str, object] = {"data.path": "", "data.eval_path": "", "data.columns": ""}
         if episodes:
             changes["data.source.episodes"] = episodes
+        has_files = bool(config.data.path)
         config = override(config, changes)
+        if has_files:
+            config.data.shares = {}  # they are of the sets in those files
     return run_of(config, cloning(), steps, learning_rate, prompts)
 
 

@@ -50,8 +50,9 @@ def stage_one(config: ConfigDict, *, path: str = "", steps: int = 0, hold: float
         "recipe.derive.advantages.first": 0.0,
         "recipe.derive.advantages.bonus": 0.0,
         "recipe.derive.advantages.hold": hold,
-        "steps": steps or config.steps,
     }
+    if steps:
+        changes["steps"] = steps
     config = override(config, changes)
     del config.recipe.models.start_stage_one
     return config

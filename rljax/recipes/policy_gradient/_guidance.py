@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax import advantages, losses
+from rljax.data import remembers_tasks
 from rljax.errors import require
 from rljax.learners import Rollout, Task, term
 from rljax.marks import reads, reads_correct
@@ -106,6 +107,7 @@ def seele() -> ConfigDict:
 
 @reads("solution")
 @reads_correct
+@remembers_tasks
 def at_half_accuracy(
     rollout: Rollout, tasks: Sequence[Task], memory: dict[int, float], *, rounds: int = 4, target: float = 0.5
 ) -> Rollouts:
@@ -194,6 +196,7 @@ def pope() -> ConfigDict:
 
 @reads("solution")
 @reads_correct
+@remembers_tasks
 def with_least_guidance(
     rollout: Rollout,
     tasks: Sequence[Task],

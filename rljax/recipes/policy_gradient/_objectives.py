@@ -3,6 +3,8 @@
 Most differ from GRPO only once the policy has moved within a batch, so they take four updates a batch, our own choice.
 """
 
+import collections
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -35,17 +37,37 @@ def dapo() -> ConfigDict:
 
 @compares_group
 def until_mixed_groups(
-    rollout: Rollout, tasks: Sequence[Task], next_tasks: Callable[[], list[Task]], *, rounds: int = 10
+    rollout: Rollout,
+    tasks: Sequence[Task],
+    next_tasks: Callable[[], list[Task]],
+    set_of: Callable[[Task], str],
+    *,
+    rounds: int = 10,
 ) -> Rollouts:
-    """Dynamic sampling: samples further tasks, for at most `rounds`, until enough groups have rewards that differ."""
+    """Dynamic sampling: samples further tasks, for at most `rounds`, until enough groups have rewards that differ.
+
+    Each data set keeps the places that it has among `tasks`. Otherwise one whose tasks are mostly too easy or too hard
+    would lose them to the others.
+    """
+    names = list(map(set_of, tasks))  # of each group that has been sampled
+    places = collections.Counter(names)
     batch = rollout(tasks)
     for _ in range(rounds - 1):
-        if _rewards_differ(batch).sum() >= len(tasks):
+        unfilled = places - collections.Counter(itertools.compress(names, _rewards_differ(batch)))
+        if not unfilled:
             break
-        batch = Rollouts.join([batch, rollout(next_tasks())])
+        further = [task for task in next_tasks() if set_of(task) in unfilled]
+        if further:
+            names += map(set_of, further)
+            batch = Rollouts.join([batch, rollout(further)])
     rollout.counts["groups/discarded"] += len(batch.tokens) - len(tasks)
-    mixed_first = np.argsort(~_rewards_differ(batch), kind="stable")
-    return batch.take(mixed_first[: len(tasks)])
+
+    kept = []
+    for group in np.argsort(~_rewards_differ(batch), kind="stable").tolist():  # the mixed ones first
+        if places[names[group]]:
+            places[names[group]] -= 1
+            kept.append(group)
+    return batch.take(kept)
 
 
 def _rewards_differ(batch: Rollouts) -> np.ndarray:

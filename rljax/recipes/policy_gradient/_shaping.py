@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from rljax import advantages
 from rljax.config import bind, use
+from rljax.data import remembers_tasks
 from rljax.learners import Rollout, Task
 from rljax.marks import adds
 from rljax.models import LanguageModel
@@ -53,6 +54,7 @@ def par() -> ConfigDict:
 
 
 @adds(reference_rewards=2)
+@remembers_tasks
 def with_reference_rewards(
     rollout: Rollout,
     tasks: Sequence[Task],

@@ -76,13 +76,10 @@ def warn_if_stuck(streaks: collections.Counter[str], metrics: Metrics) -> None:
 
 def show_evaluation(step: int, metrics: Metrics) -> None:
     """Logs an evaluation's score, with a further line for a verifier, a search or a reward model."""
-    line = f"Step {step}: eval/score {metrics['score']:.3f}"
-    if math.isfinite(metrics["stderr"]):
-        line += f" +- {metrics['stderr']:.3f}"
-    line += f" on {_mean_over(metrics)}"
+    line = f"Step {step}: eval/score {_with_error(metrics['score'], metrics['stderr'])} on {_mean_over(metrics)}"
     if "median" in metrics:
         line += f"; the median seed has {metrics['median']:.3f}"
-    log.info(line)
+    log.info("\n".join([line, *_of_each_set(metrics)]))
 
     if "f1" in metrics:
         log.info(
@@ -101,12 +98,38 @@ def show_evaluation(step: int, metrics: Metrics) -> None:
         )
 
 
+def _with_error(score: float, error: float) -> str:
+    return f"{score:.3f} +- {error:.3f}" if math.isfinite(error) else f"{score:.3f}"
+
+
+def _of_each_set(metrics: Metrics) -> Iterator[str]:
+    """Yields a line with the score of each data set, if there are several."""
+    names = [key.removeprefix("score/") for key in metrics if key.startswith("score/")]
+    if len(names) < 2:
+        return
+    width = max(map(len, names))
+    for name in sorted(names, key=lambda name: -metrics.get(f"weight/{name}", 0)):
+        parts = [_with_error(metrics[f"score/{name}"], metrics[f"stderr/{name}"])]
+        if f"tasks/{name}" in metrics:
+            parts[0] += f" on {metrics[f'tasks/{name}']} tasks"
+        if metrics.get(f"failures/{name}"):
+            parts.append(f"{metrics[f'failures/{name}']} replies failed")
+        if metrics.get(f"unscored/{name}"):
+            parts.append(f"{metrics[f'unscored/{name}']} replies are left out")
+        if metrics.get(f"weight/{name}") == 0:
+            parts.append("not a part of eval/score")
+        yield f"  {name:{width}}  {'; '.join(parts)}"
+
+
 def _mean_over(metrics: Metrics) -> str:
     """Describes what a score is the mean over, and what was left out of it."""
     if "tasks" not in metrics:
         return f"{metrics['episodes']} episodes"
     trained_on = metrics.get("trained_on", 0)
     parts = [f"{metrics['tasks']} {'training' if trained_on == 1 else 'held-out'} tasks"]
+    counted = sum(value > 0 for key, value in metrics.items() if key.startswith("weight/"))
+    if counted > 1:
+        parts[0] += f", as the mean of {counted} sets' scores"
     if 0 < trained_on < 1:
         parts.append(f"{trained_on:.0%} of the held-out set is also trained on")
     if metrics.get("failures"):

@@ -1,6 +1,7 @@
 """Drawing runs' learning curves."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # The metrics that are drawn unless the user names others.
 _ONLINE_METRICS = ("reward/mean", "eval/score", "entropy", "length/mean")
 _OFFLINE_METRICS = ("loss", "eval/score")
+_OF_EACH_SET = ("eval/score/", "reward/mean/")
+_MOST_SETS = 12
 
 
 def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> "Figure":
@@ -28,6 +31,7 @@ def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> "Figure":
     Args:
       *workdirs: runs, or folders of them.
       metrics: by default the reward or the loss, the score, entropy, length, and pass@k before and after training.
+        With several data sets, each one's score and reward too.
     """
     from matplotlib import pyplot
 
@@ -78,7 +82,11 @@ def _choose_panels(wanted: list[str], logged: set[str]) -> tuple[list[str], list
     usual = _ONLINE_METRICS if "reward/mean" in logged else _OFFLINE_METRICS
     metrics = [name for name in usual if name in logged]
     require(metrics, "These runs have logged nothing yet.")
-    ks = sorted(int(name.split("@")[1]) for name in logged if name.startswith("eval/pass@"))
+    for prefix in _OF_EACH_SET:
+        of_sets = sorted(name for name in logged if name.startswith(prefix))
+        if len(of_sets) > 1:
+            metrics += of_sets[:_MOST_SETS]
+    ks = sorted(int(match[1]) for name in logged if (match := re.fullmatch(r"eval/pass@(\d+)", name)))
     return metrics, ks if len(ks) > 1 else []
 
 

@@ -105,6 +105,7 @@ def _reading(
         example_encoder=example_encoder,
         questions_as_chats=False,
         separates=False,
+        by_set=False,
         lazy=False,
         checks_rows=False,  # they passed that release's checks, and the run cannot go on with other rows
     )

@@ -38,6 +38,8 @@ DEFAULTS = (
     Default("branch_from", of_control=False, since=2, then="", now=""),
     Default("checkpoint.best", of_control=False, since=2, then=True, now=True),
     Default("log.sample_bytes", of_control=False, since=2, then=500_000, now=500_000),
+    Default("epochs", of_control=False, since=2, then=0.0, now=0.0),
+    Default("data.shares", of_control=False, since=2, then={}, now={}),
     *_control_formats.DEFAULTS,
 )
 # Format 1's classes of text learner, with the source, or the second trainer and schedule, that each has become.
@@ -74,7 +76,7 @@ def header_of(stored: Header) -> Header:
         parent = header["config"]
         for name in path:
             parent = parent.setdefault(name, {})
-        parent.setdefault(last, default.then)
+        parent.setdefault(last, copy.copy(default.then))
     return header
 
 

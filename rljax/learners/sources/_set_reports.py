@@ -1,0 +1,60 @@
+"""What a run says of its data sets: at its start, and in the metrics of each step."""
+
+import logging
+import math
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rljax.collection.rollout import mean
+from rljax.data import sets
+from rljax.data.order import Order
+from rljax.data.tokenized import Tokenized
+from rljax.rewards.scorer import Scorer
+from rljax.types import Metrics, Rollouts
+
+log = logging.getLogger("rljax")
+
+_MOST_LISTED = 20
+
+
+def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scorer | None) -> None:
+    """Logs a line for each named set, and the length that `epochs` comes to."""
+    if config.epochs:
+        log.info(
+            f"epochs={config.epochs:g} over {order.epoch_size} training rows, at {config.rollout.prompts} in a step, "
+            f"makes steps={order.steps}."
+        )
+    names = list(dict.fromkeys([*order.shares, *held_out.ids_by_set]))
+    if sets.UNNAMED in names:
+        return
+    for name in names[:_MOST_LISTED]:
+        facts = ["only evaluated"]
+        if name in order.shares:
+            size = order.sizes[name]
+            facts = [f"{order.shares[name]:.1%} of each batch"]
+            if math.isfinite(size):
+                passes = order.steps * config.rollout.prompts * order.shares[name] / size
+                facts.append(f"{size} training rows ({passes:.3g} passes)")
+            else:
+                facts.append("endless")
+        facts.append(f"{len(held_out.ids_by_set.get(name, ()))} held out")
+        if scorer:
+            facts.append(f"scored by {scorer.task_reward(name, config.eval.reward)}")
+        log.info(f"Set {name}: {', '.join(facts)}")
+    if len(names) > _MOST_LISTED:
+        log.info(f"There are {len(names) - _MOST_LISTED} more sets. To make one of them all, set data.path=NAME=PATH.")
+
+
+def groups_by_set(order: Order, batch: Rollouts) -> dict[str, np.ndarray]:
+    """Marks the groups [P] of each named set."""
+    if not order.named_sets:
+        return {}
+    names = np.array([order.name_of(task_id) for task_id in batch.extras["task_ids"].tolist()], object)
+    return {name: names == name for name in order.named_sets}
+
+
+def shares(order: Order, batch: Rollouts) -> Metrics:
+    """The share that each set has of the groups that are trained on."""
+    trained = batch.valid.any(1)
+    return {f"data/share/{name}": mean(own[trained]) for name, own in groups_by_set(order, batch).items()}
