@@ -47,27 +47,22 @@ def run(arguments: argparse.Namespace) -> None:
 
     # Imported late, so that --help and a bad --output need not wait for JAX.
     from rljax.runtime.trained import is_control
-    from rljax.runtime.workdir.checkpoints import Checkpoints
-    from rljax.runtime.workdir.folder import Workdir
+    from rljax.runtime.workdir import kept
 
-    workdir = Workdir(arguments.workdir)
-    config = workdir.header()["config"]
-    checkpoints = Checkpoints(workdir.path)
-    step = checkpoints.chosen(arguments.step)  # once, since the run may still be training
-    source = f"from step {step} of {config['steps']}"
-    if arguments.step == "best":
-        source += ", the best"
-    last_step = step if arguments.step is None else checkpoints.steps()[-1]
-    if last_step < config["steps"]:
+    found = kept.find(arguments.workdir, arguments.step)  # once, since the run may still be training
+    workdir = str(found.run.path)
+    config = found.run.header()["config"]
+    source = f"from step {found.step} of {config['steps']}"
+    if found.checkpoints.steps()[-1] < config["steps"]:
         source += " (the run has not finished)"
 
     if is_control(config):
-        require(not arguments.adapter, f"{workdir.path} holds a control agent, which has no adapter.")
-        details = _write_agent(arguments, step, output)
+        require(not arguments.adapter, f"{workdir} holds a control agent, which has no adapter.")
+        details = _write_agent(workdir, found.step, output, arguments.seed, arguments.trust)
     else:
-        require(arguments.seed is None, f"{workdir.path} holds one language model. --seed is for control runs.")
+        require(arguments.seed is None, f"{workdir} holds one language model. --seed is for control runs.")
         write = _write_adapter if arguments.adapter else _write_model
-        details = write(arguments.workdir, step, output)
+        details = write(workdir, found.step, output)
     print(f"Wrote {output} {source}{details}", file=sys.stderr)
 
 
@@ -96,11 +91,11 @@ def _write_adapter(workdir: str, step: int, output: pathlib.Path) -> str:
     return f": an adapter for {base}"
 
 
-def _write_agent(arguments: argparse.Namespace, step: int, output: pathlib.Path) -> str:
+def _write_agent(workdir: str, step: int, output: pathlib.Path, seed: int | None, trust: bool) -> str:
     from rljax import runtime
     from rljax.models.hf import output_folder
 
-    agent = runtime.load_agent(arguments.workdir, step, seed=arguments.seed, trust=arguments.trust)
+    agent = runtime.load_agent(workdir, step, seed=seed, trust=trust)
     with output_folder.replacing(output) as new:
         agent.export(new)
     return f": the agent of seed {agent.seed}. {output / 'agent_usage.py'} shows how to call it."

@@ -1,7 +1,8 @@
 """Playing one episode in an environment that draws itself."""
 
 import contextlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from jax import Array
@@ -32,6 +33,7 @@ class Camera:
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(keeping_global_generators())
+            stack.enter_context(_without_screen_or_sound())
             if not self._simulator.pure:
                 stack.callback(self._simulator.close)  # type: ignore[attr-defined]
             steps = self._actor.first_episodes(one, keys, env_steps, max_steps, chunk=1, watch=watch)
@@ -48,6 +50,18 @@ class Camera:
         if picture.shape[2:] == (3,) and picture.dtype == np.uint8:
             return picture
         return np.asarray(Image.fromarray(picture).convert("RGB"))
+
+
+@contextlib.contextmanager
+def _without_screen_or_sound() -> Iterator[None]:
+    """pygame would look for both, though it draws only into an array, and print a page of errors if they are absent."""
+    unset = [name for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:  # so that the user's own program can still open a window
+            del os.environ[name]
 
 
 class _Reel:

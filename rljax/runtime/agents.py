@@ -10,7 +10,8 @@ from rljax.control import films, trained
 from rljax.errors import require
 from rljax.runtime import saved_config
 from rljax.runtime.trained import is_control, source_at
-from rljax.runtime.workdir.checkpoints import Checkpoints, Step
+from rljax.runtime.workdir import kept
+from rljax.runtime.workdir.checkpoints import Step
 from rljax.runtime.workdir.folder import Workdir
 
 
@@ -41,8 +42,7 @@ def load_agent(
       trust: whether to run the code that another person's workdir names.
       config: the run's config, for a run that was started from Python with an agent or a wrapper of your own.
     """
-    run = _control_run(workdir)
-    chosen = Checkpoints(run.path).chosen(step)
+    run, chosen = _control_checkpoint(workdir, step)
     config = _config_of(run, config, trust, with_env=trained.needs_environment(run.assets))
     return trained.TrainedAgent(config, source_at(run.path, config, chosen), chosen, seed, explore)
 
@@ -68,17 +68,16 @@ def episode_pictures(
       most_frames: a longer episode is still played to its end, and keeps every second frame, or every fourth, etc.
     """
     require(most_frames >= 1, f"most_frames must be at least 1, not {most_frames}.")
-    run = _control_run(workdir)
-    chosen = Checkpoints(run.path).chosen(step)
+    run, chosen = _control_checkpoint(workdir, step)
     config = _config_of(run, config, trust, with_env=True)
     film = trained.film(config, source_at(run.path, config, chosen), most_frames)
     return dataclasses.replace(film, step=chosen)
 
 
-def _control_run(workdir: epath.PathLike) -> Workdir:
-    run = Workdir(workdir)
-    require(is_control(run.header()["config"]), f"{run.path} holds a language model, not a control agent.")
-    return run
+def _control_checkpoint(workdir: epath.PathLike, step: Step) -> kept.Kept:
+    found = kept.find(workdir, step)
+    require(is_control(found.run.header()["config"]), f"{found.run.path} holds a language model, not a control agent.")
+    return found
 
 
 def _config_of(run: Workdir, given: ConfigDict | None, trust: bool, with_env: bool) -> ConfigDict:

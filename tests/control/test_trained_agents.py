@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pathlib
 import pickle
+import re
 import shutil
 import sys
 
@@ -21,6 +22,7 @@ from rljax.cli import main
 from rljax.control.simulators._descriptions import describe, described
 from rljax.runtime import load_agent
 
+MANUAL = pathlib.Path(__file__).parents[2] / "docs/using-agents.md"
 STORED = pathlib.Path(__file__).parents[1] / "stored/format_1"
 
 
@@ -123,6 +125,15 @@ def test_stepped_by_hand_in_gymnasium_each_seed_earns_what_eval_reports(pendulum
     assert load_agent(pendulum, 2, seed=1)([1, 0, 2]) != agent([1, 0, 2])
     with pytest.raises(UsageError, match="seeds 0 to 1"):
         load_agent(pendulum, seed=2)
+
+
+def test_the_manuals_loop_earns_an_evaluated_episodes_return(pendulum, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    names = {}
+    exec(code, names)
+    episode = evaluated(pendulum, tmp_path, "--config.env.name=gymnasium:Pendulum-v1", "--config.env.max_steps=0")[1]
+    assert episode["length"] == 200
+    assert names["play"](pendulum, "Pendulum-v1", episode["reset_seed"]) == pytest.approx(episode["reward"], rel=1e-4)
 
 
 def test_an_agent_of_ones_own_keeps_its_frames_and_memory_and_reads_rewards(shop, messages):
