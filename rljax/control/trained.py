@@ -39,6 +39,7 @@ class TrainedAgent:
     """
 
     def __init__(self, config: ConfigDict, saved: SavedRun, step: int, seed: int | None, explore: bool):
+        """Internal: `runtime.load_agent` finds these arguments."""
         restored = _restoring.restore(config, saved, seed)
         self.step = step
         self.seed = restored.seed

@@ -1,5 +1,6 @@
 """The one loop that runs every experiment, and the use of what it leaves in a workdir."""
 
+from rljax.control.trained import TrainedAgent
 from rljax.runtime._evaluate import evaluate
 from rljax.runtime._run import Run, train
 from rljax.runtime.agents import load_agent
@@ -8,4 +9,15 @@ from rljax.runtime.logs.history import metrics
 from rljax.runtime.logs.plots import plot
 from rljax.runtime.trained import load_model, load_reader
 
-__all__ = ["Run", "evaluate", "load_agent", "load_model", "load_reader", "metrics", "plot", "sample", "train"]
+__all__ = [
+    "Run",
+    "TrainedAgent",
+    "evaluate",
+    "load_agent",
+    "load_model",
+    "load_reader",
+    "metrics",
+    "plot",
+    "sample",
+    "train",
+]

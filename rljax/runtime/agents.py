@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from rljax.config import override
 from rljax.control import films, trained
+from rljax.control.trained import TrainedAgent
 from rljax.errors import require
 from rljax.runtime import saved_config
 from rljax.runtime.trained import is_control, source_at
@@ -23,7 +24,7 @@ def load_agent(
     explore: bool = False,
     trust: bool = False,
     config: ConfigDict | None = None,
-) -> trained.TrainedAgent:
+) -> TrainedAgent:
     """Loads a control run's agent, as a callable from one raw observation to an action in the environment's units.
 
         agent = rljax.runtime.load_agent("runs/pendulum", "best")
@@ -44,7 +45,7 @@ def load_agent(
     """
     run, chosen = _control_checkpoint(workdir, step)
     config = _config_of(run, config, trust, with_env=trained.needs_environment(run.assets))
-    return trained.TrainedAgent(config, source_at(run.path, config, chosen), chosen, seed, explore)
+    return TrainedAgent(config, source_at(run.path, config, chosen), chosen, seed, explore)
 
 
 def episode_pictures(

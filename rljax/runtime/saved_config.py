@@ -11,7 +11,7 @@ from rljax.errors import require
 from rljax.recipes.control_defaults import CONTROL
 from rljax.recipes.text_defaults import DEVICES
 from rljax.runtime.trained import is_control, model_config
-from rljax.runtime.workdir import function_names, trust
+from rljax.runtime.workdir import function_names, kept, trust
 from rljax.runtime.workdir.folder import Workdir
 
 _OF_THE_MODEL = ("normalize", "seeds", "boundaries")  # keys outside `model` that the weights depend on
@@ -66,13 +66,8 @@ def for_acting(workdir: str, trusted: bool, *, with_env: bool) -> ConfigDict:
 
 def _with_paths_from(directory: str, config: ConfigDict) -> ConfigDict:
     """Takes relative paths from the `directory` in which the run was started, where they still exist there."""
-    changes = {}
-    for key, value in leaves(config):
-        if value and key.endswith(_PATHS):
-            path = os.path.join(directory, value)
-            if os.path.exists(path):
-                changes[key] = path
-    return override(config, changes)
+    paths = {key: value for key, value in leaves(config) if value and key.endswith(_PATHS)}
+    return override(config, {key: kept.seen_from(directory, path) for key, path in paths.items()})
 
 
 def under(experiment: str, workdir: str) -> ConfigDict:
