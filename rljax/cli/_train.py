@@ -6,7 +6,6 @@ A run's config.json has all its keys.
 
 import argparse
 import logging
-import os
 import shlex
 
 from rljax import experiment_files
@@ -58,4 +57,4 @@ def start(
 
 def origin_of(experiment: str, variant: str, overrides: dict[str, str]) -> dict[str, object]:
     """Returns what a workdir records of the command that started it, so that `rljax eval` can rebuild the config."""
-    return {"experiment": experiment, "variant": variant, "overrides": overrides, "directory": os.getcwd()}
+    return {"experiment": experiment, "variant": variant, "overrides": overrides}

@@ -18,6 +18,7 @@ from rljax.learners.state import REWARD_HISTORY
 from rljax.learners.text import START
 from rljax.models.hf import model_files
 from rljax.policies.decoder import SCRATCH
+from rljax.runtime import saved_config
 from rljax.runtime._cluster import failing_together
 from rljax.runtime._memory import advising
 from rljax.runtime._needs import Version, lend_all
@@ -172,4 +173,6 @@ def _has_same_path(config: ConfigDict, header: formats.Header, key: str) -> bool
     """Whether the path at `key` is the run's own, either as it was given or seen from where the run was started."""
     given = dict(leaves(config)).get(key) or ""
     recorded = dict(leaves(header["config"])).get(key) or ""
-    return given in (recorded, os.path.join(header.get("directory", ""), recorded))
+    if given == recorded:
+        return True
+    return bool(recorded) and given == saved_config.seen_from(header.get("directory", ""), config, key, recorded)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn, Self
@@ -54,7 +55,7 @@ class Run:
         self.config = override(config, {})  # env.name may have been assigned to
         _check(self.config)
         self._workdir = Workdir(workdir)
-        self._origin = origin or {}
+        self._origin = {"directory": os.getcwd()} | (origin or {})
         self._loop: Loop | None = None
         self._held: contextlib.ExitStack | None = None  # what lasts until the `with` block ends
 

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from rljax import env_modules, experiment_files, redaction
 from rljax.config import function_name, leaves, node, override, record
+from rljax.data import set_paths
 from rljax.errors import require
 from rljax.recipes.control_defaults import CONTROL
 from rljax.recipes.text_defaults import DEVICES
@@ -67,7 +68,14 @@ def for_acting(workdir: str, trusted: bool, *, with_env: bool) -> ConfigDict:
 def _with_paths_from(directory: str, config: ConfigDict) -> ConfigDict:
     """Takes relative paths from the `directory` in which the run was started, where they still exist there."""
     paths = {key: value for key, value in leaves(config) if value and key.endswith(_PATHS)}
-    return override(config, {key: kept.seen_from(directory, path) for key, path in paths.items()})
+    return override(config, {key: seen_from(directory, config, key, path) for key, path in paths.items()})
+
+
+def seen_from(directory: str, config: ConfigDict, key: str, path: str) -> str:
+    """Takes the `path` of a config's `key` from a `directory`. A language model's data may be a list of paths."""
+    if key in ("data.path", "data.eval_path") and not is_control(config):
+        return set_paths.from_directory(directory, path)
+    return kept.seen_from(directory, path)
 
 
 def under(experiment: str, workdir: str) -> ConfigDict:

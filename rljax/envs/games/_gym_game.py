@@ -4,6 +4,7 @@ import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rljax import env_modules
 from rljax.data.json_rows import Row
 from rljax.envs.protocol import Step
 from rljax.errors import require
@@ -111,6 +112,7 @@ class GymGame:
         self.legal = legal
         self.illegal = illegal
         self.args = dict(args or {})
+        env_modules.find_in_current_folder(name)
         with making(name):
             env = library("gymnasium").make(name, **self.args)
         self._idle = collections.deque([env])  # instances are reused, since making Taxi takes longer than playing it
