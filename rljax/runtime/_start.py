@@ -99,7 +99,9 @@ def _begin(config: ConfigDict, workdir: Workdir, train: Train) -> Start:
 
 def _with_length_of(learner: Learner, config: ConfigDict) -> ConfigDict:
     """A length that is given in epochs is known in steps only once the data has been read."""
-    return override(config, {"steps": learner.config.steps})
+    config = override(config, {})
+    config.steps = learner.config.steps  # as an override, it would clear `epochs`
+    return config
 
 
 def _resume(config: ConfigDict, workdir: Workdir, origin: dict[str, object]) -> Start:
