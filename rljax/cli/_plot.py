@@ -5,14 +5,13 @@ Runs that differ only by seed become one line, their interquartile mean, with a 
 
 import argparse
 import io
-import pathlib
 import sys
 
-from rljax.errors import require
+from rljax.signed_files import SignedFile
 
 # A plot's metadata has this signature, so that the command can replace its own files without asking.
 _SIGNATURE = "Drawn by rljax plot"
-_SIGNATURE_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}  # each is stored as plain text
+_SIGNATURE_FIELDS = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}  # each is stored as plain text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,21 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    require("://" not in arguments.output, f"--output must be a local file, not {arguments.output}.")
-    output = pathlib.Path(arguments.output).expanduser()
-    kind = output.suffix.lower().removeprefix(".")
-    require(kind in _SIGNATURE_FIELDS, f"--output must end in .png, .svg or .pdf: {output}.")
-    require(not output.is_dir(), f"{output} is a folder. Name a file with --output.")
-    require(
-        arguments.overwrite or not output.exists() or _SIGNATURE.encode() in output.read_bytes(),
-        f"{output} exists, and this command did not draw it. Name another file with --output, or add --overwrite.",
-    )
+    output = SignedFile.checked(arguments.output, list(_SIGNATURE_FIELDS), _SIGNATURE, arguments.overwrite)
+    suffix = output.path.suffix.lower()
 
     from rljax import runtime
 
     figure = runtime.plot(*arguments.workdirs, metrics=arguments.metric or ())
     drawn = io.BytesIO()  # so that a failure to draw leaves the old file
-    figure.savefig(drawn, format=kind, dpi=110, metadata={_SIGNATURE_FIELDS[kind]: _SIGNATURE})
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_bytes(drawn.getvalue())
-    print(f"Wrote {output}", file=sys.stderr)
+    figure.savefig(drawn, format=suffix[1:], dpi=110, metadata={_SIGNATURE_FIELDS[suffix]: _SIGNATURE})
+    print(f"Wrote {output.write(drawn.getvalue())}", file=sys.stderr)

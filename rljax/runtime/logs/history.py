@@ -12,7 +12,7 @@ from etils import epath
 from numpy.typing import ArrayLike
 
 from rljax.config import leaves
-from rljax.errors import require
+from rljax.errors import UsageError, require
 from rljax.runtime.workdir.folder import Workdir, may_change
 
 _LONGEST_LABEL = 80
@@ -26,28 +26,41 @@ class LoggedRun:
     variant: str
     settings: dict[str, Any]  # all that decides what it learns, apart from the seed
     lines: list[dict[str, Any]]  # of metrics.jsonl
+    config: dict[str, Any]  # the whole of it, as config.json records it
 
     @classmethod
     def read(cls, workdir: Workdir) -> "LoggedRun":
         header = workdir.header()
         settings = {key: value for key, value in leaves(header["config"]) if key != "seed" and not may_change(key)}
         settings["steps"] = header["config"]["steps"]  # schedules stretch with it
-        file = workdir.path / "metrics.jsonl"
-        text = file.read_text() if file.exists() else ""
-        whole_lines = text.split("\n")[:-1]  # a live run may be in the middle of its last
-        return cls(str(workdir.path), header.get("variant") or "", settings, list(map(json.loads, whole_lines)))
+        lines = _read_lines(workdir.path / "metrics.jsonl")
+        return cls(str(workdir.path), header.get("variant") or "", settings, lines, header["config"])
+
+    def metric_names(self) -> list[str]:
+        """Returns the names of the logged metrics, in the order in which they first appear."""
+        return list(dict.fromkeys(name for line in self.lines for name in line if name != "step"))
 
     def curve(self, metric: str) -> dict[int, float]:
         """Returns a metric's values by step."""
         return {line["step"]: line[metric] for line in self.lines if line.get(metric) is not None}
 
 
+def _read_lines(file: epath.Path) -> list[dict[str, Any]]:
+    content = file.read_bytes() if file.exists() else b""
+    lines = []
+    for number, line in enumerate(content.split(b"\n")[:-1], 1):  # a live run may be in the middle of its last
+        try:
+            lines.append(json.loads(line, parse_constant=lambda _: None))
+        except ValueError as error:
+            raise UsageError(f"Line {number} of {file} is damaged: it is not JSON.") from error
+    return lines
+
+
 def metrics(workdir: epath.PathLike) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Returns each metric that a run has logged so far, as its steps [N] and its values [N]."""
     run = LoggedRun.read(Workdir(workdir))
-    names = dict.fromkeys(name for line in run.lines for name in line if name != "step")  # an ordered set
     result = {}
-    for name in names:
+    for name in run.metric_names():
         curve = run.curve(name)
         result[name] = (np.array(list(curve), int), np.array(list(curve.values()), float))
     return result
@@ -82,7 +95,8 @@ def grouped(runs: Sequence[LoggedRun]) -> dict[str, list[LoggedRun]]:
     if len(groups) > 1 and all(len(label) <= _LONGEST_LABEL for label in groups):
         return groups
 
-    root = os.path.commonpath([os.path.dirname(run.path) for run in runs])
+    # As paths from "/", since those on a disk and those in a bucket could not be compared otherwise.
+    root = os.path.commonpath([os.path.dirname(f"/{run.path}") for run in runs])
     folders = [_shared_folder_name(group, root) for group in groups.values()]
     if all(folders) and len(set(folders)) == len(folders):
         return dict(zip(folders, groups.values(), strict=True))
@@ -101,7 +115,7 @@ def _label(run: LoggedRun, runs: Sequence[LoggedRun]) -> str:
 
 def _shared_folder_name(runs: Sequence[LoggedRun], root: str) -> str:
     """Returns the start that the runs' paths share, without an ending such as "/seed=" or "-"."""
-    shared = os.path.commonprefix([os.path.relpath(run.path, root) for run in runs])
+    shared = os.path.commonprefix([os.path.relpath(f"/{run.path}", root) for run in runs])
     return re.sub(r"[-_/ ]*(seed)?[-_=/ ]*$", "", shared)
 
 
