@@ -5,7 +5,7 @@ from typing import Any
 
 _SUBPACKAGES = (
     "advantages", "chat", "collection", "config", "control", "data", "envs", "learners", "losses", "marks", "mesh",
-    "models", "planning", "policies", "recipes", "rewards", "runtime", "sampling", "training", "types",
+    "models", "planning", "policies", "recipes", "reporting", "rewards", "runtime", "sampling", "training", "types",
 )  # fmt: skip
 _HOMES = {
     "UsageError": "errors",
@@ -16,6 +16,7 @@ _HOMES = {
     "control_config": "recipes",
     "evaluate": "runtime",
     "plot": "runtime",
+    "report": "reporting",
     "sample": "runtime",
     "train": "runtime",
     "Run": "runtime",

@@ -1,0 +1,274 @@
+"""What deserves a look in a run. Each finding is worked out from the run's metrics, and points to replies."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from rljax.reporting._levels import LARGE_SHARE, REAL, SURE, TrainingCurve, held_out_scores, shown
+from rljax.reporting._runs import ReportedRun, of_set
+from rljax.reporting._samples import Samples, View
+from rljax.reporting._trained_rewards import TrainedReward, gives_score, trained_rewards
+
+_LARGE_FALL = 0.1  # of the held-out score's range
+_FEW_RIGHT = 0.02  # a share of right replies that is too small to miss
+_SOLVED = 0.8  # the share of right replies from which a model has good reason to be sure of itself
+_AT_CEILING = 0.95  # the share of right replies from which a score has no room to rise
+_COLLAPSED = 0.2  # of the entropy at the start
+_MANY_CUT_OFF = 0.1
+_NEARLY_ALL = 0.95
+_FAILURE_COUNTS = {
+    "reward/errors": "training replies got the lowest score because a reward or the environment failed",
+    "reward/unavailable": "training replies were left out because a reward or the environment was unavailable",
+    "eval/failures": "held-out replies got the lowest score because they could not be scored",
+    "eval/unavailable": "held-out replies were left out because a reward or the environment was unavailable",
+}
+
+KINDS = ("hacking", "peak", "failures", "entropy", "cut_off", "no_signal", "skipped")  # the gravest first
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    """A button that leads to some replies."""
+
+    label: str
+    view: View
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """Something in one run that deserves a look."""
+
+    kind: str  # one of KINDS
+    title: str
+    evidence: str
+    metrics: list[str]  # one or two, which are drawn beside it
+    links: list[Link]  # the first leads to the replies that show it best
+
+
+def findings_of(run: ReportedRun, samples: Samples) -> list[Finding]:
+    """Returns a run's findings. Each link leads to the nearest saved replies, or is dropped if there are none."""
+    found: list[Finding] = []
+    for data_set in [name for name in run.trained_sets if run.curve("eval/score", name)] or [""]:
+        found += _unmatched_rewards(run, data_set)
+    # The whole run's fall is reported in place of its sets', since that is the score which chooses `--step=best`.
+    falls = list(_fallen_score(run, ""))
+    found += falls or [finding for data_set in run.sets for finding in _fallen_score(run, data_set)]
+    found += _failures(run, samples)
+    found += _collapsed_entropy(run)
+    found += _cut_off_replies(run)
+    found += _no_signal(run)
+    found += _skipped_updates(run)
+    return [dataclasses.replace(finding, links=_to_saved(finding.links, run, samples)) for finding in found]
+
+
+def _to_saved(links: list[Link], run: ReportedRun, samples: Samples) -> list[Link]:
+    labels: dict[View, str] = {}  # two links may lead to one place
+    for link in links:
+        view = samples.nearest(link.view)
+        if view:
+            is_as_labelled = view == dataclasses.replace(link.view, step=view.step)
+            labels.setdefault(view, link.label if is_as_labelled else f"Saved {_samples_of(run)}")
+    return [Link(label, view) for view, label in labels.items()]
+
+
+def _unmatched_rewards(run: ReportedRun, data_set: str) -> Iterator[Finding]:
+    """Finds each reward that is trained on and has improved, over steps in which the held-out score has not."""
+    scores = held_out_scores(run, data_set)
+    if len(scores) < 2 or _share_right(run, data_set) >= _AT_CEILING:
+        return
+    last = scores[-1]
+    for reward in trained_rewards(run, data_set):
+        # The earliest evaluation that shows it gives the longest stretch of evidence.
+        since = next((score for score in scores[:-1] if reward.outruns(score, last)), None)
+        if since is None:
+            continue
+        rises = f"The reward “{reward.name}” rises" if reward.sign > 0 else f"The penalty “{reward.name}” falls"
+        where = f" on “{data_set}”" if data_set else ""
+        before = shown(reward.sign * reward.curve.at(since.step).value)
+        after = shown(reward.sign * reward.curve.at(last.step).value)
+        training = "in training, on all its sets" if reward.set_total else "in training"
+        if reward.gives_score:
+            meaning = (
+                "It gives the held-out score too, so what the model learns on its training tasks does not carry over."
+            )
+        else:
+            meaning = "The model may have found a way to earn it without solving the task."
+        yield Finding(
+            "hacking",
+            f"{rises if reward.name else 'The training reward rises'}{where}, but the held-out score does not improve",
+            f"From step {since.step} to {last.step} it went from {before} to {after} {training}, while the held-out "
+            f"score went from {since} to {last}. {meaning}",
+            [reward.metric, of_set("eval/score", data_set)],
+            [
+                _earning_replies(run, reward, data_set),
+                Link(f"Held-out {_samples_of(run)}", View(last.step, "eval", data_set)),
+            ],
+        )
+
+
+def _earning_replies(run: ReportedRun, reward: TrainedReward, data_set: str) -> Link:
+    """Returns a link to the last replies that do best on a reward. A hack is clearest in those that are wrong."""
+    sort = f"rewards/{reward.name}" if reward.name else "reward"
+    view = View(run.last_step, "train", data_set, sort=sort, descending=reward.sign > 0)
+    judge_of_right = run.logged.config.get("correct", {}).get("reward")
+    if reward.gives_score or (judge_of_right and not gives_score(run, judge_of_right, data_set)):
+        return Link(f"Highest-scoring {_samples_of(run)}", view)
+    return Link("Highest-scoring wrong replies", dataclasses.replace(view, only="wrong"))
+
+
+def _share_right(run: ReportedRun, data_set: str = "") -> float:
+    """Returns the share of held-out replies that were right at the last evaluation; 0 if that is not known."""
+    return next(reversed(run.curve("eval/pass@1", data_set).values()), 0.0)
+
+
+def _fallen_score(run: ReportedRun, data_set: str) -> Iterator[Finding]:
+    scores = held_out_scores(run, data_set)
+    if not scores:
+        return
+    peak = max(scores, key=lambda score: score.value)
+    last = scores[-1]
+    large = _LARGE_FALL * (peak.value - min(score.value for score in scores))
+    if run.curve("eval/pass@1", data_set).get(peak.step) == peak.value:  # the score is a share of right replies
+        large = max(large, _FEW_RIGHT)
+    if not peak.exceeds(last, SURE) or peak.value - last.value < large:
+        return
+    evidence = f"It was {peak} at step {peak.step}, and is {last} at step {last.step}."
+    if peak.step not in run.checkpoints.steps():
+        evidence += f" No checkpoint of step {peak.step} is kept."
+    else:
+        choice = peak.step if data_set else "best"
+        evidence += f" That checkpoint is kept: evaluate or export it with --step={choice}."
+    where = f" on “{data_set}”" if data_set else ""
+    samples = _samples_of(run).capitalize()
+    yield Finding(
+        "peak",
+        f"The held-out score{where} has fallen from its peak",
+        evidence,
+        [of_set("eval/score", data_set)],
+        [
+            Link(f"{samples} after the fall", View(last.step, "eval", data_set, descending=False)),
+            Link(f"{samples} at the peak", View(peak.step, "eval", data_set)),
+        ],
+    )
+
+
+def _collapsed_entropy(run: ReportedRun) -> Iterator[Finding]:
+    """Finds entropy that has all but gone while the task is unsolved, and learning has stopped.
+
+    Entropy also falls in a healthy run, as the model becomes sure of the right answers.
+    """
+    entropy = TrainingCurve(run.curve("entropy"))
+    if not entropy.has_trend or _share_right(run) >= _SOLVED:
+        return
+    start = entropy.start()
+    end = entropy.end()
+    threshold = _COLLAPSED * start.value
+    if start.value <= 0 or end.value > threshold:  # a continuous policy's entropy may be negative
+        return
+    last_high = np.flatnonzero(entropy.smoothed() > threshold)[-1]
+    collapse = int(entropy.steps[last_high + entropy.window // 2])
+    stalled = _stalled_since(run, collapse)
+    if stalled:
+        yield Finding(
+            "entropy",
+            "Entropy has collapsed",
+            f"It fell from {shown(start.value)} to {shown(end.value)}, and has been under {_COLLAPSED:.0%} of its "
+            f"start since about step {collapse}. {stalled} A policy that never varies has nothing to learn from.",
+            ["entropy", "eval/score"],
+            [Link(f"The last {_samples_of(run)}", View(end.step, "train", tab="group"))],
+        )
+
+
+def _stalled_since(run: ReportedRun, step: int) -> str:
+    """Returns a sentence with the evidence that a run has learned nothing since a step; or "" if it has learned."""
+    scores = held_out_scores(run)
+    # Nothing says what return solves a control task, so there any gain since the start may be all there is to gain.
+    earlier = scores[:1] if run.is_control else [score for score in scores if score.step <= step]
+    if earlier and earlier[-1] is not scores[-1] and not scores[-1].exceeds(earlier[-1], REAL):
+        return f"The held-out score was {earlier[-1]} at step {earlier[-1].step}, and is {scores[-1]}."
+    reward = TrainingCurve(run.curve("reward/mean"))
+    if run.is_control or not reward.has_trend or run.last_step - step < LARGE_SHARE * run.last_step:
+        return ""
+    if reward.end().exceeds(reward.at(step), REAL):
+        return ""
+    return f"The training reward was {shown(reward.at(step).value)} then, and is {shown(reward.end().value)}."
+
+
+def _no_signal(run: ReportedRun) -> Iterator[Finding]:
+    tied = TrainingCurve(run.curve("groups/no_signal"))
+    if tied.has_trend and tied.end().value >= _NEARLY_ALL and _share_right(run) < _SOLVED:
+        end = tied.end()
+        yield Finding(
+            "no_signal",
+            "The replies of a group all earn the same",
+            f"That was so in {end.value:.0%} of the groups of the last {tied.window} steps. Such a group does not tell "
+            "the model which reply was better.",
+            ["groups/no_signal", "reward/mean"],
+            [Link("A group", View(end.step, "train", tab="group"))],
+        )
+
+
+def _cut_off_replies(run: ReportedRun) -> Iterator[Finding]:
+    has_episodes = bool(run.curve("length/turns") or run.curve("eval/length/turns"))
+    things = "episodes" if has_episodes else "replies"
+    limits = "env.max_turns, env.max_tokens or rollout.max_new_tokens" if has_episodes else "rollout.max_new_tokens"
+    metric = "length/truncated" if run.curve("length/truncated") else "eval/length/truncated"
+    curve = run.curve(metric)
+    if not curve:
+        return
+    if metric.startswith("eval/"):
+        split = "eval"
+        when = "at the last evaluation"
+        first = curve[min(curve)]
+        last = curve[max(curve)]
+    else:
+        split = "train"
+        training = TrainingCurve(curve)
+        when = f"in the last {training.window} steps" if training.window > 1 else "in the last step"
+        first = training.start().value if training.has_trend else curve[min(curve)]
+        last = training.end().value
+    if last >= _MANY_CUT_OFF:
+        yield Finding(
+            "cut_off",
+            f"Many {things} are cut off",
+            f"{last:.0%} of {things} reached a limit before they ended {when}, and {first:.0%} at the start. "
+            f"If they need more room, raise {limits}.",
+            [metric, metric.replace("truncated", "mean")],
+            [Link(f"Cut-off {things}", View(max(curve), split, only="cut_off"))],
+        )
+
+
+def _failures(run: ReportedRun, samples: Samples) -> Iterator[Finding]:
+    totals = {metric: sum(run.curve(metric).values()) for metric in _FAILURE_COUNTS}
+    metrics = [metric for metric, total in totals.items() if total]
+    errors = collections.Counter(error for group in samples.groups for error in group.failures)
+    if not metrics and not errors:
+        return
+    sentences = [f"{totals[metric]:,.0f} {_FAILURE_COUNTS[metric]}." for metric in metrics]
+    if errors:
+        error, count = errors.most_common(1)[0]
+        sentences.append(f"The commonest error, in {count:,} of {errors.total():,} saved failures, is: {error}")
+        link = Link("Failed replies", View(None, only="failed", sort="step"))
+    else:
+        worst = run.curve(metrics[0])
+        link = Link("Replies where most failed", View(max(worst, key=worst.__getitem__), descending=False))
+    yield Finding("failures", "A reward or the environment has failed", " ".join(sentences), metrics[:1], [link])
+
+
+def _skipped_updates(run: ReportedRun) -> Iterator[Finding]:
+    skipped = {step: count for step, count in run.curve("skipped_updates").items() if count}
+    if skipped:
+        first = min(skipped)
+        yield Finding(
+            "skipped",
+            "Some gradients were not finite",
+            f"Updates that were skipped for that: {shown(sum(skipped.values()))}, the first at step {first}.",
+            ["skipped_updates", "grad_norm"],
+            [Link(f"{_samples_of(run).capitalize()} at the first", View(first, "train"))],
+        )
+
+
+def _samples_of(run: ReportedRun) -> str:
+    return "episodes" if run.is_control else "replies"

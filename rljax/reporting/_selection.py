@@ -1,0 +1,100 @@
+"""Choosing the replies that fit in a report.
+
+Groups are put in order of importance, and added until the report is full. So a group is whole or left out.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from rljax.reporting._findings import Finding
+from rljax.reporting._payload import Payload
+from rljax.reporting._replies import shown_episode, shown_reply
+from rljax.reporting._runs import ReportedRun
+from rljax.reporting._samples import Group, Samples
+
+_MOST_REPLIES = 40_000  # more would be slow to open and to search, however short they are
+_GROUPS_OF_A_LINK = 24  # a link to all steps, as to the failures, may choose very many
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A run with its samples and its findings."""
+
+    run: ReportedRun
+    samples: Samples
+    findings: list[Finding]
+
+
+def add_replies(payload: Payload, sources: Sequence[Source]) -> set[Group]:
+    """Adds as many groups as fit to the payload, and returns those."""
+    kept: set[Group] = set()
+    replies = 0
+    for run_index, group in _by_importance(sources):
+        # A group takes less room in the report than in its file, so one that is skipped need not be read.
+        if group in kept or group.size > payload.room or replies + len(group.offsets) > _MOST_REPLIES:
+            continue
+        source = sources[run_index]
+        show = shown_episode if source.run.is_control else shown_reply
+        record = {
+            "run": run_index,
+            "step": group.step,
+            "split": group.split,
+            "set": group.data_set,
+            "task": source.samples.task_key(group) if group.split == "eval" and not source.run.is_control else None,
+            "replies": [show(row) for row in source.samples.rows(group)],
+        }
+        payload.add(record)
+        kept.add(group)
+        replies += len(group.offsets)
+    return kept
+
+
+def _by_importance(sources: Sequence[Source]) -> Iterator[tuple[int, Group]]:
+    """Yields each group with its run's index: first those that findings point to, and then all."""
+    linked = [(run_index, _linked(source)) for run_index, source in enumerate(sources)]
+    yield from _in_equal_shares(linked)
+    queues = []
+    for run_index, source in enumerate(sources):
+        for split in ("eval", "train"):
+            queues.append((run_index, _spread([group for group in source.samples.groups if group.split == split])))
+    yield from _in_equal_shares(queues)
+
+
+def _linked(source: Source) -> list[Group]:
+    """Returns the groups that a run's findings point to: one for each link, then a second for each, and so on."""
+    ranked: list[tuple[int, Group]] = []
+    for finding in source.findings:
+        for link in finding.links:
+            shown = _spread([group for group in source.samples.groups if group.is_in(link.view)])
+            ranked += enumerate(shown[:_GROUPS_OF_A_LINK])
+    return [group for _, group in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _in_equal_shares(queues: list[tuple[int, list[Group]]]) -> Iterator[tuple[int, Group]]:
+    """Merges queues of groups, so that wherever the result is cut, each has had as many bytes or is done."""
+    merged = []
+    for run_index, groups in queues:
+        bytes_before = 0
+        for group in groups:
+            merged.append((bytes_before, run_index, group))
+            bytes_before += group.size
+    for _, run_index, group in sorted(merged, key=lambda entry: entry[0]):
+        yield run_index, group
+
+
+def _spread(groups: list[Group]) -> list[Group]:
+    """Orders groups by step so that any first few cover the run evenly: the last step, the first, the middle, ..."""
+    by_step = collections.defaultdict(list)
+    for group in groups:
+        by_step[group.step].append(group)
+    steps = sorted(by_step)
+    order = steps[-1:] + steps[:-1][:1]
+    gaps = collections.deque([(0, len(steps) - 1)])
+    while gaps:
+        low, high = gaps.popleft()
+        if high - low > 1:
+            middle = (low + high) // 2
+            order.append(steps[middle])
+            gaps += [(low, middle), (middle, high)]
+    return [group for step in order for group in by_step[step]]
