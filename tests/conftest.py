@@ -17,6 +17,10 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # even the small
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads spin on the other worker's core
+os.environ["OMP_NUM_THREADS"] = "1"  # and so do torch's
+# Compiling makes and frees millions of small blocks, which glibc may keep at hand. Only new processes read this.
+malloc = dict(hugetlb=1, tcache_count=2000, mxfast=0, top_pad=16 << 20, trim_threshold=1 << 30, mmap_threshold=32 << 20)
+os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{name}={value}" for name, value in malloc.items()))
 # On a GPU: several processes share the card, and tests compare bits.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 flags = "--xla_gpu_deterministic_ops=true"

@@ -22,11 +22,7 @@ import tempfile
 PRELOADED = ["rljax.cli", "rljax.runtime", "rljax.recipes", "orbax.checkpoint", "tensorboardX"]
 PRELOADED += ["transformers.models.auto.tokenization_auto", "transformers.models.llama.configuration_llama"]
 # What `rljax train` sets for itself before it imports anything.
-AS_THE_COMMAND = {
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "TF_CPP_MIN_LOG_LEVEL": "2",
-}
+AS_THE_COMMAND = {"TRANSFORMERS_VERBOSITY": "error", "TF_CPP_MIN_LOG_LEVEL": "2"}
 # The variables that a fork can still apply.
 OPTIONS = {"JAX_PLATFORMS": str, "JAX_NUM_CPU_DEVICES": int, "JAX_COMPILATION_CACHE_DIR": str}
 OPTIONS["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = float

@@ -9,7 +9,7 @@ SPEED = pathlib.Path(__file__).parents[2] / "experiments/benchmarks/speed.py"
 
 def test_a_gpu_workload_runs_at_a_tiny_size_on_a_cpu():
     argv = [sys.executable, SPEED, "--workload=gpu_long", "--tiny", "--steps=1", "--json"]
-    env = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}  # torch's idle threads spin
+    env = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     result = json.loads(run(argv, env).stdout.splitlines()[-1])
     assert not result["failures"]
     assert min(result["seconds_per_step"].values()) > result["floor_seconds"] > 0
