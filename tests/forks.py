@@ -26,6 +26,7 @@ AS_THE_COMMAND = {"TRANSFORMERS_VERBOSITY": "error", "TF_CPP_MIN_LOG_LEVEL": "2"
 # The variables that a fork can still apply.
 OPTIONS = {"JAX_PLATFORMS": str, "JAX_NUM_CPU_DEVICES": int, "JAX_COMPILATION_CACHE_DIR": str}
 OPTIONS["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = float
+LATE = {*OPTIONS, "HOME"}  # rljax reads that one when it needs it
 
 CLIENT = """
 import json, os, socket, sys
@@ -43,13 +44,13 @@ def forked(argv, env=None, host=0):
 
     Args:
       argv: the process that a fork stands in for.
-      env: variables that libraries may read on import. Each setting of them, but for `OPTIONS`, has its own server.
+      env: variables that libraries may read on import. Each setting of them, but for `LATE`, has its own server.
       host: forks of one server share its hash seed, and so the order of their sets. Another number is another server.
     """
     assert argv[:2] == [sys.executable, "-c"]
     if sys.platform != "linux":
         return argv
-    early = {k: v for k, v in (env or {}).items() if k not in OPTIONS}
+    early = {k: v for k, v in (env or {}).items() if k not in LATE}
     return [sys.executable, "-I", "-S", "-c", CLIENT, _address(frozenset(early.items()), host), *argv[2:]]
 
 

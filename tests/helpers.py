@@ -96,6 +96,14 @@ def run_forked(argv, env=None, **options):
     return run(forked(argv, env), env, **options)
 
 
+def call_forked(function, *arguments, devices):
+    """Calls a function of a test file, with text for its arguments, in a process that has so many CPU devices."""
+    code = f"import runpy, sys; sys.path[:] = {sys.path!r}"
+    code += f"; runpy.run_path({function.__code__.co_filename!r})[{function.__name__!r}](*sys.argv[1:])"
+    env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    run_forked([sys.executable, "-c", code, *map(str, arguments)], env)
+
+
 def shaken(model, seed=0, scale=0.1):
     """The model with noise on every weight, so that no norm, bias or adapter is at its neutral value."""
     rng = np.random.default_rng(seed)

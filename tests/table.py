@@ -1,5 +1,9 @@
-"""A recipe's maths on a task small enough to enumerate: two tokens of three kinds, from a table of logits."""
+"""A recipe's maths on a task small enough to enumerate: two tokens of three kinds, from a table of logits.
 
+Its parts are compiled apart, so that each is traced once for all methods, and none runs an operation at a time.
+"""
+
+import functools
 import itertools
 
 import jax
@@ -27,14 +31,16 @@ def read(table, tokens):
     return table[jnp.stack([jnp.full_like(tokens[..., 0], 3), tokens[..., 0]], -1)]
 
 
+@jax.jit
 def logprobs(logits, tokens):
     return jnp.take_along_axis(jax.nn.log_softmax(read(logits, tokens)), tokens[..., None], -1)[..., 0]
 
 
 def distribution(logits):
-    return np.exp(np.asarray(logprobs(jnp.asarray(logits), PAIRS).sum(-1))).reshape(3, 3)
+    return np.exp(np.asarray(logprobs(logits, PAIRS)).sum(-1)).reshape(3, 3)
 
 
+@jax.jit
 def outputs(params, tokens):
     whole = jax.nn.log_softmax(read(params["logits"], tokens))
     found = dict(logprobs=logprobs(params["logits"], tokens), values=read(params["values"], tokens))
@@ -42,13 +48,32 @@ def outputs(params, tokens):
     return found | dict(entropy=-(jnp.exp(whole) * whole).sum(-1), mean_logprob=whole.mean(-1))
 
 
+def noise_for(key, shape):
+    """The Gumbel noise [2, P, G, 3] that chooses each token, and the data of the batch's key."""
+    noise = [jax.random.gumbel(jax.random.fold_in(key, i), (*shape, 3)) for i in (0, 1)]
+    return jnp.stack(noise), jax.random.key_data(key)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def noise_of_a_run(steps, shape):
+    """It is the same for every method, and drawing it is slow to compile."""
+    return jax.vmap(lambda step: noise_for(jax.random.fold_in(jax.random.key(0), step), shape))(jnp.arange(steps))
+
+
+@functools.partial(jax.jit, static_argnums=2)
 def batch(params, key, shape):
-    first = jax.random.categorical(jax.random.fold_in(key, 0), params["logits"][3], shape=shape)
-    tokens = jnp.stack([first, jax.random.categorical(jax.random.fold_in(key, 1), params["logits"][first])], -1)
+    return batch_from(params, *noise_for(key, shape))
+
+
+@jax.jit
+def batch_from(params, noise, key_data):
+    shape = noise.shape[1:3]
+    first = jnp.argmax(noise[0] + params["logits"][3], -1)
+    tokens = jnp.stack([first, jnp.argmax(noise[1] + params["logits"][first], -1)], -1)
     old, rewards, yes = outputs(params, tokens), jnp.asarray(REWARD)[first, tokens[..., 1]], jnp.ones(shape, bool)
     arrays = old | {f"old_{name}": value for name, value in old.items()}
     arrays |= dict(tokens=tokens, mask=tokens >= 0, given=tokens < 0, valid=yes, finished=yes, correct=rewards >= 1)
-    arrays |= dict(rewards=rewards, reward_right_ending=rewards, key=jax.random.key_data(key), grad_norms=1.0 * yes)
+    arrays |= dict(rewards=rewards, reward_right_ending=rewards, key=key_data, grad_norms=1.0 * yes)
     arrays |= dict(sampler_logprobs=old["logprobs"], ref_logprobs=logprobs(jnp.asarray(REFERENCE), tokens))
     # What collectors would add.
     arrays |= dict(teacher_logprobs=logprobs(jnp.asarray(TEACHER), tokens), selected=yes, self_bleu=0.0 * yes)
@@ -71,6 +96,7 @@ def first_params(config):
     return dict(logits=jnp.asarray(REFERENCE), values=jnp.zeros((4, *heads)))
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def loss_and_gradient(objective, arrays, memory, now):
     """As the learner would compute them, from a whole batch; the gradient is with respect to the outputs `now`."""
     arrays = objective.derive(arrays, memory)
@@ -94,12 +120,11 @@ def trainer(method, changes=None, steps=150, rate=0.05, shape=(8, 8)):
     tx = optax.adam(optax.cosine_decay_schedule(rate, steps))
 
     @jax.jit
-    def train(sign):
-        def step(carry, i):
+    def train(sign, noise):
+        def step(carry, inputs):
             params, moments, memory = carry
-            arrays = batch(params, jax.random.fold_in(jax.random.key(0), i), shape) | dict(
-                step=i + 1, progress=i / steps
-            )
+            i, noise = inputs
+            arrays = batch_from(params, *noise) | dict(step=i + 1, progress=i / steps)
             now, backward = jax.vjp(lambda params: outputs(params, arrays["tokens"]), params)
             _, slopes, memory = loss_and_gradient(objective, arrays, memory, now)
             (gradient,) = backward(slopes)
@@ -107,6 +132,7 @@ def trainer(method, changes=None, steps=150, rate=0.05, shape=(8, 8)):
             return (optax.apply_updates(params, updates), moments, memory), None
 
         params = first_params(config)
-        return jax.lax.scan(step, (params, tx.init(params), objective.first_memory(shape[0])), jnp.arange(steps))[0][0]
+        first = (params, tx.init(params), objective.first_memory(shape[0]))
+        return jax.lax.scan(step, first, (jnp.arange(steps), noise))[0][0]
 
-    return lambda sign=1.0: distribution(train(sign)["logits"])
+    return lambda sign=1.0: distribution(train(sign, noise_of_a_run(steps, shape))["logits"])

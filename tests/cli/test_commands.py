@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import lines, run_forked, smoke, untimed
+from helpers import lines, quick, run_forked, smoke, untimed
 from rljax.experiments import toy
 
 import rljax
@@ -109,7 +109,7 @@ def test_ctrl_c_says_where_the_run_will_resume(tmp_path, messages):
             raise KeyboardInterrupt
         return [1.0] * len(completions)
 
-    config = smoke({"checkpoint.every": 1})
+    config = quick({"checkpoint.every": 1})
     config.rewards.impatient = rljax.rewards.weighted(impatient)
     with pytest.raises(KeyboardInterrupt):
         rljax.train(config, tmp_path)

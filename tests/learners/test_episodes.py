@@ -183,7 +183,8 @@ def test_it_resumes_exactly_and_logs_whole_transcripts(method, tmp_path):
 
 
 def test_ilql_starts_from_a_clone_and_is_evaluated_from_its_workdir(tmp_path):
-    config = maze.get_config("ilql,smoke")
+    sizes = {"rollout.prompts": 3, "eval.tasks": 3}  # test_mesh.py compiles the programs of these
+    config = rljax.config.override(maze.get_config("ilql,smoke"), sizes)
     state = rljax.train(config, tmp_path)
     clone = rljax.runtime.load_model(tmp_path / "start")[0]
     np.testing.assert_array_equal(state.train.policy.reference["embedding"], clone.embedding[...])

@@ -20,13 +20,22 @@ ADVANTAGES = np.array([np.array([5, -3, 1, -3]) / 8 / np.sqrt(11 / 48), [0] * 4,
 MASK = BATCH.mask & BATCH.valid[..., None]
 
 
-def plain_gradient(learner, state, loss, temperature=1.0):
-    def logprobs(params):
-        model = learner.policy.holding(params, state.train.policy.frozen)
-        return plain_logprobs(model, prompts_of(BATCH), BATCH.tokens, temperature)
+def whole_rows(policy, params, frozen, temperature):
+    return plain_logprobs(policy.holding(params, frozen), prompts_of(BATCH), BATCH.tokens, temperature)
 
-    reference = logprobs(state.train.policy.reference or state.train.policy.params)
-    return jax.jit(jax.grad(lambda params: loss(logprobs(params), reference)))(state.train.policy.params)
+
+@functools.partial(jax.jit, static_argnums=0)
+def pulled_back(policy, params, frozen, temperature, slopes):
+    """The weights' gradient from that of the log-probabilities. One program serves every loss."""
+    return jax.grad(lambda params: (slopes * whole_rows(policy, params, frozen, temperature)).sum())(params)
+
+
+def plain_gradient(learner, state, loss, temperature=1.0):
+    weights = state.train.policy
+    logprobs = whole_rows(learner.policy, weights.params, weights.frozen, temperature)
+    reference = whole_rows(learner.policy, weights.reference or weights.params, weights.frozen, temperature)
+    slopes = jax.jit(jax.grad(loss))(logprobs, reference)
+    return pulled_back(learner.policy, weights.params, weights.frozen, temperature, slopes)
 
 
 def grpo_loss(logprobs, reference, beta=0.0):
@@ -123,7 +132,7 @@ def test_dropped_rows_leave_the_divisor_too():
 def test_a_batch_with_nothing_to_train_on_gives_zero():
     actual, sums = gradient(*token_mean_without_truncated(), BATCH.replace(finished=BATCH.finished & False))
     assert sums["loss"] == 0
-    assert not any(value.any() for value in actual.values())
+    assert not any(np.asarray(value).any() for value in actual.values())
 
 
 def test_bfloat16_is_close_to_float32():

@@ -39,6 +39,14 @@ def collected(config):
     return learner, state, batch
 
 
+@jax.jit
+def hidden_states(model, rows):
+    def attend(q, k, v, window, sinks, _):
+        return attention.causal(q, k, v, window, sinks), None
+
+    return model.hidden(rows, jnp.arange(rows.shape[1])[None], attend)[0]
+
+
 @pytest.mark.parametrize("separate", [False, True])
 def test_a_value_is_read_before_its_token_and_trains_only_the_critics_own_network(separate):
     config = smoke("ppo", {"recipe.critic.separate": separate, "recipe.losses.policy.coef": 0})
@@ -46,17 +54,15 @@ def test_a_value_is_read_before_its_token_and_trains_only_the_critics_own_networ
     state = learner.init()
     state.train.policy.params["critic/value_head"] += np.random.default_rng(0).standard_normal((1, 64), np.float32)
     arrays = learner.trainer.prepare(state.train.policy, BATCH, 1, jax.random.key(0))
-    row = jnp.concatenate([prompts_of(BATCH)[0], BATCH.tokens[0, 0]])[None]
-    hidden, _ = learner.model(state).hidden(
-        row, jnp.arange(15)[None], lambda q, k, v, window, sinks, _: (attention.causal(q, k, v, window, sinks), None)
-    )
+    row = np.concatenate([prompts_of(BATCH)[0], BATCH.tokens[0, 0]])[None]
+    hidden = np.asarray(hidden_states(learner.model(state), row))
     np.testing.assert_allclose(
         arrays["values"][0, 0], hidden[0, 8:14] @ state.train.policy.params["critic/value_head"][0], atol=1e-4
     )
     np.testing.assert_allclose(
         arrays["returns"][BATCH.mask], (BATCH.rewards[..., None] * BATCH.mask)[BATCH.mask], atol=1e-4
     )
-    moved = {name for name, value in gradient(learner, state, BATCH)[0].items() if value.any()}
+    moved = {name for name, value in gradient(learner, state, BATCH)[0].items() if np.asarray(value).any()}
     assert (
         "critic/value_head" in moved
         and ("embedding" in moved) != separate

@@ -70,7 +70,7 @@ def test_updates_are_those_of_optax_adamw_with_clipping():
     for seed in range(2):
         batch = fixed_rollouts([5, 9], [[3, 8], [8, 2]], seed=seed)
         updates, moments = jax.jit(tx.update)(gradient(learner, state, batch)[0], moments, params)
-        params = jax.device_get(optax.apply_updates(params, updates))
+        params = jax.device_get(jax.jit(optax.apply_updates)(params, updates))
         state, metrics = update(learner, state, batch, seed + 1)
         assert metrics["grad_norm"] > 0.5
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-6), state.train.policy.params, params)

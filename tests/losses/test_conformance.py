@@ -3,13 +3,14 @@
 import collections
 import functools
 import inspect
-import sys
+import pathlib
+import pickle
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import run
+from helpers import call_forked
 
 from rljax import advantages, losses
 from rljax.config import Stage
@@ -74,6 +75,11 @@ def same(actual, expected):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-5, atol=1e-5, equal_nan=False), actual, expected)
 
 
+@functools.cache
+def mapped(name):
+    return jax.jit(jax.vmap(with_gradient(name)))(arguments(name))
+
+
 def one_by_one(name):
     fn = jax.jit(with_gradient(name))
     parts = [fn({key: x[i] for key, x in arguments(name).items()}) for i in range(SHAPE[0])]
@@ -83,7 +89,7 @@ def one_by_one(name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_jit_vmap_grad_and_bfloat16(name):
     expected, arrays = one_by_one(name), arguments(name)
-    same(jax.jit(jax.vmap(with_gradient(name)))(arrays), expected)
+    same(mapped(name), expected)
     narrow = {key: x.astype(jnp.bfloat16) if x.dtype == np.float32 else x for key, x in arrays.items()}
     found = jax.jit(jax.vmap(called(name)))(narrow)
     assert all(x.dtype == jnp.float32 for x in jax.tree.leaves(found))
@@ -97,7 +103,7 @@ def test_nan_under_the_mask_changes_nothing_and_an_empty_mask_is_finite(name):
     floats = {k: x for k, x in arrays.items() if x.dtype == np.float32 and x.shape == arrays[key].shape}
     hidden = {k: np.where(arrays[key], x, np.nan) for k, x in floats.items()}
     same(fn(arrays | hidden), fn(arrays))
-    assert all(jnp.isfinite(x).all() for x in jax.tree.leaves(fn(arrays | {key: arrays[key] & False})))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(fn(arrays | {key: arrays[key] & False})))
 
 
 def batch_for(name):
@@ -186,22 +192,20 @@ def test_bfloat16_is_widened_before_it_is_added_up():
     assert advantages.sequence_kl_penalty(0.0, logprobs, 0 * logprobs, logprobs < 0, beta=1.0).item() == 257
 
 
-def test_pmap_and_shard_map_on_two_devices():
-    run(
-        [sys.executable, __file__],
-        {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "PYTHONPATH": ":".join(sys.path)},
-    )
-
-
-if __name__ == "__main__":
-
+def on_two_devices(file):
     def everything(arrays):
         return {name: with_gradient(name)(arrays[name]) for name in FUNCTIONS}
 
     inputs = {name: arguments(name) for name in FUNCTIONS}
-    expected, mesh = jax.jit(jax.vmap(everything))(inputs), jax.sharding.Mesh(jax.devices(), ("x",))
-    same(jax.pmap(everything)(inputs), expected)
-    same(
-        jax.jit(jax.shard_map(jax.vmap(everything), mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x")))(inputs),
-        expected,
-    )
+    mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+    sharded = jax.shard_map(jax.vmap(everything), mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
+    found = jax.device_get((jax.pmap(everything)(inputs), jax.jit(sharded)(inputs)))
+    pathlib.Path(file).write_bytes(pickle.dumps(found))
+
+
+def test_pmap_and_shard_map_on_two_devices(tmp_path):
+    call_forked(on_two_devices, tmp_path / "found", devices=2)
+    by_pmap, by_shard_map = pickle.loads((tmp_path / "found").read_bytes())
+    expected = {name: mapped(name) for name in FUNCTIONS}
+    same(by_pmap, expected)
+    same(by_shard_map, expected)

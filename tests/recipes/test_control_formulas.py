@@ -25,20 +25,26 @@ def transitions(**fields):
     return Transitions(**dict.fromkeys(Transitions._fields) | fields)
 
 
+def on_host(fn, **options):
+    """`fn` as one program that gives NumPy's arrays, on which a test's own arithmetic compiles nothing."""
+    compiled = jax.jit(fn, **options)
+    return lambda *arguments: jax.device_get(compiled(*arguments))
+
+
 def shaken(state):
     return jax.tree.map(
-        lambda x: x + 0.2 * RNG.standard_normal(x.shape, "f") if x.dtype == "f" and x.ndim else x, state
+        lambda x: x + 0.2 * RNG.standard_normal(x.shape, "f") if x.dtype == "f" and x.ndim else x, jax.device_get(state)
     )
 
 
 def test_ppo_bootstraps_at_a_time_limit_but_not_at_a_true_end():
     reward, values, later = RNG.standard_normal((3, 9, 1), "f")
-    time, expected, credit = jnp.arange(9)[:, None], np.zeros(9), 0
+    time, expected, credit = np.arange(9)[:, None], np.zeros(9), 0
     steps = transitions(reward=reward, terminated=time == 1, truncated=time == 4, valid=time != 5)
     for t in (8, 7, 6, 4, 3, 2, 1, 0):
         ahead = 0 if t == 1 else later[t, 0] if t in (4, 8) else values[t + 1, 0]
         expected[t] = credit = reward[t, 0] + 0.9 * ahead - values[t, 0] + (0 if t in (1, 4) else 0.9 * 0.8 * credit)
-    found, returns = control.PPO(SPEC, MODEL, gamma=0.9, lam=0.8).credit(steps, values, later)
+    found, returns = jax.device_get(jax.jit(control.PPO(SPEC, MODEL, gamma=0.9, lam=0.8).credit)(steps, values, later))
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-5)
     np.testing.assert_allclose((returns - values)[steps.valid], found[steps.valid], atol=1e-5)
 
@@ -49,7 +55,7 @@ def test_ppo_bootstraps_at_a_time_limit_but_not_at_a_true_end():
 def test_a_memory_carries_across_rounds_and_forgets_at_an_episodes_end(agent):
     net = shaken(jax.jit(agent.init)(jax.random.key(0), None))["net"]
     run, obs, first = (
-        jax.jit(lambda *x: net(*x)),
+        on_host(lambda *x: net(*x)),
         RNG.standard_normal((8, 2, 3), "f"),
         np.isin(np.arange(8), (0, 5))[:, None] & [1, 1],
     )
@@ -60,7 +66,7 @@ def test_a_memory_carries_across_rounds_and_forgets_at_an_episodes_end(agent):
     steps = transitions(
         obs=obs, next_obs=np.roll(obs, -1, 0), terminated=first, truncated=first, extras={"first": first}
     )
-    later = jax.jit(agent.next_values)(net, memory, steps)
+    later = on_host(agent.next_values)(net, memory, steps)
     np.testing.assert_allclose(later[:4], whole[1:5], atol=1e-5)
     assert np.abs(later[4] - whole[5]).min() > 1e-4  # the last observation is valued with its episode's memory
     for t in range(8):
@@ -72,7 +78,7 @@ def test_a_memory_carries_across_rounds_and_forgets_at_an_episodes_end(agent):
 def test_a_decision_transformer_acts_on_the_window_that_it_trains_on():
     agent = control.DecisionTransformer(SPEC, MODEL, width=8, layers=1, context=3, horizon=9)
     state = shaken(jax.jit(agent.init)(jax.random.key(0), np.float32([-2, 10])))
-    act, obs, memory = jax.jit(agent.act, static_argnums=4), RNG.standard_normal((7, 1, 3), "f"), agent.first_memory(1)
+    act, obs, memory = on_host(agent.act, static_argnums=4), RNG.standard_normal((7, 1, 3), "f"), agent.first_memory(1)
     actions = []
     for t in range(7):  # an episode of two steps, and one of five
         seen = Seen(obs[t], np.array([t in (0, 2)]), np.ones(1, "f"), 0)
@@ -86,7 +92,7 @@ def test_a_decision_transformer_acts_on_the_window_that_it_trains_on():
     }
     for name, expected in window.items():
         np.testing.assert_allclose(memory["steps"][name][0], expected, atol=1e-6)
-    net = jax.jit(lambda x: state["net"](x))
+    net = on_host(lambda x: state["net"](x))
     logits, other = (net(memory["steps"] | x)["action"].logits for x in ({}, {"action": 1 - memory["steps"]["action"]}))
     assert logits[0, -1].argmax() == actions[-1]
     assert (logits == other)[0].all(-1).tolist() == [True, False, False]  # no action is seen before it is predicted
@@ -101,45 +107,48 @@ def test_double_dqn_chooses_with_one_network_and_values_with_the_other():
 
 
 def test_a_squashed_action_has_the_density_that_it_reports():
-    action, logprob = Gaussian(jnp.full((20000, 1), 0.3), jnp.zeros(1)).squashed(jax.random.key(0))
+    squashed = on_host(lambda mean: Gaussian(mean, jnp.zeros(1)).squashed(jax.random.key(0)))
+    action, logprob = squashed(np.full((20000, 1), 0.3, "f"))
     middle = np.abs(action[:, 0]) < 0.5
     assert (middle / np.exp(logprob)).mean() == pytest.approx(1, abs=0.03)  # the length of that interval
-    assert np.isfinite(Gaussian(jnp.full(1, 50.0), jnp.zeros(1)).squashed(jax.random.key(0))[1])
+    assert np.isfinite(squashed(np.full(1, 50, "f"))[1])
 
 
 def test_sacs_target_has_the_lesser_critic_and_the_entropy():
     state = {"actor": lambda _: jnp.zeros((20000, 2)), "log_alpha": lambda: math.log(0.5)}
     critic = types.SimpleNamespace(target=lambda _, action: jnp.stack([action + 7, action + 4]))
     batch = transitions(reward=np.ones(20000), extras={"discount": np.full(20000, 0.9)})
-    targets = control.SAC(SPEC, MODEL).targets(state, critic, batch, jax.random.key(0))
+    targets = on_host(lambda key: control.SAC(SPEC, MODEL).targets(state, critic, batch, key))(jax.random.key(0))
     entropy = 0.5 * math.log(2 * math.pi * math.e) - 1.5 - math.exp(-3)  # tanh takes off about the variance
     assert targets.mean() == pytest.approx(1 + 0.9 * (4 + 0.5 * entropy), abs=0.01)
 
 
 def least(loss, low=-5, high=10):
-    grid = jnp.linspace(low, high, 3001)
-    return grid[jax.vmap(loss)(grid).argmin()]
+    grid = np.linspace(low, high, 3001, dtype="f")
+    return grid[on_host(jax.vmap(loss))(grid).argmin()]
 
 
 def test_each_value_loss_is_least_where_its_paper_says():
-    q = jnp.array([0.0, 1.0, 2.0, 3.0, 4.0])
+    q = np.arange(5, dtype="f")
 
     def best(agent):
         return least(lambda v: agent.value_loss(q - v))
 
     v = best(control.IQL(SPEC, MODEL, expectile=0.9))
-    assert jnp.where(q > v, 0.9, 0.1) @ (q - v) == pytest.approx(0, abs=0.01)
+    assert np.where(q > v, 0.9, 0.1) @ (q - v) == pytest.approx(0, abs=0.01)
     assert best(control.FDVL(SPEC, MODEL, divergence="total_variation", lam=0.8)) == pytest.approx(3, abs=0.01)
     v = best(control.FDVL(SPEC, MODEL, lam=0.6))
-    assert jnp.where(q > v, 1 + (q - v) / 2, 0).mean() == pytest.approx(0.4 / 0.6, abs=0.01)
-    soft = 2 * jnp.log(jnp.exp(q / 2).mean())
+    assert np.where(q > v, 1 + (q - v) / 2, 0).mean() == pytest.approx(0.4 / 0.6, abs=0.01)
+    soft = 2 * np.log(np.exp(q / 2).mean())
     for agent in (control.FDVL(SPEC, MODEL, divergence="reverse_kl"), control.ReCOIL(SPEC, MODEL, temperature=2.0)):
-        assert jax.grad(lambda v, agent=agent: agent.value_loss(q - v))(soft) == pytest.approx(0, abs=1e-6)
+        assert on_host(jax.grad(lambda v, agent=agent: agent.value_loss(q - v)))(soft) == pytest.approx(0, abs=1e-6)
 
 
 def test_dsac_ts_critic_learns_its_mean_from_the_expected_return_and_its_deviation_from_the_drawn_one():
-    slopes = jax.grad(lambda q, deviation, drawn: dsac_t_critic(q, deviation, [1.0], [drawn], [2.0]).sum(), (0, 1))
-    one = jnp.ones((1, 1))
+    slopes = on_host(
+        jax.grad(lambda q, deviation, drawn: dsac_t_critic(q, deviation, [1.0], [drawn], [2.0]).sum(), (0, 1))
+    )
+    one = np.ones((1, 1), "f")
     mean, deviation = slopes(3 * one, 2 * one, 7.0)
     assert (mean[0, 0], deviation[0, 0]) == pytest.approx((4 / 4.1 * 2, 4 / 4.1 * (4 - 8) / 2.1))
     far = [slopes(3 * one, 2 * one, drawn)[1] for drawn in (9.0, 90.0)]

@@ -3,7 +3,6 @@
 import pathlib
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import table
@@ -27,14 +26,18 @@ def test_it_raises_the_reward_and_with_the_gradient_flipped_lowers_it(method):
 def test_padding_invalid_rows_ties_and_an_empty_batch(method):
     config, objective = table.objective_of(method)
     params, rng = table.first_params(config), np.random.default_rng(0)
-    arrays = jax.device_get(jax.jit(table.batch, static_argnums=2)(params, jax.random.key(1), (4, 8)))
+    arrays = jax.device_get(table.batch(params, jax.random.key(1), (4, 8)))
     arrays |= dict(step=np.int32(3), progress=np.float32(0.1), valid=rng.random((4, 8)) < 0.8)
     arrays["mask"] = arrays["mask"] & (np.arange(2) < rng.integers(1, 3, (4, 8, 1)))
     arrays["step_ends"] = arrays["mask"]
     arrays["correct"] = rng.random((4, 8)) < 0.4
     names = ("logprobs", "entropy", "mean_logprob", "masked_logprobs", "values")
     now = {name: arrays[name] + 0.1 * rng.standard_normal(arrays[name].shape, np.float32) for name in names}
-    run = jax.jit(lambda arrays: table.loss_and_gradient(objective, arrays, objective.first_memory(4), now)[:2])
+    memory = objective.first_memory(4)
+
+    def run(arrays):
+        return jax.device_get(table.loss_and_gradient(objective, arrays, memory, now)[:2])
+
     expected = run(arrays)
     assert np.isfinite(expected[0]) and (expected[1]["logprobs"] + expected[1]["masked_logprobs"]).any()
 
@@ -46,7 +49,7 @@ def test_padding_invalid_rows_ties_and_an_empty_batch(method):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-6), run(arrays | junk), expected)
 
     tied = dict.fromkeys(("rewards", "reward_right_ending"), np.full((4, 8), 0.2, np.float32))
-    assert all(jnp.isfinite(x).all() for x in jax.tree.leaves(run(arrays | tied | {"correct": np.ones((4, 8), bool)})))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(run(arrays | tied | {"correct": np.ones((4, 8), bool)})))
     assert not any(x.any() for x in jax.tree.leaves(run(arrays | {"valid": np.zeros((4, 8), bool)})))
 
 

@@ -4,15 +4,14 @@ import json
 
 import jax
 import numpy as np
-import optax
 import parity
 import pytest
 import table
+from formulas import advantages, losses
 from helpers import collect, gradient, with_weights
 from rljax.experiments import toy
 
 import rljax
-from rljax import advantages, losses
 from rljax.learners import TextLearner
 from rljax.models import weights
 from rljax.training.objective import Objective
@@ -42,7 +41,7 @@ def test_an_online_recipe_is_trls(method):
     arrays |= dict(key=jax.random.key_data(jax.random.key(0)), step=1)
     objective, now = Objective.of_config(config), {"logprobs": arrays["logprobs"]}
     # TRL adds 1e-4 to a standard deviation, where we add 1e-6.
-    found = objective.derive(arrays, {})["advantages"][..., 0]
+    found = np.asarray(jax.jit(objective.derive)(arrays, {})["advantages"])[..., 0]
     np.testing.assert_allclose(found.ravel(), TRL[method]["advantages"], rtol=5e-4, atol=1e-5)
     if method != "rloo":  # TRL's has a clipped ratio, and the paper's has none
         loss, slopes, _ = table.loss_and_gradient(objective, arrays, {}, now)
@@ -85,13 +84,13 @@ def test_from_text_to_the_gradient_of_the_weights_it_is_trls(case):
     learner = TextLearner(config)
     state = learner.init(parity.model(models[0])[0])
     state = with_weights(state, reference=weights.weights_of(parity.model(models[-1])[0]))
-    found, sums = gradient(learner, state, collect(learner, state, 1)[1].data)
+    found, sums = jax.device_get(gradient(learner, state, collect(learner, state, 1)[1].data))
     assert_as_recorded(sums["loss"], found["norm/scale"][:8], TRL[case], 1e-4)
     if (
         method == "bradley_terry"
     ):  # transformers never trains the pad token's embedding, and here that is the stop token
         found["embedding"] = found["embedding"][1:]
-    assert optax.tree.norm(found) == pytest.approx(TRL[case]["norm"], rel=1e-3)
+    assert np.sqrt(sum(np.square(x).sum() for x in found.values())) == pytest.approx(TRL[case]["norm"], rel=1e-3)
 
 
 def test_the_functions_that_rlax_has():
@@ -105,5 +104,5 @@ def test_the_functions_that_rlax_has():
         "value_clip": lambda x: losses.value_clip(x, old, other, clip=np.inf).mean(),
     }
     for name, fn in ours.items():
-        assert_as_recorded(*jax.value_and_grad(fn)(logprobs), RLAX[name])
+        assert_as_recorded(*jax.jit(jax.value_and_grad(fn))(logprobs), RLAX[name])
     np.testing.assert_allclose(advantages.gae(signed, old, old < 0, gamma=0.9, lam=0.8)[0], RLAX["gae"], atol=1e-5)

@@ -86,7 +86,7 @@ def test_dpo_by_hand():
 
 def test_a_ranking_counts_as_the_mean_of_its_pairs():
     arrays = dict(logprobs=LOGPROBS, ref_logprobs=REFERENCE, mask=MASK, valid=MASK.any(-1), rewards=SCORES)
-    arrays = jax.tree.map(jnp.asarray, arrays | dict(key=jax.random.key_data(jax.random.key(0))))
+    arrays["key"] = jax.random.key_data(jax.random.key(0))
     found = table.loss_and_gradient(table.objective_of("dpo")[1], arrays, {}, {"logprobs": LOGPROBS})[0]
     each = [
         [losses.dpo(*(x[p, [i, j]] for x in (LOGPROBS, REFERENCE, MASK)))

@@ -82,19 +82,23 @@ def test_nlpo_samples_and_trains_among_the_delayed_copys_tokens():
     data = collect(learner, state, 1)[1].data
     data = data.replace(rewards=np.random.default_rng(0).random((4, 4), np.float32))
     rows = np.concatenate([np.stack(prompts_of(data))[:, None].repeat(4, 1), data.tokens], -1).reshape(16, -1)
-    delayed = learner.policy.holding(state.train.policy.delayed)(rows)[:, -9:-1]
+    delayed = np.asarray(learner.policy.holding(state.train.policy.delayed)(rows))[:, -9:-1]
     allowed = (delayed >= np.sort(delayed)[..., -5:-4]) | (np.arange(257) == 0)
 
     def masked(params):
         logprobs = jax.nn.log_softmax(learner.policy.holding(params)(rows)[:, -9:-1] - 1e9 * ~allowed)
         return jax.numpy.take_along_axis(logprobs, rows[:, -8:, None], -1).reshape(4, 4, 8) * data.mask
 
-    np.testing.assert_allclose(data.sampler_logprobs, masked(state.train.policy.params), atol=1e-4)
     advantages = learner.trainer.prepare(state.train.policy, data, 1, jax.random.key(0))["advantages"] / data.mask.sum()
+
+    def loss(params):
+        logprobs = masked(params)
+        return -(advantages * logprobs).sum(), logprobs
+
+    expected, logprobs = jax.jit(jax.grad(loss, has_aux=True))(state.train.policy.params)
+    np.testing.assert_allclose(data.sampler_logprobs, logprobs, atol=1e-4)
     actual, sums = gradient(learner, state, data)
-    assert_same_gradient(
-        actual, jax.jit(jax.grad(lambda x: -(advantages * masked(x)).sum()))(state.train.policy.params)
-    )
+    assert_same_gradient(actual, expected)
     assert sums["gap"] / sums["sampled"] < 1e-5
 
 

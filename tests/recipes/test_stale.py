@@ -1,5 +1,7 @@
 """The recipes for stale samples, against their papers' formulas written out on whole rows."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,17 +21,22 @@ GRPO = np.nan_to_num(CENTRED / (np.nanstd(REWARDS, -1, ddof=1, keepdims=True) + 
 PER_ROW = MASK / BATCH.mask.sum(-1, keepdims=True) / 8
 
 
+def logprobs(policy, params):
+    return plain_logprobs(policy.holding(params), prompts_of(BATCH), BATCH.tokens)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def plain_gradient(policy, params, coefficients):
+    return jax.grad(lambda params: (coefficients * logprobs(policy, params)).sum())(params)
+
+
 def started(method):
     learner = TextLearner(quick(method=method))
     state = learner.init()
-
-    def logprobs(params):
-        return plain_logprobs(learner.policy.holding(params), prompts_of(BATCH), BATCH.tokens)
-
-    sampled = np.asarray(logprobs(state.train.policy.params)) - DRIFT
+    params = state.train.policy.params
+    sampled = np.asarray(logprobs(learner.policy, params)) - DRIFT
     batch = BATCH.replace(sampler_logprobs=sampled).adding(unfiltered_logprobs=sampled)
-    of = jax.jit(jax.grad(lambda params, coefficients: (coefficients * logprobs(params)).sum()))
-    return learner, state, batch, lambda coefficients: of(state.train.policy.params, coefficients.astype(np.float32))
+    return learner, state, batch, lambda coefficients: plain_gradient(learner.policy, params, np.float32(coefficients))
 
 
 @pytest.mark.parametrize("method", ["tis", "decoupled_ppo"])

@@ -227,7 +227,8 @@ def test_a_trained_model_finds_wrong_steps_and_is_read_as_it_was_trained(method,
 
 
 def test_searching_from_the_command_line(tmp_path, capsys):
-    main(["train", "--config=search:smoke", f"--workdir={tmp_path}"])
+    sizes = ["--config.rollout.prompts=3", "--config.eval.tasks=3"]  # test_mesh.py compiles searches of these
+    main(["train", "--config=search:smoke", *sizes, f"--workdir={tmp_path}"])
     assert {"eval/single", "eval/majority", "eval/best_of_n", "eval/beam", "eval/f1"} <= set(lines(tmp_path)[-1])
     policy, verifier = f"--workdir={tmp_path / 'start'}", f"--verifier={tmp_path}"
     capsys.readouterr()

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from helpers import assert_same_metrics, command, lines, run_forked, smoke, untimed
+from helpers import assert_same_metrics, command, lines, quick, run_forked, smoke, untimed
 
 import rljax
 from rljax.training import trainer
@@ -66,7 +66,7 @@ def test_the_update_runs_while_a_reward_waits_in_the_main_thread(tmp_path, monke
         return update(self, state, rollouts, step, key)
 
     monkeypatch.setattr(trainer.Trainer, "update", meet_and_update)
-    config = smoke({"staleness": 1})
+    config = quick({"staleness": 1})
     config.rewards.waiting = rljax.rewards.weighted(waiting)
     rljax.train(config, tmp_path)
     assert threads == [threading.main_thread()] and not meeting.broken
@@ -80,7 +80,7 @@ def test_a_collector_that_fails_before_sampling_does_not_hang_the_update(tmp_pat
         assert len(calls) < 3, "no more"
         return rollout(tasks)
 
-    config = smoke({"staleness": 1})
+    config = quick({"staleness": 1})
     config.recipe.collect = rljax.bind(collect)
     with pytest.raises(AssertionError, match="no more"):
         rljax.train(config, tmp_path)

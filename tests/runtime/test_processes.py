@@ -9,7 +9,7 @@ import time
 import fake_gcs
 import pytest
 from forks import forked
-from helpers import assert_same_metrics, command, lines, run, run_forked, smoke, untimed
+from helpers import assert_same_metrics, command, lines, quick, run, run_forked, untimed
 
 import rljax
 from rljax.cli import main
@@ -30,8 +30,12 @@ def trouble(completions, trainer_state, log_metric, **_):
             os.kill(os.getpid(), getattr(signal, what))
     return [0.0] * len(completions)
 
+def few_sums(split):
+    return arithmetic.sums(split)[:64]
+
 def get_config(variant):
     config = arithmetic.get_config(variant)
+    config.data.source = rljax.bind(few_sums)
     config.rewards.trouble = rljax.rewards.weighted(trouble)
     return rljax.config.override(config, {"steps": 5, "checkpoint.every": 2, "checkpoint.keep": 1})
 """
@@ -49,7 +53,7 @@ def experiment(tmp_path_factory):
 def unbroken(tmp_path_factory):
     """The metrics of the same run on one device."""
     workdir = tmp_path_factory.mktemp("unbroken")
-    rljax.train(smoke({"steps": 5}), workdir)
+    rljax.train(quick({"steps": 5}), workdir)
     return untimed(workdir)
 
 
@@ -142,7 +146,7 @@ def test_processes_that_disagree_are_refused(experiment, flag, message, tmp_path
 
 
 def test_checkpoints_can_be_due_by_time(tmp_path):
-    rljax.train(smoke({"steps": 4, "checkpoint.every": 0, "checkpoint.minutes": 1e-9, "checkpoint.keep": 3}), tmp_path)
+    rljax.train(quick({"steps": 4, "checkpoint.every": 0, "checkpoint.minutes": 1e-9, "checkpoint.keep": 3}), tmp_path)
     assert saved(tmp_path) == [2, 3, 4]
 
 
@@ -166,7 +170,7 @@ TPU = {"TPU_ML_PLATFORM": "JAX"}
     ],
 )
 def test_a_cluster_is_joined_only_where_there_is_one(environ, settings, expected):
-    config = smoke({f"distributed.{key}": value for key, value in settings.items()})
+    config = quick({f"distributed.{key}": value for key, value in settings.items()})
     assert _cluster.arguments(config.distributed, environ) == expected
 
 
@@ -181,4 +185,4 @@ def test_a_cluster_is_joined_only_where_there_is_one(environ, settings, expected
 )
 def test_bad_settings_are_refused_before_connecting(changes, message, tmp_path):
     with pytest.raises(rljax.UsageError, match=message):
-        rljax.train(smoke(changes), tmp_path)
+        rljax.train(quick(changes), tmp_path)

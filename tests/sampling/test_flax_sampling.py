@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import sys
 
 import jax
 import numpy as np
 import pytest
 from flax_modules import Attention, CachedAttention, CachedRecurrent, Recurrent
-from helpers import run, shaken, tiny
+from helpers import call_forked, shaken, tiny
 
 import rljax
 from rljax import UsageError, sampling
@@ -137,11 +136,4 @@ def sample_on_a_mesh():
 
 
 def test_a_mesh_gives_the_samples_of_one_device():
-    run(
-        [sys.executable, __file__],
-        {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8", "PYTHONPATH": ":".join(sys.path)},
-    )
-
-
-if __name__ == "__main__":
-    sample_on_a_mesh()
+    call_forked(sample_on_a_mesh, devices=8)
