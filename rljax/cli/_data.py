@@ -63,7 +63,9 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         _print_rows(shown)
     print(_summary(rows, arguments.kind), file=sys.stderr)
-    for name, own in sets.rows_by_set(rows).items():
+    by_set = sets.rows_by_set(rows)
+    sets.warn_of_similar(by_set)
+    for name, own in by_set.items():
         if name:
             print(f"  Set {name}, {len(own) / len(rows):.1%}: {_summary(own, arguments.kind)}", file=sys.stderr)
     if shaper.plain_questions:

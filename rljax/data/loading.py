@@ -56,9 +56,11 @@ def load_rows(
         loader.reader.shaper.check_all_mapped()
         splits = Splits(train, held_out)
         has_sets = loader.conventions.by_set and bool(sets.name_of(train[0]))
+        if has_sets:
+            sets.warn_of_similar(map(sets.name_of, itertools.chain(train, held_out)))
         if held_out and has_fixed_tasks(config, inputs):
             return Splits(train, held_out, trained_on=1.0, endless=loader.endless)
-        if has_sets and (loader.conventions.separates or not held_out):
+        if has_sets and not (held_out and loader.tests_whole_run):
             splits = with_own_held_out(splits, config.holdout, whole=has_environment)
         elif not held_out:
             splits = hold_out(train, config.holdout, whole=has_environment)
@@ -131,6 +133,7 @@ class _Loader:
 
     Attributes:
       endless: the sets of endless sources that it has met, each with all its training rows.
+      tests_whole_run: whether the held-out rows stand for every set, so that none needs any of its own.
     """
 
     def __init__(self, config: ConfigDict, kind: str, inputs: Mapping[str, Any], takes_chats: Callable[[], bool]):
@@ -140,6 +143,7 @@ class _Loader:
         self.inputs = {"kind": kind, "data": config, **inputs}
         self.takes_chats = takes_chats
         self.endless: dict[str, streams.Rows] = {}
+        self.tests_whole_run = not self.conventions.separates  # as in an evaluation of files that were named for it
         self._endless_sources: set[str] = set()
 
         self.sources = _sources(config.source)
@@ -181,38 +185,56 @@ class _Loader:
 
     def held_out_rows(self, train: list[Row]) -> list[Row]:
         """The rows of `data.eval_path`, and of the sources' test splits. If they name sets, `train` gets a name too."""
-        trained = dict.fromkeys(map(sets.name_of, train))
-        parts = self.test_parts
-        default = self.origins[0].name if self.origins else sets.UNNAMED
-        if len(trained) == 1 and not reading.are_several(parts):  # one set, and the file that tests it
-            default = next(iter(trained)) or default
-            parts = [dataclasses.replace(part, name=default) for part in parts]
-        elif parts:
-            default = parts[0].name
-        rows = self._of_files(parts, self.config.eval_path) if parts else self._test_rows_of_sources()
+        if not self.test_parts:
+            rows = self._test_rows_of_sources()
+            name = self._name_of_only_set(train)
+        elif reading.are_several(self.test_parts):
+            rows = self._of_files(self.test_parts, self.config.eval_path)
+            name = self.test_parts[0].name
+        else:
+            rows, name = self._rows_of_lone_test(train)
         if not self._names_any(itertools.chain(train[:1], rows)):
-            if parts and self.sources and self.conventions.separates:
-                log.info("data.eval_path replaces the test split. To have a score for each, write it as NAME=FILE.")
             return rows
 
-        sets.name_the_rest(rows, default)
+        sets.name_the_rest(rows, name or self.origins[0].name)
         if train:
-            sets.name_the_rest(train, self.origins[0].name)
-        if sets.UNNAMED in self.endless:
-            name = self.origins[0].name
-            self.endless = {name: functools.partial(_named, self.endless[sets.UNNAMED], name)}
+            self._name_training_rows(train)
         untested = set(map(sets.name_of, train)) - set(map(sets.name_of, rows))
-        if parts and untested and self.conventions.separates:
-            rows = [row for row in self._named_test_rows_of_sources() if sets.name_of(row) in untested] + rows
+        if self.test_parts and untested and not self.tests_whole_run:
+            of_sources = self._test_rows_of_sources()
+            sets.name_the_rest(of_sources, self.origins[0].name)
+            rows = [row for row in of_sources if sets.name_of(row) in untested] + rows
         return rows
+
+    def _rows_of_lone_test(self, train: list[Row]) -> tuple[list[Row], str]:
+        """Reads a `data.eval_path` that names no set. Returns its rows, and the set of those that name none either."""
+        own_name = self.test_parts[0].name
+        name = self._name_of_only_set(train)
+        if any(sets.name_of(row) == own_name for row in train):
+            name = own_name
+        rows = self._of_files([dataclasses.replace(part, name=name) for part in self.test_parts], self.config.eval_path)
+        if not name and not self._names_any(rows):
+            if self.sources and not self.tests_whole_run:
+                log.info("data.eval_path replaces the test split. To have a score for each, write it as NAME=FILE.")
+            self.tests_whole_run = True
+        return rows, name or own_name
+
+    def _name_of_only_set(self, train: list[Row]) -> str:
+        names = set(map(sets.name_of, train))
+        return names.pop() if len(names) == 1 else sets.UNNAMED
+
+    def _name_training_rows(self, train: list[Row]) -> None:
+        name = self.origins[0].name
+        sets.name_the_rest(train, name)
+        if sets.UNNAMED in self.endless:
+            self.endless = {name: functools.partial(_named, self.endless[sets.UNNAMED], name)}
 
     def _names_any(self, rows: Iterable[Row]) -> bool:
         return self.conventions.by_set and any(row.get(sets.COLUMN) for row in rows)
 
     def _read(self, found: Iterator[Found]) -> list[Row]:
-        first = list(
-            itertools.islice(found, 1)
-        )  # a file that is missing or too large is refused before a model is read
+        # A file that is missing or too large is refused before a model is read.
+        first = list(itertools.islice(found, 1))
         shaper = self.reader.shaper
         shaper.questions_as_chats = self.conventions.questions_as_chats and self.takes_chats()
         if self.config.system_prompt and shaper.questions_as_chats:
@@ -300,11 +322,6 @@ class _Loader:
 
     def _test_rows_of_sources(self) -> list[Row]:
         return [row for source in self.sources for row in self._test_rows_of(source)]
-
-    def _named_test_rows_of_sources(self) -> list[Row]:
-        rows = self._test_rows_of_sources()
-        sets.name_the_rest(rows, self.origins[0].name)
-        return rows
 
     def _test_rows_of(self, source: _Source) -> list[Row]:
         start = functools.partial(self._call, source, "test")

@@ -4,6 +4,7 @@ import collections
 import logging
 import math
 import numbers
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 
 from rljax.data.json_rows import Row
@@ -60,6 +61,15 @@ def rows_by_set(rows: Iterable[Row]) -> dict[str, list[Row]]:
     for row in rows:
         grouped[name_of(row)].append(row)
     return dict(grouped)
+
+
+def warn_of_similar(names: Iterable[str]) -> None:
+    """Warns of sets whose names differ only by case, spaces or a final full stop, as in a column typed by hand."""
+    first_of: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        plain = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if first_of.setdefault(plain, name) != name:
+            log.warning(f"{first_of[plain]!r} and {name!r} are taken as two sets. If they are one, spell them alike.")
 
 
 def unknown_set(key: str, name: str, known: Collection[str], kind: str = "set") -> UsageError:

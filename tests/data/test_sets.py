@@ -106,6 +106,11 @@ def test_one_file_and_its_test_file_are_one_set_whatever_their_names(here):
     assert (splits.train, splits.held_out) == (numbers("a", 9), numbers("b", 3))
     write(here, {"mine.jsonl": numbers("a", 9, data_source=7)})
     assert sizes(loading.load_rows(config.data).held_out) == {"7": 3}
+    write(here, {"mine.jsonl": numbers("a", 9, data_source=7) + numbers("c", 9, data_source=8)})
+    splits = loading.load_rows(config.data)
+    assert (sizes(splits.train), sizes(splits.held_out)) == ({"7": 9, "8": 9}, {"other": 3})
+    write(here, {"other.jsonl": numbers("b", 3, data_source="other")})
+    assert sizes(loading.load_rows(config.data).held_out) == {"7": 1, "8": 1, "other": 3}
 
 
 def test_a_named_test_file_is_evaluated_beside_the_sources_own(here):
@@ -113,6 +118,11 @@ def test_a_named_test_file_is_evaluated_beside_the_sources_own(here):
     config = config_of({"data.eval_path": "exam=other.jsonl"}, source=two_sources()["a"])
     splits = loading.load_rows(config.data)
     assert (sizes(splits.train), sizes(splits.held_out)) == ({"test_sets": 100}, {"test_sets": 5, "exam": 3})
+
+
+def test_names_that_are_nearly_the_same_are_warned_of(messages):
+    sets.warn_of_similar(["law", "v1.5", "v15", "Law.", "law"])
+    assert messages == ["'law' and 'Law.' are taken as two sets. If they are one, spell them alike."]
 
 
 def test_shares_take_any_name_and_survive_being_recorded():

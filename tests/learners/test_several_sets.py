@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import pathlib
+import re
 
 import numpy as np
 import pytest
@@ -65,12 +67,12 @@ def workdir(tmp_path_factory):
     return folder
 
 
-def test_each_set_has_its_own_score_and_those_that_are_trained_on_count_equally(workdir):
+def test_each_set_has_its_own_score_and_only_those_that_are_trained_on_make_the_runs(workdir):
     last = lines(workdir)[-1]
     assert last["step"] == 5  # 0.4 * 48 rows, at 4 in a step
     assert [last[f"eval/score/{name}"] for name in ("large", "small", "exam")] == [0.5, 0.25, 0.5]
     assert [last[f"eval/tasks/{name}"] for name in ("large", "small", "exam")] == [4, 2, 4]
-    assert (last["eval/score"], last["eval/tasks"], last["eval/weight/exam"]) == (0.375, 6, 0)
+    assert (last["eval/score"], last["eval/tasks"], last["eval/in_score/exam"]) == (2.5 / 6, 6, 0)
     assert last["eval/logged/rows"] == 7
     evaluated = [sample for sample in lines(workdir, "samples.jsonl") if sample["split"] == "eval"]
     assert {(x["data_source"], x.get("note")) for x in evaluated} == {
@@ -157,16 +159,12 @@ def test_a_set_is_graded_by_its_own_reward_and_not_by_a_bonus_for_all():
         assert grades.total.tolist() == [5.5, 6, 5]
 
 
-def test_the_mean_of_sets_by_hand():
+def test_a_set_that_is_only_evaluated_does_not_stand_in_during_an_outage():
     def summarise(places):
-        score = np.array([1.0, 0.0, 0.0, 0.0, math.nan])[places].mean()
-        return {"score": score, "stderr": [0.3, 0.4, 0, 0, 0][places[0]], "unavailable": outage and 4 in places}
+        return {"score": math.nan if places.tolist() == [0] else 1.0, "stderr": 0.0, "unavailable": int(0 in places)}
 
-    outage = False
-    metrics = SetScores(trained={"a", "b", "c"})(summarise, list("abbbc"))
-    assert (metrics["score"], metrics["stderr"], metrics["weight/c"]) == (0.5, 0.25, 0)
-    outage = True
-    assert math.isnan(SetScores(trained={"a", "b", "c"})(summarise, list("abbbc"))["score"])
+    assert math.isnan(SetScores(trained={"a"})(summarise, ["a", "exam"])["score"])
+    assert SetScores(trained={"other"})(summarise, ["a", "exam"])["score"] == 1
 
 
 def test_an_offline_method_keeps_to_shares_and_scores_each_set():
@@ -183,6 +181,17 @@ def test_an_offline_method_keeps_to_shares_and_scores_each_set():
     assert batch.metrics["data/share/b"] == 0.75
     metrics = learner.evaluate(state, 0).metrics
     assert (metrics["score/a"], metrics["score/b"], metrics["tasks/b"]) == (0.5, 0.5, 2)
+
+
+def test_the_examples_of_the_manual_are_set_up(monkeypatch):
+    monkeypatch.setattr(rljax.data.streams, "FIRST_ROWS", 300)
+    page = pathlib.Path(__file__).parents[2] / "docs/datasets.md"
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
+    source = TextLearner(names["get_config"]("smoke")).source
+    assert source.order.shares == {"squares": 0.75, "spelling": 0.25} and "cubes" in source.held_out.ids_by_set
+    source = TextLearner(names["config"]).source
+    assert source.order.is_endless and len(source.held_out) == 256
 
 
 def test_a_run_of_format_1_still_pools_its_sets():

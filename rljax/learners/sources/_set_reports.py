@@ -25,14 +25,14 @@ def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scor
             f"epochs={config.epochs:g} over {order.epoch_size} training rows, at {config.rollout.prompts} in a step, "
             f"makes steps={order.steps}."
         )
-    names = list(dict.fromkeys([*order.shares, *held_out.ids_by_set]))
-    if sets.UNNAMED in names:
+    if sets.UNNAMED in order.shares:
         return
+    names = [name for name in dict.fromkeys([*order.shares, *held_out.ids_by_set]) if name != sets.UNNAMED]
     for name in names[:_MOST_LISTED]:
         facts = ["only evaluated"]
         if name in order.shares:
             size = order.sizes[name]
-            facts = [f"{order.shares[name]:.1%} of each batch"]
+            facts = [f"{100 * order.shares[name]:.3g}% of each batch"]
             if math.isfinite(size):
                 passes = order.steps * config.rollout.prompts * order.shares[name] / size
                 facts.append(f"{size} training rows ({passes:.3g} passes)")

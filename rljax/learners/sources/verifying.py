@@ -12,8 +12,10 @@ from ml_collections import ConfigDict
 
 from rljax.collection import Reader, Rollout, assembly
 from rljax.collection.reader import SUMMARIES
+from rljax.collection.rollout import mean
 from rljax.config import Stage
 from rljax.data.json_rows import Row
+from rljax.data.sets import name_of
 from rljax.data.step_rows import StepWriter, as_solution
 from rljax.data.tasks import Task
 from rljax.data.tokenized import Tokenized
@@ -105,8 +107,11 @@ class LabelledSamples(Sampled):
         return batch.replace(valid=batch.valid & (lengths <= self.encoder.policy.model.architecture.max_positions))
 
     def _metrics(self, rollout: Rollout, batch: Rollouts) -> Metrics:
-        rewards = [row["reward"] for row in rollout.transcripts if row["reward"] is not None]
-        return {**rollout.counts, "reward/mean": float(np.mean(rewards)) if rewards else np.nan}
+        scored = [row for row in rollout.transcripts if row["reward"] is not None]
+        rewards = np.array([row["reward"] for row in scored])
+        names = np.array(list(map(name_of, scored)), object)
+        of_sets = {f"reward/mean/{name}": mean(rewards[names == name]) for name in self.order.named_sets}
+        return {**rollout.counts, "reward/mean": mean(rewards), **of_sets}
 
     def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
         config = self.config

@@ -108,7 +108,7 @@ def _of_each_set(metrics: Metrics) -> Iterator[str]:
     if len(names) < 2:
         return
     width = max(map(len, names))
-    for name in sorted(names, key=lambda name: -metrics.get(f"weight/{name}", 0)):
+    for name in sorted(names, key=lambda name: -metrics.get(f"in_score/{name}", 0)):
         parts = [_with_error(metrics[f"score/{name}"], metrics[f"stderr/{name}"])]
         if f"tasks/{name}" in metrics:
             parts[0] += f" on {metrics[f'tasks/{name}']} tasks"
@@ -116,7 +116,7 @@ def _of_each_set(metrics: Metrics) -> Iterator[str]:
             parts.append(f"{metrics[f'failures/{name}']} replies failed")
         if metrics.get(f"unscored/{name}"):
             parts.append(f"{metrics[f'unscored/{name}']} replies are left out")
-        if metrics.get(f"weight/{name}") == 0:
+        if metrics.get(f"in_score/{name}") == 0:
             parts.append("not a part of eval/score")
         yield f"  {name:{width}}  {'; '.join(parts)}"
 
@@ -127,9 +127,6 @@ def _mean_over(metrics: Metrics) -> str:
         return f"{metrics['episodes']} episodes"
     trained_on = metrics.get("trained_on", 0)
     parts = [f"{metrics['tasks']} {'training' if trained_on == 1 else 'held-out'} tasks"]
-    counted = sum(value > 0 for key, value in metrics.items() if key.startswith("weight/"))
-    if counted > 1:
-        parts[0] += f", as the mean of {counted} sets' scores"
     if 0 < trained_on < 1:
         parts.append(f"{trained_on:.0%} of the held-out set is also trained on")
     if metrics.get("failures"):
