@@ -1,7 +1,7 @@
 """Whether one run learns two sets of unequal size and different rewards, keeps to their shares, and resumes exactly.
 
-The large set is `toy`'s: after "cabad=", name the last and then the first symbol. The small one is easier: after
-"cabd?", begin with the second symbol. Dynamic sampling soon finds few groups of it whose rewards differ.
+In the large set, a reply to "cabad=" must end with the first symbol, and stop. In the small one, a reply to "cabd?"
+must begin with the second.
 """
 
 import json
@@ -20,9 +20,9 @@ import rljax
 FLAGS = flags.FLAGS
 flags.DEFINE_list("methods", ["grpo", "dapo"], "The methods to train.")
 flags.DEFINE_list("seeds", ["0", "1", "2"], "The first is also stopped half-way, and resumed.")
-flags.DEFINE_integer("steps", 200, "Of each run.", lower_bound=2)
+flags.DEFINE_integer("steps", 150, "Of each run.", lower_bound=2)
 
-_SHARES = {"ends": 0.6, "second": 0.4}  # by size, the second would get a fifth
+_SHARES = {"first": 0.6, "second": 0.4}  # by size, the second would get a fifth
 
 Lines = list[dict[str, Any]]
 
@@ -39,16 +39,22 @@ def right_start(completions: list[str], symbol: list[str]) -> list[float]:
 def get_config(method: str, seed: int) -> ConfigDict:
     config = rljax.text_config(
         method,
-        source={"ends": toy.strings, "second": second_symbols},
+        source={"first": rljax.bind(toy.strings, ending=(0,)), "second": second_symbols},
         rewards={
-            "right_ending": rljax.rewards.weighted(toy.right_ending, sets="ends"),
+            "right_ending": rljax.rewards.weighted(toy.right_ending, sets="first"),
             "right_start": rljax.rewards.weighted(right_start, sets="second"),
         },
     )
     like_toy = toy.get_config(method)
     for section in ("model", "rollout", "optimizer", "compute", "checkpoint"):
         config[section] = like_toy[section]
-    changes = {"seed": seed, "steps": FLAGS.steps, "model.alphabet": "abcd=?", "eval.samples": 4}
+    changes = {
+        "seed": seed,
+        "steps": FLAGS.steps,
+        "model.alphabet": "abcd=?",
+        "eval.samples": 4,
+        "rollout.group_size": 8,
+    }
     return rljax.config.override(config, changes | {"data.shares": _SHARES})
 
 
@@ -74,7 +80,7 @@ def scores(runs: list[Lines], name: str) -> str:
 def main(_: list[str]) -> None:
     for name in ("rljax", "absl", ""):
         logging.getLogger(name).setLevel(logging.WARNING)
-    print("| Method | Score of `ends` | Score of `second` | Share of `second` | Resumed run |")
+    print("| Method | Score of `first` | Score of `second` | Share of `second` | Resumed run |")
     print("|---|---|---|---|---|")
     for method in FLAGS.methods:
         configs = [get_config(method, int(seed)) for seed in FLAGS.seeds]
@@ -82,7 +88,7 @@ def main(_: list[str]) -> None:
         shares = [line["data/share/second"] for lines in runs for line in lines[1:]]
         share = f"{statistics.mean(shares):.3f} ({min(shares):.3f} to {max(shares):.3f})"
         resumed = "identical" if train(configs[0], stop_at=FLAGS.steps // 2) == runs[0] else "DIFFERS"
-        print(f"| `{method}` | {scores(runs, 'ends')} | {scores(runs, 'second')} | {share} | {resumed} |", flush=True)
+        print(f"| `{method}` | {scores(runs, 'first')} | {scores(runs, 'second')} | {share} | {resumed} |", flush=True)
 
 
 if __name__ == "__main__":
