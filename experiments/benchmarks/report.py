@@ -76,27 +76,21 @@ def write_run(folder: pathlib.Path, seed: int) -> None:
                 samples.writelines(json.dumps(row) + "\n" for row in group_rows(rng, step, split, task))
 
 
-def opening(browser: Browser, file: pathlib.Path) -> tuple[float, float]:
-    """Opens a report in a new tab, until its replies are listed and a chart is drawn.
+def opening(browser: Browser, file: pathlib.Path) -> dict[str, float]:
+    """Opens a report in a new tab, and returns the seconds until its replies are listed and a chart is drawn.
 
-    Returns the seconds that this took by the clock, and the processor seconds of all the browser's processes.
+    On a busy machine, the processor time of the tab's main thread says more than the clock.
     """
-    session = browser.new_browser_cdp_session()
-
-    def processor_seconds() -> dict[int, float]:
-        return {
-            process["id"]: process["cpuTime"] for process in session.send("SystemInfo.getProcessInfo")["processInfo"]
-        }
-
     page = browser.new_page()
-    before = processor_seconds()
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
     start = time.perf_counter()
     page.goto(file.as_uri())
-    page.wait_for_selector("body[aria-busy=false] .plot .trace")
+    page.wait_for_function("() => document.querySelector('body[aria-busy=false] .plot .trace')", polling=20)
     seconds = time.perf_counter() - start
-    used = sum(after - before.get(process, 0) for process, after in processor_seconds().items())
+    used = {metric["name"]: metric["value"] for metric in session.send("Performance.getMetrics")["metrics"]}
     page.close()
-    return seconds, used
+    return {"open_seconds": seconds, "main_thread_seconds": used["ThreadTime"], "tab_cpu_seconds": used["ProcessTime"]}
 
 
 def main(_: list[str]) -> None:
@@ -117,11 +111,11 @@ def main(_: list[str]) -> None:
         }
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_CHROMIUM_FLAGS)
-            seconds, used = zip(*(opening(browser, file) for _ in range(_OPENINGS)), strict=True)
+            openings = [opening(browser, file) for _ in range(_OPENINGS)]
             page = browser.new_page()
             page.goto(file.as_uri())
             print(page.inner_text("#left-out"))
-    result |= {"open_seconds": statistics.median(seconds), "open_cpu_seconds": statistics.median(used)}
+    result |= {name: statistics.median(each[name] for each in openings) for name in openings[0]}
     print(json.dumps({name: round(value, 2) for name, value in result.items()}))
 
 

@@ -13,16 +13,17 @@ from rljax.reporting._trained_rewards import TrainedReward, gives_score, trained
 
 _LARGE_FALL = 0.1  # of the held-out score's range
 _FEW_RIGHT = 0.02  # a share of right replies that is too small to miss
+_FEW_MORE_RIGHT = 0.05  # a gain in that share that a hack may bring by chance
 _SOLVED = 0.8  # the share of right replies from which a model has good reason to be sure of itself
 _AT_CEILING = 0.95  # the share of right replies from which a score has no room to rise
 _COLLAPSED = 0.2  # of the entropy at the start
 _MANY_CUT_OFF = 0.1
 _NEARLY_ALL = 0.95
 _FAILURE_COUNTS = {
-    "reward/errors": "training replies got the lowest score because a reward or the environment failed",
-    "reward/unavailable": "training replies were left out because a reward or the environment was unavailable",
-    "eval/failures": "held-out replies got the lowest score because they could not be scored",
-    "eval/unavailable": "held-out replies were left out because a reward or the environment was unavailable",
+    "reward/errors": "Training replies that got the lowest score because a reward or the environment failed",
+    "reward/unavailable": "Training replies that were left out because a reward or the environment was unavailable",
+    "eval/failures": "Held-out replies that got the lowest score because they could not be scored",
+    "eval/unavailable": "Held-out replies that were left out because a reward or the environment was unavailable",
 }
 
 KINDS = ("hacking", "peak", "failures", "entropy", "cut_off", "no_signal", "skipped")  # the gravest first
@@ -79,15 +80,17 @@ def _unmatched_rewards(run: ReportedRun, data_set: str) -> Iterator[Finding]:
     if len(scores) < 2 or _share_right(run, data_set) >= _AT_CEILING:
         return
     last = scores[-1]
+    negligible = _FEW_MORE_RIGHT if _is_share_right(run, data_set) else 0.0
     for reward in trained_rewards(run, data_set):
         # The earliest evaluation that shows it gives the longest stretch of evidence.
-        since = next((score for score in scores[:-1] if reward.outruns(score, last)), None)
+        since = next((score for score in scores[:-1] if reward.outruns(score, last, negligible)), None)
         if since is None:
             continue
         rises = f"The reward “{reward.name}” rises" if reward.sign > 0 else f"The penalty “{reward.name}” falls"
         where = f" on “{data_set}”" if data_set else ""
         before = shown(reward.sign * reward.curve.at(since.step).value)
         after = shown(reward.sign * reward.curve.at(last.step).value)
+        improves = "barely improves" if last.exceeds(since, REAL) else "does not improve"
         training = "in training, on all its sets" if reward.set_total else "in training"
         if reward.gives_score:
             meaning = (
@@ -97,7 +100,7 @@ def _unmatched_rewards(run: ReportedRun, data_set: str) -> Iterator[Finding]:
             meaning = "The model may have found a way to earn it without solving the task."
         yield Finding(
             "hacking",
-            f"{rises if reward.name else 'The training reward rises'}{where}, but the held-out score does not improve",
+            f"{rises if reward.name else 'The training reward rises'}{where}, but the held-out score {improves}",
             f"From step {since.step} to {last.step} it went from {before} to {after} {training}, while the held-out "
             f"score went from {since} to {last}. {meaning}",
             [reward.metric, of_set("eval/score", data_set)],
@@ -123,6 +126,12 @@ def _share_right(run: ReportedRun, data_set: str = "") -> float:
     return next(reversed(run.curve("eval/pass@1", data_set).values()), 0.0)
 
 
+def _is_share_right(run: ReportedRun, data_set: str) -> bool:
+    """Whether the held-out score is the share of right replies, so that it is known what a small change is."""
+    shares = run.curve("eval/pass@1", data_set)
+    return all(np.isclose(shares.get(step, np.nan), score) for step, score in run.curve("eval/score", data_set).items())
+
+
 def _fallen_score(run: ReportedRun, data_set: str) -> Iterator[Finding]:
     scores = held_out_scores(run, data_set)
     if not scores:
@@ -130,7 +139,7 @@ def _fallen_score(run: ReportedRun, data_set: str) -> Iterator[Finding]:
     peak = max(scores, key=lambda score: score.value)
     last = scores[-1]
     large = _LARGE_FALL * (peak.value - min(score.value for score in scores))
-    if run.curve("eval/pass@1", data_set).get(peak.step) == peak.value:  # the score is a share of right replies
+    if _is_share_right(run, data_set):
         large = max(large, _FEW_RIGHT)
     if not peak.exceeds(last, SURE) or peak.value - last.value < large:
         return
@@ -246,7 +255,7 @@ def _failures(run: ReportedRun, samples: Samples) -> Iterator[Finding]:
     errors = collections.Counter(error for group in samples.groups for error in group.failures)
     if not metrics and not errors:
         return
-    sentences = [f"{totals[metric]:,.0f} {_FAILURE_COUNTS[metric]}." for metric in metrics]
+    sentences = [f"{_FAILURE_COUNTS[metric]}: {totals[metric]:,.0f}." for metric in metrics]
     if errors:
         error, count = errors.most_common(1)[0]
         sentences.append(f"The commonest error, in {count:,} of {errors.total():,} saved failures, is: {error}")

@@ -49,7 +49,7 @@ class Report:
         return output_file(path, overwrite).write(self.html.encode())
 
     def __repr__(self) -> str:
-        return f"<Report of {len(self.html) / 1e6:.1f} MB, with {len(self.findings)} findings>"
+        return f"<Report: {len(self.html) / 1e6:.1f} MB; findings: {len(self.findings)}>"
 
     def _repr_html_(self) -> str:
         # Without `allow-same-origin`, the page can reach nothing of the notebook's.

@@ -23,9 +23,10 @@ class TrainedReward:
     # Where `curve` is a mean over several sets: this set's whole reward, which must show the rise too.
     set_total: TrainingCurve | None = None
 
-    def outruns(self, since: Level, last: Level) -> bool:
-        """Whether this reward has risen much between two evaluations, whose scores show no rise."""
-        if last.exceeds(since, REAL) or last.step - since.step < LARGE_SHARE * last.step:
+    def outruns(self, since: Level, last: Level, negligible: float) -> bool:
+        """Whether this reward has risen much between two evaluations that show at most a `negligible` rise."""
+        has_learned = last.exceeds(since, REAL) and last.value - since.value >= negligible
+        if has_learned or last.step - since.step < LARGE_SHARE * last.step:
             return False
         if not all(_has_risen(curve, since.step, last.step) for curve in (self.curve, self.set_total) if curve):
             return False

@@ -56,6 +56,7 @@ def test_there_is_no_false_alarm(name, find):
 ALARMING = {
     "a flat score": ("hacking", "“style” rises", FLAT | {"rewards/style": RISING, "rewards/other": training(0.5)}),
     "a score that levels off": ("hacking", "From step 50", held_out(0.1, 0.5, 0.5, 0.5) | {"rewards/style": RISING}),
+    "right by chance": ("hacking", "barely", held_out(0.01, 0.05, error=0.004) | {"rewards/style": RISING}),
     "overfitting": ("hacking", "does not carry over", FLAT | {"rewards/right_ending": RISING}),
     "a fall": ("peak", "0.8 ± 0.015 at step 50, and is 0.3 ± 0.015", held_out(0.1, 0.8, 0.5, 0.3)),
     "stuck": ("entropy", "0.3 ± 0.015 at step 0, and is 0.3", FLAT | {"entropy": COLLAPSING}),
@@ -67,8 +68,8 @@ ALARMING = {
     "rambling": ("cut_off", "40% of replies", {"length/truncated": training(0, 0, 0.4, 0.4, noise=0)}),
     "rambling offline": ("cut_off", "last evaluation", {"eval/length/truncated": {0: 0.0, 9: 0.5}}),
     "never right": ("no_signal", "100% of the groups", held_out(0, 0) | {"groups/no_signal": training(1, noise=0)}),
-    "errors": ("failures", "7 training replies", {"reward/errors": {1: 3, 2: 0, 3: 4}}),
-    "an outage": ("failures", "2 held-out replies were left out", {"eval/unavailable": {0: 2}}),
+    "errors": ("failures", "environment failed: 7.", {"reward/errors": {1: 3, 2: 0, 3: 4}}),
+    "an outage": ("failures", "was unavailable: 2.", {"eval/unavailable": {0: 2}}),
     "not finite": ("skipped", "first at step 2", {"skipped_updates": {1: 0, 2: 1}}),
 }
 

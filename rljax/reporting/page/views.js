@@ -69,7 +69,8 @@ function replyCard(reply, style) {
 /** Holds a reply's messages. If they are few and very short, they share a line. */
 function messagesElement(reply, ...children) {
   const messages = [...reply.prompt, ...reply.turns];
-  const isBrief = messages.length <= 2 && (textOf(messages) + (reply.answer ?? "")).length <= LONGEST_BRIEF;
+  const text = textOf(messages) + (reply.answer ?? "");
+  const isBrief = messages.length <= 2 && text.length <= LONGEST_BRIEF && !reply.failure && !reply.columns;
   return element(isBrief ? "div.brief" : "div", children);
 }
 
