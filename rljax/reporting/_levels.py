@@ -65,8 +65,7 @@ class TrainingCurve:
         centred = int(np.searchsorted(self.steps, step)) - self.window // 2
         first = min(max(centred, 0), len(self.steps) - self.window)
         values = self.values[first : first + self.window]
-        # The noise is taken from the differences between neighbours, so that a steep trend does not count as noise.
-        noise = math.sqrt(np.mean(np.diff(values) ** 2) / 2) if len(values) > 1 else 0.0
+        noise = max(_noise(values), _noise(self.values))  # a few steps may be calm by chance
         return Level(step, float(values.mean()), noise / math.sqrt(len(values)))
 
     def start(self) -> Level:
@@ -78,3 +77,8 @@ class TrainingCurve:
     def smoothed(self) -> np.ndarray:
         """Returns the mean of each window. The one at index i ends at `steps[i + window - 1]`."""
         return np.convolve(self.values, np.ones(self.window) / self.window, "valid")
+
+
+def _noise(values: np.ndarray) -> float:
+    """Returns the standard deviation of a curve's noise. It comes from neighbours, so that a trend does not count."""
+    return math.sqrt(np.mean(np.diff(values) ** 2) / 2) if len(values) > 1 else 0.0

@@ -14,6 +14,7 @@ from rljax.reporting._runs import ReportedRun
 from rljax.reporting._samples import Group, Samples
 
 _MOST_REPLIES = 40_000  # more would be slow to open and to search, however short they are
+_EPISODE_BYTES = 200  # of a control episode, whose recorded observations are left out
 _GROUPS_OF_A_LINK = 24  # a link to all steps, as to the failures, may choose very many
 
 
@@ -31,10 +32,11 @@ def add_replies(payload: Payload, sources: Sequence[Source]) -> set[Group]:
     kept: set[Group] = set()
     replies = 0
     for run_index, group in _by_importance(sources):
-        # A group takes less room in the report than in its file, so one that is skipped need not be read.
-        if group in kept or group.size > payload.room or replies + len(group.offsets) > _MOST_REPLIES:
-            continue
         source = sources[run_index]
+        # A group takes less room in the report than in its file, so one that is skipped need not be read.
+        most_bytes = _EPISODE_BYTES * len(group.offsets) if source.run.is_control else group.size
+        if group in kept or most_bytes > payload.room or replies + len(group.offsets) > _MOST_REPLIES:
+            continue
         show = shown_episode if source.run.is_control else shown_reply
         record = {
             "run": run_index,

@@ -234,6 +234,7 @@ def test_a_notebook_shows_old_runs_and_a_control_agents_pictures_in_a_sandbox(op
     page = opened(notebook)
     frame = page.frame_locator("iframe")
     expect(frame.locator("#view .own").first).to_contain_text("turn 1")
+    expect(frame.locator(".plot .trace").first).to_be_attached()
     expect(frame.locator(".episode h3")).to_contain_text("Best and latest")
     assert frame.locator(".episode .film").evaluate("image => image.decode().then(() => image.naturalWidth)") == 360
     expect(frame.locator("#pictures .notice")).to_contain_text("has no checkpoint yet")

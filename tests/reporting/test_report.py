@@ -51,6 +51,14 @@ def test_a_full_report_keeps_whole_groups_its_findings_and_its_held_out_tasks(tm
         assert f"has {4 * len(steps) + 48} of the 648 saved" in report.html
 
 
+def test_recorded_control_episodes_are_listed_without_their_observations(tmp_path, monkeypatch):
+    monkeypatch.setattr(_report, "_MOST_BYTES", 5_000_000)
+    episode = {"step": 0, "split": "eval", "seed": 0, "reward": 3, "length": 3, "observations": [0.5] * 200_000}
+    write_run(tmp_path / "run", {}, [episode], is_control=True)
+    ((shown,),) = [group["replies"] for group in contents(rljax.report(tmp_path))[1]]
+    assert shown["reward"] == 3 and len(json.dumps(shown)) < 200
+
+
 def test_long_curves_are_averaged_down(tmp_path):
     write_run(tmp_path / "run", {"loss": {step: step % 2 for step in range(1, 5001)}})
     report = rljax.report(tmp_path)

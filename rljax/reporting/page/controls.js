@@ -29,8 +29,10 @@ function update(changes) {
 
 /** Goes to some replies from elsewhere on the page. The browser's Back button returns. */
 function jump(changes) {
-  if (!isFramed) history.replaceState({ ...state }, "");
-  if (!isFramed) history.pushState({ ...state, ...changes }, "");
+  if (!isFramed) {
+    history.replaceState({ ...state }, "");
+    history.pushState({ ...state, ...changes }, "");
+  }
   update(changes);
   goToSection("replies");
 }

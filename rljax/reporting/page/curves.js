@@ -32,7 +32,7 @@ const plotlyLoaded = new Promise((resolve) => {
   byId("plotly").replaceWith(script);
 });
 
-/** Plotly reads tags and entities in a label. Titles and legends are ordinary elements, so only hover labels need this. */
+/** Plotly reads tags and entities in a label. Only hover labels need this: titles and legends are not its work. */
 const asPlotlyText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /** Returns each value's mean with its neighbours, over a fiftieth of the curve or so. */

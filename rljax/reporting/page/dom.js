@@ -53,8 +53,10 @@ function number(value) {
 const counted = (count, one, many) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 const distinct = (values) => [...new Set(values)];
 
-// The runs' colours. The first six stay distinct for readers who are colour-blind.
-const PALETTE = ["#2f7ed8", "#e8801a", "#0aa07a", "#cc5fa5", "#8a63d2", "#56b4e9", "#d6453d", "#8c6d46", "#a3a316", "#7f8791"];
+// The runs' colours. Each can be seen on a light page and on a dark one.
+const PALETTE = [
+  "#2f7ed8", "#e8801a", "#0aa07a", "#cc5fa5", "#8a63d2", "#56b4e9", "#d6453d", "#8c6d46", "#a3a316", "#7f8791",
+];
 const paletteColour = (index) => PALETTE[index % PALETTE.length];
 
 function swatch(colour) {

@@ -72,8 +72,9 @@ function promptElements(reply, style) {
 function turnElements(reply, style) {
   const draw = (messages) => messages.map((message) => messageElement(message, reply, style));
   const uncoloured = style.colours && !canColour(reply, style.colours.by);
+  const room = hasMatch(textOf(reply.turns), style) ? Infinity : MOST_UNFOLDED_TURNS;
   return [
-    hasMatch(textOf(reply.turns), style) ? draw(reply.turns) : folded(reply.turns, MOST_UNFOLDED_TURNS, draw, "messages"),
+    folded(reply.turns, room, draw, "messages"),
     reply.failure && labelled("error", textElement(reply.failure, style), "div.message.failure"),
     (reply.columns ?? []).map(([name, value]) => labelled(name, textElement(value, style))),
     uncoloured && element("p.muted.small", "Not coloured: those values were not saved for this reply."),

@@ -32,14 +32,15 @@ function taskButton(group) {
 
 function emptyView() {
   const clear = button("Clear the filters", () => update(NO_FILTERS));
-  return { status: ["Nothing matches. ", elsewhereButton(0)], content: element("p.empty", "No replies match. ", clear) };
+  return { status: elsewhereButton(0), content: element("p.empty", "No replies match. ", clear) };
 }
 
 /** Offers the other steps, if the search or the kind of reply has more matches there. */
 function elsewhereButton(here) {
   if (state.step === null || !(state.text || state.only)) return null;
   const count = chosenReplies({ ...state, step: null }).length;
-  return count > here && button(`${count.toLocaleString("en")} at all steps`, () => update({ step: null }), "button.quiet");
+  if (count <= here) return null;
+  return button(`${count.toLocaleString("en")} at all steps`, () => update({ step: null }), "button.quiet");
 }
 
 function listView() {
@@ -92,18 +93,20 @@ function bareCard(reply, style, sort) {
 const promptCard = (reply, style, ...header) =>
   element("article.reply.prompt", header, promptElements(reply, style), answerElement(reply, style));
 
+/** Its `id` lets it keep the keyboard's focus when the view is drawn again. */
+function neighbourButton(id, label, group) {
+  const made = button(label, () => update({ group: group.index }), "button.quiet");
+  made.id = id;
+  made.disabled = !group;
+  return made;
+}
+
 function groupView() {
   const listed = sortedReplies(chosenReplies(state), state);
   const groups = distinct(listed.map((reply) => reply.group)).filter((group) => !runOf(group).isControl);
   if (!groups.length) return emptyView();
   const place = Math.max(groups.indexOf(data.groups[state.group]), 0);
   const group = groups[place];
-  const neighbour = (label, other) => {
-    const made = button(label, () => update({ group: other.index }), "button.quiet");
-    made.disabled = !other;
-    made.id = `${label.split(" ")[0].toLowerCase()}-group`;
-    return made;
-  };
   const order = state.sort === "step" ? { sort: "reward", descending: true } : state;
   const replies = sortedReplies(group.replies, order);
   const style = replyStyle(600, replies);
@@ -111,8 +114,8 @@ function groupView() {
   const status = [
     `Group ${place + 1} of ${groups.length.toLocaleString("en")}: `,
     `${counted(replies.length, "reply", "replies")}, ${different === 1 ? "all alike" : `${different} different`}. `,
-    neighbour("Previous group", groups[place - 1]),
-    neighbour("Next group", groups[place + 1]),
+    neighbourButton("previous-group", "Previous group", groups[place - 1]),
+    neighbourButton("next-group", "Next group", groups[place + 1]),
   ];
   const header = element("header", placeElement(group), element("div.actions", taskButton(group)));
   const columns = element("div.side-by-side", replies.map((reply) => bareCard(reply, style, order.sort)));
@@ -125,15 +128,7 @@ function taskView() {
   const steps = distinct(groups.map((group) => group.step));
   const runs = distinct(groups.map((group) => group.run)).sort((a, b) => a - b);
   const style = { ...replyStyle(500, groups.flatMap((group) => group.replies)), text: "" };
-
-  const cell = (step, run) => {
-    const group = groups.find((other) => other.step === step && other.run === run);
-    if (!group) return element("div.cell.missing");
-    const [first, ...others] = group.replies;
-    const rest = element("details", element("summary", summaryOf(group)));
-    rest.addEventListener("toggle", () => rest.append(...others.map((reply) => bareCard(reply, style))), { once: true });
-    return element("div.cell", data.runs.length > 1 && runName(data.runs[run]), bareCard(first, style), others.length > 0 && rest);
-  };
+  const cell = (step, run) => taskCell(groups.find((group) => group.step === step && group.run === run), style);
   const row = (step) => element("div.task-step", element("strong", `step ${step}`), runs.map((run) => cell(step, run)));
   const table = element("div.over-time", paged(steps, row));
   table.style.setProperty("--runs", runs.length);
@@ -144,10 +139,17 @@ function taskView() {
   };
 }
 
-function summaryOf(group) {
+/** Shows a group's first reply, and the others on request. A run that lacks the step has no group. */
+function taskCell(group, style) {
+  if (!group) return element("div");
+  const [first, ...others] = group.replies;
   const rewards = group.replies.map((reply) => reply.reward).filter((reward) => reward !== undefined);
   const mean = rewards.reduce((sum, reward) => sum + reward, 0) / rewards.length;
-  return `${counted(group.replies.length - 1, "more reply", "more replies")}; mean reward ${number(mean)}`;
+  const summary = `${counted(others.length, "more reply", "more replies")}; mean reward ${number(mean)}`;
+  const rest = element("details", element("summary", summary));
+  rest.addEventListener("toggle", () => rest.append(...others.map((reply) => bareCard(reply, style))), { once: true });
+  const name = data.runs.length > 1 && runName(runOf(group));
+  return element("div", name, bareCard(first, style), others.length > 0 && rest);
 }
 
 /** Returns the reply that best shows a finding, in brief. */
@@ -156,10 +158,11 @@ function exampleOf(linked) {
   if (!reply || runOf(reply.group).isControl) return null;
   const style = { room: 160, text: "", colours: null };
   const messages = [...reply.prompt.slice(-1), ...reply.turns.filter((turn) => turn.own).slice(-1)];
+  const drawn = messages.map((message) => messageElement(message, reply, style));
   return element(
     "div.reply",
     element("header", scoresElement(reply, linked.sort)),
-    messagesElement(reply, messages.map((message) => messageElement(message, reply, style)), answerElement(reply, style)),
+    messagesElement(reply, drawn, answerElement(reply, style)),
   );
 }
 
