@@ -1,5 +1,6 @@
 """The order in which a run meets its training rows, with each set's share kept to in every batch."""
 
+import collections
 import functools
 import math
 import zlib
@@ -89,6 +90,8 @@ class Order(Generic[Item]):
         self.sizes = {name: math.inf if name in endless else sizes[name] for name in self.shares}
         self._names = list(self.shares)
         self._apportioner = Apportioner(list(self.shares.values()), config.rollout.prompts)
+        self._by_step = Apportioner(list(self.shares.values()), config.rollout.prompts)
+        self._batch_size = config.rollout.prompts
         self._streams = {
             name: Stream(functools.partial(self._items, rows), f"rows of {name or 'the endless source'}")
             for name, rows in endless.items()
@@ -148,15 +151,37 @@ class Order(Generic[Item]):
 
     def draw(self, cursor: int, count: int) -> Drawn[Item]:
         """Returns `count` items from the position `cursor` on; more if the last row makes several."""
-        if len(self._names) == 1 and not self._streams:
+        if not count or (len(self._names) == 1 and not self._streams):
             return self.tasks.draw(self, cursor, count)
+        return self._drawn(range(cursor, cursor + count))
+
+    def draw_step(self, cursor: int, step: int) -> Drawn[Item]:
+        """Returns the batch of a step, counted from 1, with the places that each set is due at that step.
+
+        A collector that draws further tasks moves the cursor on. If steps took the next positions as they come, the
+        spare places of a small set could always fall among those further tasks.
+        """
+        size = self._batch_size
+        if len(self._names) == 1:
+            return self.draw(cursor, size)
+        due = collections.Counter(self._by_step(position)[0] for position in range((step - 1) * size, step * size))
+        positions: list[int] = []
+        while len(positions) < size:
+            index, _ = self._apportioner(cursor)
+            if due[index]:
+                due[index] -= 1
+                positions.append(cursor)
+            cursor += 1
+        return self._drawn(positions)
+
+    def _drawn(self, positions: Sequence[int]) -> Drawn[Item]:
         items: list[Item] = []
         skipped = 0
-        for position in range(cursor, cursor + count):
+        for position in positions:
             usable, unusable = self._at(position)
             items += usable
             skipped += unusable
-        return Drawn(items, cursor + count, skipped)
+        return Drawn(items, positions[-1] + 1, skipped)
 
     def _at(self, position: int) -> tuple[list[Item], int]:
         """Returns the usable items of a position, and the number of unusable ones that were met."""

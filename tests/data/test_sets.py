@@ -170,6 +170,19 @@ def test_every_batch_has_each_share_to_the_nearest_place_and_no_error_builds_up(
     assert apportioner(37) == places[37] == Apportioner(shares, size)(37)
 
 
+@pytest.mark.parametrize("further", [0, 3, 72])
+def test_further_draws_do_not_take_a_small_sets_places_in_the_steps(further):
+    order = order_of(config_of({"data.shares.b": 0.025}, source=two_sources()))  # one place in five steps
+    cursor = 0
+    counts = []
+    for step in range(1, 21):
+        tasks, cursor, _ = order.draw_step(cursor, step)
+        counts.append(sum(task.row["data_source"] == "b" for task in tasks))
+        assert len(tasks) == 8 and (further or cursor == 8 * step)
+        cursor = order.draw(cursor, further).cursor
+    assert sum(counts) == 4 and max(counts) == 1
+
+
 def test_an_epoch_meets_every_row_of_every_set_once():
     order = order_of(config_of({"epochs": 1}, source=two_sources()))
     assert order.steps == 15

@@ -112,8 +112,7 @@ class Sampled:
 
     def collect(self, engine: Engine, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]:
         config = self.config
-        cursor = actor.cursor
-        skipped = 0
+        tasks, cursor, skipped = self.order.draw_step(actor.cursor, step)
 
         def next_tasks(count: int = config.rollout.prompts) -> list[Task]:
             nonlocal cursor, skipped
@@ -123,7 +122,7 @@ class Sampled:
             return drawn.items
 
         inputs = {
-            "tasks": next_tasks(),
+            "tasks": tasks,
             "next_tasks": next_tasks,
             "set_of": lambda task: self.order.set_of(task.id),
             "step": step,
