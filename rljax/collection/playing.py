@@ -83,7 +83,9 @@ class Playing(Rollout):
         self.counts["env/episodes"] += len(episodes)
         self.counts["env/steps"] += len(steps)
         self.counts["env/illegal"] += sum(not step.legal for step in steps)
-        return self._scored_episodes([episodes[i : i + group_size] for i in range(0, len(episodes), group_size)])
+        batch = self._scored_episodes([episodes[i : i + group_size] for i in range(0, len(episodes), group_size)])
+        self._note_sampler(batch, temperature, model)
+        return batch
 
     @property
     def max_tokens(self) -> int:

@@ -94,7 +94,22 @@ class Rollout:
         samples = self.sample(prompts, group_size, temperature, model)
         if prefix:
             samples = with_prefixes(samples, prefixes)
-        return self.scored(tasks, samples, [len(ids) for ids in prefixes])
+        batch = self.scored(tasks, samples, [len(ids) for ids in prefixes])
+        self._note_sampler(batch, temperature, model)
+        return batch
+
+    def _note_sampler(self, batch: Rollouts, temperature: float | None, model: LanguageModel | Guided | None) -> None:
+        """Marks the transcripts of the batch that was scored last, if the policy did not sample it as usual."""
+        if isinstance(model, Guided):
+            self._note_origin(batch, "guided decoding")
+        elif model is not None and model is not self.model:
+            self._note_origin(batch, "another model")
+        elif temperature is not None and temperature != self.sampler.temperature:
+            self._note_origin(batch, f"temperature {temperature:g}")
+
+    def _note_origin(self, batch: Rollouts, origin: str) -> None:
+        for row in self.transcripts[-batch.valid.size :]:
+            row["origin"] = origin
 
     def sample(
         self,
@@ -234,7 +249,9 @@ class Rollout:
         samples = Samples(tokens, lengths, lengths == whole_lengths, zeros, zeros, zeros)
         given = lengths[:, 0].tolist()
         if scored:
-            return self.scored(tasks, samples, given)
+            batch = self.scored(tasks, samples, given)
+            self._note_origin(batch, "written")
+            return batch
         return assemble(
             tasks,
             samples,

@@ -5,6 +5,7 @@ A transcript keeps its tokens as ids, under `TOKENS`. Only the few that are save
 
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from rljax.chat import Reply
 from rljax.collection.episode import Episode
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Task
+from rljax.hosts import jsonable
 from rljax.rewards.grading import Grades
 from rljax.types import Rollouts
 
@@ -28,7 +30,7 @@ SAMPLE_IDS = "sample_ids"  # the array [P, G] by which a row of a batch finds it
 _OWN_COLUMNS = (
     "step", "split", "task", "group", "data_source", "prompt", "completion", "answer", "reward", "rewards", "score",
     "correct", "finished", "length", "failure", "extreme", "advantage", "parsed", "observations", "actions",
-    "turn_rewards", "tokens", "logprobs", "token_advantages", "token_turns",
+    "turn_rewards", "tokens", "logprobs", "token_advantages", "token_turns", "origin",
 )  # fmt: skip
 _INCOMPLETE = "\ufffd"  # what a tokenizer makes of a part of a character
 _MOST_BYTES = 4  # of one character
@@ -70,9 +72,18 @@ def of_task(task: Task, group: int) -> Row:
     row["prompt"] = task.row["prompt"]
     for column in ("answer", "solution"):
         if task.row.get(column) is not None:
-            row["answer"] = task.row[column]
+            row["answer"] = _writable(task.row[column])
             break
     return row
+
+
+def _writable(value: object) -> object:
+    """A source in Python may give any object as an answer. One that JSON cannot hold becomes its text."""
+    try:
+        json.dumps(value, default=jsonable)
+    except (TypeError, ValueError):
+        return str(value)
+    return value
 
 
 def of_grades(grades: Grades, index: int) -> Row:
@@ -104,6 +115,14 @@ class Credit:
     batch: Rollouts
     advantages: np.ndarray
     mask: np.ndarray
+
+    def groups(self) -> list[tuple[int, list[int]]]:
+        """Each group that was trained on, as its task and the sample ids of its rows."""
+        if SAMPLE_IDS not in self.batch.extras:
+            return []
+        trained = self.mask.any((1, 2))
+        tasks = self.batch.extras["task_ids"][trained].tolist()
+        return list(zip(tasks, self.batch.extras[SAMPLE_IDS][trained].tolist(), strict=True))
 
     def of(self, transcript: Row) -> np.ndarray | None:
         """The advantage of each of a response's own tokens, NaN where it was not trained on; or None if none was."""

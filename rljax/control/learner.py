@@ -192,8 +192,10 @@ class Control:
 
     def evaluate(self, state: RunState[ControlState, None], step: int) -> Batch:
         """Every evaluation meets the same episodes, unless it records them."""
-        keys = self._rounds.keys(EVALUATING, step if self.config.eval.record else 0, self.config.seed)
-        return self._evaluator.evaluate(state.train.arrays.agents, keys, state.train.env_steps)
+        return self._evaluator.evaluate(state.train.arrays.agents, self._evaluation_keys(step), state.train.env_steps)
+
+    def _evaluation_keys(self, step: int) -> jax.Array:
+        return self._rounds.keys(EVALUATING, step if self.config.eval.record else 0, self.config.seed)
 
     def logged(self, batch: Batch, train: ControlState | None) -> list[Sample]:
         """`log.samples` of an evaluation's episodes, from all over it, so that they are of several seeds."""
@@ -201,11 +203,11 @@ class Control:
         stride = max(len(batch.samples) // max(count, 1), 1)
         return batch.samples[::stride][:count]
 
-    def film(self, state: RunState[ControlState, None], path: str) -> None:
-        """Saves an episode of the first agent as a GIF or an MP4, by the ending of `path`."""
+    def film(self, state: RunState[ControlState, None], path: str, step: int = 0) -> None:
+        """Saves the first episode of the evaluation at `step` as a GIF or an MP4, by the ending of `path`."""
         films.check_name(path)
         first_agent = jax.tree.map(lambda array: array[:1], meshes.fetch(state.train.arrays.agents))
-        keys = self._rounds.keys(EVALUATING, 0, self.config.seed)[:1]
+        keys = self._evaluation_keys(step)[:1]
         camera = Camera(self.agent, self.config, self._conventions.flattens)
         max_steps = min(self.config.eval.max_steps, films.LONGEST)
         film = camera.film(first_agent, keys, state.train.env_steps, max_steps, films.LONGEST)

@@ -37,7 +37,8 @@ class SampleSaver:
     def of_training(self, rows: Sequence[Row], credits: Sequence[Credit]) -> list[Row]:
         """The groups of the best and the worst response, of a failure, and the first of each set."""
         rows = [{name: value for name, value in row.items() if name != "score"} for row in rows]
-        groups = _groups(rows)
+        trained = _regroup(rows, credits)
+        groups = sorted(_groups(rows), key=lambda group: ("origin" in rows[group[0]], trained.isdisjoint(group)))
         typical = [of_set[0] for of_set in _by_set(rows, groups)]
         return self._saved(rows, groups, typical, credits)
 
@@ -54,7 +55,7 @@ class SampleSaver:
     ) -> list[Row]:
         if not self.least or not rows:
             return []
-        extremes = _extremes(rows)
+        extremes = _extremes(rows, groups)
         failed = [place for place, row in enumerate(rows) if "failure" in row]
         group_of = {place: group for group in groups for place in group}
         wanted = [*(group_of[place] for place in extremes), *wanted, *(group_of[place] for place in failed[:1])]
@@ -124,6 +125,23 @@ def _size(row: Row) -> int:
     return len(json.dumps(row, default=jsonable)) + 1
 
 
+def _regroup(rows: Sequence[Row], credits: Sequence[Credit]) -> set[int]:
+    """Gives one `group` to rows that were sampled apart and trained on together. Returns all that were trained on."""
+    places = {
+        (row["task"], row[transcripts.TOKENS]["sample_id"]): place
+        for place, row in enumerate(rows)
+        if transcripts.TOKENS in row
+    }
+    trained: set[int] = set()
+    for credit in credits:
+        for task, sample_ids in credit.groups():
+            together = [places[task, sample_id] for sample_id in sample_ids if (task, sample_id) in places]
+            for place in together:
+                rows[place]["group"] = rows[together[0]]["group"]
+            trained.update(together)
+    return trained
+
+
 def _groups(rows: Sequence[Row]) -> list[Group]:
     groups = collections.defaultdict(list)
     for place, row in enumerate(rows):
@@ -138,9 +156,11 @@ def _by_set(rows: Sequence[Row], groups: Sequence[Group]) -> list[list[Group]]:
     return list(sets.values())
 
 
-def _extremes(rows: Sequence[Row]) -> dict[int, str]:
-    """The places of the "best" and the "worst" response. If all have the same reward, they are still two."""
-    places = [place for place, row in enumerate(rows) if row["reward"] is not None and math.isfinite(row["reward"])]
+def _extremes(rows: Sequence[Row], groups: Sequence[Group]) -> dict[int, str]:
+    """The places of the "best" and the "worst" response. Of equals, they are the first two in `groups`."""
+    scored = [place for group in groups for place in group if rows[place]["reward"] is not None]
+    scored = [place for place in scored if math.isfinite(rows[place]["reward"])]
+    places = [place for place in scored if "origin" not in rows[place]] or scored  # the policy's own, if there are any
     if not places:
         return {}
     extremes = {max(places, key=lambda place: rows[place]["reward"]): "best"}

@@ -84,7 +84,7 @@ def evaluate(
             learner, state = _of_model(config, model, source, swapped)
             reached = 0
         if gif:
-            learner.film(state, gif)
+            learner.film(state, gif, reached)
         result = learner.evaluate(state, reached)
 
     if not control and (model or not header or not _has_same_path(config, header, "data.path")):
@@ -118,7 +118,7 @@ def _of_model(
 ) -> tuple[Any, RunState]:
     """A learner, and the state with which it would begin to train a Hugging Face model."""
     _check_can_score(config, name)
-    config = override(config, {"model.name": name, "init_from": "", "branch_from": ""})
+    config = override(config, {"model.name": name, "init_from": "", "branch_from": "", "eval.kl": False})
     with config.unlocked(), config.ignore_type():
         config.model.make = None
         for section in (config.needs, config.recipe.models):
@@ -140,6 +140,12 @@ def _check_can_score(config: ConfigDict, name: str) -> None:
         "head" not in Stage.of(config.recipe.evaluate).needs,
         f"This method acts with a head of its own, which {name} lacks. Name the experiment with another method.",
     )
+    if "score" in config.recipe and config.recipe.score and not config.eval.reward:
+        require(
+            "ref_logprobs" not in Stage.of(config.recipe.score).needs,
+            f"This method scores a model against the one that it was trained from, and {name} has no such reference. "
+            "Name the experiment with a method that has none, such as simpo, or score samples with eval.reward.",
+        )
     if config.recipe.scorer:
         is_scorer = name != SCRATCH and model_files.describe_with_tokenizer(name)[0].labels
         require(is_scorer, f"This method evaluates a reward model, and {name} is a language model.")

@@ -121,13 +121,13 @@ def _branch(config: ConfigDict, workdir: Workdir, origin: dict[str, object]) -> 
     source = kept.find(config.branch_from)
     config = formats.with_kept_defaults(config, source.run.header())
     _branching.check_changes(source.run, config)
+    hosts.on_leader(lambda: _branching.check_room(source.run, workdir.path, config))
     started = _take_up(config, source, branching=True)
     assert started.progress
     log.info(f"Branching from {source.run.path}, at its step {source.step}")
     _check_same_data(started)
     hosts.on_leader(lambda: workdir.write_header(started.config, origin, resuming=False, parent=source.run))
-    parent = _branching.Parent(source.run, started.progress["logs"])
-    hosts.on_leader(lambda: parent.copy_into(workdir.path, config))
+    hosts.on_leader(lambda: _branching.copy_run(source, workdir.path, config))
     notes = started.notes | {name: started.progress[name] for name in ("step", "logs", "unlogged")}
     tree = stored(config, started.learner, started.state)
     Checkpoints(workdir.path).save(source.step, tree, notes, config.checkpoint.keep)
@@ -158,6 +158,8 @@ def _take_up(config: ConfigDict, source: kept.Kept, branching: bool) -> Start:
     if branching:
         _branching.check_state(source, like)
     tree = source.checkpoints.restore(step, like)
+    if branching:
+        tree = _branching.with_new_rate(tree, run, config)
     if data.mended:
         tree = format_1_data.with_mended_data(tree)
     queue = tuple(tree.pop(_QUEUE).value["batches"]) if _QUEUE in tree else ()

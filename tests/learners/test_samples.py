@@ -64,6 +64,21 @@ def test_a_sample_says_what_its_reply_was_and_earned():
     assert ["failure" in row for row in saved] == [index % 8 == 5 for index in range(16)]
 
 
+def with_baselines(rollout, tasks):
+    """Greedy replies that are not trained on, and then a group that is sampled in two halves."""
+    rollout(tasks, temperature=0.0)
+    first, second = rollout(tasks), rollout(tasks)
+    return rljax.types.Rollouts.join([first, second], axis=1)
+
+
+def test_the_groups_that_are_saved_are_those_that_were_trained_on():
+    config = quick()
+    config.recipe.collect = rljax.bind(with_baselines)
+    batch, saved = saved_step(config)
+    assert [row.get("origin") for row in batch.samples] == ["temperature 0"] * 16 + [None] * 32
+    assert {len(group) for group in by_group(saved)} == {8} and all("advantage" in row for row in saved)
+
+
 def test_an_episode_has_its_tokens_turn_by_turn():
     _, saved = saved_step(playing())
     assert max(len(row["actions"]) for row in saved) > 1

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import optax
 import pytest
 import safetensors.numpy
 from helpers import gym, lines, quick, untimed
@@ -11,6 +12,7 @@ from helpers import gym, lines, quick, untimed
 import rljax
 from rljax.cli import main
 from rljax.models.weights import weights_of
+from rljax.runtime import _branching
 from rljax.runtime.workdir import kept
 from rljax.runtime.workdir.checkpoints import Checkpoints
 
@@ -141,6 +143,33 @@ def test_a_branch_goes_on_with_the_optimiser_and_the_reference(peaked, tmp_path)
     assert [line["learning_rate"] for line in lines(tmp_path / "slower")[1:]] == [1e-3] * 3 + [5e-4] * 2
 
 
+def injected(learning_rate):
+    return optax.inject_hyperparams(optax.sgd)(learning_rate=learning_rate)
+
+
+def test_a_branch_has_its_own_rate_and_its_own_best(tmp_path):
+    config = peaking({"steps": 4, "checkpoint.keep": 4})
+    config.optimizer.make = rljax.bind(injected)
+    rljax.train(config, tmp_path / "a")
+    changes = {"branch_from": f"{tmp_path / 'a'}@3", "optimizer.learning_rate": 0.1, "steps": 5}
+    rljax.train(rljax.config.override(config, changes), tmp_path / "b")
+    before, slow, fast = weights(tmp_path / "a", 3), weights(tmp_path / "a", 4), weights(tmp_path / "b", 4)
+    assert not same(before, fast)
+    for name in before:
+        assert (fast[name] - before[name]) / 100 == pytest.approx(slow[name] - before[name], abs=2e-7)
+    assert kept.find(tmp_path / "b", "best").step == 4
+
+
+def test_a_branch_may_not_leave_out_trained_weights(peaked):
+    source = kept.find(peaked[0])
+    learner = rljax.learners.TextLearner(peaking({"recipe.losses.kl.coef": 0.0}))
+    like = learner.stored(learner.abstract_state())
+    _branching.check_state(source, like)  # it can do without the reference
+    del like["params"]["embedding"]
+    with pytest.raises(rljax.UsageError, match="in: params"):
+        _branching.check_state(source, like)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -171,3 +200,5 @@ def test_a_model_from_elsewhere_gets_the_score_that_its_run_gave_it(peaked, tmp_
     assert rljax.evaluate(config, model=str(tmp_path)) == pytest.approx(expected | {"step": 0})
     with pytest.raises(SystemExit, match="is a language model"):
         main(["eval", f"--model={tmp_path}", "--config=reward_model:smoke"])
+    with pytest.raises(SystemExit, match="has no such reference"):
+        main(["eval", f"--model={tmp_path}", "--config=preference:dpo,smoke"])

@@ -29,6 +29,7 @@ from rljax.types import Memory, Stored
 log = logging.getLogger("rljax")
 
 Step = int | str | None  # as users name a checkpoint: its step, "best", or None for the latest
+Shapes = dict[str, tuple[int, ...]]
 
 ONLY_AS_BEST = "only_as_best"  # the note of a checkpoint that was not due, and was written for its score
 _MARK = "progress.json"
@@ -41,6 +42,7 @@ class Checkpoints:
     def __init__(self, workdir: epath.Path):
         self.folder = workdir / "checkpoints"
         self._note = workdir / "saved_step"  # outside that folder, so that its loss can be told from a fresh start
+        self._branch_note = workdir / "branched_at"
 
     def steps(self) -> list[int]:
         """Returns the steps of the checkpoints that were written to the end, in order."""
@@ -60,9 +62,17 @@ class Checkpoints:
         return hosts.on_leader(lambda: self._checked(int(step) if is_number else self._best()))
 
     def best(self) -> Scored | None:
-        """Returns the kept checkpoint with the highest eval/score, if any has been evaluated."""
-        steps = self.steps()
+        """Returns the kept checkpoint with the highest eval/score, if any has been evaluated.
+
+        Of a branch, only its own steps count. The scores that it has inherited may be those of other rewards.
+        """
+        branched_at = int(self._branch_note.read_text()) if self._branch_note.exists() else -1
+        steps = [step for step in self.steps() if step > branched_at]
         return highest([scored for scored in logged_scores(self.folder.parent) if scored.step in steps])
+
+    def note_branch(self, step: int) -> None:
+        """Notes that the run's log up to `step` is another run's."""
+        write_whole(self._branch_note, b"%d\n" % step)
 
     def _best(self) -> int:
         run = self.folder.parent
@@ -71,9 +81,9 @@ class Checkpoints:
             raise UsageError(f"No checkpoint of {run} has an eval/score, so none is the best. {self._listing()}")
         of_all = highest(logged_scores(run))
         if of_all and of_all.score > kept.score:
-            when = f"at step {of_all.step}, which has no checkpoint" if of_all.step else "before any training"
+            when = f"at step {of_all.step}" if of_all.step else "before any training"
             _warn_once(
-                f"Step {kept.step} is the best that {run} has kept, with an eval/score of {kept.score:.4g}. "
+                f"Step {kept.step} is the best that {run} has trained and kept, with eval/score {kept.score:.4g}. "
                 f"It had {of_all.score:.4g} {when}."
             )
         return kept.step
@@ -123,8 +133,9 @@ class Checkpoints:
         return self._note.exists()
 
     def forget(self) -> None:
-        """Removes the note that there has been a checkpoint, so that the run may start afresh."""
+        """Removes the notes of earlier checkpoints, so that the run may start afresh."""
         self._note.unlink(missing_ok=True)
+        self._branch_note.unlink(missing_ok=True)
 
     def set_aside_after(self, step: int) -> None:
         """Makes the damaged checkpoints after `step` stop counting. On a disk they are kept under another name."""
@@ -164,10 +175,10 @@ class Checkpoints:
         hosts.on_leader(lambda: self._remove_all_but({*self._regular_steps()[-keep:], step, best}))
         hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
 
-    def lacking(self, step: int, like: Stored) -> list[str]:
-        """Returns the names of the arrays in `like` that a checkpoint does not have in those shapes."""
-        changing = {key: value for key, value in like.items() if key != _FROZEN}
-        return _lacking(self.folder / str(step), changing) + _lacking(self.folder / _FROZEN, like[_FROZEN])
+    def shapes(self, step: int) -> Shapes:
+        """Returns the shape of each array of a checkpoint, as `shapes_of` would for the state that was saved."""
+        frozen = {f"{_FROZEN}.{name}": shape for name, shape in _stored_shapes(self.folder / _FROZEN).items()}
+        return _stored_shapes(self.folder / str(step)) | frozen
 
     def restore(self, step: int, like: Stored) -> Stored:
         """Reads the entries of the state that `like` has, onto its shardings."""
@@ -298,15 +309,19 @@ def _write(folder: epath.Path, tree: Any, notes: dict[str, Any]) -> None:
     hosts.on_leader(finish)
 
 
-def _lacking(folder: epath.Path, like: Any) -> list[str]:
+def shapes_of(state: Stored) -> Shapes:
+    """Returns the shape of each of a state's device arrays, by its stored name."""
+    return {name: leaf.shape for name, leaf in _arrays(_named(state)).items()}
+
+
+def _stored_shapes(folder: epath.Path) -> Shapes:
     import orbax.checkpoint as ocp
 
-    shapes = {}
-    if (folder / "arrays").exists():
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-            described = checkpointer.metadata(folder / "arrays").item_metadata
-        shapes = {name: tuple(array.shape) for name, array in described.items()}
-    return [name for name, leaf in _arrays(_named(like)).items() if shapes.get(name) != leaf.shape]
+    if not (folder / "arrays").exists():
+        return {}
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        described = checkpointer.metadata(folder / "arrays").item_metadata
+    return {name: tuple(array.shape) for name, array in described.items()}
 
 
 def _read(folder: epath.Path, like: Any) -> Any:
