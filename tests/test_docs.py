@@ -15,8 +15,8 @@ from rljax.cli import entry, main
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN = set()
-# The last two are run by test_extending.py and test_trained_agents.py.
-RUN_AS_FILES = {"tutorial.md", "parts.md", "extending.md", "using-agents.md"}
+# The last three are run by test_extending.py, test_trained_agents.py and test_several_sets.py.
+RUN_AS_FILES = {"tutorial.md", "parts.md", "extending.md", "using-agents.md", "datasets.md"}
 
 
 def blocks(page, language):

@@ -31,10 +31,13 @@ class Work:
     update_flops: float
 
 
-def measure(dtype: DTypeLike, small: bool) -> Peak:
-    """Measures the default device. `small` takes sizes that suit a CPU."""
+def measure(dtype: DTypeLike, small: bool, tiny: bool = False) -> Peak:
+    """Measures the default device. `small` takes sizes that suit a CPU, and `tiny` those of a trial of the script."""
     side = 2048 if small else 8192
     table_size = 1 << 26 if small else 1 << 30
+    if tiny:
+        side = 512
+        table_size = 1 << 20
     repeats = 1 if small else 10
 
     def best_seconds(fn: Callable[..., jax.Array], *arrays: jax.Array) -> float:

@@ -85,7 +85,8 @@ def main() -> None:
 
     del state
     timer.start_step()  # waits for its turn, since measuring the hardware needs all of it
-    peak = floor.measure(learner.policy.model.dtype, small=jax.default_backend() == "cpu")
+    model = learner.policy.model
+    peak = floor.measure(model.dtype, small=jax.default_backend() == "cpu", tiny=model.architecture.small)
     hardware = {"device": jax.devices()[0].device_kind, "peak_flops": peak.flops, "peak_bytes_per_second": peak.bytes}
     floors = [floor.compare(work, peak, sampling, updating) for work, sampling, updating in sampled_steps]
     driver.report(hardware=hardware, steps=floors)

@@ -112,6 +112,10 @@ class Rounds:
         """The state's shapes, types and shardings."""
 
         def placed(arrays: Any, *axes: meshes.Axis) -> Any:
+            # A program's results name no axis on one device. If a restored state did, it would be compiled for anew.
+            if self._mesh.size == 1:
+                axes = ()
+
             def place(like: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
                 sharding = jax.NamedSharding(self._mesh, meshes.spec(self._mesh, like.shape, axes))
                 return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)

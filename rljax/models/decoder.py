@@ -11,6 +11,7 @@ from typing import TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
@@ -130,8 +131,10 @@ class Decoder(nnx.Module):
         """Float32 logits [B, T, V] for tokens [B, T]. `mask` is false on padding, which may lie on either side."""
         vocab_size = self.architecture.vocab_size
         max_positions = self.architecture.max_positions
-        tokens = jnp.asarray(tokens)
-        mask = jnp.ones(tokens.shape, bool) if mask is None else jnp.asarray(mask, bool)
+        # NumPy checks what is on the host, since JAX would compile each operation for each shape.
+        arrays = jnp if any(isinstance(x, jax.Array) for x in jax.tree.leaves((tokens, mask))) else np
+        tokens = arrays.asarray(tokens)
+        mask = arrays.ones(tokens.shape, bool) if mask is None else arrays.asarray(mask, bool)
         require(tokens.ndim == 2, f"The model takes tokens of shape [batch, length], not {tokens.shape}.")
         if self.positions is not None:
             require(tokens.shape[1] <= max_positions, f"The model has only {max_positions} positions.")

@@ -86,15 +86,21 @@ def _steps_name(name: str) -> str:
 
 def merged(model: Decoder, weights: Weights, name: str) -> jax.Array:
     """One weight in float32: dequantised, and with its adapter added in, if `weights` has one."""
-    value = jnp.asarray(weights[name])
+    value = weights[name]
     if _steps_name(name) in weights:
-        value = _quantized.dequantize(value, weights[_steps_name(name)])
-    value = value.astype(jnp.float32)
+        value = _dequantize(value, weights[_steps_name(name)])
     stem = name.removesuffix("weight")
     if f"{stem}lora_a" not in weights:
-        return value
-    adapter = jnp.matmul(weights[f"{stem}lora_b"], weights[f"{stem}lora_a"], precision="highest")
-    return value + model.lora_scale * adapter
+        return jax.device_put(value).astype(jnp.float32)
+    return _with_adapter(value, weights[f"{stem}lora_a"], weights[f"{stem}lora_b"], model.lora_scale)
+
+
+_dequantize = jax.jit(_quantized.dequantize)
+
+
+@jax.jit  # one program for each shape of weight, where eager operations would compile four
+def _with_adapter(weight: jax.Array, lora_a: jax.Array, lora_b: jax.Array, scale: float) -> jax.Array:
+    return weight.astype(jnp.float32) + scale * jnp.matmul(lora_b, lora_a, precision="highest")
 
 
 def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: meshes.Axis = "fsdp") -> Layout:
@@ -216,7 +222,7 @@ def place(like: jax.ShapeDtypeStruct | jax.Array, read: Callable[[tuple[slice, .
         return read(bounded).astype(like.dtype, copy=False)
 
     if like.sharding is None:
-        return jnp.asarray(shard(None))
+        return jax.device_put(shard(None))
     return jax.make_array_from_callback(like.shape, like.sharding, shard)
 
 

@@ -1,5 +1,6 @@
 """Finding the function that a stored name, such as "rljax.losses:ppo_clip", stands for today."""
 
+import functools
 import importlib
 import re
 import sys
@@ -19,6 +20,11 @@ def resolve(stored: str) -> Callable[..., Any] | None:
     The result is None if rljax defines nothing by that name, or several things.
     """
     module, _, name = RENAMED.get(stored, stored).partition(":")
+    return _find(module, name)
+
+
+@functools.cache  # a header names dozens of functions, and each that has moved is sought among all imported modules
+def _find(module: str, name: str) -> Callable[..., Any] | None:
     if not module.startswith("rljax."):
         module = f"rljax.experiments.{module}"
     found = _defined_under(module, name)
