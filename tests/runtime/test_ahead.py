@@ -8,7 +8,7 @@ from helpers import assert_same_metrics, command, lines, quick, run_forked, smok
 import rljax
 from rljax.training import trainer
 
-SETTINGS = {"staleness": 2, "steps": 6}
+SETTINGS = {"staleness": 2, "steps": 6, "log.samples": 16}  # every reply is saved
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def test_batches_come_from_older_weights_and_in_the_usual_order(unbroken, tmp_pa
     assert [line["staleness"] for line in steps] == [0, 1, 2, 2, 2, 2]
     assert steps[0]["logprob_gap"] < 1e-5 and steps[0]["effective_sample_size"] == pytest.approx(1)
     assert all(line["logprob_gap"] > 1e-3 and line["effective_sample_size"] < 0.999 for line in steps[1:])
-    rljax.train(smoke({"steps": 6}), tmp_path)
+    rljax.train(smoke(SETTINGS | {"staleness": 0}), tmp_path)
     assert untimed(tmp_path)[:2] == untimed(unbroken)[:2]
     prompts = [[line["prompt"] for line in lines(workdir, "samples.jsonl")] for workdir in (tmp_path, unbroken)]
     assert prompts[0] == prompts[1]
@@ -60,10 +60,10 @@ def test_the_update_runs_while_a_reward_waits_in_the_main_thread(tmp_path, monke
             meeting.wait()
         return [0.0] * len(completions)
 
-    def meet_and_update(self, state, rollouts, step, key):
+    def meet_and_update(self, state, rollouts, step, *more):
         if step == 1:
             meeting.wait()
-        return update(self, state, rollouts, step, key)
+        return update(self, state, rollouts, step, *more)
 
     monkeypatch.setattr(trainer.Trainer, "update", meet_and_update)
     config = quick({"staleness": 1})

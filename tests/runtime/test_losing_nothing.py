@@ -159,7 +159,8 @@ def test_a_record_is_not_overwritten_unasked(tmp_path):
 
 def test_a_reward_model_that_trains_further_is_not_swapped_in(tmp_path):
     def train_reward_model(steps):
-        main(["train", "--config=reward_model:smoke", f"--config.steps={steps}", f"--workdir={tmp_path / 'rm'}"])
+        flags = [f"--config.steps={steps}", "--config.checkpoint.best=False"]  # or step 1 might stay, as the best
+        main(["train", "--config=reward_model:smoke", *flags, f"--workdir={tmp_path / 'rm'}"])
 
     def train(name, steps):
         changes = {"needs.reward_model.path": str(tmp_path / "rm"), "steps": steps, "optimizer.schedule": "constant"}

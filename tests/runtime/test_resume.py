@@ -58,7 +58,8 @@ def test_a_workdir_holds_what_the_docs_say(unbroken):
     assert {"prompt", "completion", "reward"} <= set(lines(unbroken, "samples.jsonl")[0])
     assert json.loads((unbroken / "config.json").read_text())["format"] == 2
     assert b"reward/mean" in next(unbroken.glob("tensorboard/events.*")).read_bytes()
-    assert sorted(folder.name for folder in (unbroken / "checkpoints").iterdir()) == ["8", "9", "frozen"]
+    best = max(metrics[3::3], key=lambda line: line["eval/score"])["step"]  # the earliest, of equal ones
+    assert {folder.name for folder in (unbroken / "checkpoints").iterdir()} == {str(best), "8", "9", "frozen"}
 
 
 def test_killed_again_and_again_a_run_finishes_as_an_unbroken_one(unbroken, tmp_path):
