@@ -25,4 +25,4 @@ async function main() {
   document.body.setAttribute("aria-busy", "false");
 }
 
-main();
+document.addEventListener("DOMContentLoaded", main);
