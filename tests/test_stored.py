@@ -100,6 +100,14 @@ def test_a_run_whose_calls_were_dropped_goes_on_with_them(copied, messages):
     assert last["trained_tokens"] > 3 * EXPECTED["format_1"]["calls"]["step_3"]["trained_tokens"]
 
 
+def test_a_branch_of_a_stored_run_reads_its_data_as_that_did(copied, tmp_path):
+    workdir = copied("format_1/questions")
+    config = rljax.config.override(saved_config.revived(str(workdir), trusted=False), {"steps": 3})
+    rljax.train(rljax.config.override(config, {"branch_from": str(workdir)}), tmp_path / "branch")
+    assert_same_metrics(untimed(tmp_path / "branch")[-1:], [EXPECTED["format_1"]["questions"]["step_3"]])
+    assert Workdir(tmp_path / "branch").header()["first_format"] == 1
+
+
 def test_rows_that_a_reward_has_come_to_refuse_do_not_stop_a_stored_run(copied, tmp_path, monkeypatch):
     def refuse(rows):
         raise rljax.UsageError("These rows are refused.")

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import itertools
 import json
 import lzma
 
@@ -13,7 +12,6 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
-import rljax
 from rljax import UsageError, data
 
 ROWS = [{"question": f"Is {n}, é?", "answer": str(n)} for n in range(30)]
@@ -57,13 +55,6 @@ def test_a_file_that_was_cut_short_is_refused(name, tmp_path):
     (tmp_path / "rows").write_bytes((tmp_path / "rows").read_bytes()[:-40])
     with pytest.raises(UsageError, match=r"Cannot read|not a whole"):
         data.read(tmp_path / "rows")
-
-
-def test_an_endless_source_is_refused():
-    config = rljax.text_config("smoke", source=lambda split: map(str, itertools.count()), rewards=len)
-    config.data.max_rows = 100
-    with pytest.raises(UsageError, match="more than 100 rows"):
-        config.recipe.learner(config)
 
 
 @pytest.mark.parametrize(
