@@ -115,7 +115,8 @@ class Grader:
         task.status[failed] = Status.FAILED
         task.status[unavailable] = Status.UNAVAILABLE
         counts_as_failure = (task.status == Status.FAILED) | (task.status == Status.UNSCORED)
-        task.scores[counts_as_failure] = self._floor("task", task.scores)
+        for key, rows in self._scales(set_names).items():
+            task.scores[counts_as_failure & rows] = self._floor(key, task.scores[rows])
         return Grades(parts, total, valid, correct, task.scores, task.status, causes)
 
     def _failures(
@@ -148,6 +149,12 @@ class Grader:
         self._lowest[key] = float(np.min(values, where=~np.isnan(values), initial=self._lowest.get(key, 0.0)))
         return np.float32(self._lowest[key])
 
+    def _scales(self, set_names: np.ndarray) -> dict[str, np.ndarray]:
+        """Marks the rows whose task scores share a floor. One set's reward must not lower another set's score."""
+        if not any(self.scorer.sets.values()):
+            return {"task": np.ones(len(set_names), bool)}
+        return {f"task/{name}": set_names == name for name in dict.fromkeys(set_names)}
+
     def _part(self, name: str, values: np.ndarray, failed: np.ndarray, failures: Mapping[int, Failure]) -> np.ndarray:
         """One function's scores, with its worst on failed replies. Some methods weigh each function by itself."""
         sign = -1 if self.scorer.weights[name] < 0 else 1  # under a negative weight, the highest is the worst
@@ -175,27 +182,33 @@ class Grader:
         whole = _TaskScores(
             np.full(count, np.nan, np.float32), np.full(count, "", object), np.full(count, Status.UNSCORED, np.int8)
         )
-        for set_name in dict.fromkeys(set_names):
+        mains = {name: self.scorer.task_reward(name, self.score_from) for name in dict.fromkeys(set_names)}
+        for main in filter(None, mains.values()):  # over all rows, so that the order of the sets does not matter
+            self._note_bonuses(given, main)
+        for set_name, main in mains.items():
             rows = np.flatnonzero(set_names == set_name)
-            own = {name: given[name][rows] for name in self.scorer.applying_to(set_name)}
+            # Where the main reward gives None, one that names the set comes before one that scores every set.
+            applying = sorted(self.scorer.applying_to(set_name), key=lambda name: not self.scorer.sets[name])
+            own = {name: given[name][rows] for name in applying}
             own_columns = {name: [values[row] for row in rows.tolist()] for name, values in columns.items()}
             if own:
-                part = self._task_scores(own, own_columns, self.scorer.task_reward(set_name, self.score_from))
+                part = self._task_scores(own, own_columns, main)
                 for array, values in zip(whole, part, strict=True):
                     array[rows] = values
         return whole
 
+    def _note_bonuses(self, given: dict[str, np.ndarray], main: str) -> None:
+        """Adds to the history each reward that scores a row which the `main` one scores too."""
+        for name, values in given.items():
+            is_new = name != main and (main, name) not in self.history.bonuses
+            if is_new and (~np.isnan(values) & ~np.isnan(given[main])).any():
+                self.history.bonuses.append((main, name))
+
     def _task_scores(self, given: dict[str, np.ndarray], columns: Columns, main: str) -> _TaskScores:
         """Picks each row's task score: from the `main` reward, or in a mixture of tasks, from its own task's."""
         applies = {name: ~np.isnan(values) for name, values in given.items()}
-        other_tasks = []
-        for name in given:
-            if name == main or (main, name) in self.history.bonuses:
-                continue
-            if (applies[name] & applies[main]).any():
-                self.history.bonuses.append((main, name))
-            else:
-                other_tasks.append(name)
+        self._note_bonuses(given, main)
+        other_tasks = [name for name in given if name != main and (main, name) not in self.history.bonuses]
 
         scores = given[main].copy()
         rewards = np.where(applies[main], main, "").astype(object)

@@ -159,6 +159,31 @@ def test_a_set_is_graded_by_its_own_reward_and_not_by_a_bonus_for_all():
         assert grades.total.tolist() == [5.5, 6, 5]
 
 
+def task_scores(rewards, names):
+    scorer = Scorer(rewards, {"data_source"})
+    columns = {"prompts": ["p"] * len(names), "completions": ["r"] * len(names), "data_source": list(names)}
+    return Grader(scorer, "", "", 1.0, History())(scorer(columns, TrainerState(0, 1, 0)), columns).task_scores.tolist()
+
+
+@pytest.mark.parametrize(("code_sets", "names", "expected"), [("c", "c", [0.5]), ((), "cm", [0.5, 1])])
+def test_a_bonus_does_not_stand_in_for_a_reward_that_gives_none(code_sets, names, expected):
+    rewards = {
+        "math": lambda data_source: [1.0 if name == "m" else None for name in data_source],
+        "format": lambda data_source: [5.0] * len(data_source),
+        "code": weighted(lambda data_source: [0.5 if name == "c" else None for name in data_source], sets=code_sets),
+        "other": weighted(lambda data_source: [0.0] * len(data_source), sets="x"),
+    }
+    assert task_scores(rewards, names) == expected
+
+
+def test_a_failure_is_not_scored_on_the_scale_of_another_sets_reward():
+    rewards = {
+        "math": weighted(lambda data_source: [1.0, ValueError("no")], sets="m"),
+        "cost": weighted(lambda data_source: [-40.0, ValueError("no")], sets="c"),
+    }
+    assert task_scores(rewards, "mmcc") == [1, 0, -40, -40]
+
+
 def test_a_set_that_is_only_evaluated_does_not_stand_in_during_an_outage():
     def summarise(places):
         return {"score": math.nan if places.tolist() == [0] else 1.0, "stderr": 0.0, "unavailable": int(0 in places)}

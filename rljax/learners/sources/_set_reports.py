@@ -40,10 +40,18 @@ def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scor
                 facts.append("endless")
         facts.append(f"{len(held_out.ids_by_set.get(name, ()))} held out")
         if scorer:
-            facts.append(f"scored by {scorer.task_reward(name, config.eval.reward)}")
+            facts.append(_scored_by(scorer, name, config.eval.reward))
         log.info(f"Set {name}: {', '.join(facts)}")
     if len(names) > _MOST_LISTED:
         log.info(f"There are {len(names) - _MOST_LISTED} more sets. To make one of them all, set data.path=NAME=PATH.")
+
+
+def _scored_by(scorer: Scorer, set_name: str, preferred: str) -> str:
+    """A reward without `sets` may give None for a whole set, which is not known before it is called."""
+    main = scorer.task_reward(set_name, preferred)
+    if main == preferred or scorer.sets[main] or len(scorer.applying_to(set_name)) == 1:
+        return f"scored by {main}"
+    return f"scored by {main} unless that gives None"
 
 
 def groups_by_set(order: Order, batch: Rollouts) -> dict[str, np.ndarray]:
