@@ -155,6 +155,7 @@ class _Loader:
             self.parts = set_paths.parts_of(config.path)
         if config.eval_path and not self.sources_read_files:
             self.test_parts = set_paths.parts_of(config.eval_path, self.parts)
+            set_paths.tell_of_joined(config.eval_path, self.test_parts)
 
         self.origins = self.parts or [source.part("train") for source in self.sources]
         several = reading.are_several(self.origins) or reading.are_several(self.test_parts)
@@ -191,6 +192,7 @@ class _Loader:
         elif reading.are_several(self.test_parts):
             rows = self._of_files(self.test_parts, self.config.eval_path)
             name = self.test_parts[0].name
+            self.tests_whole_run |= self._is_glob_of_no_set(train, rows)
         else:
             rows, name = self._rows_of_lone_test(train)
         if not self._names_any(itertools.chain(train[:1], rows)):
@@ -205,6 +207,14 @@ class _Loader:
             sets.name_the_rest(of_sources, self.origins[0].name)
             rows = [row for row in of_sources if sets.name_of(row) in untested] + rows
         return rows
+
+    def _is_glob_of_no_set(self, train: list[Row], rows: list[Row]) -> bool:
+        """Whether `data.eval_path` is one glob whose `rows` have only their files' names, and none a trained set's."""
+        (given, _), *others = set_paths.entries(self.config.eval_path)
+        names = set(map(sets.name_of, rows))
+        trained = {sets.name_of(row) or self.origins[0].name for row in train}
+        of_files = {part.name for part in self.test_parts}
+        return not given and not others and names <= of_files and names.isdisjoint(trained)
 
     def _rows_of_lone_test(self, train: list[Row]) -> tuple[list[Row], str]:
         """Reads a `data.eval_path` that names no set. Returns its rows, and the set of those that name none either."""

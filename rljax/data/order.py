@@ -20,6 +20,7 @@ from rljax.errors import UsageError, require
 Item = TypeVar("Item")  # a `Task` or an `Example`
 
 _MOST_STAND_INS = 1000  # rows of a set that are tried in place of one that cannot be used
+_BATCHES_KEPT = 256  # a step looks a few batches ahead, and to go back to one that is not kept is to count from 0
 
 
 class Apportioner:
@@ -34,7 +35,7 @@ class Apportioner:
         self._quotas = np.round(np.array(shares) * batch_size, 9)
         self._batch = 0
         self._before = np.zeros(len(shares), int)  # each set's positions before that batch
-        self._places = functools.lru_cache(1)(self._places_of)
+        self._places = functools.lru_cache(_BATCHES_KEPT)(self._places_of)
 
     def __call__(self, position: int) -> tuple[int, int]:
         """Returns the index of a position's set, and how many earlier positions that set has had."""

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import glob
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from etils import epath
 
 from rljax.data import files
 from rljax.errors import UsageError, require
+
+log = logging.getLogger("rljax")
 
 _CATALOGUES = ("hf", "tfds")
 _EXTENSIONS = re.compile(r"(\.(jsonl?|ndjson|[ct]sv|txt|parquet|snappy|arrow|xlsx|gz|bz2|xz))+$", re.IGNORECASE)
@@ -56,7 +59,8 @@ def entries(text: str, directory: str = "") -> list[tuple[str, str]]:
 
 
 def _is_one_entry(text: str, directory: str) -> bool:
-    return _exists(text.strip(), directory) or _exists(text.partition("=")[2].strip(), directory)
+    name, _, path = text.partition("=")
+    return _exists(text.strip(), directory) or ("," not in name and _exists(path.strip(), directory))
 
 
 def _named(entry: str, directory: str) -> tuple[str, str]:
@@ -106,6 +110,18 @@ def parts_of(text: str, trained: Sequence[Part] = ()) -> list[Part]:
     rivals = {part.names for part in parts if not part.is_given}
     names = {each: partners.get(each) or _shortest_own(each, rivals - {each}) for each in rivals}
     return [part if part.is_given else dataclasses.replace(part, name=names[part.names]) for part in parts]
+
+
+def tell_of_joined(text: str, parts: Sequence[Part]) -> None:
+    """Warns of test files that are listed one by one and still make one set, such as val.jsonl and test.jsonl."""
+    listed = {os.path.expanduser(path) for name, path in entries(text) if not name}
+    first_of: dict[str, str] = {}
+    for part in parts:
+        if part.path in listed and first_of.setdefault(part.name, part.path) != part.path:
+            log.warning(
+                f"{first_of[part.name]} and {part.path} are taken as one set, with one score. To score the second by "
+                f"itself, write it as NAME={part.path}."
+            )
 
 
 def _shortest_own(names: tuple[str, ...], rivals: set[tuple[str, ...]]) -> str:

@@ -43,7 +43,8 @@ def hold_out(rows: list[Row], share: float, whole: bool, name: str = "") -> Spli
     )
     count = min(max(round(share * len(distinct)), 1), len(distinct) - 1)
     prompts = f"prompts of {name}" if name else "prompts"
-    log.info(f"Holding out {count} of {len(distinct)} {prompts} for evaluation. To choose them, set data.eval_path.")
+    advice = "give that set test rows in data.eval_path" if name else "set data.eval_path"
+    log.info(f"Holding out {count} of {len(distinct)} {prompts} for evaluation. To choose them, {advice}.")
     first_trained = distinct[count]
     train = [row for row, row_digest in zip(rows, digests, strict=True) if row_digest >= first_trained]
     held_out = [row for row, row_digest in zip(rows, digests, strict=True) if row_digest < first_trained]
@@ -58,51 +59,76 @@ def with_own_held_out(splits: Splits, share: float, whole: bool) -> Splits:
     tested = set(map(sets.name_of, splits.held_out))
     train = []
     held_out = []
+    too_small = []
     for name, rows in sets.rows_by_set(splits.train).items():
         own = Splits(rows, [])
         if name not in tested:
             try:
                 own = hold_out(rows, share, whole, name)
             except UsageError:
-                log.warning(f"The set {name!r} has only one prompt, so none is held out, and it gets no score.")
+                too_small.append(name)
         train += own.train
         held_out += own.held_out
     held_out += splits.held_out
-    require(held_out, "No set has two different prompts, so none can be held out. Set data.eval_path.")
+    if_no_sets = f"If the column {sets.COLUMN!r} does not name data sets, set data.columns to 'notes={sets.COLUMN}'."
+    require(held_out, f"No set has two different prompts, so none can be held out. Set data.eval_path. {if_no_sets}")
+    if len(too_small) == 1:
+        log.warning(f"The set {too_small[0]!r} has only one prompt, so none is held out, and it gets no score.")
+    elif too_small:
+        log.warning(
+            f"{len(too_small)} sets, such as {too_small[0]!r}, have only one prompt each, so none of those is "
+            f"held out, and they get no score. {if_no_sets}"
+        )
     return Splits(train, held_out)
 
 
 def separated_by_set(splits: Splits, share: float, task_columns: Collection[str] | None) -> Splits:
-    """As `separated`, for each set by itself. Then it takes out of training what another set holds out."""
+    """As `separated`, for each set by itself. Then it takes out of training what another set holds out.
+
+    A set that this leaves without rows is not trained on, unless that would leave the run with nothing.
+    """
     train = sets.rows_by_set(splits.train)
     held_out = sets.rows_by_set(splits.held_out)
     if len(train | held_out) == 1:
         return separated(splits, share, task_columns)
     key = _key(splits, task_columns)
-    shared: set[Hashable] = set()  # the held-out tasks that are trained on all the same
-    for name in train:
+    if key is digest:
+        key = _digest_in_any_set
+    kept = {}
+    one_task = set()  # the games that are evaluated on the only task that they have
+    for name, rows in train.items():
+        own = Splits(rows, [])
         if name in held_out:
-            own = separated(Splits(train[name], held_out[name]), share, task_columns)
-            train[name] = own.train
+            own = separated(Splits(rows, held_out[name]), share, task_columns)
             held_out[name] = own.held_out
-            if own.trained_on:
-                shared.update(map(key, own.held_out))
+        if own.trained_on and task_columns is not None:
+            one_task.add(name)
+        train[name] = own.train
+        kept[name] = [] if own.trained_on and name not in one_task else own.train
 
     all_held_out = [row for rows in held_out.values() for row in rows]
-    holders: dict[Hashable, set[str]] = {}  # the sets that hold each task out
-    for row in all_held_out:
-        holders.setdefault(key(row), set()).add(sets.name_of(row))
+    held_out_keys = set(map(key, all_held_out))
+    for name, rows in kept.items():
+        # What is still on both sides of one set is a game's only task, or a prompt that all the set's rows share.
+        own_keys = set(map(key, held_out.get(name, ())))
+        kept[name] = [row for row in rows if key(row) not in held_out_keys or key(row) in own_keys]
+    if not any(kept.values()):
+        log.warning("All the training rows equal held-out ones. They are trained on.")
+        return as_given(Splits([row for rows in train.values() for row in rows], all_held_out), task_columns)
+
     for name, rows in train.items():
-        kept = [row for row in rows if holders.get(key(row), {name}) == {name}]
-        if not kept:
-            log.warning(f"All the training rows of {name} equal rows that another set holds out. They are trained on.")
-            shared.update(map(key, rows))
-        elif len(kept) < len(rows):
-            taken = len(rows) - len(kept)
+        taken = len(rows) - len(kept[name])
+        if not kept[name]:
+            log.warning(f"All the training rows of {name} equal held-out ones, so that set is not trained on.")
+        elif taken:
             log.warning(f"Took {taken} of {len(rows)} rows of {name} out of training, since other sets hold them out.")
-            train[name] = kept
+    shared = {key(row) for name in one_task for row in kept[name]}
     trained_on = sum(key(row) in shared for row in all_held_out) / len(all_held_out)
-    return Splits([row for rows in train.values() for row in rows], all_held_out, trained_on)
+    return Splits([row for rows in kept.values() for row in rows], all_held_out, trained_on)
+
+
+def _digest_in_any_set(row: Row) -> Hashable:
+    return digest({name: value for name, value in row.items() if name != sets.COLUMN})
 
 
 def without_held_out(

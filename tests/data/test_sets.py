@@ -72,6 +72,7 @@ def here(tmp_path, monkeypatch):
         ("s/data/train-00000-of-00002-9f.pq s/data/train-00001-of-00002-c1.pq", "s/data/*", "s s"),
         ("v2/rows9.csv v2/rows10.csv", "v2/*", "rows rows"),
         ("aime24.csv aime25.csv", "aime24.csv,aime25.csv", "aime24 aime25"),
+        ("a.csv b.csv c.csv", "a.csv,b.csv,y=c.csv", "a b y"),
         ("a.csv b.csv", "openai/gsm8k=*.csv", "openai/gsm8k openai/gsm8k"),
         ("dapo,smoke/seed=0/x.csv b.csv", "dapo,smoke/seed=0/x.csv,y=b.csv", "x y"),
         ("", "hf:openai/gsm8k:main:train,hf:c/mmlu:law:dev,hf:c/mmlu:art:dev", "openai/gsm8k c/mmlu/law c/mmlu/art"),
@@ -268,3 +269,55 @@ def test_an_endless_source_that_could_not_resume_is_warned_of(few_first_rows, me
     rng = random.Random(0)
     order_of(config_of(source=rljax.data.endless(lambda split: (f"{rng.random():.9f}" for _ in itertools.count()))))
     assert any("will not be able to resume" in line for line in messages)
+
+
+@pytest.mark.parametrize("test_set", [{}, {"data_source": "rare"}, {"data_source": "exam"}])
+def test_a_small_set_that_is_wholly_held_out_is_not_trained_on(test_set, here, messages):
+    train = numbers("a", 20, data_source="large") + numbers("r", 1, data_source="rare")
+    write(here, {"mine.jsonl": train, "other.jsonl": numbers("r", 1, **test_set)})
+    splits = loading.load_rows(config_of({"data.path": "mine.jsonl", "data.eval_path": "other.jsonl"}).data)
+    assert list(sizes(splits.train)) == ["large"] and not splits.trained_on
+    assert any("rare equal held-out ones, so that set is not trained on" in line for line in messages)
+
+
+def test_rows_that_share_their_prompt_are_held_out_under_any_sets_name(here):
+    rows = [{"prompt": "Go on.", "n": n} for n in range(6)]
+    write(here, {"a.jsonl": rows[:3], "b.jsonl": rows[3:], "exam.jsonl": rows[2:4]})
+    splits = loading.load_rows(config_of({"data.path": "a.jsonl,b.jsonl", "data.eval_path": "exam.jsonl"}).data)
+    assert [row["n"] for row in splits.train] == [0, 1, 4, 5]
+
+
+def test_a_lone_glob_of_test_files_is_the_test_of_the_whole_run(here):
+    write(here, {"mine.jsonl": numbers("a", 20), "t/easy.jsonl": numbers("e", 3), "t/hard.jsonl": numbers("h", 2)})
+    config = config_of({"data.path": "mine.jsonl", "data.eval_path": "t/*.jsonl"})
+    splits = loading.load_rows(config.data)
+    assert (len(splits.train), sizes(splits.held_out)) == (20, {"easy": 3, "hard": 2})
+    splits = loading.load_rows(override(config, {"data.path": "mine.jsonl,t/easy.jsonl"}).data)
+    assert sizes(splits.held_out)["mine"] == 2  # one of the files is of a trained set
+
+
+def test_a_validation_file_and_a_test_file_are_not_joined_in_silence(here, messages):
+    write(here, {f"d/{split}.jsonl": numbers(split, 3) for split in ("train", "val", "test")})
+    config = config_of({"data.path": "d/train.jsonl", "data.eval_path": "d/val.jsonl,final=d/test.jsonl"})
+    assert sizes(loading.load_rows(config.data).held_out) == {"d": 3, "final": 3} and not messages
+    loading.load_rows(override(config, {"data.eval_path": "d/val.jsonl,d/test.jsonl"}).data)
+    assert "NAME=d/test.jsonl" in messages[0]
+
+
+def test_a_column_that_names_a_set_for_each_row_is_refused_with_a_way_out(here, messages):
+    write(here, {"mine.jsonl": [{"prompt": f"p{i}", "data_source": f"page {i}"} for i in range(10)]})
+    config = config_of({"data.path": "mine.jsonl"})
+    with pytest.raises(UsageError, match="notes=data_source"):
+        loading.load_rows(config.data)
+    assert not messages
+    assert len(loading.load_rows(override(config, {"data.columns": "notes=data_source"}).data).train) == 9
+
+
+def test_a_step_that_spans_batches_does_not_count_the_run_again(monkeypatch):
+    order = order_of(config_of({"data.shares.b": 0.3}, source=two_sources()))
+    cursor = order.draw_step(8 * 100 + 3, 1).cursor
+    counted = []
+    counts = Apportioner._counts
+    monkeypatch.setattr(Apportioner, "_counts", lambda self: counted.append(self) or counts(self))
+    order.draw_step(cursor, 2)
+    assert len(counted) < 10
