@@ -25,8 +25,8 @@ expect.set_options(timeout=PATIENCE)
 @pytest.fixture(scope="module")
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "These tests need Chromium on PATH. On Debian: apt-get install chromium"
     with sync_playwright() as playwright:
+        # With none on the PATH, it takes the one that scripts/test has had Playwright download.
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
