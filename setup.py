@@ -13,6 +13,7 @@ MINARI, MUJOCO = "minari[arrow,hdf5]", "gymnasium[mujoco]"
 # OpenEnv 0.10 and verifiers 0.4 need different versions of mcp, so the two are in no extra together but the tests'.
 OPENENV, VERIFIERS = "openenv>=0.10", "verifiers>=0.3.1"
 TOOLS = ("import-linter", "ipykernel", "mypy", "nbclient", "playwright", "pytest", "pytest-xdist", "ruff")
+FASTER_CACHE = "zstandard"  # JAX then compresses its compiled programs with that, and not with zlib
 REFERENCE = ("griffelib>=2,<3", "markdown-it-py")  # to write docs/api, and to check it
 
 setuptools.setup(
@@ -80,6 +81,17 @@ setuptools.setup(
         "wandb": ["wandb"],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "test": [*TOOLS, *REFERENCE, "chess", MINARI, OPENENV, "peft", "torch==2.13.0", f"{VERIFIERS},<0.4", "wandb"],
+        "test": [
+            *TOOLS,
+            *REFERENCE,
+            FASTER_CACHE,
+            "chess",
+            MINARI,
+            OPENENV,
+            "peft",
+            "torch==2.13.0",
+            f"{VERIFIERS},<0.4",
+            "wandb",
+        ],
     },
 )
