@@ -19,7 +19,7 @@ import rljax
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("methods", ["grpo", "dapo"], "The methods to train.")
-flags.DEFINE_list("seeds", ["0", "1", "2"], "The first is also stopped half-way, and resumed.")
+flags.DEFINE_list("seeds", ["3", "4", "5"], "The first is also stopped half-way, and resumed.")
 flags.DEFINE_integer("steps", 150, "Of each run.", lower_bound=2)
 
 _SHARES = {"first": 0.6, "second": 0.4}  # by size, the second would get a fifth
