@@ -8,7 +8,7 @@ import argparse
 
 from rljax import experiment_files
 from rljax.cli import _search, _step
-from rljax.errors import require
+from rljax.errors import UsageError, require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +48,10 @@ def run(arguments: argparse.Namespace) -> None:
     elif arguments.config:
         config = saved_config.under(arguments.config, folder)
     else:
-        config = saved_config.revived(folder, arguments.trust)
+        try:
+            config = saved_config.revived(folder, arguments.trust)
+        except saved_config.Untrusted as error:
+            raise UsageError(f"{error} Or name an experiment with --config.") from error
     config = saved_config.for_this_machine(config)
     config = configs.override(config, arguments.overrides)
     config = _search.with_flags(config, arguments)

@@ -208,10 +208,10 @@ class Rollout:
         self.counts["reward/unavailable"] += int((grades.status == Status.UNAVAILABLE).sum())
         for name, logged in scores.metrics.items():
             self.logged[name] += logged
+        of_groups = [transcripts.of_task(task, self.numbering.groups + p) for p, task in enumerate(tasks)]
         for i, row in enumerate(shown):
-            group = self.numbering.groups + i // group_size
             row[transcripts.TOKENS]["sample_id"] = self.numbering.samples + i
-            transcript = transcripts.of_task(tasks[i // group_size], group) | row | transcripts.of_grades(grades, i)
+            transcript = of_groups[i // group_size] | row | transcripts.of_grades(grades, i)
             transcript["finished"] = columns["finished"][i]
             self.transcripts.append(transcript | transcripts.of_logged(scores.extras[i]))
         self.numbering.groups += len(tasks)

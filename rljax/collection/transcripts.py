@@ -14,6 +14,7 @@ import numpy as np
 
 from rljax.chat import Reply
 from rljax.collection.episode import Episode
+from rljax.data import sets
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Task
 from rljax.hosts import jsonable
@@ -67,8 +68,8 @@ def _of_replies(replies: Sequence[Reply], logprobs: Sequence[np.ndarray]) -> Row
 def of_task(task: Task, group: int) -> Row:
     """The columns that the transcripts of one group share."""
     row: Row = {"task": task.id, "group": group}
-    if task.row.get("data_source") is not None:
-        row["data_source"] = task.row["data_source"]
+    if task.row.get(sets.COLUMN) is not None:
+        row[sets.COLUMN] = task.row[sets.COLUMN]
     row["prompt"] = task.row["prompt"]
     for column in ("answer", "solution"):
         if task.row.get(column) is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rljax.collection import transcripts
 from rljax.collection.transcripts import Credit, Speller
+from rljax.data import sets
 from rljax.data.json_rows import Row
 from rljax.hosts import jsonable
 
@@ -150,10 +151,10 @@ def _groups(rows: Sequence[Row]) -> list[Group]:
 
 
 def _by_set(rows: Sequence[Row], groups: Sequence[Group]) -> list[list[Group]]:
-    sets = collections.defaultdict(list)
+    by_name = collections.defaultdict(list)
     for group in groups:
-        sets[str(rows[group[0]].get("data_source"))].append(group)
-    return list(sets.values())
+        by_name[sets.name_of(rows[group[0]])].append(group)
+    return list(by_name.values())
 
 
 def _extremes(rows: Sequence[Row], groups: Sequence[Group]) -> dict[int, str]:

@@ -24,6 +24,7 @@ from rljax.learners._saved_samples import SampleSaver
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine, sampler_of
 from rljax.learners.schedule import Trainee
+from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import SOLVER, Source
 from rljax.learners.state import ActorState, Snapshot, Storing, TextState, Trained
 from rljax.models import LanguageModel
@@ -255,6 +256,10 @@ class TextLearner:
 
     def restored(self, tree: Stored) -> TextState:
         return states.restored(tree)
+
+    def describe_data(self) -> None:
+        """Internal: logs what a run will train on. An evaluation does not, since it may have read other rows."""
+        set_reports.describe(self.config, self.source.order, self.source.held_out, self.source.scorer)
 
     def fingerprint(self) -> str:
         return tokenized.fingerprint(self.source.tasks, self.source.held_out)

@@ -62,7 +62,7 @@ def _played(run: ReportedRun, trust: bool, config: ConfigDict | None) -> Picture
             animation = _url(_small_film(frames, film.frame_rate))
             episodes.append(Episode(checkpoint, step, film.reward, film.length, animation, stills))
     except UsageError as error:
-        return Pictures(run, episodes, str(error).removesuffix(" Or name an experiment with --config."))  # as for eval
+        return Pictures(run, episodes, str(error))
     except Exception as error:  # of an environment's own drawing, say, or a live run has just removed the checkpoint
         return Pictures(run, episodes, f"Playing an episode raised {type(error).__name__}: {error}")
     return Pictures(run, episodes)

@@ -12,6 +12,7 @@ from rljax import hosts
 from rljax import mesh as meshes
 from rljax.config import leaves, override, record
 from rljax.errors import require
+from rljax.learners.text import TextLearner
 from rljax.runtime import _branching
 from rljax.runtime._needs import lend_all
 from rljax.runtime.trained import is_control, learner_from, source_at
@@ -82,6 +83,7 @@ def _check_same_data(started: Start) -> None:
 def _begin(config: ConfigDict, workdir: Workdir, train: Train) -> Start:
     earlier = kept.find(config.init_from) if config.init_from else None
     learner = learner_from(earlier.run, config) if earlier else config.recipe.learner(config)
+    _describe_data(learner)
     config = _with_length_of(learner, config)
     needs = lend_all(config, workdir.path, learner, {}, train)
     first = None
@@ -95,6 +97,11 @@ def _begin(config: ConfigDict, workdir: Workdir, train: Train) -> Start:
     elif not config.model.make:
         log.info(f"Loading {config.model.name}")
     return Start(config, learner, learner.init(first), {"data": learner.fingerprint(), "needs": needs}, None)
+
+
+def _describe_data(learner: Learner) -> None:
+    if isinstance(learner, TextLearner):
+        learner.describe_data()
 
 
 def _with_length_of(learner: Learner, config: ConfigDict) -> ConfigDict:
@@ -139,6 +146,7 @@ def _take_up(config: ConfigDict, source: kept.Kept, branching: bool) -> Start:
     run, step = source
     progress = hosts.on_leader(lambda: source.checkpoints.progress(step))
     learner = learner_from(run, format_1_data.with_conventions(config, run.header()))
+    _describe_data(learner)
     config = _with_length_of(learner, config)
     require(step <= config.steps, f"{run.path} is already at step {step}, beyond steps={config.steps}.")
     require(

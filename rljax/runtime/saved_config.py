@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from rljax import env_modules, experiment_files, redaction
 from rljax.config import function_name, leaves, node, override, record
 from rljax.data import set_paths
-from rljax.errors import require
+from rljax.errors import UsageError, require
 from rljax.recipes.control_defaults import CONTROL
 from rljax.recipes.text_defaults import DEVICES
 from rljax.runtime.trained import is_control, model_config
@@ -20,15 +20,22 @@ _OF_ACTING = ("model", "normalize", "recipe", "env", "eval")  # the sections tha
 _PATHS = (".path", ".eval_path", "init_from")
 
 
+class Untrusted(UsageError):
+    """Using a workdir would run code that its user has not chosen."""
+
+    def __init__(self, cause: str):
+        super().__init__(f"{cause}. If you trust that, add --trust (in Python, trust=True).")
+
+
 def revived(workdir: str, trusted: bool) -> ConfigDict:
     """Rebuilds a run's own config. Unless it is `trusted` or the user's own, it may name only shipped code."""
     header = Workdir(workdir).header()
     experiment = header.get("experiment", "")
     stored = Workdir(workdir).stored_header()
     may_run_code = trusted or trust.is_own(stored)
-    advice = "If you trust that, add --trust (in Python, trust=True). Or name an experiment with --config."
     foreign = f"{workdir} was not trained by you on this machine, and using it would"
-    require(may_run_code or not experiment.endswith(".py"), f"{foreign} run {experiment!r}. {advice}")
+    if experiment.endswith(".py") and not may_run_code:
+        raise Untrusted(f"{foreign} run {experiment!r}")
     defaults = experiment_files.load(experiment)(header["variant"]) if experiment else {}
     config = node(**_revive(header["config"], defaults))
     if not may_run_code:
@@ -36,14 +43,15 @@ def revived(workdir: str, trusted: bool) -> ConfigDict:
         listed = ", ".join(doubts[:5])
         if len(doubts) > 5:
             listed += ", and more from its config.json"
-        require(not doubts, f"{foreign} use {listed}. {advice}")
+        if doubts:
+            raise Untrusted(f"{foreign} use {listed}")
     directory = header.get("directory", "")
     env_id = trust.env_id(header)
     # The same id may stand for other code in another folder, so the folder needs trust of its own.
     folder = env_modules.search(env_id, directory, os.getcwd())
     if folder:
-        is_allowed = trusted or trust.has_imported_from(stored, folder)
-        require(is_allowed, f"Using {workdir} would import {env_id} from {folder}, as no run of yours has. {advice}")
+        if not trusted and not trust.has_imported_from(stored, folder):
+            raise Untrusted(f"Using {workdir} would import {env_id} from {folder}, as no run of yours has")
         env_modules.add(folder)
     return _with_paths_from(directory, config)
 

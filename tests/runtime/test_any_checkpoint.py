@@ -124,6 +124,32 @@ def test_it_says_so_if_no_step_beat_the_start(peaked, tmp_path, messages):
     assert "It had 1 before any training" in messages[-1]
 
 
+def test_a_saved_start_is_never_the_best(tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "SCORES", [1.0, 0.5, 0.2, 0.1])
+    changes = {"checkpoint.every": 0, "checkpoint.keep": 1}
+    rljax.train(peaking(changes | {"steps": 0}), tmp_path)
+    assert steps_of(tmp_path) == [0]
+    rljax.train(peaking(changes | {"steps": 2}), tmp_path)
+    assert steps_of(tmp_path) == [1, 2] and kept.find(tmp_path, "best").step == 1
+
+
+@pytest.mark.parametrize("damage", ['{"step": 1, "eval/score": 0.', "[]"])
+def test_a_damaged_line_of_the_log_is_named(peaked, tmp_path, damage):
+    workdir = shutil.copytree(peaked[0], tmp_path / "run")
+    log = (workdir / "metrics.jsonl").read_text().splitlines(keepends=True)
+    log[1] = damage + "\n"
+    (workdir / "metrics.jsonl").write_text("".join(log))
+    with pytest.raises(rljax.UsageError, match=r"Line 2 of .*metrics\.jsonl is damaged"):
+        kept.find(workdir, "best")
+
+
+def test_an_evaluation_says_nothing_of_training(peaked, messages):
+    rljax.evaluate(peaking(), peaked[0])
+    assert not any("training rows" in line for line in messages)
+    rljax.train(peaking(), peaked[0])
+    assert any("steps=6 over 64 training rows" in line for line in messages)
+
+
 def test_a_branch_goes_on_with_the_optimiser_and_the_reference(peaked, tmp_path):
     parent = shutil.copytree(peaked[0], tmp_path / "parent")
     rljax.train(peaking({"branch_from": f"{parent}@3"}), tmp_path / "same")

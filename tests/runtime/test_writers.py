@@ -41,7 +41,8 @@ def test_weights_and_biases_gets_every_step_under_one_id_however_late_it_is_swit
     finally:
         wandb.teardown()
     folders = sorted(workdir.glob("wandb/offline-run-*"))
-    assert {folder.name.split("-")[-1] for folder in folders} == {(workdir / "wandb_id").read_text()}
+    files = [file.name for folder in folders for file in folder.glob("*.wandb")]
+    assert files == [f"run-{(workdir / 'wandb_id').read_text()}.wandb"] * 2
     config, steps = sent(folders[-1])
     assert config["rollout"]["group_size"] == 4 and list(steps) == [0, 1, 2, 3]
     for line in lines(workdir):

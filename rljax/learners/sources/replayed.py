@@ -23,7 +23,7 @@ from rljax.errors import UsageError, require
 from rljax.learners import _held_out
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
-from rljax.learners.sources import _set_reports
+from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import scorer_of
 from rljax.learners.state import ActorState, Snapshot, TextState
 from rljax.rewards.scorer import Scorer
@@ -63,7 +63,6 @@ class Replayed:
         self.held_out = self.encoder.as_tasks(splits.held_out, "held-out")
         self.max_turns = max(len(row["actions"]) for row in self.tasks.rows)
         self.order = Order(config, self.tasks)
-        _set_reports.describe(config, self.order, self.held_out, self.scorer)
 
     def _splits(self, env: EnvConfig) -> Splits:
         """The recorded episodes, and the tasks to play."""
@@ -103,7 +102,7 @@ class Replayed:
             "epoch": drawn.cursor / self.order.epoch_size,
             "length/mean": mean(batch.mask.sum(-1)[batch.valid]),
             "length/cut_episodes": sum(len(each.replies) < len(each.task.row["actions"]) for each in episodes),
-            **_set_reports.shares(self.order, batch),
+            **set_reports.shares(self.order, batch),
         }
         if self.tasks.lazy:
             metrics["data/skipped"] = drawn.skipped

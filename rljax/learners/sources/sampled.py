@@ -20,7 +20,7 @@ from rljax.errors import require
 from rljax.learners import _held_out
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine, Stream, run_key
-from rljax.learners.sources import _set_reports
+from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import check_reward_sets, checked, scorer_of
 from rljax.learners.state import ActorState, Snapshot, TextState
 from rljax.models import LanguageModel
@@ -66,7 +66,6 @@ class Sampled:
         self.held_out = self.encoder.as_tasks(splits.held_out, "held-out")
         self.trained_on = splits.trained_on
         self.order = Order(config, self.tasks, splits.endless)
-        _set_reports.describe(config, self.order, self.held_out, self.scorer)
 
     def _check_collector(self, rows: Sequence[Row]) -> None:
         recipe = self.config.recipe
@@ -136,7 +135,7 @@ class Sampled:
             batch = self.collector({**self._models(engine, weights), **inputs, "rollout": rollout})
         self._check_rewards(rollout.grader, step)
         batch = assembly.with_failures_lowest(checked(batch, self.collector))
-        metrics = self._metrics(rollout, batch) | _set_reports.shares(self.order, batch)
+        metrics = self._metrics(rollout, batch) | set_reports.shares(self.order, batch)
         if self.tasks.lazy or self.order.is_endless:
             metrics["data/skipped"] = skipped
         actor = actor.replace(cursor=cursor, reward_history=vars(rollout.grader.history))
@@ -152,7 +151,7 @@ class Sampled:
 
     def _metrics(self, rollout: Rollout, batch: Rollouts) -> Metrics:
         metrics = rollout.metrics(batch) | _group_metrics(batch)
-        for name, groups in _set_reports.groups_by_set(self.order, batch).items():
+        for name, groups in set_reports.groups_by_set(self.order, batch).items():
             own = batch.replace(extras={}).take(groups)
             metrics[f"reward/mean/{name}"] = mean(own.rewards[own.valid & own.mask.any(-1)])
             metrics[f"groups/no_signal/{name}"] = _group_metrics(own)["groups/no_signal"] if groups.any() else math.nan

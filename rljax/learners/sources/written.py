@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import pathlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
@@ -25,13 +24,11 @@ from rljax.evaluation import accuracy
 from rljax.learners import _held_out
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
-from rljax.learners.sources import _set_reports
+from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import checked, scorer_of
 from rljax.learners.state import ActorState, Snapshot, TextState
 from rljax.training import Objective, Trainer, TrainState
 from rljax.types import Batch, HostData, Rollouts
-
-log = logging.getLogger("rljax")
 
 _INPUTS = {"batch_of", "examples", "all_examples", "outputs", "tokenizer", "cursor", "memory"}  # of a collector
 
@@ -87,13 +84,6 @@ class Written:
         if self._knows_all_examples and not self.held_out.lazy:
             self.width = max(len(tokens) for example in [*self.tasks, *self.held_out] for tokens in example.responses)
         self._held_out_reference: dict[int, np.ndarray] = {}  # by the place of a batch's first example
-        _set_reports.describe(config, self.order, self.held_out, self.scorer)
-        if not config.epochs and not self.order.is_endless:
-            epochs = config.steps * config.rollout.prompts / self.order.epoch_size
-            log.info(
-                f"{self.order.epoch_size} training examples, so {config.steps} steps of {config.rollout.prompts} make "
-                f"{epochs:.3g} epochs."
-            )
 
     @property
     def _knows_all_examples(self) -> bool:
@@ -185,7 +175,7 @@ class Written:
             batch = batch.adding(ref_logprobs=logprobs)
         metrics = {} if self.order.is_endless else {"epoch": drawn.cursor / self.order.epoch_size}
         metrics["length/mean"] = mean(batch.mask.sum(-1)[batch.valid])
-        metrics |= _set_reports.shares(self.order, batch)
+        metrics |= set_reports.shares(self.order, batch)
         if not self._knows_all_examples:
             metrics["data/skipped"] = drawn.skipped
         return actor.replace(cursor=drawn.cursor), Batch(batch, metrics, [])

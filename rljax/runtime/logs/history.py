@@ -1,7 +1,6 @@
 """Reading finished runs, and summing them up over seeds."""
 
 import dataclasses
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -12,7 +11,8 @@ from etils import epath
 from numpy.typing import ArrayLike
 
 from rljax.config import leaves
-from rljax.errors import UsageError, require
+from rljax.errors import require
+from rljax.runtime.workdir import metrics_log
 from rljax.runtime.workdir.folder import Workdir, may_change
 
 _LONGEST_LABEL = 80
@@ -33,7 +33,7 @@ class LoggedRun:
         header = workdir.header()
         settings = {key: value for key, value in leaves(header["config"]) if key != "seed" and not may_change(key)}
         settings["steps"] = header["config"]["steps"]  # schedules stretch with it
-        lines = _read_lines(workdir.path / "metrics.jsonl")
+        lines = metrics_log.read(workdir.path)
         return cls(str(workdir.path), header.get("variant") or "", settings, lines, header["config"])
 
     def metric_names(self) -> list[str]:
@@ -43,17 +43,6 @@ class LoggedRun:
     def curve(self, metric: str) -> dict[int, float]:
         """Returns a metric's values by step."""
         return {line["step"]: line[metric] for line in self.lines if line.get(metric) is not None}
-
-
-def _read_lines(file: epath.Path) -> list[dict[str, Any]]:
-    content = file.read_bytes() if file.exists() else b""
-    lines = []
-    for number, line in enumerate(content.split(b"\n")[:-1], 1):  # a live run may be in the middle of its last
-        try:
-            lines.append(json.loads(line, parse_constant=lambda _: None))
-        except ValueError as error:
-            raise UsageError(f"Line {number} of {file} is damaged: it is not JSON.") from error
-    return lines
 
 
 def metrics(workdir: epath.PathLike) -> dict[str, tuple[np.ndarray, np.ndarray]]:

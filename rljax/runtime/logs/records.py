@@ -15,7 +15,7 @@ from etils import epath
 from rljax.errors import require
 from rljax.hosts import jsonable
 from rljax.runtime.logs.writers import TensorBoard, Writer
-from rljax.runtime.workdir import storage
+from rljax.runtime.workdir import metrics_log, storage
 from rljax.types import Metrics
 
 FILES = ("metrics.jsonl", "samples.jsonl")
@@ -45,8 +45,8 @@ class Records:
         self.files = {name: open(folder / name, "ab", buffering=0) for name in FILES}  # noqa: SIM115
         for name, file in self.files.items():
             file.truncate(min(sizes.get(name, 0), os.fstat(file.fileno()).st_size))
-        for line in (folder / "metrics.jsonl").read_text().splitlines():
-            self._draw(json.loads(line))
+        for line in metrics_log.read(folder):
+            self._draw(line)
 
     def write(self, step: int, metrics: Metrics, samples: list[dict[str, Any]]) -> None:
         line = {"step": step} | metrics

@@ -64,11 +64,15 @@ class Checkpoints:
     def best(self) -> Scored | None:
         """Returns the kept checkpoint with the highest eval/score, if any has been evaluated.
 
-        Of a branch, only its own steps count. The scores that it has inherited may be those of other rewards.
+        Only steps that the run has trained count. So step 0 does not, even if a stop has saved it. Nor do the steps
+        that a branch has inherited, whose scores may be those of other rewards.
         """
-        branched_at = int(self._branch_note.read_text()) if self._branch_note.exists() else -1
-        steps = [step for step in self.steps() if step > branched_at]
-        return highest([scored for scored in logged_scores(self.folder.parent) if scored.step in steps])
+        return self._best_of(logged_scores(self.folder.parent))
+
+    def _best_of(self, scores: list[Scored]) -> Scored | None:
+        started_at = int(self._branch_note.read_text()) if self._branch_note.exists() else 0
+        steps = [step for step in self.steps() if step > started_at]
+        return highest([scored for scored in scores if scored.step in steps])
 
     def note_branch(self, step: int) -> None:
         """Notes that the run's log up to `step` is another run's."""
@@ -76,10 +80,13 @@ class Checkpoints:
 
     def _best(self) -> int:
         run = self.folder.parent
-        kept = self.best()
+        scores = logged_scores(run)
+        kept = self._best_of(scores)
         if kept is None:
-            raise UsageError(f"No checkpoint of {run} has an eval/score, so none is the best. {self._listing()}")
-        of_all = highest(logged_scores(run))
+            raise UsageError(
+                f"No checkpoint that {run} has trained has an eval/score, so none is the best. {self._listing()}"
+            )
+        of_all = highest(scores)
         if of_all and of_all.score > kept.score:
             when = f"at step {of_all.step}" if of_all.step else "before any training"
             _warn_once(

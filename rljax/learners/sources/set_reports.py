@@ -19,11 +19,17 @@ _MOST_LISTED = 20
 
 
 def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scorer | None) -> None:
-    """Logs a line for each named set, and the length that `epochs` comes to."""
+    """Logs a line for each named set, and the run's length in both steps and epochs."""
     if config.epochs:
         log.info(
             f"epochs={config.epochs:g} over {order.epoch_size} training rows, at {config.rollout.prompts} in a step, "
             f"makes steps={order.steps}."
+        )
+    elif not order.is_endless:
+        epochs = order.steps * config.rollout.prompts / order.epoch_size
+        log.info(
+            f"steps={order.steps} over {order.epoch_size} training rows, at {config.rollout.prompts} in a step, "
+            f"makes {epochs:.3g} epochs."
         )
     if sets.UNNAMED in order.shares:
         return
