@@ -33,7 +33,7 @@ def test_preferences_reward_models_critics_episodes_and_searches_on_a_mesh(varia
     flags = ["train", f"--config={variant},smoke", "--config.steps=2", "--config.rollout.prompts=3"]
     flags.append("--config.eval.tasks=3")  # so that evaluating compiles less
     if "shepherd" in variant:
-        flags.append("--config.recipe.collect.completions=2")
+        flags += ["--config.recipe.collect.completions=2", "--config.model.scratch.num_hidden_layers=1"]
     main([*flags, f"--workdir={tmp_path / 'one'}"])
     run_forked(command(*flags, "--config.mesh.fsdp=2", "--config.mesh.tp=2", f"--workdir={tmp_path / 'four'}"), FOUR)
     assert_same_metrics(untimed(tmp_path / "four"), untimed(tmp_path / "one"))
