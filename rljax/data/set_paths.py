@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from rljax.data import files
+from rljax.data import files, sets
 from rljax.errors import UsageError, require
 
 log = logging.getLogger("rljax")
@@ -164,7 +164,7 @@ def _shared_words(shards: set[tuple[str, ...]]) -> tuple[str, ...]:
 def _telling_words(path: str) -> tuple[str, ...]:
     """Returns a path's folders and its file's name, without what only tells a split or a shard."""
     whole = path.partition("://")[2] or os.path.abspath(path)
-    *folders, file = whole.rstrip("/").split("/")
+    *folders, file = sets.as_typed(whole).rstrip("/").split("/")
     words = [*folders, _SHARD.sub("", _EXTENSIONS.sub("", file))]
     return tuple(filter(None, (_SPLIT.sub("", word).strip("-_. ") for word in words)))
 

@@ -26,12 +26,17 @@ def name_of(row: Row) -> str:
     return as_name(row.get(COLUMN))
 
 
+def as_typed(text: str) -> str:
+    """Returns text with its accents as a keyboard gives them. macOS saves a letter and its accent apart."""
+    return unicodedata.normalize("NFC", text)
+
+
 def written_name(row: Row) -> str:
     """Reads the name that a user has given to a row's set, if any. Raises ValueError for one that cannot be a name."""
     cell = row.get(COLUMN)
     if cell is None:
         return UNNAMED
-    name = str(cell).strip()
+    name = as_typed(str(cell).strip())
     if not isinstance(cell, str | numbers.Number) or not name.isprintable():
         raise ValueError(
             f"{COLUMN!r} names the row's data set, so it must be a line of text, not {brief(cell)}. If it means "

@@ -126,6 +126,15 @@ def test_names_that_are_nearly_the_same_are_warned_of(messages):
     assert messages == ["'law' and 'Law.' are taken as two sets. If they are one, spell them alike."]
 
 
+def test_an_accent_names_one_set_however_it_was_saved(here):
+    typed = "g\u00e9o"
+    saved_on_a_mac = "ge\u0301o"
+    cells = numbers("a", 10, data_source=typed) + numbers("b", 10, data_source=saved_on_a_mac)
+    write(here, {"cells.jsonl": cells, f"{saved_on_a_mac}.jsonl": numbers("c", 10)})
+    splits = loading.load_rows(config_of({"data.path": "*.jsonl"}).data)
+    assert sizes([*splits.train, *splits.held_out]) == {typed: 30}
+
+
 def test_shares_take_any_name_and_survive_being_recorded():
     changes = {"data.shares.openai/gsm8k": "0.7", "data.shares.v1": 1, "data.shares.v1.5": "2"}
     config = override(config_of(settings=changes), {"data.shares.v1": "0.5"})
