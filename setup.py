@@ -48,6 +48,7 @@ setuptools.setup(
         "antlr4-python3-runtime==4.13.2",  # math-verify has an extra for it, whose name old pips misread
         "chex",
         "cloudpickle",  # sends an environment to worker processes
+        "einops",
         "etils[epath]",
         "filelock",
         "flatbuffers",  # jax.export writes a control agent with it
@@ -74,6 +75,7 @@ setuptools.setup(
         "qwix>=0.1.10",
         "requests",
         "safetensors",
+        "scikit-learn",  # its digits, and the classifier of a reward
         "scipy",
         "simpleeval>=1",
         "tensorboardX",
@@ -105,6 +107,7 @@ setuptools.setup(
             "chess",
             MINARI,
             OPENENV,
+            "diffusers",
             "peft",
             "torch==2.13.0",
             f"{VERIFIERS},<0.4",

@@ -8,9 +8,9 @@ from rljax import cuda
 cuda.set_defaults()  # here, since a notebook may use a device before it makes a run
 
 _SUBPACKAGES = (
-    "advantages", "chat", "claims", "collection", "config", "control", "data", "envs", "images", "learners", "losses",
-    "marks", "mesh", "models", "planning", "policies", "recipes", "reporting", "rewards", "runtime", "sampling",
-    "training", "types",
+    "advantages", "chat", "claims", "collection", "config", "control", "data", "diffusion", "envs", "images",
+    "learners", "losses", "marks", "mesh", "models", "planning", "policies", "recipes", "reporting", "rewards",
+    "runtime", "sampling", "training", "types",
 )  # fmt: skip
 _HOMES = {
     "UsageError": "errors",

@@ -56,17 +56,17 @@ class Definition:
         except (flax_errors.InvalidRngError, flax_errors.ModifyScopeVariableError) as error:
             raise UsageError(
                 f"{self.kind.__name__} needs random numbers or updates its variables, but the sampler and the trainer "
-                "must compute the same logits. Give its dropout deterministic=True, and its batch norm "
+                "must compute the same outputs. Give its dropout deterministic=True, and its batch norm "
                 "use_running_average=True."
             ) from error
 
 
-def split(module: object, seed: int, example: jax.Array) -> tuple[Definition, dict[str, jax.Array]]:
-    """A module's definition and arrays. An unbound Linen module is first initialised on the `example` tokens."""
+def split(module: object, seed: int, *examples: jax.Array) -> tuple[Definition, dict[str, jax.Array]]:
+    """A module's definition and arrays. An unbound Linen module is first initialised on `examples` of its inputs."""
     if isinstance(module, nnx.Module):
         definition, arrays = _split_nnx(module)
     elif isinstance(module, linen.Module):
-        definition, arrays = _split_linen(module, seed, example)
+        definition, arrays = _split_linen(module, seed, *examples)
     else:
         found = f"the class {module.__name__}" if isinstance(module, type) else f"a {type(module).__name__}"
         raise UsageError(f"The model must be an instance of a Flax NNX or Linen module, not {found}.")
@@ -108,9 +108,9 @@ def _split_nnx(original: nnx.Module) -> tuple[Definition, list[jax.Array]]:
     return Definition(type(module), graph, jax.tree.structure(state), tuple(specs), tuple(decoders)), arrays
 
 
-def _split_linen(module: linen.Module, seed: int, example: jax.Array) -> tuple[Definition, list[jax.Array]]:
+def _split_linen(module: linen.Module, seed: int, *examples: jax.Array) -> tuple[Definition, list[jax.Array]]:
     if module.scope is None:
-        variables = jax.jit(module.init)(jax.random.key(seed), example)
+        variables = jax.jit(module.init)(jax.random.key(seed), *examples)
     else:
         module, variables = module.unbind()
     boxes, tree = jax.tree.flatten_with_path(variables, is_leaf=lambda node: isinstance(node, linen.Partitioned))

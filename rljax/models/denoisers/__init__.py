@@ -1,0 +1,1 @@
+"""Networks that denoise, and `Denoiser`, which holds one with its weights."""
