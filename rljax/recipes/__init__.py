@@ -38,6 +38,7 @@ from rljax.recipes.preference._written_pairs import ipo, kto, madpo, orpo, simpo
 from rljax.recipes.process._prime import prime
 from rljax.recipes.process._process_models import implicit_prm, math_shepherd, prm, trained_verifier, vas
 from rljax.recipes.process._rest_mcts import rest_mcts
+from rljax.recipes.process._rlfr import rlfr
 from rljax.recipes.process._self_training import expert_iteration, rest_grpo
 from rljax.recipes.process._step_apo import step_apo
 from rljax.recipes.process._step_credit import clip_delta, pav, prof, pure, spo, with_step_scores
@@ -67,7 +68,7 @@ __all__ = [  # noqa: RUF022
     "prime", "prm", "pro", "prof", "psr", "pure", "rec", "reinforce_pp", "remax", "remix", "rest_grpo", "rest_mcts",
     "reward_augmented_dpo", "rise_introspection", "rise_verification", "rloo", "rorecomp", "rover", "rso", "salt",
     "sapo", "score", "sdft", "seele", "self", "sft", "simpo", "slic", "spa", "spo", "step_apo", "tis", "toolrl", "tpo",
-    "turn_ppo", "vas", "vcpo", "vpl", "w_reinforce",
+    "rlfr", "turn_ppo", "vas", "vcpo", "vpl", "w_reinforce",
     "papo", "sophia",
     "grape", "srpo",
     # For a policy that sees.

@@ -30,7 +30,7 @@ from rljax.recipes.policy_gradient import (
     _stale,
 )
 from rljax.recipes.preference import _align_distil, _brpo, _rankings, _sampled_pairs, _written_pairs
-from rljax.recipes.process import _prime, _process_models, _rest_mcts, _self_training, _step_apo, _step_credit
+from rljax.recipes.process import _prime, _process_models, _rest_mcts, _rlfr, _self_training, _step_apo, _step_credit
 from rljax.recipes.reward_models import _cooper, _scorers, _vpl
 from rljax.recipes.vision import _acting, _grounding, _papo, _sophia
 
@@ -146,6 +146,7 @@ METHODS = {
     "pav": Method(_step_credit.pav, "Rewarding Progress, arXiv:2410.08146", "search"),
     "prof": Method(_step_credit.prof, "Beyond Correctness, arXiv:2509.03403", "search"),
     "prime": Method(_prime.prime, "Process Reinforcement through Implicit Rewards, arXiv:2502.01456", "search"),
+    "rlfr": Method(_rlfr.rlfr, "RLFR: Extending RL for LLMs with Flow Environment, arXiv:2510.10201", "search"),
     "spo": Method(_step_credit.spo, "Segment Policy Optimization, arXiv:2505.23564", "search"),
     "step_apo": Method(_step_apo.step_apo, "Critical Plan Step Learning, arXiv:2409.08642", "search"),
     "expert_iteration": Method(_self_training.expert_iteration, "RAFT, arXiv:2304.06767", "search"),
