@@ -52,7 +52,7 @@ __all__ = [
     "hypervolume_contribution", "hypervolume_scaling", "igpo", "include_given", "kimi_length_penalty", "lagrangian",
     "laser_length_bonus", "leave_one_out", "lite_ppo", "masked_mean", "max_rl", "mgpo", "min_form_rewards", "opo",
     "oprl", "overlong_penalty", "pass_at_k", "pav", "played_turns", "potential_shaping", "preference_as_reward",
-    "prime", "progress_rewards", "pure", "reinforce_pp", "remax", "rlfr", "salt", "self_bleu_penalty", "self_correction",
-    "sequence_kl_penalty", "signed_outcome", "starc_distance", "td_targets", "to_tokens", "token_kl_penalty",
-    "token_rewards", "turn_ends", "turn_gae", "turn_starts", "vcpo", "whiten",
+    "prime", "progress_rewards", "pure", "reinforce_pp", "remax", "rlfr", "salt", "self_bleu_penalty",
+    "self_correction", "sequence_kl_penalty", "signed_outcome", "starc_distance", "td_targets", "to_tokens",
+    "token_kl_penalty", "token_rewards", "turn_ends", "turn_gae", "turn_starts", "vcpo", "whiten",
 ]  # fmt: skip
