@@ -253,7 +253,7 @@ def _of_table(parts: Sequence[Part], name: str, data: ConfigDict) -> list[Row]:
             raise UsageError(
                 f"{place} has no {error} column. It has: {', '.join(map(str, written))[:300] or 'none'}. "
                 "To read another column in its place, set data.columns (--columns) to something like "
-                "'image=Photo,prompt=Breed'."
+                "'image=Photo,prompt=Breed', or to 'prompt=1' for a list without a header."
             ) from error
         except ValueError as error:
             raise UsageError(f"{place}: {str(error).rstrip('.')}.") from error
