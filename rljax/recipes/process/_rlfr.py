@@ -70,7 +70,7 @@ def with_flow_errors(
     if "flow" not in memory:
         further = next_tasks(solutions)
         written = rollout.written(further, [task.row["solution"] for task in further])
-        _, good_pairs = state_pairs(rollout, written, written.given)
+        _, good_pairs = state_pairs(rollout, written, written.extras["given"])
         memory["flow"] = flow.fitted(flow.first(rng), good_pairs, rng, passes=passes)
     errors = np.zeros(batch.mask.shape, np.float32)
     errors[measured] = flow.errors(memory["flow"], pairs, rng, time)
