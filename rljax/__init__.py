@@ -19,6 +19,7 @@ _HOMES = {
     "term": "training",
     "text_config": "recipes",
     "control_config": "recipes",
+    "denoiser_config": "recipes",
     "evaluate": "runtime",
     "in_phases": "runtime",
     "plot": "runtime",

@@ -59,6 +59,14 @@ def checks_rows(check: Callable[..., Any]) -> Callable[[Function], Function]:
     return _marking("check_rows", check)
 
 
+def checks_samples(check: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Marks a denoiser's reward with a function that may refuse at set-up.
+
+    It gets the samples' shape, the distinct training prompts, the training set, and the reward's settings.
+    """
+    return _marking("check_samples", check)
+
+
 def grades_against(column: str) -> Callable[[Function], Function]:
     """Marks a reward function that gives None only where it cannot read the gold answer in this column."""
     return _marking("gold_column", column)

@@ -103,6 +103,12 @@ EPISODE_FIELDS = {
 PREFERENCE_FIELDS = {"beats": Field("PGG"), "margin": Field("P")}
 # Of solutions that are split into steps: the last token of each step, its label, and whether it has one.
 STEP_FIELDS = {"step_ends": Field("PGT"), "step_labels": Field("PGT"), "has_label": Field("PGT")}
+# Of a denoiser, whose tokens are steps. Those with a sample's shape have it after these axes.
+PATH_FIELDS = {
+    "prompt_ids": Field("P"),
+    "samples": Field("PG"),
+    **dict.fromkeys(("states", "next_states", "times", "next_times", "deviations", "number_weights"), Field("PGT")),
+}
 REWARD_FIELD = Field("PG", padding=np.nan)  # of `reward_NAME`, one reward function's own score
 _KNOWN_FIELDS = {
     **PROMPT_FIELDS,

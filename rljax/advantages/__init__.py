@@ -6,6 +6,7 @@ float32, even of bfloat16 inputs. The examples show their results to three decim
 """
 
 from rljax.advantages import control
+from rljax.advantages._denoising import dance_grpo, extremes, flow_grpo, per_prompt
 from rljax.advantages._filters import (
     filter_best_and_random,
     filter_best_of_group,
@@ -44,15 +45,15 @@ from rljax.advantages._turn_rewards import gated_rewards, progress_rewards
 from rljax.advantages._turns import by_turn, played_turns, to_tokens, turn_ends, turn_starts
 
 __all__ = [
-    "add_step_rewards", "asymre", "by_turn", "clip_delta_rewards", "control", "copo_global", "discounted_returns",
-    "empg", "entropy_reward", "exponential_weights", "filter_best_and_random", "filter_best_of_group",
-    "filter_consistent", "filter_low_variance", "filter_one_sided", "filter_outcome",
-    "filter_shortest_well_described", "filter_small_advantages", "gae",
-    "gated_rewards", "gdpo", "gigpo", "group_relative", "group_relative_turns", "hapo_length_reward",
-    "hypervolume_contribution", "hypervolume_scaling", "igpo", "include_given", "kimi_length_penalty", "lagrangian",
-    "laser_length_bonus", "leave_one_out", "lite_ppo", "masked_mean", "max_rl", "mgpo", "min_form_rewards", "opo",
-    "oprl", "overlong_penalty", "pass_at_k", "pav", "played_turns", "potential_shaping", "preference_as_reward",
-    "prime", "progress_rewards", "pure", "reinforce_pp", "remax", "rlfr", "salt", "self_bleu_penalty",
-    "self_correction", "sequence_kl_penalty", "signed_outcome", "starc_distance", "td_targets", "to_tokens",
-    "token_kl_penalty", "token_rewards", "turn_ends", "turn_gae", "turn_starts", "vcpo", "whiten",
+    "add_step_rewards", "asymre", "by_turn", "clip_delta_rewards", "control", "copo_global", "dance_grpo",
+    "discounted_returns", "empg", "entropy_reward", "exponential_weights", "extremes", "filter_best_and_random",
+    "filter_best_of_group", "filter_consistent", "filter_low_variance", "filter_one_sided", "filter_outcome",
+    "filter_shortest_well_described", "filter_small_advantages", "flow_grpo", "gae", "gated_rewards", "gdpo", "gigpo",
+    "group_relative", "group_relative_turns", "hapo_length_reward", "hypervolume_contribution", "hypervolume_scaling",
+    "igpo", "include_given", "kimi_length_penalty", "lagrangian", "laser_length_bonus", "leave_one_out", "lite_ppo",
+    "masked_mean", "max_rl", "mgpo", "min_form_rewards", "opo", "oprl", "overlong_penalty", "pass_at_k", "pav",
+    "per_prompt", "played_turns", "potential_shaping", "preference_as_reward", "prime", "progress_rewards", "pure",
+    "reinforce_pp", "remax", "rlfr", "salt", "self_bleu_penalty", "self_correction", "sequence_kl_penalty",
+    "signed_outcome", "starc_distance", "td_targets", "to_tokens", "token_kl_penalty", "token_rewards", "turn_ends",
+    "turn_gae", "turn_starts", "vcpo", "whiten",
 ]  # fmt: skip

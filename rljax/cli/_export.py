@@ -1,7 +1,7 @@
 """Write a run's checkpoint in a form that runs without rljax.
 
-A language model becomes a Hugging Face model, with its tokenizer and with adapters merged. A control agent is written
-with jax.export, beside a script that shows how to call it.
+A language model becomes a Hugging Face model, with its tokenizer and with adapters merged. A denoiser's U-Net is
+written in diffusers' format. A control agent is written with jax.export, beside a script that shows how to call it.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     output = output_of(arguments)
 
     # Imported late, so that --help and a bad --output need not wait for JAX.
-    from rljax.runtime.trained import is_control
+    from rljax.runtime.trained import is_control, is_denoiser
     from rljax.runtime.workdir import kept, phase_list
     from rljax.runtime.workdir.folder import Workdir
 
@@ -66,6 +66,11 @@ def run(arguments: argparse.Namespace) -> None:
     if is_control(config):
         require(not arguments.adapter, f"{workdir} holds a control agent, which has no adapter.")
         details = _write_agent(workdir, found.step, output, arguments.seed, arguments.trust)
+    elif is_denoiser(config):
+        require(not arguments.adapter, "A denoiser is exported whole, with its adapters merged.")
+        require(arguments.seed is None, f"{workdir} holds one denoiser. --seed is for control runs.")
+        require(not config["model"]["make"], f"{workdir} holds a network of its own, which diffusers cannot load.")
+        details = _write_denoiser(workdir, found.step, output)
     else:
         require(arguments.seed is None, f"{workdir} holds one language model. --seed is for control runs.")
         write = _write_adapter if arguments.adapter else _write_model
@@ -85,6 +90,13 @@ def _write_model(workdir: str, step: int, output: pathlib.Path) -> str:
     with output_folder.replacing(output) as new:
         models.export(model, tokenizer, new)
     return ""
+
+
+def _write_denoiser(workdir: str, step: int, output: pathlib.Path) -> str:
+    from rljax import models, runtime
+
+    models.export_denoiser(runtime.load_denoiser(workdir, step=step), output)
+    return ", in diffusers' format"
 
 
 def _write_adapter(workdir: str, step: int, output: pathlib.Path) -> str:

@@ -29,8 +29,10 @@ def run(arguments: argparse.Namespace) -> None:
 def _rows() -> list[dict[str, Any]]:
     from rljax.recipes import FROM_DESCRIPTION, METHODS
     from rljax.recipes.control_defaults import CONTROL
+    from rljax.recipes.denoiser_defaults import DENOISER_METHODS
 
     methods = {name: (method.experiment, method.paper) for name, method in METHODS.items()}
+    methods |= {name: ("digits", method.paper) for name, method in DENOISER_METHODS.items()}
     methods |= {f"control:{name}": ("control", method.paper) for name, method in CONTROL.items()}
     results = claim_files.results()
     rows = []

@@ -1,11 +1,11 @@
-"""Print a model's responses to a prompt."""
+"""Print a model's responses to a prompt, or draw a grid of a denoiser's samples."""
 
 import argparse
 import json
 import sys
 from typing import Any
 
-from rljax.cli import _search, _step
+from rljax.cli import _sample_denoiser, _search, _step
 from rljax.errors import UsageError, require
 
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--workdir", help="the folder of a run")
     source.add_argument("--model", help="a Hugging Face name or folder")
     _step.add_argument(parser)
-    parser.add_argument("--prompt", required=True, help="the user's message")
+    parser.add_argument("--prompt", help="the user's message; or a denoiser's label, by default each of them")
     parser.add_argument(
         "--image", action="append", default=[], help="a file with an image, which goes before the text; may be repeated"
     )
@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--template_args", default="{}", help='for the chat template, such as {"enable_thinking": false}'
     )
-    parser.add_argument("--samples", type=int, default=1)
+    parser.add_argument("--samples", type=int, help="for each prompt; default: 1 reply, or 8 pictures")
     parser.add_argument("--max_new_tokens", type=int, default=256)
-    parser.add_argument("--temperature", type=float, default=1.0, help="0 is greedy")
+    parser.add_argument("--temperature", type=float, help="0 is greedy; default: 1, or as a denoiser's run evaluates")
     parser.add_argument("--top_k", type=int, default=0)
     parser.add_argument("--top_p", type=float, default=1.0)
     parser.add_argument("--min_p", type=float, default=0.0)
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trust", action="store_true", help="run the experiment file of a run that is not yours, for its model"
     )
     _search.add_arguments(parser)
+    _sample_denoiser.add_arguments(parser)
 
 
 def read_template_flag(text: str) -> dict[str, Any]:
@@ -64,23 +65,38 @@ def _own_model(arguments: argparse.Namespace) -> Any:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rljax import images, sampling
-    from rljax.evaluation import searching
-    from rljax.runtime import asking
+    from rljax.models.hf import diffusers_format
+    from rljax.runtime.trained import is_denoiser
     from rljax.runtime.workdir import kept
 
-    sampler = sampling.Sampler(
-        arguments.max_new_tokens, arguments.temperature, arguments.top_k, arguments.top_p, arguments.min_p
-    )
-    template_args = read_template_flag(arguments.template_args)
-    text = "".join(map(images.as_text, arguments.image)) + arguments.prompt
     source = arguments.model
     if arguments.workdir or kept.is_run(source):
         run, step, _ = kept.find(arguments.workdir or source, arguments.step)
         arguments.workdir = str(run.path)
         source = f"{run.path}@{step}"
+        denoises = is_denoiser(run.header()["config"])
     else:
         require(arguments.step is None, f"{source} is not the workdir of a run, so it has no step {arguments.step}.")
+        denoises = diffusers_format.is_diffusers_model(source)
+    if denoises:
+        _sample_denoiser.run(arguments, source, _own_model(arguments))
+    else:
+        _sample_denoiser.check_unused(arguments)
+        _print_replies(arguments, source)
+
+
+def _print_replies(arguments: argparse.Namespace, source: str) -> None:
+    from rljax import images, sampling
+    from rljax.evaluation import searching
+    from rljax.runtime import asking
+
+    require(arguments.prompt is not None, "A language model needs a --prompt.")
+    if arguments.samples is None:
+        arguments.samples = 1
+    temperature = 1.0 if arguments.temperature is None else arguments.temperature
+    sampler = sampling.Sampler(arguments.max_new_tokens, temperature, arguments.top_k, arguments.top_p, arguments.min_p)
+    template_args = read_template_flag(arguments.template_args)
+    text = "".join(map(images.as_text, arguments.image)) + arguments.prompt
     config, solver = _search.for_sampling(arguments, source)
     if solver:
         print(f"{arguments.workdir} holds a verifier, so its solver writes: {solver}", file=sys.stderr)

@@ -43,7 +43,7 @@ def start(
     """Trains an experiment to its end, and says what can be done next."""
     from rljax import runtime
     from rljax.runtime import phases
-    from rljax.runtime.trained import is_control
+    from rljax.runtime.trained import is_control, is_denoiser
 
     origin = origin_of(experiment, variant, overrides)
     settings = phases.override(get_config(variant), overrides)
@@ -51,6 +51,8 @@ def start(
     last = phases.run_named(settings)
     if is_control(last):
         hint = f"To watch it: rljax eval --workdir={shlex.quote(workdir)} --gif=episode.gif"
+    elif is_denoiser(last):
+        hint = f"To see its samples: rljax sample --workdir={shlex.quote(workdir)}"
     elif last.model.make:
         hint = f"To try the model: rljax sample --workdir={shlex.quote(workdir)} --prompt=TEXT"
     else:

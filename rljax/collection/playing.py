@@ -14,8 +14,9 @@ from rljax.collection.carrying import Carrier, Lookout
 from rljax.collection.episode import Episode
 from rljax.collection.episode_batch import batch_of
 from rljax.collection.player import Player
-from rljax.collection.rollout import Columns, Rollout, mean
+from rljax.collection.rollout import Rollout
 from rljax.collection.scheduler import Scheduler
+from rljax.collection.scoring import Columns, mean
 from rljax.config import Stage, override
 from rljax.data.tasks import Task
 from rljax.data.values import Text

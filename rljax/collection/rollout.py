@@ -1,11 +1,8 @@
 """Sampling responses to tasks and scoring them."""
 
-import collections
 import contextlib
 import dataclasses
-import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -15,8 +12,9 @@ from rljax.chat.contexts import Context, ContextRenderer
 from rljax.chat.replies import ReplyText
 from rljax.chat.template import FOLLOWS
 from rljax.collection import transcripts
-from rljax.collection.assembly import assemble, graded_extras, prompt_arrays, with_prefixes
+from rljax.collection.assembly import assemble, prompt_arrays, with_prefixes
 from rljax.collection.carrying import Carrier, Lookout, Request
+from rljax.collection.scoring import Columns, Scoring, mean
 from rljax.config import Stage, bind
 from rljax.data.json_rows import Row
 from rljax.data.tasks import Task
@@ -24,25 +22,13 @@ from rljax.models import LanguageModel
 from rljax.policies.heads import READOUT_INPUTS
 from rljax.policies.making import outputs_of
 from rljax.rewards.failures import Failure
-from rljax.rewards.grading import Grader, Grades, Status
-from rljax.rewards.scorer import Scorer, TrainerState
-from rljax.rewards.shares import score_in_shares
+from rljax.rewards.grading import Grades
 from rljax.sampling import Boundaries, Guided, Sampler, Samples
 from rljax.types import Metrics, Rollouts
 
-Columns = dict[str, list[Any]]  # the arguments of reward functions, each with an item for every response
 
-
-@dataclasses.dataclass
-class Numbering:
-    """The groups and the responses that a step has scored so far. A `Rollout` shares it with its copies."""
-
-    groups: int = 0
-    samples: int = 0
-
-
-@dataclasses.dataclass
-class Rollout:
+@dataclasses.dataclass(kw_only=True)
+class Rollout(Scoring):
     """What a recipe's collector samples with: `rollout(tasks)` returns a scored batch.
 
     A new one is made for each step. It keeps the counts, timings and transcripts that the step's log needs.
@@ -50,25 +36,13 @@ class Rollout:
 
     model: LanguageModel
     sampler: Sampler
-    scorer: Scorer  # internal
-    grader: Grader  # internal
-    group_size: int
-    key: jax.Array
-    trainer_state: TrainerState  # internal
     turn: Callable[[], contextlib.AbstractContextManager[None]]  # internal: held while the devices sample
     reworded: Callable[[Task, str], Task]  # the task with more text at the end of the user's message
     budget: int  # internal: the tokens in a lane's micro-batch, for `logprobs` and `readout`
     contexts: ContextRenderer  # renders what the model reads before each of its replies
     boundaries: Boundaries  # where the steps of a solution end
-    rounds: int = 0  # internal: how many random keys have been drawn from `key`
-    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    logged: dict[str, list[float]] = dataclasses.field(
-        default_factory=lambda: collections.defaultdict(list)
-    )  # internal
-    transcripts: list[Row] = dataclasses.field(default_factory=list)  # internal
     rows: dict[int, Row] = dataclasses.field(default_factory=dict)  # internal: of the tasks scored, by their ids
     readouts: dict[Hashable, Stage] = dataclasses.field(default_factory=dict)  # internal: so each compiles once
-    numbering: Numbering = dataclasses.field(default_factory=Numbering)  # internal
     carrier: Carrier | Lookout | None = None  # internal: it serves the first call, under `rollout.carry_over`
 
     def __call__(
@@ -103,15 +77,11 @@ class Rollout:
     def _note_sampler(self, batch: Rollouts, temperature: float | None, model: LanguageModel | Guided | None) -> None:
         """Marks the transcripts of the batch that was scored last, if the policy did not sample it as usual."""
         if isinstance(model, Guided):
-            self._note_origin(batch, "guided decoding")
+            self.note_origin(batch, "guided decoding")
         elif model is not None and model is not self.model:
-            self._note_origin(batch, "another model")
+            self.note_origin(batch, "another model")
         elif temperature is not None and temperature != self.sampler.temperature:
-            self._note_origin(batch, f"temperature {temperature:g}")
-
-    def _note_origin(self, batch: Rollouts, origin: str) -> None:
-        for row in self.transcripts[-batch.valid.size :]:
-            row["origin"] = origin
+            self.note_origin(batch, f"temperature {temperature:g}")
 
     def sample(
         self,
@@ -142,22 +112,9 @@ class Rollout:
         self.carrier = None
         return carrier
 
-    def next_key(self) -> jax.Array:
-        """Returns a random key that this step has not used yet."""
-        key = jax.random.fold_in(self.key, self.rounds)
-        self.rounds += 1
-        return key
-
     def sampler_at(self, temperature: float | None) -> Sampler:
         """Returns the run's sampler, at another temperature if one is given."""
         return self.sampler if temperature is None else dataclasses.replace(self.sampler, temperature=temperature)
-
-    @contextlib.contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        """Adds the seconds that the block takes to the metric `name`."""
-        started = time.perf_counter()
-        yield
-        self.counts.update({name: time.perf_counter() - started})
 
     def scored(self, tasks: Sequence[Task], samples: Samples, given: Sequence[int] | None = None) -> Rollouts:
         """Scores samples, and returns their batch. `given` counts each group's first tokens that were not sampled."""
@@ -182,22 +139,9 @@ class Rollout:
         batch = assemble(tasks, samples, rewards=grades.total, correct=grades.correct, valid=grades.valid, given=given)
         return self.with_grades(batch, grades)
 
-    def with_grades(self, batch: Rollouts, grades: Grades) -> Rollouts:
-        """Internal: adds to the batch that was graded last each function's scores, and the ids of its transcripts."""
-        shape = batch.valid.shape
-        sample_ids = [row[transcripts.TOKENS]["sample_id"] for row in self.transcripts[-batch.valid.size :]]
-        return batch.adding(**graded_extras(grades, shape), sample_ids=np.array(sample_ids, np.int32).reshape(shape))
-
     def read(self, row: Row, context: Sequence[int], tokens: Sequence[int]) -> Reply:
         """Parses the `tokens` of a reply, which followed the tokens `context` of a row's prompt."""
         return self.contexts.template_for(row).read_after(tokens, context, row["prompt"])
-
-    def task_columns(self, tasks: Sequence[Task]) -> Columns:
-        """Internal: returns the tasks' data as reward functions get it: a list for each column, with None for gaps."""
-        names = dict.fromkeys(name for task in tasks for name in task.row)
-        columns = {name: [task.row.get(name) for task in tasks] for name in names}
-        columns["prompts"] = columns.pop("prompt")
-        return columns
 
     def grade(
         self,
@@ -207,34 +151,10 @@ class Rollout:
         episodes: Mapping[int, Failure] | None = None,
         solved: Sequence[bool | None] | None = None,
     ) -> Grades:
-        """Internal: calls the reward functions on N responses, and adds each to the step's transcripts.
-
-        Args:
-          tasks: those of the groups, which are equally large and follow each other.
-          columns: what the reward functions get.
-          shown: each response's `transcripts.of_reply` or `transcripts.of_episode`.
-          episodes: the environment's failures, by the index of their response.
-          solved: the environment's verdict on each response, where it has one.
-        """
-        if isinstance(self.carrier, Lookout):  # no reward is called ahead of its step
+        """Internal: as `Scoring.grade`, but no reward is called ahead of its step."""
+        if isinstance(self.carrier, Lookout):
             self.carrier.stop()
-        group_size = len(shown) // len(tasks)
-        with self.timed("time/score"), jax.profiler.TraceAnnotation("score"):
-            scores = score_in_shares(self.scorer, columns, self.trainer_state, group_size)
-        grades = self.grader(scores, columns, episodes, solved)
-        self.counts["reward/errors"] += int((grades.status == Status.FAILED).sum())
-        self.counts["reward/unavailable"] += int((grades.status == Status.UNAVAILABLE).sum())
-        for name, logged in scores.metrics.items():
-            self.logged[name] += logged
-        of_groups = [transcripts.of_task(task, self.numbering.groups + p) for p, task in enumerate(tasks)]
-        for i, row in enumerate(shown):
-            row[transcripts.TOKENS]["sample_id"] = self.numbering.samples + i
-            transcript = of_groups[i // group_size] | row | transcripts.of_grades(grades, i)
-            transcript["finished"] = columns["finished"][i]
-            self.transcripts.append(transcript | transcripts.of_logged(scores.extras[i]))
-        self.numbering.groups += len(tasks)
-        self.numbering.samples += len(shown)
-        return grades
+        return super().grade(tasks, columns, shown, episodes, solved)
 
     def encode(self, text: str) -> list[int]:
         """Returns the tokens of a part of a response, with no special tokens added."""
@@ -268,7 +188,7 @@ class Rollout:
         given = lengths[:, 0].tolist()
         if scored:
             batch = self.scored(tasks, samples, given)
-            self._note_origin(batch, "written")
+            self.note_origin(batch, "written")
             return batch
         return assemble(
             tasks,
@@ -345,23 +265,10 @@ class Rollout:
         return groups
 
     def metrics(self, rollouts: Rollouts) -> Metrics:
-        """Internal: returns the metrics of the batch that the collector made, and all that the step has counted."""
+        """Internal: adds those of the responses' tokens."""
         sampled = rollouts.mask.any(-1)
-        rewards = rollouts.rewards[rollouts.valid & sampled]
-        by_function = {name: rollouts.extras[f"reward_{name}"] for name in self.scorer.stages}
-        return {
-            "reward/mean": mean(rewards),
-            "reward/std": mean(np.square(rewards - mean(rewards))) ** 0.5,
-            **{f"rewards/{name}": mean(values[~np.isnan(values)]) for name, values in by_function.items()},
-            "reward/unscored": int((sampled & ~rollouts.valid).sum()),
+        return super().metrics(rollouts) | {
             "entropy": mean(rollouts.extras["sampler_entropy"][rollouts.mask]),
             "length/mean": mean(rollouts.mask.sum(-1)[sampled]),
             "length/truncated": mean(~rollouts.finished[sampled]),
-            **self.counts,
-            **{f"logged/{name}": mean(np.array(values)) for name, values in sorted(self.logged.items())},
         }
-
-
-def mean(values: np.ndarray) -> float:
-    """Returns the mean in float64, or NaN if there are no values."""
-    return float(values.mean(dtype=np.float64)) if values.size else float("nan")

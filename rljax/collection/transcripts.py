@@ -24,7 +24,7 @@ from rljax.types import Rollouts
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-TOKENS = "_tokens"  # a dict of the response's "sample_id", "ids", "logprobs" and, in an episode, "turns"
+TOKENS = "_tokens"  # a dict of the response's "sample_id", "ids", "logprobs" and any "turns"; a denoiser has the first
 SAMPLE_IDS = "sample_ids"  # the array [P, G] by which a row of a batch finds its transcript
 
 # A reward's `log_extra` may not replace these.
@@ -134,7 +134,7 @@ class Credit:
         for p, g in np.argwhere(batch.extras[SAMPLE_IDS] == tokens["sample_id"]):
             own = batch.mask[p, g] | batch.extras["given"][p, g]
             # A collector may have put another response in this row, or have replayed an earlier step's.
-            is_same = np.array_equal(batch.tokens[p, g, own], tokens["ids"])
+            is_same = "ids" not in tokens or np.array_equal(batch.tokens[p, g, own], tokens["ids"])
             if is_same and batch.extras["task_ids"][p] == transcript["task"] and self.mask[p, g].any():
                 return np.where(self.mask[p, g], self.advantages[p, g], np.nan)[own]
         return None

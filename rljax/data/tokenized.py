@@ -177,4 +177,6 @@ def fingerprint(*splits: Tokenized[Any]) -> str:
         for item in split.first:
             for part in (item.tokens, *getattr(item, "responses", ()), *getattr(item, "masks", ())):
                 total.update(np.asarray(part, "<i4").tobytes())
+            if hasattr(item, "stored"):  # a denoiser's samples
+                total.update(item.stored.tobytes())
     return total.hexdigest()

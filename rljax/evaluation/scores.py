@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.errors import require
 from rljax.rewards.grading import Status
 from rljax.types import Metrics, Rollouts

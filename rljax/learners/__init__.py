@@ -1,4 +1,4 @@
-"""The learner of language models, and what it gives to a recipe's collector and schedule.
+"""The learner of language models and denoisers, and what it gives to a recipe's collector and schedule.
 
 The names of control agents are here too, where the docs show them. They are from `rljax.control`.
 """
@@ -7,11 +7,12 @@ from rljax.collection import Reader, Rollout, Steps
 from rljax.control.agent import Agent, Net, Replaying, within
 from rljax.control.replay import Experience
 from rljax.data.tasks import Task
+from rljax.learners.learner import PolicyLearner
 from rljax.learners.schedule import Trainee
 from rljax.learners.text import TextLearner
 from rljax.training import term
 
 __all__ = [
-    "Agent", "Experience", "Net", "Reader", "Replaying", "Rollout", "Steps", "Task", "TextLearner", "Trainee", "term",
-    "within",
+    "Agent", "Experience", "Net", "PolicyLearner", "Reader", "Replaying", "Rollout", "Steps", "Task", "TextLearner",
+    "Trainee", "term", "within",
 ]  # fmt: skip

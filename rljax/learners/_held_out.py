@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import Reader, Rollout
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import Stage
 from rljax.data import sets
 from rljax.data.shapes import Conventions
@@ -18,7 +18,7 @@ from rljax.data.tokenized import Tokenized
 from rljax.evaluation import scores, searching
 from rljax.evaluation.by_set import SetScores
 from rljax.learners.engine import Engine, Stream, run_key
-from rljax.learners.state import TextState
+from rljax.learners.state import PolicyState
 from rljax.models import LanguageModel
 from rljax.rewards.grading import ENVIRONMENT
 from rljax.types import Batch, Metrics, Rollouts
@@ -61,7 +61,7 @@ def copies(config: ConfigDict) -> set[str]:
 
 def by_sampling(
     engine: Engine,
-    state: TextState,
+    state: PolicyState,
     held_out: Tokenized[Task],
     step: int,
     model: LanguageModel | None = None,

@@ -16,7 +16,6 @@ from rljax.data import sets
 from rljax.data.json_rows import Row
 from rljax.hosts import jsonable
 
-_FOLLOWED_TASKS = 8  # of each set, which every evaluation saves
 _ADDED_BY_THE_LOOP = len('"step": 1000000, "split": "train", ')
 # About what the small copy of an image takes in the workdir.
 _PIXELS_TO_A_BYTE = 8
@@ -32,12 +31,14 @@ class SampleSaver:
     Attributes:
       least: the responses that are saved whatever their size. With 0, none is.
       most_bytes: what a step's training responses may take with all further ones, and so may its evaluation's.
-      speller: of the policy's tokenizer.
+      speller: of the policy's tokenizer; None for a denoiser, whose steps are not saved.
+      followed: the tasks of each set that every evaluation saves.
     """
 
     least: int
     most_bytes: int
-    speller: Speller
+    speller: Speller | None
+    followed: int = 8
 
     def of_training(self, rows: Sequence[Row], credits: Sequence[Credit]) -> list[Row]:
         """The groups of the best and the worst response, of a failure, and the first of each set."""
@@ -51,7 +52,7 @@ class SampleSaver:
         """The same, and some tasks of each set that never change, so that they can be followed through the run."""
         groups = _groups(rows)
         by_set = _by_set(rows, sorted(groups, key=lambda group: rows[group[0]].get("task", 0)))
-        in_turn = itertools.zip_longest(*(of_set[:_FOLLOWED_TASKS] for of_set in by_set))
+        in_turn = itertools.zip_longest(*(of_set[: self.followed] for of_set in by_set))
         followed = [group for one_of_each in in_turn for group in one_of_each if group]
         return self._saved(rows, groups, followed, ())
 
@@ -87,7 +88,7 @@ class _Chosen:
     rows: Sequence[Row]
     credits: Sequence[Credit]
     extremes: dict[int, str]
-    speller: Speller
+    speller: Speller | None
     room: int  # in bytes
     saved: dict[int, Row] = dataclasses.field(default_factory=dict)
     advantages: dict[int, np.ndarray | None] = dataclasses.field(default_factory=dict)
@@ -104,6 +105,8 @@ class _Chosen:
             self.room -= size
 
     def add_tokens(self, places: Sequence[int]) -> None:
+        if self.speller is None:
+            return
         columns = {
             place: transcripts.by_token(self.rows[place], self.advantages[place], self.speller)
             for place in places

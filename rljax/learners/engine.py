@@ -7,9 +7,10 @@ import enum
 import functools
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -25,6 +26,7 @@ from rljax.models import LanguageModel
 from rljax.models import weights as weights_lib
 from rljax.models.weights import Weights
 from rljax.policies.placement import Placement
+from rljax.policies.protocol import Model
 from rljax.rewards.grading import Grader, History
 from rljax.rewards.scorer import Scorer, TrainerState
 from rljax.sampling import Boundaries, Sampler
@@ -90,12 +92,41 @@ class DeviceLock:
             yield
 
 
-class Engine:
-    """What a source makes its batches and evaluations with.
+class BaseEngine(Generic[Model]):
+    """What a source makes its batches and evaluations with: the policy's models, and the devices.
 
     Attributes:
       lent: the run's other models by name, each a `Reader` or a stand-in such as a judge's endpoint.
     """
+
+    def __init__(self, config: ConfigDict, trainer: Trainer[Model], placement: Placement):
+        self.config = config
+        self.trainer = trainer
+        self.placement = placement
+        self.lock = DeviceLock(placement.shares_devices)
+        self.lent: dict[str, Any] = {}
+
+    def on_sampling_device(self) -> contextlib.AbstractContextManager[None]:
+        """A context for host code. On the usual default device, even making a key would wait for an update."""
+        return jax.default_device(self.placement.sampling.local_devices[0])
+
+    def snapshot(self, state: TrainState, names: Collection[str], copied: bool = False) -> Snapshot[Model]:
+        """The models of those names. An update overwrites what it trains, so sampling meanwhile needs them `copied`."""
+        models = {name: self.model(state, name, copied and name == "policy") for name in sorted(names)}
+        if not copied:
+            return Snapshot(models, state)
+        jax.block_until_ready(models)
+        self.lock.reserve_for_sampling()
+        return Snapshot(models, None)
+
+    def model(self, state: TrainState, name: str = "policy", copied: bool = False) -> Model:
+        """The "policy", the "reference" or the "delayed" copy."""
+        trained = state.params if name == "policy" else getattr(state, name)
+        return self.trainer.policy.holding(jax.tree.map(jnp.copy, trained) if copied else trained, state.frozen)
+
+
+class Engine(BaseEngine[LanguageModel]):
+    """That of a language model, with its sampler."""
 
     def __init__(
         self,
@@ -106,37 +137,20 @@ class Engine:
         placement: Placement,
         order: Order,
     ):
-        self.config = config
+        super().__init__(config, trainer, placement)
         self.encoder = encoder
         self.policy = encoder.policy
         self.scorer = scorer
-        self.trainer = trainer
-        self.placement = placement
         self.order = order
-        self.lock = DeviceLock(placement.shares_devices)
         self.sampler = dataclasses.replace(
             sampler_of(config), stop=config.rollout.stop, tokenizer=encoder.policy.tokenizer, mesh=placement.sampling
         )
         self.boundaries = Boundaries(**config.boundaries)
         if scorer:  # a run that samples nothing need not leave room for a response
             self._reworded = functools.partial(reworded, encoder.encode_prompts, encoder.room_for_prompts)
-        self.lent: dict[str, Any] = {}
         self.open_episodes = OpenEpisodes(encoder.env) if encoder.env and config.rollout.carry_over else None
         self._readouts: dict[Hashable, Stage] = {}
         self._kept_frozen: tuple[Weights, Weights] | None = None  # the trainer's, and their copy
-
-    def on_sampling_device(self) -> contextlib.AbstractContextManager[None]:
-        """A context for host code. On the usual default device, even making a key would wait for an update."""
-        return jax.default_device(self.placement.sampling.local_devices[0])
-
-    def snapshot(self, state: TrainState, names: Collection[str], copied: bool = False) -> Snapshot:
-        """The models of those names. An update overwrites what it trains, so sampling meanwhile needs them `copied`."""
-        models = {name: self.model(state, name, copied and name == "policy") for name in sorted(names)}
-        if not copied:
-            return Snapshot(models, state)
-        jax.block_until_ready(models)
-        self.lock.reserve_for_sampling()
-        return Snapshot(models, None)
 
     def model(self, state: TrainState, name: str = "policy", copied: bool = False) -> LanguageModel:
         """The "policy", the "reference" or the "delayed" copy, on the sampling mesh."""

@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 
 from rljax.collection import assembly
 from rljax.collection.transcripts import Credit
-from rljax.errors import require
-from rljax.learners.engine import Engine, Stream, run_key
+from rljax.errors import UsageError, require
+from rljax.learners.engine import BaseEngine, Engine, Stream, run_key
 from rljax.sampling import Samples
 from rljax.training import Trainer, TrainState
 from rljax.training.loss import Arrays
@@ -31,7 +31,7 @@ class Trainee:
 
     trainer: Trainer
     state: TrainState
-    engine: Engine  # internal
+    engine: BaseEngine  # internal
     step: int
     credits: list[Credit] = dataclasses.field(default_factory=list)  # internal: of its updates, for the log
 
@@ -56,6 +56,8 @@ class Trainee:
 
     def sample(self, prompts: Sequence[Sequence[int]], draw: int) -> Samples:
         """The policy's reply to each prompt. Each `draw` of a step has its own random numbers. It needs staleness 0."""
+        if not isinstance(self.engine, Engine):
+            raise UsageError("Only a language model's schedule can sample. A denoiser samples in its collector.")
         require(not self.engine.placement.only_trains, "A schedule that samples needs staleness 0.")
         key = jax.random.fold_in(run_key(self.engine.config.seed, Stream.REPLAYING, self.step), draw)
         return self.engine.sampler(self.engine.model(self.state), prompts, key)

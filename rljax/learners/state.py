@@ -1,13 +1,13 @@
-"""The state of a run that trains a language model, and the names under which a checkpoint holds it."""
+"""The state of a run that trains a policy, and the names under which a checkpoint holds it."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Generic
 
 import jax
 
 from rljax.collection.transcripts import Credit
-from rljax.models import LanguageModel
+from rljax.policies.protocol import Model
 from rljax.training import TrainState
 from rljax.types import HostData, Memory, RunState, Stored
 
@@ -53,14 +53,14 @@ class ActorState:
 
 
 @dataclasses.dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Generic[Model]):
     """The weights that one batch is collected with. They are copies only under `staleness`, or on other devices."""
 
-    models: Mapping[str, LanguageModel]  # on the sampling mesh: those of "policy", "reference", "delayed" that it needs
+    models: Mapping[str, Model]  # on the sampling mesh: those of "policy", "reference", "delayed" that it needs
     state: TrainState | None  # the trainer's own arrays; None while an update is overwriting them
 
 
-TextState = RunState[Trained, ActorState]
+PolicyState = RunState[Trained, ActorState]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Storing:
         return tree
 
 
-def stored(state: TextState, policy: Storing, others: Mapping[str, Storing]) -> Stored:
+def stored(state: PolicyState, policy: Storing, others: Mapping[str, Storing]) -> Stored:
     """The state as a checkpoint holds it. These names are the stored format."""
     tree = policy.stored(state.train.policy)
     for name, storing in others.items():
@@ -99,7 +99,7 @@ def stored(state: TextState, policy: Storing, others: Mapping[str, Storing]) -> 
     return tree | {name: Memory(value) for name, value in on_host.items() if value is not None}
 
 
-def restored(tree: Stored) -> TextState:
+def restored(tree: Stored) -> PolicyState:
     """The inverse of `stored`. What an evaluation has not read is empty."""
     names = [name for name in tree if name not in RESERVED]
     others = {name: _train_state(tree[name], tree["frozen"][name]) for name in names}

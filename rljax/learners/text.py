@@ -1,11 +1,9 @@
-"""The one learner of language models. It joins a source of batches, a rollout engine and a trainer."""
+"""What the learner needs for a language model: a rollout engine, and the other models that a recipe names."""
 
-import copy
 import dataclasses
 import functools
 import itertools
 import logging
-import math
 import pathlib
 from collections.abc import Callable, Mapping
 
@@ -16,46 +14,37 @@ from ml_collections import ConfigDict
 
 from rljax.collection.reader import Loaded
 from rljax.collection.transcripts import Speller
-from rljax.config import Stage, at_least, function_name, override
-from rljax.data import tokenized
+from rljax.config import Stage, at_least
 from rljax.errors import require
 from rljax.evaluation import searching
-from rljax.learners import _held_out, schedule
+from rljax.learners import _held_out, learner, schedule
 from rljax.learners import state as states
 from rljax.learners._saved_samples import SampleSaver
 from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine, sampler_of
-from rljax.learners.schedule import Trainee
-from rljax.learners.sources import set_reports
-from rljax.learners.sources.source import SOLVER, Source
-from rljax.learners.state import ActorState, Snapshot, Storing, TextState, Trained
+from rljax.learners.learner import START, PolicyLearner
+from rljax.learners.sources.source import SOLVER, TextSource
+from rljax.learners.state import PolicyState, Trained
 from rljax.models import LanguageModel
 from rljax.models.weights import Layout, Weights
-from rljax.optimizers import Optimizer
 from rljax.policies.making import TextPolicy
 from rljax.policies.placement import Placement
 from rljax.rewards import sight
 from rljax.sampling import Boundaries
 from rljax.training import Objective, Trainer
-from rljax.types import Batch, Metrics, Rollouts, RunState, Sample, Stored
+from rljax.types import RunState
 
 log = logging.getLogger("rljax")
 
-START = "start"  # a run begins with the weights of the last model that it needs whose name begins so
 _SIZES = ("vocab_size", "width", "heads", "layers")  # of a decoder's architecture
 
 Load = Callable[[Mesh], Loaded]
 
 
 def check_sizes(config: ConfigDict) -> None:
-    at_least(config, 1, "rollout.prompts", "rollout.group_size", "recipe.epochs", "recipe.minibatches", "eval.samples")
-    require(0 <= config.epochs < math.inf, f"epochs must be a number from 0 up, not {config.epochs}.")
-    at_least(
-        config, 0, "eval.tasks", "eval.temperature", "recipe.reset_reference", "recipe.delay", "rollout.carry_over"
-    )
-    at_least(config, 0, "compute.micro_batch_tokens", "scoring.timeout", "data.max_rows", "data.max_bytes")
+    learner.check_sizes(config)
+    at_least(config, 0, "rollout.carry_over")
     require(config.rollout.temperature > 0, "rollout.temperature must be above 0: a greedy policy explores nothing.")
-    require(0 < config.recipe.delay_mix <= 1, "recipe.delay_mix must be above 0 and at most 1.")
     sampler_of(config)
     Boundaries(**config.boundaries)
     require(not (config.search.methods and config.env.make), "A search takes single-turn tasks, and no environment.")
@@ -71,40 +60,23 @@ def trainer_of(config: ConfigDict, policy: TextPolicy, mesh: Mesh, objective: Ob
         temperature=config.rollout.temperature,
         stop_ids=None if asked is None else tuple(np.ravel(asked).tolist()),
     )
-    return Trainer(
-        policy,
-        objective,
-        Optimizer.of(config),
-        mesh,
-        steps=config.steps,
-        micro_batch_tokens=config.compute.micro_batch_tokens,
-        skip_rows=config.compute.skip_rows,
-    )
+    return learner.plain_trainer(config, policy, mesh, objective)
 
 
-class TextLearner:
-    """Implements `types.Learner` for every text method. Making one checks the config and the data.
-
-    `recipe.source` says where batches come from, and `recipe.schedule` what is trained on them. `assets` is a
-    workdir's copy of the model's small files, for a run that takes up another's model. In its own `config`,
-    `steps` is the run's length even if that was given in `epochs`.
-    """
+class TextLearner(PolicyLearner[LanguageModel, TextSource, Engine]):
+    """The `PolicyLearner` of every text method. It adds tokenizers, other models, and devices that only sample."""
 
     def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
+        require(
+            "sampler" not in config,
+            "This config is a denoiser's, and its recipe a language model's. Pass that through recipes.for_denoiser.",
+        )
         check_sizes(config)
-        recipe = config.recipe
-        objective = Objective.of_config(config)
-        self.schedule = Stage.of(recipe.schedule)
-        self.schedule.check({*schedule.INPUTS, *recipe.trainers})
-        Stage.of(recipe.evaluate).check(_held_out.INPUTS)
-        self.source: Source = recipe.source.fn(config, assets, objective)
-        order = self.source.order
-        if config.epochs:
-            config = override(config, {})
-            config.steps = order.steps
-        self.config = config
+        super().__init__(config, assets)
+
+    def _set_up(self, objective: Objective, assets: pathlib.Path | None) -> None:
+        config = self.config
         self._check_search()
-        self._check_endless(objective)
         longest_prompt = max(len(task.tokens) for task in self.source.tasks.first)
         self.policy = dataclasses.replace(self.source.encoder.policy, longest_prompt=longest_prompt)
         placement = Placement.of(config, self.policy.model, jax.devices())
@@ -113,8 +85,10 @@ class TextLearner:
         self.placement = placement
         self.mesh = placement.training
         self.trainer = trainer_of(config, self.policy, self.mesh, objective)
-        self.others = {name: self._other_trainer(name, node, assets) for name, node in recipe.trainers.items()}
-        self.engine = Engine(config, self.source.encoder, self.source.scorer, self.trainer, placement, order)
+        self.others = {name: self._other_trainer(name, node, assets) for name, node in config.recipe.trainers.items()}
+        self.engine = Engine(
+            config, self.source.encoder, self.source.scorer, self.trainer, placement, self.source.order
+        )
         self._saver = SampleSaver(config.log.samples, config.log.sample_bytes, Speller(self.policy.tokenizer))
         self._load_start: Load | None = None
         self._load_others: dict[str, Load] = {}
@@ -133,18 +107,6 @@ class TextLearner:
             not config.search.methods or not config.recipe.scorer or self.source.trains_verifier,
             "A reward model samples nothing. To search with it, evaluate a policy's run, and give it as --verifier.",
         )
-
-    def _check_endless(self, objective: Objective) -> None:
-        """Refuses, if a source is endless, the parts of a recipe that keep or look up something of every task."""
-        order = self.source.order
-        of_all_tasks = [self.schedule, *map(Stage.of, self.config.recipe.trainers.values())]
-        for stage in of_all_tasks:
-            if "all_tasks" in stage.needs:
-                order.require_finite(f"This method's {function_name(stage.fn)}")
-        remembers = getattr(self.source.collector.fn, "remembers_tasks", False)
-        memories = [Stage.of(each.init_memory) for each in objective.stages if each.init_memory]
-        if remembers or any("num_tasks" in memory.needs for memory in memories):
-            order.require_finite("This method remembers each task, so it")
 
     def _other_trainer(self, name: str, node: ConfigDict, assets: pathlib.Path | None) -> Trainer:
         taken = {*states.RESERVED, *schedule.INPUTS}
@@ -212,11 +174,7 @@ class TextLearner:
         searching.compare_steps(reader, self.engine.boundaries)
         return reader
 
-    def abstract_state(self) -> TextState:
-        others = {name: trainer.abstract_state() for name, trainer in self.others.items()}
-        return RunState(self._trained(self.trainer.abstract_state(), others), self.source.first_state())
-
-    def init(self, start: LanguageModel | None = None, *, trains: bool = True) -> TextState:
+    def init(self, start: LanguageModel | None = None, *, trains: bool = True) -> PolicyState:
         """The first state. Unless it `trains`, it can only be evaluated.
 
         Each of `recipe.trainers` starts from the one of `recipe.models` that has its name, or else from the policy.
@@ -256,16 +214,6 @@ class TextLearner:
         )
         return loaded.model
 
-    def _trained(self, policy: states.TrainState, others: dict[str, states.TrainState]) -> Trained:
-        return Trained(policy, others, {} if "memory" in self.schedule.needs else None)
-
-    def model(self, state: TextState) -> LanguageModel:
-        """The policy's model, which holds the state's own arrays."""
-        return self.trainer.model(state.train.policy)
-
-    def snapshot(self, train: Trained, copied: bool = False) -> Snapshot:
-        return self.engine.snapshot(train.policy, self.source.copies, copied)
-
     def for_samplers(self, train: Trained) -> dict[str, Weights]:
         """Internal: the parts of the policy's state that collecting and evaluating read, by their names in it."""
         state = train.policy
@@ -286,64 +234,8 @@ class TextLearner:
         empty = states.TrainState(params={}, optimizer=(), frozen={}, reference={}, delayed={}, memory={})
         return Trained(empty.replace(**parts))
 
-    def collect(self, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]:
-        # A collector changes its memory in place. If it then fails, the state that is saved must not have changed.
-        actor = actor.replace(memory=copy.deepcopy(actor.memory))
-        try:
-            return self.source.collect(self.engine, weights, actor, step)
-        finally:
-            self.engine.lock.end_reservation()
-
-    def update(self, train: Trained, data: Rollouts | None, step: int) -> tuple[Trained, Metrics]:
-        policy = Trainee(self.trainer, train.policy, self.engine, step)
-        others = {name: Trainee(other, train.others[name], self.engine, step) for name, other in self.others.items()}
-        memory = None if train.memory is None else dict(train.memory)  # not a deep copy: it may hold a replay buffer
-        inputs = {
-            "policy": policy,
-            "batch": data,
-            "step": step,
-            "rng": np.random.default_rng([self.config.seed, step, 1]),
-            "memory": memory,
-            "recipe": self.config.recipe,
-            "all_tasks": self.source.tasks,
-            "contexts": self.source.encoder.contexts,
-        }
-        metrics = self.schedule(inputs | others)
-        require(isinstance(metrics, dict), "recipe.schedule must return a dict of metrics.")
-        other_states = {name: other.state for name, other in others.items()}
-        return Trained(policy.state, other_states, memory, tuple(policy.credits)), metrics
-
-    def evaluate(self, state: TextState, step: int) -> Batch:
-        result = self.source.evaluate(self.engine, state, step)
-        if self.source.trained_on:
-            result.metrics["trained_on"] = self.source.trained_on
-        return result
-
-    def logged(self, batch: Batch, train: Trained | None) -> list[Sample]:
-        if train is None:
-            return self._saver.of_evaluation(batch.samples)
-        return self._saver.of_training(batch.samples, train.credits)
-
-    def stored(self, state: TextState) -> Stored:
-        others = {name: _storing(trainer.objective) for name, trainer in self.others.items()}
-        return states.stored(state, _storing(self.trainer.objective), others)
-
-    def restored(self, tree: Stored) -> TextState:
-        return states.restored(tree)
-
-    def describe_data(self) -> None:
-        """Internal: logs what a run will train on. An evaluation does not, since it may have read other rows."""
-        set_reports.describe(self.config, self.source.order, self.source.held_out, self.source.scorer)
-
-    def fingerprint(self) -> str:
-        return tokenized.fingerprint(self.source.tasks, self.source.held_out)
-
-    def save_assets(self, folder: pathlib.Path) -> None:
-        self.source.encoder.save_assets(folder, self.source.tasks.rows[0])
-
-
-def _storing(objective: Objective) -> Storing:
-    return Storing(reference_changes=bool(objective.reset_reference), remembers=objective.remembers)
+    def _schedule_inputs(self) -> dict[str, object]:
+        return {"contexts": self.source.encoder.contexts}
 
 
 def _held_elsewhere(like: jax.ShapeDtypeStruct) -> jax.Array:

@@ -17,6 +17,7 @@ from rljax.losses._critics import (
     value_clip,
     value_error,
 )
+from rljax.losses._denoising import clip_by_reward, diffusion_dpo, flow_grpo_kl, prdp, seppo, step_kl
 from rljax.losses._group_losses import copg, drpo, drpo_excess_kl, drpo_kl_hinge, p3o, pacs
 from rljax.losses._imitation import (
     a_lol,
@@ -68,16 +69,16 @@ from rljax.losses._weights import constant_length, pair_mean, prompt_mean, seque
 
 __all__ = [
     "a_lol", "align_distil", "archer_critic", "bradley_terry", "chord_imitation", "chord_imitation_weights",
-    "chord_policy_weights", "chord_schedule", "chosen_prompt_mean", "cispo", "constant_length", "control", "convex_kl",
-    "copg", "copo", "correct_token_mean", "cql_penalty", "crm_peer_review", "dpo", "dppo", "drpo", "drpo_excess_kl",
-    "drpo_kl_hinge", "effective_sample_size", "entropy_bonus", "ess_rate_scale", "expectile_error", "final_score",
-    "given_sequence_mean", "gspo", "implicit_prm", "importance_weighted_clip", "importance_weighted_reinforce",
-    "importance_weights", "ipo", "kl", "kto", "kto_reference_point", "labelled_step_mean", "log_ratio", "logistic",
-    "madpo", "mdpo", "mean_logprobs", "multi_value_clip", "negative_log_likelihood", "opmd", "orpo",
-    "outcome_cross_entropy", "p3o", "pacs", "pair_mean", "perception_bonus",
-    "ppo_clip", "preference_margin", "preferred_token_mean", "pro",
-    "prompt_mean", "q_error", "rec", "reinforce", "remix", "reverse_kl", "rover", "sampled_sequence_mean", "sapo",
+    "chord_policy_weights", "chord_schedule", "chosen_prompt_mean", "cispo", "clip_by_reward", "constant_length",
+    "control", "convex_kl", "copg", "copo", "correct_token_mean", "cql_penalty", "crm_peer_review", "diffusion_dpo",
+    "dpo", "dppo", "drpo", "drpo_excess_kl", "drpo_kl_hinge", "effective_sample_size", "entropy_bonus",
+    "ess_rate_scale", "expectile_error", "final_score", "flow_grpo_kl", "given_sequence_mean", "gspo", "implicit_prm",
+    "importance_weighted_clip", "importance_weighted_reinforce", "importance_weights", "ipo", "kl", "kto",
+    "kto_reference_point", "labelled_step_mean", "log_ratio", "logistic", "madpo", "mdpo", "mean_logprobs",
+    "multi_value_clip", "negative_log_likelihood", "opmd", "orpo", "outcome_cross_entropy", "p3o", "pacs", "pair_mean",
+    "perception_bonus", "ppo_clip", "prdp", "preference_margin", "preferred_token_mean", "pro", "prompt_mean",
+    "q_error", "rec", "reinforce", "remix", "reverse_kl", "rover", "sampled_sequence_mean", "sapo", "seppo",
     "sequence_log_ratio", "sequence_mean", "sequence_sum", "simpo", "slic", "spa_progress", "step_apo",
-    "step_cross_entropy", "step_squared_error", "summed_logprobs", "token_mean", "tpo", "turn_clip", "turn_mean",
-    "turn_start_mean", "unlikely_token_mean", "value_clip", "value_error", "vpl",
+    "step_cross_entropy", "step_kl", "step_squared_error", "summed_logprobs", "token_mean", "tpo", "turn_clip",
+    "turn_mean", "turn_start_mean", "unlikely_token_mean", "value_clip", "value_error", "vpl",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from rljax import mesh as meshes
 from rljax.errors import require
 from rljax.models import _quantized
 from rljax.models.decoder import ENCODER, Decoder, is_adapter
+from rljax.models.denoisers.denoiser import Denoiser
 from rljax.models.flax_model import FlaxModel, LanguageModel
 from rljax.optimizers import Stack
 
@@ -132,6 +133,19 @@ def layout(model: LanguageModel, mesh: Mesh | None, frozen: bool = False, fsdp: 
         for name, param in _params(model).items():
             dtype = jnp.float32 if model.trains(name) and not frozen else model.dtype
             found[name] = like(param.shape, param.stored or dtype, _with_fsdp(param.axes, fsdp))
+    return found
+
+
+def denoiser_layout(model: Denoiser, mesh: Mesh) -> Layout:
+    """As `layout`, for a denoiser."""
+    named = {spec.name: spec.axes for spec in model.definition.specs}
+    found = Layout()
+    for name, weight in model.weights.items():
+        axes = named.get(name) or _default_axes(weight.shape, mesh, "fsdp")
+        dtype = jnp.float32 if model.trains(name) else weight.dtype
+        found[name] = jax.ShapeDtypeStruct(
+            weight.shape, dtype, sharding=NamedSharding(mesh, _spec(mesh, weight.shape, axes))
+        )
     return found
 
 

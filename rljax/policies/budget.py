@@ -32,6 +32,12 @@ def for_module(token_bytes: int, mesh: Mesh, trained: int, frozen: int, small: b
     return _rounded(_room(mesh, trained, frozen) / token_bytes, mesh, small)
 
 
+def for_denoiser(step_bytes: int, mesh: Mesh, trained: int, frozen: int) -> int:
+    """The steps of one lane, for a network that stores `step_bytes` for each. A large one may have room for few."""
+    steps = _room(mesh, trained, frozen) / max(step_bytes, 1)
+    return int(min(max(steps, 1), _MOST_TOKENS[mesh.devices.flat[0].platform]))
+
+
 def bytes_per_token(model: FlaxModel) -> int:
     """What a module's backward pass stores for a token, with its features and their gradient. It runs nothing."""
     length = min(_PROBE_LENGTH, model.architecture.max_positions)

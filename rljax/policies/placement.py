@@ -102,7 +102,7 @@ class Placement:
 
 def without_samplers(config: ConfigDict) -> ConfigDict:
     """The config with no processes that only sample, for work in which nothing is sampled during an update."""
-    if jax.process_count() == 1 or "staleness" not in config:
+    if jax.process_count() == 1 or "sampling_devices" not in config.get("mesh", ()):
         return config
     return override(config, {"staleness": 0, "mesh.sampling_devices": 0})
 

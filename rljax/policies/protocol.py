@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import chex
 import jax
@@ -15,6 +15,8 @@ from rljax.models import LanguageModel
 from rljax.models.weights import Layout, Leaf, Weights
 from rljax.optimizers import Stack
 from rljax.types import Field, Rollouts
+
+Model = TypeVar("Model")  # a language model or a denoiser, with its weights
 
 
 class Parameters(NamedTuple, Generic[Leaf]):
@@ -48,7 +50,7 @@ class MicroBatch:
         return chosen
 
 
-class Policy(Hashable, Protocol):
+class Policy(Hashable, Protocol[Model]):
     """A model without its weights. It is frozen and hashable, so that equal policies share compiled programs."""
 
     @property
@@ -73,7 +75,7 @@ class Policy(Hashable, Protocol):
     def layout_of_copy(self, mesh: Mesh, *, narrow: bool, heads: bool) -> Layout:
         """The layout of a copy of the trained weights: `narrow` in the compute type, and with or without `heads`."""
 
-    def init(self, mesh: Mesh, seed: int, start: LanguageModel | None = None) -> Parameters[jax.Array]:
+    def init(self, mesh: Mesh, seed: int, start: Model | None = None) -> Parameters[jax.Array]:
         """The weights that a run begins with: those of `start`, or else the model's own."""
 
     def token_budget(self, mesh: Mesh, copies: int) -> int:
@@ -119,7 +121,7 @@ class Policy(Hashable, Protocol):
     def head(self, params: Weights) -> Weights:
         """The weights that the recipe's `head` made."""
 
-    def holding(self, *weights: Weights) -> LanguageModel:
+    def holding(self, *weights: Weights) -> Model:
         """The model with these weights, which a sampler takes."""
 
 

@@ -19,6 +19,10 @@ from rljax.recipes.agents._token_values import ilql, mc_returns
 from rljax.recipes.agents._tool_use import toolrl
 from rljax.recipes.agents._turn_credit import empg, g_ra, gigpo, igpo, loop, salt, turn_ppo
 from rljax.recipes.control_defaults import control_config
+from rljax.recipes.denoiser_defaults import denoiser_config
+from rljax.recipes.diffusion._builder import denoising, for_denoiser
+from rljax.recipes.diffusion._policy_gradients import dance_grpo, ddpo, flow_grpo, prdp
+from rljax.recipes.diffusion._preferences import diffusion_dpo, dragon, seppo
 from rljax.recipes.policy_gradient._baselines import dr_grpo, gdpo, lite_ppo, max_rl, opo, reinforce_pp, remax, rloo
 from rljax.recipes.policy_gradient._contrastive import copg, drpo, p3o, pacs
 from rljax.recipes.policy_gradient._distillation import opd, sdft
@@ -73,4 +77,7 @@ __all__ = [  # noqa: RUF022
     "grape", "srpo",
     # For a policy that sees.
     "gui_g1",
+    # For a denoiser.
+    "dance_grpo", "ddpo", "denoiser_config", "denoising", "diffusion_dpo", "dragon", "flow_grpo", "for_denoiser",
+    "prdp", "seppo",
 ]  # fmt: skip

@@ -13,7 +13,7 @@ from rljax.config import bind, function_name, leaves, node, override
 from rljax.data.files import Limits
 from rljax.errors import require, unknown
 from rljax.evaluation import searching
-from rljax.learners.text import START
+from rljax.learners.learner import START
 from rljax.policies.decoder import SCRATCH
 from rljax.recipes._catalog import METHODS
 from rljax.recipes._online import bound
@@ -23,6 +23,7 @@ from rljax.rewards.grading import ENVIRONMENT
 from rljax.sampling import Boundaries
 
 Function: TypeAlias = Callable[..., object] | ConfigDict  # as it is, or with its settings from `bind`
+Rewards: TypeAlias = Mapping[str, Function] | Sequence[Callable[..., object]] | Callable[..., object]
 
 DEVICES: dict[str, Any] = dict(
     mesh=dict(fsdp=0, tp=0, sampling_fsdp=0, sampling_tp=0, sampling_devices=0),
@@ -34,7 +35,7 @@ def text_config(
     variant: str = "",
     *,
     method: str = "grpo",
-    rewards: Mapping[str, Function] | Sequence[Callable[..., object]] | Callable[..., object] = (),
+    rewards: Rewards = (),
     env: object = None,
     needs: Mapping[str, Function] | None = None,
     source: Function | Mapping[str, Function] | None = None,
@@ -72,7 +73,7 @@ def text_config(
     """
     method, smoke = read_variant(variant, METHODS, method)
     recipe = METHODS[method].recipe()
-    rewards = _by_name(rewards)
+    rewards = by_name(rewards)
     needs = dict(needs or {})
     if env is not None:
         rewards.setdefault(ENVIRONMENT, episode_return)
@@ -174,13 +175,13 @@ def text_config(
     if model is not None:
         require("model.name" not in settings, "Give either `model` or the setting model.name, not both.")
         config = override(config, {"model.name": ""})
-        config.model.make = _function("model", model)
+        config.model.make = maker("model", model)
     if optimizer is not None:
-        config.optimizer.make = _function("optimizer", optimizer)
+        config.optimizer.make = maker("optimizer", optimizer)
     if schedule is not None:
         require("optimizer.schedule" not in settings, "Give either `schedule` or optimizer.schedule, not both.")
         with config.ignore_type():
-            config.optimizer.schedule = _function("schedule", schedule)
+            config.optimizer.schedule = maker("schedule", schedule)
     by_method = method_settings or {}
     for changes in (settings, by_method.get(_family(recipe), {}), by_method.get(method, {})):
         config = override(config, changes)
@@ -203,9 +204,7 @@ def _sources(source: Function | Mapping[str, Function] | None) -> ConfigDict | N
     return node(**{name: bound(each) for name, each in source.items()})
 
 
-def _by_name(
-    rewards: Mapping[str, Function] | Sequence[Callable[..., object]] | Callable[..., object],
-) -> dict[str, Function]:
+def by_name(rewards: Rewards) -> dict[str, Function]:
     """Reward functions that come without names get their own."""
     if isinstance(rewards, Mapping):
         return dict(rewards)
@@ -222,7 +221,8 @@ def _family(recipe: ConfigDict) -> str:
     return "online" if recipe.kind == "prompts" else "offline"
 
 
-def _function(name: str, make: object) -> ConfigDict:
+def maker(name: str, make: object) -> ConfigDict:
+    """The node of a function that makes the model, the optimizer or the schedule."""
     require(
         isinstance(make, ConfigDict) or (callable(make) and not isinstance(make, nnx.Module | linen.Module)),
         f"`{name}` must be a function that makes the {name}, not a {type(make).__name__}. docs/own.md has examples.",

@@ -18,13 +18,22 @@ from rljax.rewards.code_execution import unit_tests
 from rljax.rewards.instructions import follows_instructions
 from rljax.rewards.judges import judge, pairwise_judge, principle_judge
 from rljax.rewards.math_checker import math_answer, math_classes
+from rljax.rewards.pictures import (
+    class_probability,
+    compressibility,
+    frechet_closeness,
+    siglip_likeness,
+    vendi_diversity,
+)
 from rljax.rewards.prior_prompts import behaviour_shares, prior_format, prior_prompt
 from rljax.rewards.puzzles import puzzle_answer
 from rljax.rewards.scorer import weighted
+from rljax.rewards.sets import of_set
 
 __all__ = [
-    "Unavailable", "answer_text", "behaviour_shares", "box_reward", "embedding_similarity", "episode_return",
-    "follow_up_likelihood", "follows_instructions", "implicit_reward", "judge", "lower_case", "math_answer",
-    "math_classes", "pairwise_judge", "pretrained", "principle_judge", "prior_format", "prior_prompt", "puzzle_answer",
-    "read_box", "regex_format", "reply_text", "reward_model", "tag_format", "unit_tests", "weighted",
+    "Unavailable", "answer_text", "behaviour_shares", "box_reward", "class_probability", "compressibility",
+    "embedding_similarity", "episode_return", "follow_up_likelihood", "follows_instructions", "frechet_closeness",
+    "implicit_reward", "judge", "lower_case", "math_answer", "math_classes", "of_set", "pairwise_judge", "pretrained",
+    "principle_judge", "prior_format", "prior_prompt", "puzzle_answer", "read_box", "regex_format", "reply_text",
+    "reward_model", "siglip_likeness", "tag_format", "unit_tests", "vendi_diversity", "weighted",
 ]  # fmt: skip

@@ -5,6 +5,7 @@ import collections
 import concurrent.futures
 import copy
 import dataclasses
+import functools
 import inspect
 import logging
 import math
@@ -27,7 +28,7 @@ log = logging.getLogger("rljax")
 # What every reward function may ask for, besides the data's own columns.
 ROW_NAMES = ("prompts", "completions", "completion_ids", "finished")
 _CALL_NAMES = ("trainer_state", "log_metric", "log_extra")
-_ON_REQUEST = ("models", "group_size")  # only for a function that names them, and not for its **columns
+_ON_REQUEST = ("models", "group_size", "training_set")  # only for a function that names them, and not for its **columns
 
 Columns = Mapping[str, Sequence[Any]]  # each has an entry for each completion, of the type that the data gave it
 
@@ -82,16 +83,20 @@ class Scorer:
       config: `config.rewards`: for each name, a function or a node from `weighted`.
       columns: the names of the data's columns, which the functions may ask for.
       timeout: the seconds that all functions together may take on a batch; 0 for no limit.
+      optional: whether the run can do without any function.
     """
 
-    def __init__(self, config: Mapping[str, object] | ConfigDict, columns: set[str], timeout: float = 0.0):
-        require(config, "config.rewards is empty. Give it at least one reward function.")
+    def __init__(
+        self, config: Mapping[str, object] | ConfigDict, columns: set[str], timeout: float = 0.0, optional: bool = False
+    ):
+        require(config or optional, "config.rewards is empty. Give it at least one reward function.")
         self.stages = {name: Stage.of(node) for name, node in config.items()}
         self.weights = {name: _weight(node) for name, node in config.items()}
         self.sets = {name: _sets(node) for name, node in config.items()}  # empty for a function that scores all
         self.columns = set(columns)
         self.timeout = timeout
         self.models: dict[str, Any] = {}  # of `config.needs`; the learner fills it
+        self.training_set: object = None  # a denoiser's `Examples`; its source sets it
         self.reported: set[object] = set()  # the kinds of failure that the user has been told of
         for name, stage in self.stages.items():
             if hasattr(stage.fn, "check"):
@@ -101,6 +106,24 @@ class Scorer:
     @property
     def uses_models(self) -> bool:
         return any("models" in stage.needs for stage in self.stages.values())
+
+    @property
+    def scores_sets(self) -> bool:
+        """Whether any function scores a batch as one set, which must then not be split."""
+        return any(hasattr(stage.fn, "of_whole_set") for stage in self.stages.values())
+
+    @functools.cached_property
+    def of_sets(self) -> "Scorer | None":
+        """A scorer with only those functions, each giving every row the whole set's score. None if there are none."""
+        if not self.scores_sets:
+            return None
+        scorer = copy.copy(self)
+        scorer.stages = {
+            name: dataclasses.replace(stage, fn=stage.fn.of_whole_set)
+            for name, stage in self.stages.items()
+            if hasattr(stage.fn, "of_whole_set")
+        }
+        return scorer
 
     def applying_to(self, set_name: str) -> list[str]:
         """Returns the names of the functions that score a data set."""
@@ -147,6 +170,9 @@ class Scorer:
             for call in calls:
                 failure = batch.finish(call)
                 if failure is None:
+                    continue
+                if hasattr(self.stages[call.name].fn, "of_whole_set"):  # a part of a set has another score
+                    scores.failures[call.name] |= dict.fromkeys(call.rows, failure)
                     continue
                 failed_rows = batch.retry_in_parts(call, group_size)
                 if not failed_rows and call.name not in self.reported:
@@ -300,7 +326,7 @@ class _Batch:
         for column in self.scorer.columns.intersection(_required(stage)):
             arguments.setdefault(column, [None] * len(call.rows))  # this batch may have no row of the sets that have it
         for key in ("prompts", "completions"):  # a function that edits its chats must not change the data set
-            arguments[key] = [chat if isinstance(chat, str) else list(map(copy.copy, chat)) for chat in arguments[key]]
+            arguments[key] = list(map(_copied, arguments[key]))
         arguments["trainer_state"] = self.state
         arguments["log_metric"] = lambda name, value: call.metrics.append((name, float(value)))
         arguments["log_extra"] = lambda column, values: call.extras.update({column: list(values)})
@@ -311,11 +337,20 @@ class _Batch:
                 arguments[key] = value
         if "models" in parameters:
             arguments["models"] = self.scorer.models
+        if "training_set" in parameters:
+            arguments["training_set"] = self.scorer.training_set
         if "group_size" in parameters:
             arguments["group_size"] = group_size
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             return arguments
         return {key: value for key, value in arguments.items() if key in parameters}
+
+
+def _copied(value: object) -> object:
+    """A chat with copies of its messages, or a copy of a picture or an array. Text cannot be changed."""
+    if isinstance(value, list | tuple):
+        return list(map(copy.copy, value))
+    return value if isinstance(value, str) else value.copy()  # type: ignore[attr-defined]
 
 
 def _as_score(value: Any) -> float | Failure:

@@ -23,8 +23,9 @@ def score_in_shares(scorer: Scorer, columns: Columns, state: TrainerState, group
         return list(map(_from_json, gathered))
 
     all_rows = list(range(len(columns["completions"])))
-    if scorer.uses_models:
-        # A model lies on all the group's devices, so every process runs every row. The first one's scores count.
+    if scorer.uses_models or scorer.scores_sets:
+        # A model lies on all the group's devices, and a set cannot be split. So every process runs every row, and the
+        # first one's scores count.
         return _concatenate(score_and_gather(all_rows)[:1])
     groups = np.reshape(all_rows, (-1, group_size))
     shares = [share.ravel().tolist() for share in np.array_split(groups, hosts.count())]

@@ -5,6 +5,7 @@ from rljax.runtime._evaluate import evaluate
 from rljax.runtime._run import Run, train
 from rljax.runtime.agents import load_agent
 from rljax.runtime.asking import sample
+from rljax.runtime.denoisers import load_denoiser, sample_denoiser
 from rljax.runtime.logs.history import metrics
 from rljax.runtime.logs.plots import plot
 from rljax.runtime.phases import in_phases
@@ -16,10 +17,12 @@ __all__ = [
     "evaluate",
     "in_phases",
     "load_agent",
+    "load_denoiser",
     "load_model",
     "load_reader",
     "metrics",
     "plot",
     "sample",
+    "sample_denoiser",
     "train",
 ]

@@ -14,9 +14,10 @@ from rljax.config import Stage, leaves, override
 from rljax.control import films
 from rljax.data.shapes import Conventions
 from rljax.errors import require
+from rljax.learners.learner import START
 from rljax.learners.state import REWARD_HISTORY
-from rljax.learners.text import START
 from rljax.models.hf import model_files
+from rljax.policies import denoiser_making
 from rljax.policies.decoder import SCRATCH
 from rljax.policies.placement import without_samplers
 from rljax.runtime import phases, saved_config
@@ -26,7 +27,7 @@ from rljax.runtime._needs import Version, lend_all
 from rljax.runtime.logs import sample_images
 from rljax.runtime.logs.records import json_line
 from rljax.runtime.process import prepare_process
-from rljax.runtime.trained import is_control, learner_from
+from rljax.runtime.trained import is_control, is_denoiser, learner_from
 from rljax.runtime.workdir import format_1_data, formats, kept
 from rljax.runtime.workdir.checkpoints import Step
 from rljax.types import RunState
@@ -128,8 +129,15 @@ def _of_model(
     config: ConfigDict, name: str, source: kept.Kept | None, swapped: Collection[str]
 ) -> tuple[Any, RunState]:
     """A learner, and the state with which it would begin to train a Hugging Face model."""
-    _check_can_score(config, name)
-    config = override(config, {"model.name": name, "init_from": "", "branch_from": "", "eval.kl": False})
+    require(not kept.is_run(name), f"{name} is a run, and not a Hugging Face model. Give it as --workdir.")
+    if is_denoiser(config):
+        require(name not in denoiser_making.NETWORKS, f"{name} is a new network. Name a model in diffusers' format.")
+        config = override(config, {"model.name": name})
+        config.model.args = {}
+    else:
+        _check_can_score(config, name)
+        config = override(config, {"model.name": name, "eval.kl": False})
+    config = override(config, {"init_from": "", "branch_from": ""})
     with config.unlocked(), config.ignore_type():
         config.model.make = None
         for section in (config.needs, config.recipe.models):
@@ -146,7 +154,6 @@ def _of_model(
 def _check_can_score(config: ConfigDict, name: str) -> None:
     """Refuses a model whose score would be that of new, random weights."""
     require(not is_control(config), "A control agent is evaluated from its workdir. --model is for language models.")
-    require(not kept.is_run(name), f"{name} is a run, and not a Hugging Face model. Give it as --workdir.")
     require(
         "head" not in Stage.of(config.recipe.evaluate).needs,
         f"This method acts with a head of its own, which {name} lacks. Name the experiment with another method.",

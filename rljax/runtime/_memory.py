@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from rljax.errors import UsageError
 from rljax.policies.making import lighter_weights
+from rljax.runtime.trained import is_denoiser
 
 # The compiler's words for a kernel that asks for too much of a GPU's or a TPU's on-chip memory.
 _ON_CHIP = ("shared memory", "memory space vmem", "memory space smem")
@@ -34,6 +35,9 @@ def _advice(config: ConfigDict, called: set[str]) -> str:
     """Returns the rest of the message. The functions that were `called` show what the learner was doing."""
     if config.recipe.kind == "control":
         return ". Lower seeds or rollout.envs."
+    if is_denoiser(config):
+        steps = max(config.compute.micro_batch_tokens // 2, 1) if config.compute.micro_batch_tokens else 16
+        return f". Try --config.compute.micro_batch_tokens={steps}, the steps of denoising that a device runs at once."
     weights = " ".join(lighter_weights(config.model)) or "a smaller model, or more devices"
     if "update" in called:
         tokens = max(config.compute.micro_batch_tokens // 2, 1) if config.compute.micro_batch_tokens else 512

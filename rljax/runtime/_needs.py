@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from rljax import hosts
 from rljax.config import Stage, override
 from rljax.errors import UsageError, require
-from rljax.learners.text import START
+from rljax.learners.learner import START
 from rljax.models.hf import model_files
 from rljax.policies.placement import without_samplers
 from rljax.runtime.trained import is_control, source_at

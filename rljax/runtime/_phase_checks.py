@@ -12,14 +12,14 @@ from rljax import hosts
 from rljax.config import override, record
 from rljax.errors import require
 from rljax.runtime import _needs, phases
-from rljax.runtime.trained import acts_with_a_head, learner_from
+from rljax.runtime.trained import acts_with_a_head, learner_from, what_it_trains
 from rljax.runtime.workdir import kept, phase_list
 from rljax.runtime.workdir.folder import Workdir
 from rljax.runtime.workdir.phase_list import Phase
 
 log = logging.getLogger("rljax")
 
-_OF_THE_MODEL = ("name", "make", "scratch", "alphabet", "words")  # keys of `config.model` that say which it is
+_OF_THE_MODEL = ("name", "make", "scratch", "alphabet", "words", "args", "process", "shape")  # of `config.model`
 
 Runs = Mapping[str, ConfigDict]  # the config of each phase, by name
 
@@ -28,9 +28,11 @@ def check_handovers(runs: Runs) -> None:
     """Refuses phases that cannot pass one model on."""
     first, *later = runs
     for earlier, name in zip(runs, later, strict=False):
+        kinds = [what_it_trains(runs[each]) for each in (first, name)]
+        require(kinds[0] == kinds[1], f"All phases train one model, but {first} has {kinds[0]} and {name} {kinds[1]}.")
         for key in _OF_THE_MODEL:
-            ours = record(runs[name].model[key])
-            theirs = record(runs[first].model[key])
+            ours = record(runs[name].model.get(key))
+            theirs = record(runs[first].model.get(key))
             require(
                 ours == theirs,
                 f"All phases train one model, but model.{key} is {theirs!r} in {first} and {ours!r} in {name}.",
@@ -101,12 +103,12 @@ def _check_coming(runs: Runs, workdir: Workdir, present: Phase) -> None:
     template = ""
     if present.run.has_trained():
         assets = present.run.assets
-        template = runs[coming.pop(0)].model.chat_template
+        template = runs[coming.pop(0)].model.get("chat_template", "")
     with tempfile.TemporaryDirectory(prefix="rljax-") as folder:
         for name in coming:
             log.info(f"Checking the phase {name}")
             config = runs[name]
-            if config.model.chat_template == template:  # the earlier phase's tokenizer has it
+            if template and config.model.chat_template == template:  # the earlier phase's tokenizer has it
                 config = override(config, {"model.chat_template": ""})
             with phases.naming(name):
                 source = config.branch_from or config.init_from
@@ -118,4 +120,4 @@ def _check_coming(runs: Runs, workdir: Workdir, present: Phase) -> None:
                     assets = pathlib.Path(folder, name)
                     assets.mkdir()
                     learner.save_assets(assets)
-            template = runs[name].model.chat_template
+            template = runs[name].model.get("chat_template", "")

@@ -17,7 +17,7 @@ from rljax import hosts, watchdog
 from rljax.config import at_least, override, record
 from rljax.control.learner import Control
 from rljax.errors import UsageError, require
-from rljax.learners import TextLearner
+from rljax.learners import PolicyLearner, TextLearner
 from rljax.models import LanguageModel
 from rljax.rewards.failures import Failure
 from rljax.runtime import _cluster, _memory, _phase_checks, _start, phases
@@ -25,6 +25,7 @@ from rljax.runtime._loop import Loop
 from rljax.runtime.logs import writers
 from rljax.runtime.logs.records import Records, UploadedRecords
 from rljax.runtime.process import prepare_process, release_memory
+from rljax.runtime.trained import what_it_trains
 from rljax.runtime.workdir.folder import Workdir
 from rljax.runtime.workdir.phase_list import Phase
 from rljax.runtime.workdir.storage import is_remote
@@ -110,7 +111,7 @@ class Run:
     def _new_loop(self, phase: Phase, origin: dict[str, object]) -> Loop:
         stack = self._of_phase
         start = _start.start(self._config, phase.run, origin, train, phase.steps_before)
-        if isinstance(start.learner, TextLearner | Control):
+        if isinstance(start.learner, PolicyLearner | Control):
             stack.callback(start.learner.close)
         records = None
         if hosts.is_leader():
@@ -204,7 +205,8 @@ class Run:
         """A copy of the language model as it is after `step`, and its tokenizer."""
         learner = self.learner
         if not isinstance(learner, TextLearner):
-            raise UsageError("This run trains a control agent, not a language model. Its weights are in `run.state`.")
+            kind = what_it_trains(self._config)
+            raise UsageError(f"This run trains {kind}, not a language model. Its weights are in `run.state`.")
         trained = self._started.pipeline.at_hand(self.state.train).policy
         params = jax.tree.map(jnp.copy, learner.policy.without_heads(trained.params))
         return learner.policy.holding(params, trained.frozen), learner.policy.tokenizer

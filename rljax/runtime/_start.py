@@ -13,11 +13,12 @@ from rljax import hosts
 from rljax import mesh as meshes
 from rljax.config import leaves, override, record
 from rljax.errors import require
-from rljax.learners.text import TextLearner
+from rljax.learners import PolicyLearner, TextLearner
 from rljax.models import precision
+from rljax.policies import denoiser_making
 from rljax.runtime import _branching
 from rljax.runtime._needs import lend_all, with_earlier_phase
-from rljax.runtime.trained import is_control, learner_from, source_at
+from rljax.runtime.trained import denoisers_of, is_control, is_denoiser, learner_from, source_at
 from rljax.runtime.workdir import format_1_data, formats, kept
 from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
@@ -92,25 +93,31 @@ def _begin(config: ConfigDict, workdir: Workdir, train: Train) -> Start:
     earlier = kept.find(init_from) if init_from else None
     learner = learner_from(earlier.run, config) if earlier else config.recipe.learner(config)
     _describe_data(learner)
-    if not is_control(config) and config.model.dtype == precision.AUTO:
+    if isinstance(learner, TextLearner) and config.model.dtype == precision.AUTO:
         train = functools.partial(_train_in_its_own_dtype, train)
     config = _with_dtype_of(learner, _with_length_of(learner, config))
     needs = lend_all(config, workdir.path, learner, {}, train)
     first = None
     if earlier:
         log.info(f"Starting from the model of {earlier.run.path}, at its step {earlier.step}")
-        first = source_at(earlier.run.path, config, earlier.step)
-        if not is_control(config):
-            first = first(learner.placement.loading).model
+        first = _model_of(earlier, config, learner)
     elif is_control(config):
         log.info(f"Training on {config.env.name}")
-    elif not config.model.make:
+    elif not config.model.make and not (is_denoiser(config) and denoiser_making.is_new(config.model)):
         log.info(f"Loading {config.model.name}")
     return Start(config, learner, learner.init(first), {"data": learner.fingerprint(), "needs": needs}, None)
 
 
+def _model_of(earlier: kept.Kept, config: ConfigDict, learner: Learner) -> object:
+    """Another run's, as `Learner.init` takes it."""
+    if is_denoiser(config):
+        return denoisers_of(earlier.run.path, earlier.step, config.model.make)[0]
+    source = source_at(earlier.run.path, config, earlier.step)
+    return source(learner.placement.loading).model if isinstance(learner, TextLearner) else source
+
+
 def _describe_data(learner: Learner) -> None:
-    if isinstance(learner, TextLearner):
+    if isinstance(learner, PolicyLearner):
         learner.describe_data()
 
 

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from rljax import config as configs
 from rljax.errors import UsageError, require, unknown
-from rljax.learners.text import START
+from rljax.learners.learner import START
 from rljax.runtime._needs import earlier_phase
 from rljax.runtime.trained import is_control
 from rljax.runtime.workdir import phase_list
@@ -19,20 +19,21 @@ _SEED_STRIDE = 1_000_003  # large, so that runs with neighbouring seeds share no
 
 
 def in_phases(**phases: ConfigDict) -> ConfigDict:
-    """The config of a run that trains one language model in phases, in the order in which they are given.
+    """The config of a run that trains one language model or denoiser in phases, in the order in which they are given.
 
     Each phase starts from the weights that the one before ended with, as `init_from` does. So its optimiser is new,
     and those weights are its reference. Its config is `config.phases.NAME`.
 
     Args:
-      **phases: the config of each, as `text_config` makes one, under a name of letters, digits and underscores.
+      **phases: the config of each, as `text_config` or `denoiser_config` makes one, under a name of letters, digits
+        and underscores.
     """
     require(phases, "A run in phases needs at least one, as in in_phases(sft=config, rl=other).")
     for name, config in phases.items():
         phase_list.check_name(name)
         require(
             isinstance(config, ConfigDict) and "recipe" in config and not is_control(config),
-            f"The phase {name} must be the config of one run of a language model, as text_config makes.",
+            f"The phase {name} must be the config of one run of a language model or a denoiser, as text_config makes.",
         )
     return configs.node(phases={name: configs.override(config, {}) for name, config in phases.items()})
 

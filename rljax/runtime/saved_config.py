@@ -12,7 +12,7 @@ from rljax.errors import UsageError, require
 from rljax.recipes.control_defaults import CONTROL
 from rljax.recipes.text_defaults import DEVICES
 from rljax.runtime import phases
-from rljax.runtime.trained import is_control, model_config
+from rljax.runtime.trained import check_same_kind, is_control, is_denoiser, model_config
 from rljax.runtime.workdir import function_names, kept, trust
 from rljax.runtime.workdir.folder import Workdir
 
@@ -84,7 +84,7 @@ def _with_paths_from(directory: str, config: ConfigDict) -> ConfigDict:
 
 def seen_from(directory: str, config: ConfigDict, key: str, path: str) -> str:
     """Takes the `path` of a config's `key` from a `directory`. A language model's data may be a list of paths."""
-    if key in ("data.path", "data.eval_path") and not is_control(config):
+    if key in ("data.path", "data.eval_path") and not is_control(config) and not is_denoiser(config):
         return set_paths.from_directory(directory, path)
     return kept.seen_from(directory, path)
 
@@ -95,7 +95,8 @@ def under(experiment: str, workdir: str) -> ConfigDict:
     saved = header["config"]
     experiment, variant = experiment_files.split(experiment)
     config = phases.run_named(experiment_files.load(experiment)(variant), header.get("phase", ""))
-    if is_control(saved) or is_control(config):
+    check_same_kind(Workdir(workdir), config)
+    if is_control(config):
         config.model = node(**saved["model"])
     else:
         config.model = model_config(saved["model"], config.model.make)
@@ -105,7 +106,7 @@ def under(experiment: str, workdir: str) -> ConfigDict:
 
 def for_this_machine(config: ConfigDict) -> ConfigDict:
     """Resets a run's mesh, staleness and compile cache. Its devices may not be here, and compiled programs are code."""
-    if "defaults" in config.env:
+    if "defaults" in config.get("env", ()):
         config.env.defaults = None  # the networks must stay as they are, whatever env.name becomes
     known = dict(leaves(config))
     here = DEVICES | {"staleness": 0, "compile_cache": config.compile_cache and "auto"}

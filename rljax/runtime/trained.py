@@ -15,17 +15,18 @@ from rljax import models
 from rljax.collection.reader import Loaded, Reader
 from rljax.config import bind, function_name, node, override, record
 from rljax.errors import require
+from rljax.learners.learner import START
 from rljax.learners.sources.sampled import sample_groups
-from rljax.learners.text import START
-from rljax.models import Decoder, LanguageModel
+from rljax.models import Decoder, Denoiser, LanguageModel
 from rljax.models.hf import model_files, peft
 from rljax.models.weights import filled, is_adapter, weights_of
-from rljax.policies import making
+from rljax.policies import denoiser_making, making
 from rljax.policies.decoder import SCRATCH
 from rljax.runtime.workdir import kept
 from rljax.runtime.workdir.checkpoints import Checkpoints, Step
 from rljax.runtime.workdir.folder import Workdir
-from rljax.types import SavedRun
+from rljax.training.objective import denoises
+from rljax.types import SavedRun, Stored
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -38,6 +39,43 @@ Make: TypeAlias = Callable[..., tuple[object, object]] | ConfigDict  # from a se
 def is_control(config: ConfigDict | Mapping[str, Any]) -> bool:
     """Whether a config, or its record, is that of a control run."""
     return config["recipe"]["kind"] == "control"
+
+
+def is_denoiser(config: ConfigDict | Mapping[str, Any]) -> bool:
+    """Whether a config, or its record, is that of a denoiser's run."""
+    return denoises(config["recipe"])
+
+
+def what_it_trains(config: ConfigDict | Mapping[str, Any]) -> str:
+    """For messages."""
+    if is_control(config):
+        return "a control agent"
+    return "a denoiser" if is_denoiser(config) else "a language model"
+
+
+def check_same_kind(run: Workdir, config: ConfigDict) -> None:
+    """Refuses a run whose weights are of another kind than `config` trains."""
+    theirs = what_it_trains(run.header()["config"])
+    require(theirs == what_it_trains(config), f"{run.path} holds {theirs}, not {what_it_trains(config)}.")
+
+
+def denoisers_of(workdir: epath.PathLike, step: Step = None, make: Make | None = None) -> tuple[Denoiser, Denoiser]:
+    """A run's denoiser at a `step`, and its reference. `make` is used only if the run had a network of its own."""
+    run, step, _ = kept.find(workdir, step)
+    saved = run.header()["config"]
+    require(is_denoiser(saved), f"{run.path} holds {what_it_trains(saved)}, not a denoiser.")
+    config = model_config(saved["model"], make)
+    plain = denoiser_making.described(config, run.assets)
+    assert plain
+    policy = denoiser_making.policy_of(config, plain)
+    params, frozen = policy.layout(meshes.single())
+    like: Stored = {"params": params, "frozen": {"weights": frozen}}
+    changes = bool(saved["recipe"]["reset_reference"])
+    (like if changes else like["frozen"])["reference"] = params
+    state = Checkpoints(run.path).restore(step, like)
+    reference = (state if changes else state["frozen"])["reference"]
+    frozen = state["frozen"]["weights"]
+    return policy.holding(state["params"], frozen), policy.holding(reference, frozen)
 
 
 def load_model(
@@ -117,6 +155,10 @@ def load_run(workdir: epath.PathLike, mesh: Mesh | None, step: Step = None, make
     saved = run.header()["config"]
     require(not is_control(saved), f"{run.path} holds a control agent, not a language model. `rljax eval` runs it.")
     require(
+        not is_denoiser(saved),
+        f"{run.path} holds a denoiser, not a language model. Use rljax.runtime.load_denoiser or sample_denoiser.",
+    )
+    require(
         not acts_with_a_head(saved["recipe"]),
         f"The model of {run.path} acts with a head of its own, so it can be evaluated, but not loaded or exported.",
     )
@@ -181,17 +223,16 @@ def source_at(path: epath.PathLike, config: ConfigDict, step: Step = None) -> An
     if not is_control(config):
         return functools.partial(load_any, path, config.model.dtype, step=step, make=config.model.make)
     run, step, _ = kept.find(path, step)
-    saved = run.header()["config"]
-    checkpoints = Checkpoints(run.path)
-    require(is_control(saved), f"{run.path} holds a language model, not a control agent.")
-    return SavedRun(run.path, run.assets, saved, functools.partial(checkpoints.restore, step))
+    check_same_kind(run, config)
+    restore = functools.partial(Checkpoints(run.path).restore, step)
+    return SavedRun(run.path, run.assets, run.header()["config"], restore)
 
 
 def learner_from(run: Workdir, config: ConfigDict) -> Any:
     """The learner of `config`, with the model's architecture and tokenizer taken from a run."""
     if is_control(config):
         return config.recipe.learner(config, source_at(run.path, config))
-    if run.header()["config"]["model"].get("chat_template") == config.model.chat_template:
+    check_same_kind(run, config)
+    if not is_denoiser(config) and run.header()["config"]["model"].get("chat_template") == config.model.chat_template:
         config = override(config, {"model.chat_template": ""})  # the tokenizer has it, and its file may be gone
-    require(not is_control(run.header()["config"]), f"{run.path} holds a control agent, not a language model.")
     return config.recipe.learner(config, run.assets)

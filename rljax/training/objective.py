@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from rljax import types
 from rljax.config import Stage
 from rljax.errors import require
-from rljax.policies import Heads
+from rljax.policies import Heads, denoiser
 from rljax.training.loss import Arrays, Loss, Term, check_shape
 from rljax.types import Field
 
@@ -99,10 +99,7 @@ class Objective:
         """
         rewards = rewards or {}
         require(min(recipe.epochs, recipe.minibatches) >= 1, "recipe.epochs and recipe.minibatches must be at least 1.")
-        outputs = ["scores"] if recipe.scorer else ["logprobs", "entropy", *recipe.readouts]
-        outputs.append("hidden")
-        if recipe.critic:
-            outputs.append("values")
+        outputs = _outputs_of(recipe)
         copies = ["", "old_", "ref_", "delayed_"] if recipe.delay else ["", "old_", "ref_"]
         of_model = {copy + name for copy in copies for name in outputs} - {"ref_values"}
         fields = fields_of(recipe, rewards)
@@ -138,9 +135,12 @@ class Objective:
         """That of a whole experiment, whose collector or evaluation may need the reference too."""
         recipe = config.recipe
         asked = "reference" in Stage.of(recipe.collect).needs | Stage.of(recipe.evaluate).needs
+        rewards = {name: 1.0 if callable(node) else node.get("weight", 1.0) for name, node in config.rewards.items()}
+        if denoises(recipe):  # RLG can use the reference of any run
+            return cls.of(recipe, rewards=rewards, keep_reference=True)
         objective = cls.of(
             recipe,
-            rewards={name: 1.0 if callable(node) else node.get("weight", 1.0) for name, node in config.rewards.items()},
+            rewards=rewards,
             models=list(config.needs),
             max_length=config.rollout.max_new_tokens * config.env.max_turns if config.env.make else 0,
             keep_reference=asked or bool(config.eval.kl and not recipe.scorer),
@@ -220,6 +220,21 @@ class Objective:
         return found
 
 
+def _outputs_of(recipe: ConfigDict) -> list[str]:
+    if denoises(recipe):
+        return list(denoiser.OUTPUTS)
+    outputs = ["scores"] if recipe.scorer else ["logprobs", "entropy", *recipe.readouts]
+    outputs.append("hidden")
+    if recipe.critic:
+        outputs.append("values")
+    return outputs
+
+
+def denoises(recipe: ConfigDict | Mapping[str, object]) -> bool:
+    """Whether a recipe, or its record, is for a denoiser."""
+    return bool(recipe.get("denoises"))
+
+
 def fields_of(recipe: ConfigDict, rewards: Collection[str] = ()) -> dict[str, Field]:
     """The arrays of a recipe's batches that its stages can ask for."""
     fields = types.RESPONSE_FIELDS | types.EPISODE_FIELDS
@@ -227,6 +242,8 @@ def fields_of(recipe: ConfigDict, rewards: Collection[str] = ()) -> dict[str, Fi
         fields |= types.SAMPLER_FIELDS | {f"reward_{name}": types.REWARD_FIELD for name in rewards}
     else:
         fields |= types.PREFERENCE_FIELDS
+    if denoises(recipe):
+        fields |= types.PATH_FIELDS
     if recipe.kind == "steps":
         fields |= types.STEP_FIELDS
     for name, added in getattr(Stage.of(recipe.collect).fn, "adds", {}).items():

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Generic, Literal
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from rljax.models import LanguageModel
 from rljax.models.weights import Layout, Weights
 from rljax.optimizers import Optimizer
 from rljax.policies.heads import DELAYED
-from rljax.policies.protocol import Constants, Policy, read_outputs
+from rljax.policies.protocol import Constants, Model, Policy, read_outputs
 from rljax.training._row_norms import row_norms
 from rljax.training.gradient import Call, Gradient
 from rljax.training.loss import Arrays
@@ -54,11 +54,11 @@ class TrainState:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
 
-class Trainer:
+class Trainer(Generic[Model]):
     """Trains one policy on one objective.
 
     Args:
-      policy: from `policies.of_model`.
+      policy: from `policies.of_model`, or a `policies.DenoiserPolicy`.
       objective: from `Objective.of`.
       optimizer: an `Optimizer`; or an optax transformation, which gets the gradient unclipped.
       mesh: by default the first device.
@@ -70,7 +70,7 @@ class Trainer:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: Policy[Model],
         objective: Objective,
         optimizer: Optimizer | optax.GradientTransformation,
         mesh: Mesh | None = None,
@@ -115,7 +115,7 @@ class Trainer:
         optimizer = optimizers.state_layout(params, self.mesh, self.transformation, stacks)
         return TrainState(params, optimizer, frozen, self._reference_layout, self._delayed_layout, {})  # type: ignore[arg-type]
 
-    def init(self, seed: int, start: LanguageModel | None = None, *, tasks: int = 0, trains: bool = True) -> TrainState:
+    def init(self, seed: int, start: Model | None = None, *, tasks: int = 0, trains: bool = True) -> TrainState:
         """The first state, which shares no trained array with `start`.
 
         Args:
@@ -151,7 +151,7 @@ class Trainer:
         # In bfloat16, an average's small steps would be rounded away.
         return self.policy.layout_of_copy(self.mesh, narrow=self.objective.delay_mix == 1, heads=True)
 
-    def model(self, state: TrainState, copy: Copy = "params") -> LanguageModel:
+    def model(self, state: TrainState, copy: Copy = "params") -> Model:
         """The model with the state's own arrays, to sample from. The next `update` overwrites those of "params"."""
         return self.policy.holding(self._weights(state, copy), state.frozen)
 
@@ -178,10 +178,10 @@ class Trainer:
 
     def constants(self, state: TrainState) -> Constants:
         """Internal: what the forward pass reads and does not train."""
-        models = {}
+        models: dict[str, LanguageModel] = {}
         for name in self.policy.other_models:
             if name == DELAYED:
-                models[name] = self.model(state, "delayed")
+                models[name] = self.model(state, "delayed")  # type: ignore[assignment]
             else:
                 require(name in self.models, f"A readout reads the model {name!r}, which the trainer was not given.")
                 models[name] = self.models[name]

@@ -10,7 +10,7 @@ from rljax.chat import Reply
 from rljax.chat.contexts import Context
 from rljax.collection.episode import Episode
 from rljax.collection.episode_batch import batch_of
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import Stage, override
 from rljax.data import loading
 from rljax.data.json_rows import Row
@@ -25,7 +25,7 @@ from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
 from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import scorer_of
-from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.learners.state import ActorState, PolicyState, Snapshot
 from rljax.rewards.scorer import Scorer
 from rljax.training import Objective
 from rljax.types import Batch
@@ -133,5 +133,5 @@ class Replayed:
             action += stop[0]
         return context.spell(action, stop)
 
-    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+    def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         return _held_out.by_sampling(engine, state, self.held_out, step)

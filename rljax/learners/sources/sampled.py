@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from rljax import hosts
 from rljax.collection import Rollout, assembly
 from rljax.collection.carrying import Carrier, Lookout
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import Stage, function_name
 from rljax.data import loading
 from rljax.data.json_rows import Row
@@ -25,7 +25,7 @@ from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine, Stream, run_key
 from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import check_reward_sets, checked, scorer_of
-from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.learners.state import ActorState, PolicyState, Snapshot
 from rljax.models import LanguageModel
 from rljax.policies.heads import DELAYED
 from rljax.rewards.grading import Grader
@@ -90,12 +90,7 @@ class Sampled:
     def _check_objective(self) -> None:
         rollout = self.config.rollout
         objective = self.objective
-        for stage in (self.collector, *objective.early_stages, *(term.loss for term in objective.loss.terms)):
-            require(
-                rollout.group_size > 1 or not getattr(stage.fn, "compares_group", False),
-                f"rollout.group_size is 1, but {function_name(stage.fn)} compares the responses to a prompt with each "
-                "other, so every advantage would be zero. Use a group of at least 2.",
-            )
+        check_groups(self.config, self.collector, objective)
         require(
             "sampler_logprobs" not in objective.needs or (rollout.top_k, rollout.top_p, rollout.min_p) == (0, 1, 0),
             "The recipe uses sampler_logprobs, which top_k, top_p and min_p normalise over fewer tokens than the "
@@ -147,7 +142,7 @@ class Sampled:
         with engine.on_sampling_device():
             rollout = self._rollout(engine, weights, actor, step, carrier)
             batch = self._collected(engine, weights, rollout, step, drawn[step].items, next_tasks, actor.memory)
-        self._check_rewards(rollout.grader, step)
+        check_rewards(rollout.grader, self.collector, self.objective, step)
         batch = assembly.with_failures_lowest(checked(batch, self.collector))
         metrics = self._metrics(rollout, batch) | set_reports.shares(self.order, batch)
         if self.tasks.lazy or self.order.is_endless:
@@ -214,29 +209,40 @@ class Sampled:
         return {**engine.lent, **weights.models}
 
     def _metrics(self, rollout: Rollout, batch: Rollouts) -> Metrics:
-        metrics = rollout.metrics(batch) | _group_metrics(batch)
+        metrics = rollout.metrics(batch) | group_metrics(batch)
         for name, groups in set_reports.groups_by_set(self.order, batch).items():
             own = batch.replace(extras={}).take(groups)
             metrics[f"reward/mean/{name}"] = mean(own.rewards[own.valid & own.mask.any(-1)])
-            metrics[f"groups/no_signal/{name}"] = _group_metrics(own)["groups/no_signal"] if groups.any() else math.nan
+            metrics[f"groups/no_signal/{name}"] = group_metrics(own)["groups/no_signal"] if groups.any() else math.nan
         return metrics
 
-    def _check_rewards(self, grader: Grader, step: int) -> None:
-        """Stops a run that has nothing to learn from."""
-        if grader.rows and len(grader.causes) == grader.rows:
-            raise hosts.SharedError(f"Every row of step {step} failed. The first: {grader.causes[0]}")
-        history = grader.history
-        reads = "correct" in self.objective.needs or getattr(self.collector.fn, "reads_correct", False)
-        if reads and step == _STEPS_TO_REACH and not history.reached and history.lowest < history.highest:
-            raise hosts.SharedError(
-                f"This method learns from which replies are correct, and in {step} steps none was: the scores lay "
-                f"between {history.lowest:.3g} and {history.highest:.3g}, and correct.at is {grader.correct_at:g}. "
-                "Start a new run with a correct.at that good replies reach, or with a method that takes graded "
-                "rewards, such as grpo."
-            )
-
-    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+    def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         return _held_out.by_sampling(engine, state, self.held_out, step)
+
+
+def check_groups(config: ConfigDict, collector: Stage, objective: Objective) -> None:
+    """Refuses groups of one for a recipe that compares within them."""
+    for stage in (collector, *objective.early_stages, *(term.loss for term in objective.loss.terms)):
+        require(
+            config.rollout.group_size > 1 or not getattr(stage.fn, "compares_group", False),
+            f"rollout.group_size is 1, but {function_name(stage.fn)} compares the responses to a prompt with each "
+            "other, so every advantage would be zero. Use a group of at least 2.",
+        )
+
+
+def check_rewards(grader: Grader, collector: Stage, objective: Objective, step: int) -> None:
+    """Stops a run that has nothing to learn from."""
+    if grader.rows and len(grader.causes) == grader.rows:
+        raise hosts.SharedError(f"Every row of step {step} failed. The first: {grader.causes[0]}")
+    history = grader.history
+    reads = "correct" in objective.needs or getattr(collector.fn, "reads_correct", False)
+    if reads and step == _STEPS_TO_REACH and not history.reached and history.lowest < history.highest:
+        raise hosts.SharedError(
+            f"This method learns from which replies are correct, and in {step} steps none was: the scores lay "
+            f"between {history.lowest:.3g} and {history.highest:.3g}, and correct.at is {grader.correct_at:g}. "
+            "Start a new run with a correct.at that good replies reach, or with a method that takes graded "
+            "rewards, such as grpo."
+        )
 
 
 def _with_versions(batch: Rollouts, version: int) -> Rollouts:
@@ -251,7 +257,7 @@ def _is_given(value: object, as_text: bool) -> bool:
     return value is not None and not as_text
 
 
-def _group_metrics(batch: Rollouts) -> Metrics:
+def group_metrics(batch: Rollouts) -> Metrics:
     """The share of a batch's groups that have one reward throughout, and of those that have a right response."""
     rows = batch.valid & batch.mask.any(-1)
     groups = rows.any(1)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from ml_collections import ConfigDict
 
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.data import sets
 from rljax.data.order import Order
 from rljax.data.tokenized import Tokenized

@@ -1,7 +1,8 @@
 """What a source of batches is, and what all of them do alike."""
 
+import pathlib
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -9,70 +10,98 @@ from ml_collections import ConfigDict
 from rljax.collection import playing
 from rljax.config import Stage, leaves, listed
 from rljax.data import sets
-from rljax.data.examples import Example
 from rljax.data.json_rows import Row
 from rljax.data.order import Order
 from rljax.data.shapes import Conventions
-from rljax.data.tasks import Task
 from rljax.data.tokenized import Tokenized
 from rljax.envs.pool import EnvConfig
 from rljax.errors import UsageError, require, unknown
 from rljax.learners.encoder import Encoder
-from rljax.learners.engine import Engine
-from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.learners.engine import BaseEngine, Engine
+from rljax.learners.state import ActorState, PolicyState, Snapshot
+from rljax.policies.protocol import Policy
 from rljax.rewards import lower_case
 from rljax.rewards.scorer import Scorer
 from rljax.types import Batch, Field, Rollouts
 
 SOLVER = "solver"  # the model that does all the sampling in a run that trains a verifier
 
+AnyEngine = TypeVar("AnyEngine", bound=BaseEngine, contravariant=True)
 
-class Source(Protocol):
+
+class PolicyEncoder(Protocol):
+    """What turns a source's rows into tasks for its policy."""
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def save_assets(self, folder: pathlib.Path, first_row: Row) -> None:
+        """Writes what is needed to use the policy without its experiment. It is trained on `first_row`."""
+
+
+class Source(Protocol[AnyEngine]):
     """A run's data, and how batches and evaluations are made of it.
 
     `recipe.source` makes one from the `config`, a workdir's `assets` or None, and the `objective`.
     """
 
-    encoder: Encoder
     collector: Stage  # of `recipe.collect`
     scorer: Scorer | None  # of the reward functions, if it ever calls them
     trained_on: float  # the share of the held-out rows that equal a training row
-    trains_verifier: bool  # the model that is trained scores solutions, and the solver writes them
 
     @property
-    def tasks(self) -> Tokenized[Task] | Tokenized[Example]: ...
+    def encoder(self) -> PolicyEncoder: ...
 
     @property
-    def order(self) -> Order[Task] | Order[Example]:
+    def tasks(self) -> Tokenized: ...
+
+    @property
+    def order(self) -> Order:
         """In which the run meets `tasks`, and those of any endless source. It knows the run's length."""
 
     @property
-    def held_out(self) -> Tokenized[Task] | Tokenized[Example]: ...
+    def held_out(self) -> Tokenized: ...
 
     @property
     def copies(self) -> set[str]:
         """Which of "policy", "reference" and "delayed" `collect` needs on the sampling mesh."""
 
+    def first_state(self) -> ActorState: ...
+
+    def collect(
+        self, engine: AnyEngine, weights: Snapshot, actor: ActorState, step: int
+    ) -> tuple[ActorState, Batch]: ...
+
+    def evaluate(self, engine: AnyEngine, state: PolicyState, step: int) -> Batch: ...
+
+
+class TextSource(Source[Engine], Protocol):
+    """That of a language model."""
+
+    trains_verifier: bool  # the model that is trained scores solutions, and the solver writes them
+
+    @property
+    def encoder(self) -> Encoder: ...
+
     @property
     def models(self) -> set[str]:
         """Names that it asks for, among which are those of the other models that it needs."""
 
-    def first_state(self) -> ActorState: ...
 
-    def collect(self, engine: Engine, weights: Snapshot, actor: ActorState, step: int) -> tuple[ActorState, Batch]: ...
+def scorer_of(
+    config: ConfigDict, rows: Sequence[Row], env: EnvConfig | None = None, supplied: Sequence[str] = ()
+) -> Scorer:
+    """The rewards, once they and any environment have accepted the rows. A reward sees only those of its own sets.
 
-    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch: ...
-
-
-def scorer_of(config: ConfigDict, rows: Sequence[Row], env: EnvConfig | None = None) -> Scorer:
-    """The rewards, once they and any environment have accepted the rows. A reward sees only those of its own sets."""
-    scorer = Scorer(config.rewards, _columns(rows, env), config.scoring.timeout)
+    `supplied` names further columns that the rollout gives.
+    """
+    scorer = Scorer(config.rewards, {*_columns(rows, env), *supplied}, config.scoring.timeout)
     for key in ("eval.reward", "correct.reward"):
         if config[key] and config[key] not in scorer.stages:
             raise unknown(key, config[key], scorer.stages)
     by_set = sets.rows_by_set(rows) if any(scorer.sets.values()) else {}
     for set_name, own in by_set.items():
-        _check_set(scorer, set_name, _columns(own, env))
+        _check_set(scorer, set_name, {*_columns(own, env), *supplied})
     if not Conventions.of(config.data).checks_rows:
         return scorer
     for name, stage in scorer.stages.items():

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from rljax.collection import Reader, Rollout, assembly
 from rljax.collection.reader import SUMMARIES
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import Stage
 from rljax.data.json_rows import Row
 from rljax.data.sets import name_of
@@ -27,7 +27,7 @@ from rljax.learners.engine import Engine, Stream, run_key
 from rljax.learners.sources.sampled import Sampled
 from rljax.learners.sources.source import SOLVER
 from rljax.learners.sources.written import Written
-from rljax.learners.state import Snapshot, TextState
+from rljax.learners.state import PolicyState, Snapshot
 from rljax.models import LanguageModel
 from rljax.models.packed import bucket
 from rljax.training import Objective
@@ -57,7 +57,7 @@ class WrittenSteps(Written):
     def models(self) -> set[str]:
         return super().models | {SOLVER} if self.config.search.methods else super().models
 
-    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+    def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         batch = self.batch_of(_held_out.chosen(self.config, self.held_out))
         weights = engine.snapshot(state.train.policy, _verifier_copies(engine.config, self.objective))
         names = _held_out.set_names(self.held_out, batch)
@@ -113,7 +113,7 @@ class LabelledSamples(Sampled):
         of_sets = {f"reward/mean/{name}": mean(rewards[names == name]) for name in self.order.named_sets}
         return {**rollout.counts, "reward/mean": mean(rewards), **of_sets}
 
-    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+    def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         config = self.config
         weights = engine.snapshot(state.train.policy, self.copies)
         key = run_key(config.seed, Stream.EVALUATING, 1)
@@ -169,7 +169,7 @@ def _verifier(engine: Engine, weights: Snapshot) -> Reader:
 
 def _reported(
     engine: Engine,
-    state: TextState,
+    state: PolicyState,
     verifier: Reader,
     batch: Rollouts,
     names: Sequence[str],

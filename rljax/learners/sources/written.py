@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import assembly
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import Stage, at_least
 from rljax.data import loading
 from rljax.data.examples import Example, Writer, as_group, encode_examples
@@ -26,7 +26,7 @@ from rljax.learners.encoder import Encoder
 from rljax.learners.engine import Engine
 from rljax.learners.sources import set_reports
 from rljax.learners.sources.source import checked, scorer_of
-from rljax.learners.state import ActorState, Snapshot, TextState
+from rljax.learners.state import ActorState, PolicyState, Snapshot
 from rljax.training import Objective, Trainer, TrainState
 from rljax.types import Batch, HostData, Rollouts
 
@@ -207,7 +207,7 @@ class Written:
             logprobs[prompt][real[prompt]] = own
         return kept, logprobs
 
-    def evaluate(self, engine: Engine, state: TextState, step: int) -> Batch:
+    def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         examples = _held_out.chosen(self.config, self.held_out)
         size = 4 * self.config.rollout.prompts
         scores = [

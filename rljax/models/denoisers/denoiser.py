@@ -15,6 +15,7 @@ from jax import Array
 
 from rljax.diffusion import Predict, Process, guided
 from rljax.errors import require, unknown
+from rljax.images import is_picture
 from rljax.models import _flax_modules
 from rljax.models._flax_modules import Definition
 
@@ -174,10 +175,6 @@ class Blend:
     def predictor(self, labels: Array, guidance: float = 1.0) -> Predict:
         """As `Denoiser.predictor`."""
         return guided(self.start.predictor(labels, guidance), self.tuned.predictor(labels, guidance), self.weight)
-
-
-def is_picture(shape: Sequence[int]) -> bool:
-    return len(shape) == 3 and shape[-1] in (1, 3)
 
 
 def _examples(shape: tuple[int, ...]) -> tuple[Array, Array, Array]:

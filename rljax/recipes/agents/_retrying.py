@@ -12,7 +12,7 @@ from rljax.collection import transcripts
 from rljax.collection.assembly import SAMPLER_SCORES
 from rljax.collection.episode import Episode
 from rljax.collection.episode_batch import batch_of
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import override
 from rljax.envs import Step
 from rljax.learners import Rollout, Task, term

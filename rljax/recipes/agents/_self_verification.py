@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import assembly
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import bind
 from rljax.learners import Rollout, Task
 from rljax.marks import reads_correct, single_turn

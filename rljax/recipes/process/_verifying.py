@@ -11,8 +11,8 @@ from rljax.collection.reader import Loaded
 from rljax.config import bind
 from rljax.evaluation.first_error import first_error
 from rljax.learners import term
+from rljax.learners.learner import START
 from rljax.learners.sources import LabelledSamples, WrittenSteps, as_written
-from rljax.learners.text import START
 from rljax.policies import making
 from rljax.policies.decoder import SCRATCH
 from rljax.recipes._offline import run_of

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from rljax import hosts, losses, rewards
 from rljax.chat.contexts import ContextRenderer
 from rljax.collection import assembly
-from rljax.collection.rollout import mean
+from rljax.collection.scoring import mean
 from rljax.config import bind, override
 from rljax.data.examples import Writer
 from rljax.data.json_rows import Row

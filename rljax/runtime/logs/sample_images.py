@@ -55,7 +55,10 @@ def as_data_row(sample: Sample, folder: epath.Path) -> Sample:
         return images.without_images(text, "<image>")
 
     shown = {name: _with_texts(sample[name], mark) for name in ("prompt", "observations") if name in sample}
+    drawn = images.in_text(sample.get("completion") or "")
     row = _with_texts(sample | shown, images.readable)
+    if drawn:  # a denoiser's picture
+        row["image"] = f"{folder.name}/{_whole_copy(drawn[0], folder)}"
     if not files:
         return row
     if "images" in row:  # a reward has logged it
