@@ -60,6 +60,7 @@ CLAIM = Claim(
     methods=["rlfr"],
     shows=["train/flow_error/wrong", "train/flow_error/sound", "train/flow_error/line_end"],
     versions=7,
-    note="Only RLFR has worked solutions, 256 of them. The penalty has the paper's size. On the search's seeds, 30 and "
-    "100 times that gave no lead either, nor did harder sums or smaller groups.",
+    note="Only RLFR has worked solutions, 256 of them. The flow's error was half as high again on wrong totals as on "
+    "sound ones. But it was as high on the ends of sound lines, so those were penalised too. The penalty has the "
+    "paper's size. On the search's seeds, 30 and 100 times that gave no lead, nor did harder sums or smaller groups.",
 )
