@@ -41,6 +41,7 @@ _IMAGE = re.compile(
     r"|hei[cf]|svg|jxl|jp2|psd|tga|exr|dcm|dng|cr[23]|nef|arw|raf|orf|rw2)\s*",
     re.IGNORECASE | re.DOTALL,
 )
+_NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?([eE][+-]\d\d?)?")
 # What operating systems and tools put into folders by themselves.
 _LITTER = re.compile(
     r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini|@eaDir|\.ipynb_checkpoints|\.git.*|\.cache", re.IGNORECASE
@@ -289,11 +290,14 @@ def _images_in(row: Row) -> list[images.Image]:
 
 
 def _warn_of_unread(name: str, rows: list[Row]) -> None:
-    """Warns of a column that may hold the images or the labels, under a name that is not known."""
+    """Warns of missing labels, and of a column that may hold the images or the labels under an unknown name."""
+    unlabelled = sum(not row["prompt"] for row in rows)
     others = [column for column in rows[0] if column not in _NAMES]
     if not _images_in(rows[0]):
         image_sources.warn_of_unread(rows[0], _NAMES)
-    elif others and not any(row["prompt"] for row in rows):
+    elif 0 < unlabelled < len(rows):
+        log.warning(f"In {name}, {unlabelled:,} of {len(rows):,} rows have no label. They are read without one.")
+    elif unlabelled and others:
         log.warning(
             f"{name} gives no labels. If a column holds them, set data.columns (--columns) to something like "
             f"'prompt={others[0]}'."
@@ -313,8 +317,12 @@ def _prompt(value: object, column: str) -> str:
 
 def _normalized(label: str) -> str:
     """One spelling for each label. A table with gaps writes 3 as 3.0, and macOS writes é as two characters."""
-    label = _composed(label).strip()
-    return label.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", label) else label
+    label = " ".join(_composed(label).split())
+    is_plain = label.isascii() and label.isdigit()  # such as 007, which keeps its zeros
+    if is_plain or not _NUMBER.fullmatch(label):
+        return label
+    number = decimal.Decimal(label)
+    return str(int(number)) if number == int(number) else label
 
 
 def _composed(text: str) -> str:

@@ -99,11 +99,12 @@ def test_one_metadata_file_may_serve_all_splits(tmp_path):
     assert list(map(seen, has_splits(str(tmp_path)))) == [[("cat", 1)], [("dog", 2)]]
 
 
-def test_a_number_is_one_label_however_it_is_written(tmp_path):
-    labels = [3, "3", 3.0, "3.0", " 3", 0, None, float("nan"), 3.5]
+def test_a_number_is_one_label_however_it_is_written(tmp_path, caplog):
+    labels = [3, "3", 3.0, "3.0", " 3", "3.00E+00", "\uff13", 0, None, float("nan"), 3.5, "007"]
     lines = [json.dumps({"file_name": "a.png", "label": label}) for label in labels]
     write(tmp_path, {"metadata.jsonl": "\n".join(lines), "a.png": 1})
-    assert [row["prompt"] for row in read(tmp_path)] == ["3"] * 5 + ["0", "", "", "3.5"]
+    assert [row["prompt"] for row in read(tmp_path)] == ["3"] * 7 + ["0", "", "", "3.5", "007"]
+    assert "2 of 12 rows have no label" in caplog.text
 
 
 def test_parquet_as_on_the_hub(tmp_path, caplog):

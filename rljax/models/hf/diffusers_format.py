@@ -204,7 +204,7 @@ def _network(config: JsonObject, labels: int) -> UNet:
 
 
 def _shape(config: JsonObject) -> tuple[int, ...]:
-    size = config.get("sample_size")
+    size = config.get("sample_size") or 0
     require(size, f"Its U-Net has no sample_size. Write the side of its pictures there, in its {_CONFIG}.")
     channels = config.get("in_channels", 3)
     outputs = config.get("out_channels", 3)
