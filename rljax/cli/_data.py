@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import dataclasses
 import itertools
 import json
 import os
@@ -15,14 +16,21 @@ from rljax.errors import UsageError, require
 if TYPE_CHECKING:
     from rljax.chat import Template
     from rljax.data.examples import Masked
+    from rljax.data.files import Limits
     from rljax.data.json_rows import Row
+
+_MOST_LABELS = 20  # in the summary of a denoiser's data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", help="a file, a glob in quotes, hf:NAME[:SUBSET][:SPLIT] or tfds:NAME[:SPLIT]; or several, with commas"
     )
-    parser.add_argument("--kind", default="prompts", help="prompts, chats, pairs, labels, rankings, steps or episodes")
+    parser.add_argument(
+        "--kind",
+        default="prompts",
+        help="prompts, chats, pairs, labels, rankings, steps or episodes; or pictures, for a denoiser's folder or file",
+    )
     parser.add_argument("--columns", default="", help="other names of columns, such as 'prompt=Ask,chosen=Good'")
     parser.add_argument("--encoding", default="utf-8")
     parser.add_argument("--image_folder", default="", help="where the images are, if not in the file's folder")
@@ -41,19 +49,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from rljax.data import reading, set_paths, sets
-    from rljax.data.files import Limits
     from rljax.data.image_files import Reach
     from rljax.data.shapes import Shaper
 
+    if arguments.kind == "pictures":
+        _show_pictures(arguments)
+        return
+    require(
+        not _is_of_pictures(arguments.file), "These are pictures. To read them as a denoiser does, add --kind=pictures."
+    )
     require(not (arguments.tokens and arguments.kind == "episodes"), "--tokens does not show episodes.")
     shaper = Shaper(arguments.kind, arguments.columns, arguments.chat)
     template = _load_template(arguments) if arguments.tokens else None
     if template:
         shaper.questions_as_chats = bool(template.tokenizer.chat_template)
-    limits = Limits(
-        max_rows=Limits.max_rows if arguments.max_rows is None else arguments.max_rows,
-        max_bytes=Limits.max_bytes if arguments.max_bytes is None else arguments.max_bytes,
-    )
+    limits = _limits(arguments)
     parts = set_paths.parts_of(arguments.file)
     reach = Reach(arguments.image_folder, arguments.image_urls)
     reader = reading.RowReader(shaper, several=reading.are_several(parts), reach=reach)
@@ -75,6 +85,41 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"  Set {name}, {len(own) / len(rows):.1%}: {_summary(own, arguments.kind)}", file=sys.stderr)
     if shaper.plain_questions:
         print("A model that has a chat template gets each question as a user's message.", file=sys.stderr)
+
+
+def _is_of_pictures(path: str) -> bool:
+    """Whether a path is a picture, a glob of pictures, or a folder with nothing else among its first files."""
+    files = (file for _, _, names in os.walk(os.path.expanduser(path)) for file in names if not file.startswith("."))
+    first = list(itertools.islice(files, 100)) or [path]
+    return all(file.lower().endswith((".png", ".jpg", ".jpeg", ".webp")) for file in first)
+
+
+def _limits(arguments: argparse.Namespace) -> "Limits":
+    from rljax.data.files import Limits
+
+    return Limits(
+        max_rows=Limits.max_rows if arguments.max_rows is None else arguments.max_rows,
+        max_bytes=Limits.max_bytes if arguments.max_bytes is None else arguments.max_bytes,
+    )
+
+
+def _show_pictures(arguments: argparse.Namespace) -> None:
+    """Prints what a denoiser reads from `data.path`, and how many rows each label has."""
+    from rljax.config import node
+    from rljax.data import picture_files
+
+    require(not (arguments.tokens or arguments.chat), "--tokens and --chat are for text, and not for pictures.")
+    settings = {key: getattr(arguments, key) for key in ("columns", "encoding", "image_folder", "image_urls")}
+    data = node(**settings, **dataclasses.asdict(_limits(arguments)))
+    paths = picture_files.has_splits(arguments.file) or [arguments.file]
+    by_path = {path: picture_files.read_pictures(path, data) for path in paths}
+    _print_rows([row for rows in by_path.values() for row in rows][: arguments.limit])
+    for path, rows in by_path.items():
+        counts = collections.Counter(row["prompt"] for row in rows)
+        listed = [f"{repr(label) if label else 'none'} ({count})" for label, count in counts.most_common(_MOST_LABELS)]
+        if len(counts) > _MOST_LABELS:
+            listed.append(f"and {len(counts) - _MOST_LABELS} more")
+        print(f"{path}: {len(rows)} rows. Labels: {', '.join(listed)}.", file=sys.stderr)
 
 
 def _load_template(arguments: argparse.Namespace) -> "Template":

@@ -21,6 +21,7 @@ from rljax.policies import DecoderPolicy
 from rljax.policies.making import lighter_weights, without_tokenizer
 from rljax.policies.placement import Placement
 from rljax.runtime import transfer
+from rljax.training.objective import denoises
 
 log = logging.getLogger("rljax")
 
@@ -39,6 +40,11 @@ def plan(config: ConfigDict, topology: str, *, prompt_tokens: int = 0) -> dict[s
       JSON values, among them "bytes_per_device" and "fits". docs/scaling.md describes them all.
     """
     require(prompt_tokens >= 0, f"prompt_tokens must be 0 or more, not {prompt_tokens}.")
+    require(
+        not denoises(config.recipe),
+        "rljax plan covers only language models, and this config trains a denoiser. To see whether it fits, train "
+        "with --config.steps=2. If it does not, lower compute.micro_batch_tokens, which counts steps of denoising.",
+    )
     trains_on_samples = config.recipe.kind == "prompts" and not config.recipe.scorer
     require(trains_on_samples, "rljax plan covers only the methods that sample from a language model, and train it.")
     require(not config.model.make, "rljax plan covers only rljax's decoder, not a module of your own.")
