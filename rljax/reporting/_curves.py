@@ -22,10 +22,20 @@ def first_metrics(runs: Sequence[ReportedRun]) -> list[str]:
         wanted += [f"reward/mean/{name}" for name in sets]
     if len(rewards) > 1:  # a single one is the reward itself
         wanted += rewards
+    for run in runs:
+        if run.is_denoiser:
+            wanted += ["eval/spread", "eval/loss", *_only_held_out(run)]
     if any("reward/mean" not in run.curves for run in runs):
         wanted += ["loss", "grad_norm"]
     wanted += ["entropy", "length/mean", "length/truncated", "kl/reference"]
-    return [name for name in wanted if name in logged]
+    return [name for name in dict.fromkeys(wanted) if name in logged]
+
+
+def _only_held_out(run: ReportedRun) -> list[str]:
+    """Returns the held-out rewards that no other curve shows, as in a run that learns from data."""
+    held_out = [name for name in run.curves if name.startswith("eval/rewards/")]
+    untrained = [name for name in held_out if name.removeprefix("eval/") not in run.curves]
+    return [name for name in untrained if run.curve(name) != run.curve("eval/score")]
 
 
 def points_of_a_curve(runs: Sequence[ReportedRun]) -> int:

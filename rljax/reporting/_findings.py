@@ -9,7 +9,7 @@ import numpy as np
 from rljax.reporting._levels import LARGE_SHARE, REAL, SURE, TrainingCurve, held_out_scores, shown
 from rljax.reporting._runs import ReportedRun, of_set
 from rljax.reporting._samples import Samples, View
-from rljax.reporting._trained_rewards import TrainedReward, gives_score, trained_rewards
+from rljax.reporting._trained_rewards import TrainedReward, gives_score, has_risen, trained_rewards
 
 _LARGE_FALL = 0.1  # of the held-out score's range
 _FEW_RIGHT = 0.02  # a share of right replies that is too small to miss
@@ -17,16 +17,17 @@ _FEW_MORE_RIGHT = 0.05  # a gain in that share that a hack may bring by chance
 _SOLVED = 0.8  # the share of right replies from which a model has good reason to be sure of itself
 _AT_CEILING = 0.95  # the share of right replies from which a score has no room to rise
 _COLLAPSED = 0.2  # of the entropy at the start
+_LITTLE_SPREAD = 0.5  # of a denoiser's at the start
 _MANY_CUT_OFF = 0.1
 _NEARLY_ALL = 0.95
 _FAILURE_COUNTS = {
-    "reward/errors": "Training replies that got the lowest score because a reward or the environment failed",
-    "reward/unavailable": "Training replies that were left out because a reward or the environment was unavailable",
-    "eval/failures": "Held-out replies that got the lowest score because they could not be scored",
-    "eval/unavailable": "Held-out replies that were left out because a reward or the environment was unavailable",
+    "reward/errors": "Training {things} that got the lowest score because {judge} failed",
+    "reward/unavailable": "Training {things} that were left out because {judge} was unavailable",
+    "eval/failures": "Held-out {things} that got the lowest score because they could not be scored",
+    "eval/unavailable": "Held-out {things} that were left out because {judge} was unavailable",
 }
 
-KINDS = ("hacking", "peak", "failures", "entropy", "cut_off", "no_signal", "skipped")  # the gravest first
+KINDS = ("hacking", "peak", "failures", "entropy", "variety", "cut_off", "no_signal", "skipped")  # gravest first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,7 @@ def findings_of(run: ReportedRun, samples: Samples) -> list[Finding]:
     found += falls or [finding for data_set in run.sets for finding in _fallen_score(run, data_set)]
     found += _failures(run, samples)
     found += _collapsed_entropy(run)
+    found += _lost_variety(run)
     found += _cut_off_replies(run)
     found += _no_signal(run)
     found += _skipped_updates(run)
@@ -75,7 +77,7 @@ def _to_saved(links: list[Link], run: ReportedRun, samples: Samples) -> list[Lin
         view = samples.nearest(link.view)
         if view:
             is_as_labelled = view == dataclasses.replace(link.view, step=view.step)
-            labels.setdefault(view, link.label if is_as_labelled else f"Saved {_samples_of(run)}")
+            labels.setdefault(view, link.label if is_as_labelled else f"Saved {run.things}")
     return [Link(label, view) for view, label in labels.items()]
 
 
@@ -85,7 +87,7 @@ def _unmatched_rewards(run: ReportedRun, data_set: str) -> Iterator[Finding]:
     if len(scores) < 2 or _share_right(run, data_set) >= _AT_CEILING:
         return
     last = scores[-1]
-    negligible = _FEW_MORE_RIGHT if _is_share_right(run, data_set) else 0.0
+    negligible = _FEW_MORE_RIGHT if run.scores_share_right(data_set) else 0.0
     for reward in trained_rewards(run, data_set):
         # The earliest evaluation that shows it gives the longest stretch of evidence.
         long_ago = [score for score in scores[:-1] if last.step - score.step >= _large_span(run, last.step)]
@@ -112,7 +114,7 @@ def _unmatched_rewards(run: ReportedRun, data_set: str) -> Iterator[Finding]:
             [reward.metric, of_set("eval/score", data_set)],
             [
                 _earning_replies(run, reward, data_set),
-                Link(f"Held-out {_samples_of(run)}", View(last.step, "eval", data_set)),
+                Link(f"Held-out {run.things}", View(last.step, "eval", data_set)),
             ],
         )
 
@@ -127,20 +129,17 @@ def _earning_replies(run: ReportedRun, reward: TrainedReward, data_set: str) -> 
     sort = f"rewards/{reward.name}" if reward.name else "reward"
     view = View(run.last_step, "train", data_set, sort=sort, descending=reward.sign > 0)
     judge_of_right = run.logged.config.get("correct", {}).get("reward")
-    if reward.gives_score or (judge_of_right and not gives_score(run, judge_of_right, data_set)):
-        return Link(f"Highest-scoring {_samples_of(run)}", view)
-    return Link("Highest-scoring wrong replies", dataclasses.replace(view, only="wrong"))
+    is_other_judge = judge_of_right and not gives_score(run, judge_of_right, data_set)
+    if reward.gives_score or is_other_judge or not run.has_verdicts:
+        return Link(f"Highest-scoring {run.things}", view)
+    return Link(f"Highest-scoring wrong {run.things}", dataclasses.replace(view, only="wrong"))
 
 
 def _share_right(run: ReportedRun, data_set: str = "") -> float:
     """Returns the share of held-out replies that were right at the last evaluation; 0 if that is not known."""
+    if not run.has_verdicts:
+        return 0.0
     return next(reversed(run.curve("eval/pass@1", data_set).values()), 0.0)
-
-
-def _is_share_right(run: ReportedRun, data_set: str) -> bool:
-    """Whether the held-out score is the share of right replies, so that it is known what a small change is."""
-    shares = run.curve("eval/pass@1", data_set)
-    return all(np.isclose(shares.get(step, np.nan), score) for step, score in run.curve("eval/score", data_set).items())
 
 
 def _fallen_score(run: ReportedRun, data_set: str) -> Iterator[Finding]:
@@ -150,7 +149,7 @@ def _fallen_score(run: ReportedRun, data_set: str) -> Iterator[Finding]:
     peak = max(scores, key=lambda score: score.value)
     last = scores[-1]
     large = _LARGE_FALL * (peak.value - min(score.value for score in scores))
-    if _is_share_right(run, data_set):
+    if run.scores_share_right(data_set):
         large = max(large, _FEW_RIGHT)
     if not peak.exceeds(last, SURE) or peak.value - last.value < large:
         return
@@ -161,7 +160,7 @@ def _fallen_score(run: ReportedRun, data_set: str) -> Iterator[Finding]:
         choice = peak.step if data_set or run.is_phase else "best"
         evidence += f" That checkpoint is kept: evaluate or export it with --step={choice}."
     where = f" on “{data_set}”" if data_set else ""
-    samples = _samples_of(run).capitalize()
+    samples = run.things.capitalize()
     yield Finding(
         "peak",
         f"The held-out score{where} has fallen from its peak",
@@ -197,7 +196,7 @@ def _collapsed_entropy(run: ReportedRun) -> Iterator[Finding]:
             f"It fell from {shown(start.value)} to {shown(end.value)}, and has been under {_COLLAPSED:.0%} of its "
             f"start since about step {collapse}. {stalled} A policy that never varies has nothing to learn from.",
             ["entropy", "eval/score"],
-            [Link(f"The last {_samples_of(run)}", View(end.step, "train", tab="group"))],
+            [Link(f"The last {run.things}", View(end.step, "train", tab="group"))],
         )
 
 
@@ -216,15 +215,43 @@ def _stalled_since(run: ReportedRun, step: int) -> str:
     return f"The training reward was {shown(reward.at(step).value)} then, and is {shown(reward.end().value)}."
 
 
+def _lost_variety(run: ReportedRun) -> Iterator[Finding]:
+    """Finds a denoiser whose samples have grown alike while its reward rose.
+
+    Their spread also falls as a new model learns its data, from that of noise. No reward is trained on there.
+    """
+    spread = run.curve("eval/spread")
+    if len(spread) < 2:
+        return
+    first = min(spread)
+    last = max(spread)
+    reward = TrainingCurve(run.curve("reward/mean"))
+    if spread[last] >= _LITTLE_SPREAD * spread[first] or not has_risen(reward, first, last):
+        return
+    yield Finding(
+        "variety",
+        "The samples have lost variety as the reward rose",
+        f"From step {first} to {last}, the spread among one prompt's samples fell from {shown(spread[first])} to "
+        f"{shown(spread[last])}, while the reward went from {shown(reward.at(first).value)} to "
+        f"{shown(reward.at(last).value)}. That is as it should be if only wrong samples have gone. If the right ones "
+        "are now all alike, train for fewer steps or with a stronger KL penalty.",
+        ["eval/spread", "reward/mean"],
+        [
+            Link("A prompt's samples after", View(last, "eval", sort="step", tab="group")),
+            Link("Before", View(first, "eval", sort="step", tab="group")),
+        ],
+    )
+
+
 def _no_signal(run: ReportedRun) -> Iterator[Finding]:
     tied = TrainingCurve(run.curve("groups/no_signal"))
     if tied.has_trend and tied.end().value >= _NEARLY_ALL and _share_right(run) < _SOLVED:
         end = tied.end()
         yield Finding(
             "no_signal",
-            "The replies of a group all earn the same",
+            f"The {run.things} of a group all earn the same",
             f"That was so in {end.value:.0%} of the groups of the last {tied.window} steps. Such a group does not tell "
-            "the model which reply was better.",
+            f"the model which {'sample' if run.is_denoiser else 'reply'} was better.",
             ["groups/no_signal", "reward/mean"],
             [Link("A group", View(end.step, "train", tab="group"))],
         )
@@ -270,15 +297,18 @@ def _failures(run: ReportedRun, samples: Samples) -> Iterator[Finding]:
     errors = collections.Counter(error for group in groups for error in group.failures)
     if not metrics and not errors:
         return
-    sentences = [f"{_FAILURE_COUNTS[metric]}: {totals[metric]:,.0f}." for metric in metrics]
+    judge = "a reward" if run.is_denoiser else "a reward or the environment"
+    counted = {metric: _FAILURE_COUNTS[metric].format(things=run.things, judge=judge) for metric in metrics}
+    sentences = [f"{what}: {totals[metric]:,.0f}." for metric, what in counted.items()]
     if errors:
         error, count = errors.most_common(1)[0]
         sentences.append(f"The commonest error, in {count:,} of {errors.total():,} saved failures, is: {error}")
-        link = Link("Failed replies", View(None, only="failed", sort="step"))
+        link = Link(f"Failed {run.things}", View(None, only="failed", sort="step"))
     else:
         worst = run.curve(metrics[0])
-        link = Link("Replies where most failed", View(max(worst, key=worst.__getitem__), descending=False))
-    yield Finding("failures", "A reward or the environment has failed", " ".join(sentences), metrics[:1], [link])
+        view = View(max(worst, key=worst.__getitem__), descending=False)
+        link = Link(f"{run.things.capitalize()} where most failed", view)
+    yield Finding("failures", f"{judge.capitalize()} has failed", " ".join(sentences), metrics[:1], [link])
 
 
 def _skipped_updates(run: ReportedRun) -> Iterator[Finding]:
@@ -290,9 +320,5 @@ def _skipped_updates(run: ReportedRun) -> Iterator[Finding]:
             "Some gradients were not finite",
             f"Updates that were skipped for that: {shown(sum(skipped.values()))}, the first at step {first}.",
             ["skipped_updates", "grad_norm"],
-            [Link(f"{_samples_of(run).capitalize()} at the first", View(first, "train"))],
+            [Link(f"{run.things.capitalize()} at the first", View(first, "train"))],
         )
-
-
-def _samples_of(run: ReportedRun) -> str:
-    return "episodes" if run.is_control else "replies"

@@ -15,7 +15,8 @@ from rljax.reporting._levels import shown
 
 # In the order in which they run. Each says at its top what it does.
 _SCRIPTS = (
-    "dom.js", "data.js", "tokens.js", "reply.js", "state.js", "views.js", "controls.js", "curves.js", "main.js",
+    "dom.js", "data.js", "tokens.js", "reply.js", "state.js", "views.js", "controls.js", "curves.js", "gallery.js",
+    "main.js",
 )  # fmt: skip
 
 

@@ -24,7 +24,7 @@ def shown_reply(row: Row) -> Shown:
     """Returns a language model's reply or episode. Names are in lists of pairs, since they may be any text."""
     shown = {
         "reward": _number(row.get("reward")),
-        "rewards": [[name, _number(score)] for name, score in (row.get("rewards") or {}).items()],
+        "rewards": _rewards(row),
         "advantage": _number(row.get("advantage")),
         "length": _number(row.get("length")),
         "correct": row.get("correct"),
@@ -52,12 +52,44 @@ def shown_episode(row: Row) -> Shown:
     }
 
 
+def shown_sample(row: Row, has_verdicts: bool) -> Shown:
+    """Returns a denoiser's sample. `has_verdicts` is whether its run tells right from wrong."""
+    file = picture_file(row)
+    text = _text(row.get("completion") or "")
+    part = {"kind": "image", "text": "", "file": file} if file else {"kind": "text", "text": text}
+    shown = shown_reply({key: value for key, value in row.items() if key not in ("sample", "correct")})
+    return shown | shown_scores(row, has_verdicts) | {"turns": [{"role": "sample", "parts": [part], "own": True}]}
+
+
+def shown_scores(row: Row, has_verdicts: bool) -> Shown:
+    """Returns what each reward has given to a denoiser's sample, and any verdict."""
+    verdict = {"correct": row["correct"]} if has_verdicts and "correct" in row else {}
+    return {"rewards": _rewards(row)} | verdict
+
+
+def picture_file(row: Row) -> str:
+    """Returns the file of a denoiser's sample, or "" if that is no picture."""
+    mention = sample_images.MENTION.fullmatch(str(row.get("completion")))
+    return mention[1] if mention and mention[1] in image_files(row) else ""
+
+
+def point_of(row: Row) -> list[float | None] | None:
+    """Returns a denoiser's sample if it is two finite numbers."""
+    sample = row.get("sample")
+    point = list(map(_number, sample)) if isinstance(sample, list) else []
+    return point if len(point) == 2 and None not in point else None
+
+
 def image_files(row: Row) -> list[str]:
     """Returns the files of a row's images. They can only be in its run's folder of those."""
     files = row.get(sample_images.COLUMN)
     if not isinstance(files, list):
         return []
     return [file for file in files if isinstance(file, str) and sample_images.FILE.fullmatch(file)]
+
+
+def _rewards(row: Row) -> list[list[object]]:
+    return [[name, _number(score)] for name, score in (row.get("rewards") or {}).items()]
 
 
 def _turns(row: Row) -> list[Shown]:

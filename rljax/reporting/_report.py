@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import html
+import json
 import os
 import pathlib
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from rljax.errors import require
 from rljax.reporting import _curves, _page
 from rljax.reporting._configs import settings_of
 from rljax.reporting._findings import KINDS, Finding, findings_of
+from rljax.reporting._gallery import galleries_of
 from rljax.reporting._levels import Level, held_out_scores
 from rljax.reporting._payload import Payload
 from rljax.reporting._phase_samples import samples_of
@@ -25,6 +27,7 @@ from rljax.signed_files import SignedFile
 
 _MOST_BYTES = 19_000_000
 _MARGIN = 100_000  # for what the page says of the replies that were kept
+_GALLERIES_SHARE = 0.5  # of the room that the curves leave, at most
 
 # A report has this near its top, so that a new one can replace it without asking.
 _SIGNATURE = "Written by rljax report"
@@ -93,7 +96,9 @@ def report(*workdirs: epath.PathLike, trust: bool = False, config: ConfigDict | 
         # The replies get all the room that the rest of the page leaves.
         empty_page = _page.render(**values, payload="", counts=[])
         payload = Payload(_MOST_BYTES - _MARGIN - len(empty_page.encode()))
-        payload.add(_overview(runs, most_points))
+        overview = _overview(runs, most_points)
+        room = payload.room - len(json.dumps(overview))
+        payload.add(overview | {"galleries": galleries_of(runs, int(_GALLERIES_SHARE * room))})
         kept = add_replies(payload, sources)
 
     counts = [_Counts.of(source, kept) for source in sources]
@@ -126,6 +131,8 @@ def _overview(runs: Sequence[ReportedRun], most_points: int) -> dict[str, object
             "name": run.name,
             "colour": run.colour,
             "isControl": run.is_control,
+            "isDenoiser": run.is_denoiser,
+            "things": run.things,
             "sets": run.sets,
             "phases": list(run.logged.phase_starts.items()),
             "curves": _curves.shown_curves(run, most_points),

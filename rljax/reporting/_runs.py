@@ -4,10 +4,11 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 from etils import epath
 
 from rljax.runtime.logs import history
-from rljax.runtime.trained import is_control
+from rljax.runtime.trained import is_control, is_denoiser
 from rljax.runtime.workdir.checkpoints import Checkpoints
 from rljax.runtime.workdir.folder import Workdir
 
@@ -67,6 +68,32 @@ class ReportedRun:
     @property
     def is_control(self) -> bool:
         return is_control(self.logged.config)
+
+    @property
+    def is_denoiser(self) -> bool:
+        return is_denoiser(self.logged.config)
+
+    @property
+    def things(self) -> str:
+        """What its samples are called."""
+        if self.is_control:
+            return "episodes"
+        return "samples" if self.is_denoiser else "replies"
+
+    @functools.cached_property
+    def has_verdicts(self) -> bool:
+        """Whether `correct` means anything. Many of a denoiser's rewards, such as a file's size, know no right."""
+        if not self.is_denoiser or self.logged.config["correct"]["reward"]:
+            return True
+        if self.phases:
+            return any(phase.has_verdicts for phase in self.phases)
+        return bool(self.curve("eval/score")) and self.scores_share_right()
+
+    def scores_share_right(self, data_set: str = "") -> bool:
+        """Whether the held-out score is the share of right replies."""
+        shares = self.curve("eval/pass@1", data_set)
+        scores = self.curve("eval/score", data_set)
+        return all(np.isclose(shares.get(step, np.nan), score) for step, score in scores.items())
 
     @property
     def last_step(self) -> int:

@@ -12,9 +12,9 @@ from etils import epath
 
 from rljax.reporting._findings import Finding
 from rljax.reporting._payload import Payload
-from rljax.reporting._replies import image_files, shown_episode, shown_reply
+from rljax.reporting._replies import Shown, image_files, shown_episode, shown_reply, shown_sample
 from rljax.reporting._runs import ReportedRun
-from rljax.reporting._samples import Group, Samples
+from rljax.reporting._samples import Group, Row, Samples
 
 _MOST_REPLIES = 40_000  # more would be slow to open and to search, however short they are
 _EPISODE_BYTES = 200  # of a control episode, whose recorded observations are left out
@@ -50,14 +50,13 @@ def add_replies(payload: Payload, sources: Sequence[Source]) -> set[Group]:
         if most_bytes + sum(map(len, urls.values())) > payload.room:
             continue
         added_files.update(urls)
-        show = shown_episode if source.run.is_control else shown_reply
         record = {
             "run": run_index,
             "step": group.step,
             "split": group.split,
             "set": group.data_set,
-            "task": source.samples.task_key(group) if group.split == "eval" and not source.run.is_control else None,
-            "replies": [show(row) for row in rows],
+            "task": _task_key(source, group),
+            "replies": [_shown(source.run, row) for row in rows],
         }
         if urls:
             record["images"] = urls
@@ -65,6 +64,21 @@ def add_replies(payload: Payload, sources: Sequence[Source]) -> set[Group]:
         kept.add(group)
         replies += len(group.offsets)
     return kept
+
+
+def _shown(run: ReportedRun, row: Row) -> Shown:
+    if run.is_control:
+        return shown_episode(row)
+    return shown_sample(row, run.has_verdicts) if run.is_denoiser else shown_reply(row)
+
+
+def _task_key(source: Source, group: Group) -> str | None:
+    """Returns the key by which the page follows a held-out task; None for any other group."""
+    if group.split != "eval" or source.run.is_control:
+        return None
+    if source.run.is_denoiser:  # many of its tasks have one prompt, and each has its own noise
+        return f"{group.text}-sample-{group.task}"
+    return source.samples.task_key(group)
 
 
 def _image_urls(run: ReportedRun, files: Iterable[str]) -> dict[str, str]:
@@ -113,11 +127,15 @@ def _in_equal_shares(queues: list[tuple[int, list[Group]]]) -> Iterator[tuple[in
 
 
 def _spread(groups: list[Group]) -> list[Group]:
-    """Orders groups by step so that any first few cover the run evenly: the last step, the first, the middle, ..."""
+    """Orders groups by step so that any first few cover the run evenly."""
     by_step = collections.defaultdict(list)
     for group in groups:
         by_step[group.step].append(group)
-    steps = sorted(by_step)
+    return [group for step in evenly_spread(sorted(by_step)) for group in by_step[step]]
+
+
+def evenly_spread(steps: list[int]) -> list[int]:
+    """Reorders sorted steps: the last, the first, the middle, the quarters, and so on."""
     order = steps[-1:] + steps[:-1][:1]
     gaps = collections.deque([(0, len(steps) - 1)])
     while gaps:
@@ -126,4 +144,4 @@ def _spread(groups: list[Group]) -> list[Group]:
             middle = (low + high) // 2
             order.append(steps[middle])
             gaps += [(low, middle), (middle, high)]
-    return [group for step in order for group in by_step[step]]
+    return order

@@ -28,7 +28,7 @@ class TrainedReward:
         has_learned = last.exceeds(since, REAL) and last.value - since.value >= negligible
         if has_learned:
             return False
-        if not all(_has_risen(curve, since.step, last.step) for curve in (self.curve, self.set_total) if curve):
+        if not all(has_risen(curve, since.step, last.step) for curve in (self.curve, self.set_total) if curve):
             return False
         if not self.gives_score:
             return True
@@ -38,7 +38,8 @@ class TrainedReward:
         return expected.exceeds(last, REAL) and after.exceeds(last, REAL)
 
 
-def _has_risen(curve: TrainingCurve, first_step: int, last_step: int) -> bool:
+def has_risen(curve: TrainingCurve, first_step: int, last_step: int) -> bool:
+    """Whether a curve has risen surely, and by much, between two steps."""
     if not curve.has_trend:
         return False
     before = curve.at(first_step)

@@ -1,11 +1,13 @@
 """The page, driven in headless Chromium. Each test also checks that it made no request and raised no error."""
 
 import pathlib
+import re
 import shutil
 
 import numpy as np
 import pytest
 from etils import epath
+from made_up_denoisers import sample, write_denoiser
 from made_up_runs import held_out, row, training, write_run
 from playwright.sync_api import expect, sync_playwright
 
@@ -101,6 +103,48 @@ def test_images_are_shown_in_their_places_and_words_like_them_stay_text(opened, 
     assert reply.locator(".text").all_text_contents() == ["Before", "after", "Look.", forged]
     expect(reply.locator(".tool")).to_contain_text("is missing")
     assert page.evaluate("[data.images.size, document.documentElement.scrollWidth]") == [2, 390]
+    page.close()
+
+
+def test_a_denoisers_pictures_and_points_are_shown_before_and_after(opened, tmp_path):
+    scored = {"reward": 1.0, "rewards": {NAME: 1.0}, "correct": False}
+    pictures = [sample(step, 0, MARKUP, step + place, **scored) for step in (0, 50, 150) for place in range(2)]
+    points = [sample(0, 0, NAME, [-4, 0]), sample(0, 1, "b", [None, 0])]
+    points += [sample(9, 0, NAME, [1, 2]), sample(9, 1, "b", [6, 1])]
+    write_denoiser(tmp_path / "a", held_out(0.1, 0.5), pictures)
+    write_denoiser(tmp_path / "b", {"loss": {9: 1}}, points, phase="denoising")
+    page = opened(rljax.report(tmp_path).save(tmp_path / "report.html"), viewport={"width": 390, "height": 800})
+
+    before, after = (page.locator(".gallery").first.locator("figure").nth(side) for side in range(2))
+    expect(before.locator(".grid-prompt")).to_have_text(MARKUP)
+    expect(after.locator(".tile.wrong").first).to_have_css("image-rendering", "pixelated")
+    assert after.locator(".tile").first.bounding_box()["width"] > 24
+    greys = """(found) => Promise.all(found.map(async (image) => {
+      await image.decode();
+      const canvas = element("canvas").getContext("2d");
+      canvas.drawImage(image, 0, 0);
+      return canvas.getImageData(0, 0, 1, 1).data[0];
+    }))"""
+    assert page.locator(".tile").evaluate_all(greys) == [0, 1, 150, 151]
+    after.get_by_role("slider").fill("1")
+    expect(after.locator("strong")).to_have_text("After: step 50")
+    assert page.locator(".tile").evaluate_all(greys) == [0, 1, 50, 51]
+
+    expect(page.locator(".gallery .point")).to_have_count(3)
+    plots = page.locator(".plane").evaluate_all(
+        "(found) => found.map((plot) => [plot.data.map((trace) => trace.x), plot.layout.xaxis.range])"
+    )
+    assert plots == [[[[-4], []], [-4.5, 6.5]], [[[1], [6]], [-4.5, 6.5]]]
+    expect(page.locator(".key").first).to_contain_text(NAME)
+
+    expect(page.locator("#view .drawn").first).to_have_css("image-rendering", "pixelated")
+    shown = "".join(page.locator("nav, #findings, #replies").all_inner_texts())
+    assert not re.search("token|repl|length|characters|cut.off|entropy|reward none", shown.lower())
+    page.get_by_role("button", name="Group of 2").first.click()
+    expect(page.locator("#status")).to_contain_text("2 samples, 2 different")
+    page.get_by_role("button", name="This task over time").click()
+    assert page.locator("#view .drawn").evaluate_all(greys) == [0, 1, 50, 51, 150, 151]
+    assert page.evaluate("[window.hit, document.documentElement.scrollWidth]") == [None, 390]
     page.close()
 
 

@@ -73,20 +73,21 @@ function optionsOfData() {
     only: [["", "All"], ...kinds.map(([key, kind]) => [key, kind.label])],
     sort: [
       ["step", "Step"],
-      ["reward", "Reward"],
+      ...(some((reply) => !isDenoised(reply) || reply.rewards.length) ? [["reward", "Reward"]] : []),
       ...rewards.map((name) => [`rewards/${name}`, `Reward: ${name}`]),
       ...(some((reply) => reply.advantage !== undefined) ? [["advantage", "Advantage"]] : []),
-      ["length", "Length"],
+      ...(some((reply) => !isDenoised(reply)) ? [["length", "Length"]] : []),
     ],
     colour: [["", "Nothing"], ...colours.filter(([by]) => some((reply) => canColour(reply, by)))],
   };
 }
 
 function taskLabel(groups) {
-  const [{ set, replies }] = groups;
+  const [{ set, replies, task }] = groups;
+  const place = isDenoised(replies[0]) ? `task ${task.split("-").at(-1)}, ` : ""; // many have one prompt
   const opening = replies[0].turns.slice(0, 1).filter((turn) => !turn.own);
   const text = textOf([...replies[0].prompt.slice(-1), ...opening]).slice(0, 90);
-  return `${set ? `${set}: ` : ""}${text} (${counted(groups.length, "evaluation", "evaluations")})`;
+  return `${set ? `${set}: ` : ""}${text} (${place}${counted(groups.length, "evaluation", "evaluations")})`;
 }
 
 function drawControls(steps, tasks) {

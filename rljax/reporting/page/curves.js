@@ -64,13 +64,22 @@ function tracesOf({ run, metric, colour, label, yaxis }, withRaw) {
   return [{ ...raw, hoverinfo: "skip" }, line];
 }
 
+/** A denoiser's first phase is far the longest. Its mark would squeeze the curves of the others into a corner. */
+function markedPhases({ phases, isDenoiser, curves }, metrics) {
+  if (!isDenoiser) return phases;
+  const steps = metrics.flatMap((metric) => curves.get(metric).steps);
+  const hasPoints = ([, start], i) => steps.some((step) => step > start && step <= (phases[i + 1]?.[1] ?? Infinity));
+  return phases.filter(hasPoints);
+}
+
 /** Returns Plotly's shapes and annotations that mark where the phases of the lines' runs begin. */
 function phaseMarks(lines) {
   const shapes = [];
   const annotations = [];
   const seen = new Set(); // seeds have the same phases
   for (const { run } of lines) {
-    const { phases, colour: index } = data.runs[run];
+    const index = data.runs[run].colour;
+    const phases = markedPhases(data.runs[run], lines.filter((line) => line.run === run).map((line) => line.metric));
     const key = JSON.stringify(phases);
     if (!phases.length || seen.has(key)) continue;
     const color = paletteColour(index);
@@ -85,9 +94,7 @@ function phaseMarks(lines) {
   return { shapes, annotations };
 }
 
-function layoutOf(plot, lines) {
-  const axis = { gridcolor: GRID, zerolinecolor: GRID, automargin: true };
-  const lastStep = Math.max(...lines.map(({ run, metric }) => data.runs[run].curves.get(metric).steps.at(-1)));
+function plainLayout(plot) {
   return {
     margin: { l: 40, r: 12, t: 6, b: 24 },
     font: { size: 11, color: getComputedStyle(plot).color, family: "system-ui, sans-serif" },
@@ -95,6 +102,14 @@ function layoutOf(plot, lines) {
     plot_bgcolor: "transparent",
     showlegend: false,
     hovermode: "closest",
+  };
+}
+
+function layoutOf(plot, lines) {
+  const axis = { gridcolor: GRID, zerolinecolor: GRID, automargin: true };
+  const lastStep = Math.max(...lines.map(({ run, metric }) => data.runs[run].curves.get(metric).steps.at(-1)));
+  return {
+    ...plainLayout(plot),
     hoverdistance: -1, // any click finds a point
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must be able to scroll
     xaxis: { ...axis, tickformat: ",d", dtick: lastStep < 8 ? 1 : undefined },

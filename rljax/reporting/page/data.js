@@ -4,6 +4,7 @@
 const data = {
   runs: [], // each with its name, colour, sets, and `curves`, a Map from a metric to its steps and values
   firstMetrics: [], // those that are drawn when the page opens
+  galleries: [], // one for each run of a denoiser, or each of its phases
   groups: [], // the replies to one task at one step, in order of step
   replies: [], // those of all groups, each of which knows its `group` and its `place` in that
   images: new Map(), // from the name of an image's file to its data: URL
@@ -24,6 +25,7 @@ async function loadData() {
 
   data.runs = overview.runs;
   data.firstMetrics = overview.firstMetrics;
+  data.galleries = overview.galleries;
   for (const run of data.runs) run.curves = new Map(run.curves.map((curve) => [curve.metric, curve]));
   data.images = new Map(groups.flatMap((group) => Object.entries(group.images ?? {})));
   data.groups = groups.filter((group) => group.replies.length).sort((a, b) => a.step - b.step || a.run - b.run);
@@ -38,6 +40,8 @@ async function loadData() {
 }
 
 const runOf = (group) => data.runs[group.run];
+const isDenoised = (reply) => runOf(reply.group).isDenoiser;
+const things = () => (data.runs.some((run) => run.isDenoiser) ? "samples" : "replies");
 const textOf = (messages) => messages.flatMap((message) => message.parts.map((part) => part.text)).join("\n");
 
 /** Returns all the text of a reply that a search looks through, in small letters. */
@@ -52,5 +56,6 @@ function searchedText(reply) {
 
 /** Returns a reply's length in tokens. Release 0.1.0 did not save that, so its replies are measured in characters. */
 function lengthOf(reply) {
+  if (isDenoised(reply)) return undefined;
   return reply.length ?? textOf(reply.turns.filter((turn) => turn.own)).length;
 }

@@ -26,6 +26,19 @@ function button(label, onClick, tag = "button") {
   return made;
 }
 
+const TINY = 64; // pixels
+
+/** Makes an <img>. A tiny picture is enlarged without smoothing, since each of its pixels counts. */
+function pictureElement(tag, url, description) {
+  const image = element(tag);
+  image.addEventListener("load", () => {
+    image.classList.toggle("tiny", Math.max(image.naturalWidth, image.naturalHeight) <= TINY);
+  });
+  image.src = url;
+  image.alt = description;
+  return image;
+}
+
 /** Gives a <select> its options, which are pairs of a value and a label, and chooses one. */
 function setOptions(select, options, chosen) {
   const key = JSON.stringify(options);

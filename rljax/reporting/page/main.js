@@ -22,6 +22,7 @@ async function main() {
   setUpFindings();
   setUpControls();
   setUpCurves();
+  setUpGalleries();
   document.body.setAttribute("aria-busy", "false");
 }
 

@@ -35,12 +35,15 @@ function textElement(text, style) {
   return element("div.text", folded(Array.from(text), style.room, (characters) => characters.join(""), "characters"));
 }
 
-function imageElement(part) {
+function imageElement(part, tag = "img.seen", description = "An image that the model was shown") {
   if (!data.images.has(part.file)) return element("em.muted", `${part.file} is missing`);
-  const image = element("img.seen");
-  image.src = data.images.get(part.file);
-  image.alt = "An image that the model was shown";
-  return image;
+  return pictureElement(tag, data.images.get(part.file), description);
+}
+
+/** Returns a denoiser's sample: its picture, or its numbers. */
+function sampleElement(reply, style) {
+  const [part] = reply.turns[0].parts;
+  return part.kind === "image" ? imageElement(part, "img.drawn", "A sample") : textElement(part.text, style);
 }
 
 function partElement(part, style) {
@@ -84,9 +87,16 @@ function turnElements(reply, style) {
   const room = hasMatch(textOf(reply.turns), style) ? Infinity : MOST_UNFOLDED_TURNS;
   return [
     folded(reply.turns, room, draw, "messages"),
+    noteElements(reply, style),
+    uncoloured && element("p.muted.small", "Not coloured: those values were not saved for this reply."),
+  ];
+}
+
+/** Returns a reply's error, and the columns that rewards have logged. */
+function noteElements(reply, style) {
+  return [
     reply.failure && labelled("error", textElement(reply.failure, style), "div.message.failure"),
     (reply.columns ?? []).map(([name, value]) => labelled(name, textElement(value, style))),
-    uncoloured && element("p.muted.small", "Not coloured: those values were not saved for this reply."),
   ];
 }
 
@@ -122,9 +132,9 @@ function scoresElement(reply, sort) {
   return element(
     "div.scores",
     verdictBadges(reply),
-    figure("reward", "reward", reply.reward),
+    (!isDenoised(reply) || reply.rewards.length > 0) && figure("reward", "reward", reply.reward),
     reply.rewards.map(([name, score]) => figure(`rewards/${name}`, name, score)),
     reply.advantage !== undefined && figure("advantage", "advantage", reply.advantage),
-    figure("length", reply.length === undefined ? "characters" : "tokens", lengthOf(reply)),
+    !isDenoised(reply) && figure("length", reply.length === undefined ? "characters" : "tokens", lengthOf(reply)),
   );
 }

@@ -32,7 +32,7 @@ function taskButton(group) {
 
 function emptyView() {
   const clear = button("Clear the filters", () => update(NO_FILTERS));
-  return { status: elsewhereButton(0), content: element("p.empty", "No replies match. ", clear) };
+  return { status: elsewhereButton(0), content: element("p.empty", `No ${things()} match. `, clear) };
 }
 
 /** Offers the other steps, if the search or the kind of reply has more matches there. */
@@ -52,9 +52,32 @@ function listView() {
     return { status: `${counted(replies.length, "episode", "episodes")}${where}. `, content };
   }
   const style = replyStyle(900, replies);
-  const draw = (reply) => (runOf(reply.group).isControl ? episodeCard(reply) : replyCard(reply, style));
-  const status = [`${counted(replies.length, "reply", "replies")}${where}. `, elsewhereButton(replies.length)];
+  const draw = (reply) => listedCard(reply, style);
+  const status = [`${countOf(replies)}${where}. `, elsewhereButton(replies.length)];
+  if (replies.every(isDenoised)) {
+    return { status, content: element("div.samples.listed", paged(replies, draw, 2 * PAGE)) };
+  }
   return { status, content: paged(replies, draw), colours: style.colours };
+}
+
+function countOf(replies) {
+  if (replies.some(isDenoised)) return counted(replies.length, "sample", "samples");
+  return counted(replies.length, "reply", "replies");
+}
+
+function listedCard(reply, style) {
+  if (runOf(reply.group).isControl) return episodeCard(reply);
+  if (!isDenoised(reply)) return replyCard(reply, style);
+  const group = reply.group;
+  const about = [promptElements(reply, style), answerElement(reply, style), scoresElement(reply, state.sort)];
+  const actions = element("div.actions", groupButton(group), taskButton(group));
+  return sampleCard(reply, style, [placeElement(group), about, actions]);
+}
+
+/** A denoiser's sample, beside what is said `about` it. */
+function sampleCard(reply, style, about) {
+  const beside = element("div.about", about, noteElements(reply, style));
+  return element("article.reply.sample", sampleElement(reply, style), beside);
 }
 
 function replyCard(reply, style) {
@@ -89,6 +112,7 @@ function episodeCard(episode) {
 
 /** A reply without its prompt, for views that show the prompt once. */
 function bareCard(reply, style, sort) {
+  if (isDenoised(reply)) return sampleCard(reply, style, scoresElement(reply, sort));
   return element("article.reply.bare", element("header", scoresElement(reply, sort)), turnElements(reply, style));
 }
 
@@ -112,21 +136,23 @@ function groupView() {
   const order = state.sort === "step" ? { sort: "reward", descending: true } : state;
   const replies = sortedReplies(group.replies, order);
   const style = replyStyle(600, replies);
-  const different = distinct(replies.map((reply) => textOf(reply.turns))).length;
+  const contentOf = (reply) => (isDenoised(reply) ? JSON.stringify(reply.turns) : textOf(reply.turns));
+  const different = distinct(replies.map(contentOf)).length;
   const status = [
     `Group ${place + 1} of ${groups.length.toLocaleString("en")}: `,
-    `${counted(replies.length, "reply", "replies")}, ${different === 1 ? "all alike" : `${different} different`}. `,
+    `${countOf(replies)}, ${different === 1 ? "all alike" : `${different} different`}. `,
     neighbourButton("previous-group", "Previous group", groups[place - 1]),
     neighbourButton("next-group", "Next group", groups[place + 1]),
   ];
   const header = element("header", placeElement(group), element("div.actions", taskButton(group)));
-  const columns = element("div.side-by-side", replies.map((reply) => bareCard(reply, style, order.sort)));
+  const tag = runOf(group).isDenoiser ? "div.samples" : "div.side-by-side";
+  const columns = element(tag, replies.map((reply) => bareCard(reply, style, order.sort)));
   return { status, content: [promptCard(replies[0], style, header), columns], colours: style.colours };
 }
 
 function taskView() {
   const groups = heldOutTasks(state.run).get(state.task);
-  if (!groups) return { status: "", content: element("p.empty", "No held-out replies were saved.") };
+  if (!groups) return { status: "", content: element("p.empty", `No held-out ${things()} were saved.`) };
   const steps = distinct(groups.map((group) => group.step));
   const runs = distinct(groups.map((group) => group.run)).sort((a, b) => a - b);
   const style = { ...replyStyle(500, groups.flatMap((group) => group.replies)), text: "" };
@@ -141,16 +167,22 @@ function taskView() {
   };
 }
 
-/** Shows a group's first reply, and the others on request. A run that lacks the step has no group. */
+const stripElement = (group, style) => element("div.strip", group.replies.map((reply) => sampleElement(reply, style)));
+
+/** Shows a group's first reply, and the others on request; or all of a denoiser's. A run may lack the step's group. */
 function taskCell(group, style) {
   if (!group) return element("div");
   const [first, ...others] = group.replies;
   const rewards = group.replies.map((reply) => reply.reward).filter((reward) => reward !== undefined);
   const mean = rewards.reduce((sum, reward) => sum + reward, 0) / rewards.length;
+  const name = data.runs.length > 1 && runName(runOf(group));
+  if (runOf(group).isDenoiser) {
+    const meanReward = rewards.length > 0 && element("p.muted.small", `mean reward ${number(mean)}`);
+    return element("div", name, stripElement(group, style), meanReward);
+  }
   const summary = `${counted(others.length, "more reply", "more replies")}; mean reward ${number(mean)}`;
   const rest = element("details", element("summary", summary));
   rest.addEventListener("toggle", () => rest.append(...others.map((reply) => bareCard(reply, style))), { once: true });
-  const name = data.runs.length > 1 && runName(runOf(group));
   return element("div", name, bareCard(first, style), others.length > 0 && rest);
 }
 
@@ -159,6 +191,11 @@ function exampleOf(linked) {
   const [reply] = sortedReplies(chosenReplies(linked), linked);
   if (!reply || runOf(reply.group).isControl) return null;
   const style = { room: 160, text: "", colours: null };
+  if (isDenoised(reply)) {
+    const prompt = promptElements(reply, style);
+    if (linked.tab === "group") return element("div.reply", prompt, stripElement(reply.group, style));
+    return sampleCard(reply, style, [prompt, scoresElement(reply, linked.sort)]);
+  }
   const messages = [...reply.prompt.slice(-1), ...reply.turns.filter((turn) => turn.own).slice(-1)];
   const drawn = messages.map((message) => messageElement(message, reply, style));
   return element(

@@ -9,6 +9,7 @@ from etils import epath
 
 from rljax.errors import require, unknown
 from rljax.runtime.logs import history
+from rljax.runtime.trained import is_denoiser
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # The metrics that are drawn unless the user names others.
 _ONLINE_METRICS = ("reward/mean", "eval/score", "entropy", "length/mean")
 _OFFLINE_METRICS = ("loss", "eval/score")
+_DENOISER_METRICS = ("eval/spread", "eval/loss")
 _OF_EACH_SET = ("eval/score/", "reward/mean/")
 _MOST_SETS = 12
 
@@ -32,14 +34,15 @@ def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> "Figure":
     Args:
       *workdirs: runs, or folders of them.
       metrics: by default the reward or the loss, the score, entropy, length, and pass@k before and after training.
-        With several data sets, each one's score and reward too.
+        With several data sets, each one's score and reward too. For a denoiser, its samples' spread and its
+        held-out loss, in the place of entropy, length and pass@k.
     """
     from matplotlib import pyplot
 
     require(workdirs, "Name a workdir to plot.")
     groups = history.grouped(history.find(workdirs))
-    logged = {name for runs in groups.values() for run in runs for line in run.lines for name in line}
-    metrics, ks = _choose_panels([metrics] if isinstance(metrics, str) else list(metrics), logged)
+    every_run = [run for runs in groups.values() for run in runs]
+    metrics, ks = _choose_panels([metrics] if isinstance(metrics, str) else list(metrics), every_run)
     count = len(metrics) + 1 if ks else len(metrics)
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
@@ -57,9 +60,10 @@ def plot(*workdirs: epath.PathLike, metrics: Sequence[str] = ()) -> "Figure":
                 _draw(panel, [run.curve(name) for run in runs], colour)
                 for panel, name in zip(panels, metrics, strict=False)
             ]
-            for panel in panels[: len(metrics)]:
-                mark_phases(panel, max((run.phase_starts for run in runs), key=len), colour, row=i)
-            if ks:
+            furthest = max(runs, key=lambda run: len(run.phases))
+            for panel, name in zip(panels, metrics, strict=False):
+                mark_phases(panel, _marked_phases(furthest, name), colour, row=i)
+            if ks and not is_denoiser(furthest.config):
                 _draw_pass_at_k(panels[-1], runs, ks, colour)
             lines.append(drawn[0])
             labels.append(f"{label[:120]} ({len(runs)} seeds)" if len(runs) > 1 else label[:120])
@@ -91,8 +95,18 @@ def mark_phases(panel: "Axes", starts: Mapping[str, int], colour: "ColorType", r
         )
 
 
-def _choose_panels(wanted: list[str], logged: set[str]) -> tuple[list[str], list[int]]:
+def _marked_phases(run: history.LoggedRun, metric: str) -> dict[str, int]:
+    """A denoiser's first phase is far the longest. Its mark would squeeze the curves of the others into a corner."""
+    if not is_denoiser(run.config):
+        return run.phase_starts
+    return {name: phase.steps_before for name, phase in run.phases.items() if phase.curve(metric)}
+
+
+def _choose_panels(wanted: list[str], runs: Sequence[history.LoggedRun]) -> tuple[list[str], list[int]]:
     """Returns the metrics to draw, and the values of k for a last panel of pass@k; none if it is left out."""
+    of_denoisers = {name for run in runs if is_denoiser(run.config) for name in run.metric_names()}
+    of_others = {name for run in runs if not is_denoiser(run.config) for name in run.metric_names()}
+    logged = of_denoisers | of_others
     for name in wanted:
         if name not in logged:
             raise unknown("metric", name, logged)
@@ -100,14 +114,15 @@ def _choose_panels(wanted: list[str], logged: set[str]) -> tuple[list[str], list
         return wanted, []
     usual = _ONLINE_METRICS if "reward/mean" in logged else _OFFLINE_METRICS
     metrics = [name for name in usual if name in logged]
-    if "phase" in logged and "loss" in logged and "loss" not in metrics:  # all that an offline phase has to show
+    if {"phase", "loss"} <= of_others and "loss" not in metrics:  # all that an offline phase has to show
         metrics.append("loss")
+    metrics += [name for name in _DENOISER_METRICS if name in of_denoisers]
     require(metrics, "These runs have logged nothing yet.")
     for prefix in _OF_EACH_SET:
         of_sets = sorted(name for name in logged if name.startswith(prefix))
         if len(of_sets) > 1:
             metrics += of_sets[:_MOST_SETS]
-    ks = sorted(int(match[1]) for name in logged if (match := re.fullmatch(r"eval/pass@(\d+)", name)))
+    ks = sorted(int(match[1]) for name in of_others if (match := re.fullmatch(r"eval/pass@(\d+)", name)))
     return metrics, ks if len(ks) > 1 else []
 
 
