@@ -16,6 +16,6 @@ CLAIM = Claim(
     shows=["start/score", "eval/rewards/likeness"],
     versions=3,
     note="The tokenizers are small MLPs that round their codes, where the paper's is a transformer with a learned "
-    "codebook. The flow decodes, and no one-step renderer. GRPO on a classifier's chance stands for the paper's RL. The "
-    "judge knew 95% of real digits after decoding from ordered tokens, and 97% from patches.",
+    "codebook. The flow decodes, with no one-step renderer. The judge knew 95% of real digits after decoding from "
+    "ordered tokens, and 97% from patches. GRPO raised both arms by about 0.5, and the patches had started 0.04 ahead.",
 )
