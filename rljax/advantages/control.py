@@ -4,6 +4,8 @@ N counts transitions, C critics, A actions, T steps of time and E environments. 
 of what follows it: `gamma ** steps`, or 0 where the episode terminated.
 """
 
+from collections.abc import Callable
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -13,10 +15,14 @@ from rljax import advantages
 
 __all__ = [
     "advantage_weights",
+    "chunk_gae",
+    "chunk_members",
+    "climbed_actions",
     "double_q_target",
     "dsac_t_targets",
     "n_step_reward",
     "recoil_target",
+    "reference_returns",
     "soft_q_target",
     "td_target",
     "truncated_gae",
@@ -265,3 +271,135 @@ def truncated_gae(
     discounts = jnp.where(is_last, 0.0, gamma)
     estimates, returns = advantages.gae(rewards.T, values.T, valid.T, gamma=discounts.T, lam=lam)  # type: ignore[arg-type]
     return estimates.T, returns.T
+
+
+def chunk_members(places: ArrayLike, valid: ArrayLike, *, length: int) -> jax.Array:
+    """Finds the chunks of actions in a rollout, for `chunk_gae`.
+
+    Args:
+      places: [T, E], the place of each step's action in its chunk, from 0.
+      valid: [T, E], false for a step that only resets the environment.
+      length: of a whole chunk.
+
+    Returns:
+      [T, E, length] booleans: which actions of the chunk that begins at each step were carried out within the rollout.
+      Where none begins, all are false.
+
+    >>> chunk_members([[1], [0], [1], [0]], [[True]] * 4, length=2)[:, 0].tolist()
+    [[False, False], [True, True], [False, False], [True, False]]
+    """
+    places = jnp.where(jnp.asarray(valid, bool), jnp.asarray(places), -1)
+    chex.assert_rank(places, 2)
+    return _ahead(places + 1, length) == jnp.arange(length) + 1
+
+
+def chunk_gae(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    members: ArrayLike,
+    *,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> tuple[jax.Array, jax.Array]:
+    """`truncated_gae` in which a chunk of actions is one step, whose reward is the plain sum of theirs.
+
+    Ren et al. 2024, "Diffusion Policy Policy Optimization", arXiv:2409.00588.
+
+    Args:
+      rewards: [T, E].
+      values: [T, E], of the observations that were acted on.
+      next_values: [T, E], of the observations that the actions led to, before any reset.
+      terminated: [T, E], true where nothing follows a step.
+      truncated: [T, E], true where a limit cut the episode off.
+      members: [T, E, length], from `chunk_members`.
+      gamma: the discount of a chunk.
+      lam: from 0, which trusts the next value, to 1, which trusts the rewards.
+
+    Returns:
+      The advantages [T, E] and the returns [T, E] of the chunks that begin at each step, and zero where none does.
+
+    >>> never = [[False], [False]]
+    >>> members = [[[True, True]], [[False, False]]]
+    >>> found, _ = chunk_gae([[1.0], [2.0]], [[0.0], [0.0]], [[9.0], [4.0]], never, never, members, gamma=0.5)
+    >>> found.tolist()
+    [[5.0], [0.0]]
+    """
+    members = jnp.asarray(members, bool)
+    chex.assert_rank(members, 3)
+    totals = _ahead(jnp.asarray(rewards, jnp.float32), members.shape[-1]).sum(-1, where=members)
+    last = jnp.arange(len(members))[:, None] + jnp.maximum(members.sum(-1) - 1, 0)
+
+    def at_last(array: ArrayLike) -> jax.Array:
+        return jnp.take_along_axis(jnp.asarray(array), last, 0)
+
+    is_cut = at_last(truncated).astype(bool) | (last == len(members) - 1)
+    flags = at_last(terminated), is_cut, members[..., 0]
+    return truncated_gae(totals, values, at_last(next_values), *flags, gamma=gamma, lam=lam)
+
+
+def _ahead(array: jax.Array, length: int) -> jax.Array:
+    """[T, E, length]: each entry of `array` [T, E] and those that follow it, with zeros beyond the last."""
+    padded = jnp.pad(array, ((0, length - 1), (0, 0)))
+    return jnp.stack([padded[offset : offset + len(array)] for offset in range(length)], -1)
+
+
+def reference_returns(rewards: ArrayLike, terminated: ArrayLike, valid: ArrayLike, *, gamma: float = 0.99) -> jax.Array:
+    """The discounted return of each window of transitions, below which Cal-QL does not push a value.
+
+    Nakamoto et al. 2023, "Cal-QL", arXiv:2303.05479. Where a window does not terminate, its last reward is taken to go
+    on for ever, as the authors' code does for an episode of sparse rewards that fails.
+
+    Args:
+      rewards: [N, T].
+      terminated: [N, T], true where nothing follows a step.
+      valid: [N, T], true from the start of a window until its episode, or the data, ends.
+      gamma: the discount, below 1.
+
+    Returns:
+      [N], without a gradient.
+
+    >>> reference_returns([[-1.0, -1.0]] * 2, [[False, True], [False, False]], [[True, True]] * 2, gamma=0.5).tolist()
+    [-1.5, -2.0]
+    """
+    rewards = jnp.asarray(rewards, jnp.float32)
+    total, discounts = n_step_reward(rewards, terminated, valid, gamma=gamma)
+    last = rewards[jnp.arange(len(rewards)), jnp.asarray(valid, bool).sum(1) - 1]
+    return td_target(total, discounts, last / (1 - gamma))
+
+
+def climbed_actions(
+    values_of: Callable[[jax.Array], jax.Array], actions: ArrayLike, *, steps: int = 10, step_size: float = 3e-4
+) -> tuple[jax.Array, jax.Array]:
+    """PA-RL's local search: moves actions up the gradient of their values, and keeps the best point that each passed.
+
+    Mark et al. 2024, "Policy Agnostic RL", arXiv:2412.06685.
+
+    Args:
+      values_of: from actions to their values [...], each of which depends on its own action alone.
+      actions: [..., numbers], or with further axes such as a chunk's. They stay within [-1, 1].
+      steps: of gradient ascent.
+      step_size: multiplies the gradient.
+
+    Returns:
+      The actions and their values, without gradients.
+
+    >>> found, values = climbed_actions(lambda x: x.sum(-1), [[0.0, 0.75]], steps=2, step_size=0.25)
+    >>> found.tolist(), values.tolist()
+    ([[0.5, 1.0]], [1.5])
+    """
+    start = jnp.asarray(actions, jnp.float32)
+
+    def climb(_: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        here, best, best_values = carry
+        values, pull_back = jax.vjp(values_of, here)
+        (slopes,) = pull_back(jnp.ones_like(values))
+        is_better = jnp.expand_dims(values > best_values, range(values.ndim, here.ndim))
+        moved = jnp.clip(here + step_size * slopes, -1, 1)
+        return moved, jnp.where(is_better, here, best), jnp.maximum(values, best_values)
+
+    lowest = jnp.full(jax.eval_shape(values_of, start).shape, -jnp.inf, jnp.float32)
+    _, best, values = jax.lax.fori_loop(0, steps + 1, climb, (start, start, lowest))
+    return jax.lax.stop_gradient((best, values))

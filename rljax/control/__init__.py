@@ -5,6 +5,7 @@ These are the parts that an agent is written with. The shipped agents, in `rljax
 
 from rljax.control import mazes, networks, vision_rewards
 from rljax.control.agent import Agent, AgentState, Replaying, Seen, Wrapper, within
+from rljax.control.denoising import Denoising, Plan
 from rljax.control.learned_reward import LearnedReward
 from rljax.control.net import Descent, Net, Report, merge_reports
 from rljax.control.replay import Experience, Replay
@@ -17,10 +18,12 @@ __all__ = [
     "Agent",
     "AgentState",
     "ArraySpec",
+    "Denoising",
     "Descent",
     "Experience",
     "LearnedReward",
     "Net",
+    "Plan",
     "Replay",
     "Replaying",
     "Report",

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -11,11 +12,9 @@ from rljax import mesh as meshes
 from rljax.config import leaves, record
 from rljax.control._actor import Agents
 from rljax.control.agent import Agent, AgentState, Wrapper, layers_of
-from rljax.control.net import map_nets
-from rljax.errors import require
+from rljax.control.net import Net, map_nets
+from rljax.errors import UsageError, require
 from rljax.types import SavedRun
-
-_CLONING = "rljax.recipes:BC"
 
 
 def with_weights(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
@@ -34,20 +33,42 @@ def _with_fresh_entries(agent: Agent, inherited: AgentState, fresh: AgentState) 
 
 
 def with_base(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
-    """Takes a cloned policy as the method's "base", with the scale of observations that it was trained on."""
-    _check_config(earlier, config, _CLONING, "normalize.observations")
+    """Takes the nets that the method's `from_base` names, and the scale of observations that they learned on."""
+    _check_config(earlier, config, "normalize.observations")
+    *wrappers, method = layers_of(agent)
     state = jax.tree.map(lambda array: array, fresh.agent)  # a copy of its dicts, to write to
     method_state = state
-    for _ in layers_of(agent)[:-1]:
+    for _ in wrappers:
         method_state = method_state["inner"]
-    found = _restored(earlier, Agents({"actor": method_state["base"]}, dataclasses.replace(fresh.scales, returns=None)))
-    method_state["base"] = found.agent["actor"]
+    names = method.from_base()
+    like = {theirs: method_state[ours].frozen() for ours, theirs in names.items()}
+    for _ in _wrappers_in(earlier.config):
+        like = {"inner": like}
+    try:
+        found = _restored(earlier, Agents(like, dataclasses.replace(fresh.scales, returns=None)))
+    except UsageError as error:
+        raise UsageError(
+            f"{type(method).__name__} takes its {', '.join(sorted(set(names.values())))} from needs.base, and cannot "
+            f"from the run in {earlier.path}, whose agent is {earlier.config['recipe']['agent']['fn']}. {error}"
+        ) from error
+    nets = found.agent
+    for _ in _wrappers_in(earlier.config):
+        nets = nets["inner"]
+    for ours, theirs in names.items():
+        method_state[ours] = _holding(method_state[ours], nets[theirs])
     return Agents(state, dataclasses.replace(fresh.scales, obs=found.scales.obs))
+
+
+def _holding(net: Net, other: Net) -> Net:
+    """`net` with the weights of `other`, in its target network too. Each is a copy, since a step overwrites them."""
+    delayed = None if net.delayed is None else other.params
+    params, delayed, variables = jax.tree.map(jnp.copy, (other.params, delayed, other.variables))
+    return dataclasses.replace(net, params=params, delayed=delayed, variables=variables)
 
 
 def check_same_agent(earlier: SavedRun, config: ConfigDict) -> None:
     """Refuses a config under which that run's agents would be other than they are."""
-    _check_config(earlier, config, record(config.recipe.agent.fn), "normalize.")
+    _check_config(earlier, config, "normalize.", {"recipe.agent.fn": record(config.recipe.agent.fn)})
     theirs = _wrappers_in(earlier.config)
     ours = _wrappers_in(record(config))
     require(theirs == ours, f"The run in {earlier.path} has the wrappers {theirs}, and this one has {ours}.")
@@ -57,10 +78,10 @@ def _wrappers_in(recorded: dict[str, Any]) -> list[str]:
     return [wrapper["fn"] for wrapper in recorded["recipe"].get("wrappers", {}).values()]
 
 
-def _check_config(earlier: SavedRun, config: ConfigDict, agent_name: str, prefix: str) -> None:
-    """Requires that run to have this agent, the same networks, and the same settings under `prefix`."""
+def _check_config(earlier: SavedRun, config: ConfigDict, prefix: str, also: dict[str, object] | None = None) -> None:
+    """Requires that run to have `also`, the same networks, and the same settings under `prefix`."""
     theirs = dict(leaves(earlier.config))
-    wanted = {"recipe.agent.fn": agent_name}
+    wanted = dict(also or {})
     wanted |= {key: value for key, value in leaves(record(config)) if key.startswith(("model.", "env.frames", prefix))}
     for key, value in wanted.items():
         found = theirs.get(key)
@@ -80,4 +101,7 @@ def _restored(earlier: SavedRun, like: Agents) -> Agents:
         return jax.make_array_from_callback(array.shape, array.sharding, in_turn.__getitem__)
 
     found = earlier.restore(jax.tree.map(as_stored, like._asdict()) | {"frozen": {}})
+    for path, array in jax.tree.leaves_with_path(found["agent"]):  # what a checkpoint lacks comes back as a mere shape
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        require(not isinstance(array, jax.ShapeDtypeStruct), f"The checkpoint of {earlier.path} has no {name}.")
     return jax.tree.map(placed, meshes.fetch(Agents(found["agent"], found["scales"])), like)

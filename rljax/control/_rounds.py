@@ -155,7 +155,8 @@ class Rounds:
         def around(agent_state: AgentState) -> DeviceState:
             if data is not None:
                 agent_state = self.agent.with_data(agent_state, data)
-            replay = self._empty_replay(agent_state) if isinstance(self.method, Replaying) else None
+            has_buffer = isinstance(self.method, Replaying) and self.method.online
+            replay = self._empty_replay(agent_state) if has_buffer else None
             discounted = jnp.zeros(envs) if self.method.online else None
             return DeviceState(agent_state, self._first_scales(returns, data), replay, discounted)
 
@@ -366,7 +367,7 @@ class Rounds:
 
         rollout = self._config.rollout
         waiting_rounds = math.ceil(getattr(self.method, "warmup", 0) / (rollout.envs * rollout.length)) - 1
-        if waiting_rounds <= 0:
+        if waiting_rounds <= 0 or not self.method.online:
             return learn(state)
         return jax.lax.cond(experience.round >= waiting_rounds, learn, wait, state)
 

@@ -62,7 +62,13 @@ def check_agent(agent: Agent, simulator: Simulator, config: ConfigDict) -> None:
         )
     reads_episodes = any(layer.needs_data for layer in layers_of(agent)) or isinstance(method, Replaying)
     require(
-        reads_episodes or not config.data.path, f"data.path is set, but {name} does not learn from recorded episodes."
+        reads_episodes or method.from_base() or not config.data.path,
+        f"data.path is set, but {name} does not learn from recorded episodes.",
+    )
+    require(
+        "critic" not in method.from_base() or not config.normalize.rewards,
+        f"{name} takes over critics that learned offline, so the scale of rewards may not move. Turn off "
+        "normalize.rewards.",
     )
     require(
         hasattr(method, "expert_share") or not config.data.expert_path,

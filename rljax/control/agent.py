@@ -88,6 +88,10 @@ class Agent:
         """The state before any learning. `returns` [2] are the worst and the best of the recorded episodes, if any."""
         raise NotImplementedError
 
+    def from_base(self) -> dict[str, str]:
+        """The nets of its state that start with the weights of the run `needs.base`, each with its name there."""
+        return {}
+
     def with_data(self, state: AgentState, data: Replay) -> AgentState:
         """Fills in what `init`'s state takes from the recorded episodes. It runs once, when a run with some begins."""
         return state
@@ -153,19 +157,26 @@ class Replaying(Agent):
     data_share: float = within(0.5, 0, 1)
 
     def check(self, rollout: ConfigDict) -> None:
+        super().check(rollout)
         least = rollout.envs * rollout.length
         require(self.capacity >= least, f"recipe.agent.capacity must hold a round's {least} transitions.")
 
     def sample(self, experience: Experience, key: Array) -> Transitions:
-        """Draws [batch] transitions from the buffer, followed by those from recorded episodes."""
+        """Draws [batch] transitions from the buffer, followed by those from recorded episodes. Offline, only those."""
+        if not self.online:
+            return self.drawn(experience, experience.data, jax.random.fold_in(key, 1), self.batch)
         recorded = 0 if experience.data is None else round(self.data_share * self.batch)
         parts = []
         if recorded < self.batch:
             replay_key = jax.random.fold_in(key, 0)
-            parts.append(experience.sample(experience.replay, replay_key, self.batch - recorded, self.n_steps))
+            parts.append(self.drawn(experience, experience.replay, replay_key, self.batch - recorded))
         if recorded:
-            parts.append(experience.sample(experience.data, jax.random.fold_in(key, 1), recorded, self.n_steps))
+            parts.append(self.drawn(experience, experience.data, jax.random.fold_in(key, 1), recorded))
         return _concatenated(parts)
+
+    def drawn(self, experience: Experience, source: Replay | None, key: Array, count: int) -> Transitions:
+        """The [count] transitions that `sample` takes from one source."""
+        return experience.sample(source, key, count, self.n_steps)
 
 
 def _concatenated(batches: list[Transitions]) -> Transitions:

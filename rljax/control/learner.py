@@ -19,6 +19,7 @@ from rljax.control._filming import Camera
 from rljax.control._frames import FrameStack
 from rljax.control._rounds import Datasets, DeviceState, Rounds
 from rljax.control._under_way import UnderWay
+from rljax.control.agent import layers_of
 from rljax.control.replay import Replay
 from rljax.control.simulators.making import make_simulator
 from rljax.errors import require
@@ -78,7 +79,7 @@ class Control:
         self.agent = _setup.make_agent(config, frames.spec(self.simulator.spec))
         _setup.check_agent(self.agent, self.simulator, config)
         actor = Actor(self.agent, self.simulator, frames, config.rollout.envs, explore=True)
-        self._rounds = Rounds(config, actor, self.mesh, self._conventions, fixed_obs_scale=BASE in config.needs)
+        self._rounds = Rounds(config, actor, self.mesh, self._conventions, fixed_obs_scale=self.uses(BASE))
         self._evaluator = Evaluator(self.agent, config, flattens)
         self._under_way = UnderWay(actor) if self._rounds.method.online and not self.simulator.pure else None
 
@@ -89,6 +90,8 @@ class Control:
         self._evaluator.simulator.close()
 
     def uses(self, name: str) -> bool:
+        if name == BASE:
+            return BASE in self.config.needs and bool(layers_of(self.agent)[-1].from_base())
         return name != EPISODES or not self.config.data.path
 
     def lend(self, name: str, source: SavedRun) -> None:

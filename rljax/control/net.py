@@ -33,6 +33,10 @@ class Descent:
     settings: Mapping[str, ArrayLike]
     transformation: optax.GradientTransformation | None = None
 
+    def scaled(self, scale: ArrayLike) -> "Descent":
+        """The same optimiser, at `scale` times the learning rate."""
+        return Descent({**self.settings, "rate": jnp.multiply(scale, self.settings["rate"])}, self.transformation)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +124,7 @@ class Net(Generic[Outputs]):
             return value, (report, training.variables)
 
         (value, (report, variables)), gradient = jax.value_and_grad(loss_of, has_aux=True)(self.params)
-        settings = {**optimizer.settings, "rate": jnp.multiply(scale, optimizer.settings["rate"])}
+        settings = optimizer.scaled(scale).settings
         transformation = self._adapted(optimizer.transformation)
         params, moments, norm = optimizers.apply(self.params, self.moments, gradient, settings, transformation)
         is_finite = jnp.isfinite(norm)

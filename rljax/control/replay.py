@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rljax.advantages.control import n_step_reward
+from rljax.advantages.control import n_step_reward, reference_returns
 from rljax.control._scales import Scales
 from rljax.control.net import Descent
 from rljax.control.specs import Spec
@@ -205,7 +205,28 @@ class Experience:
         `obs`, `action`, `extras` and `info` are the first step's, and `next_obs` and the flags are the last's.
         `extras["discount"]` is the weight of the value of `next_obs`.
         """
-        steps = self.windows(source, key, count, n_steps, weights)
+        return self._merged(self.windows(source, key, count, n_steps, weights))
+
+    def chunks(self, source: Replay | None, key: Array, count: int, length: int) -> Transitions:
+        """Draws [count] chunks of `length` continuous actions, each merged into one transition as by `sample`.
+
+        `action` is [count, length, A], within [-1, 1]. Where the episode or the buffer ends first, the last action is
+        repeated. Unless the episode terminated there, `extras["whole"]` is then false: what would have come of the
+        chunk is unknown.
+        """
+        steps = self.windows(source, key, count, length)
+        places = jnp.minimum(jnp.arange(length), steps.valid.sum(1, keepdims=True) - 1)
+        actions = jnp.take_along_axis(jnp.asarray(steps.action), places[..., None], 1).clip(-1, 1)
+        merged = self._merged(steps)
+        return merged._replace(action=actions, extras=merged.extras | {"whole": steps.valid[:, -1] | merged.terminated})
+
+    def returns(self, source: Replay | None, key: Array, count: int, horizon: int) -> Array:
+        """The `reference_returns` [count] of what `sample` or `chunks` draws with this `key`, over `horizon` steps."""
+        steps = self.windows(source, key, count, horizon)
+        return reference_returns(steps.reward, steps.terminated, steps.valid, gamma=self.gamma)
+
+    def _merged(self, steps: Transitions) -> Transitions:
+        count, n_steps = steps.valid.shape
         first = jax.tree.map(lambda array: array[:, 0], steps)
         last = first
         if n_steps > 1:

@@ -4,6 +4,8 @@ N counts transitions and C critics. A loss is given for each transition, and the
 `rljax.advantages.control` has the targets. PPO's losses are the language models' `ppo_clip` and `value_clip`.
 """
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,13 @@ import optax
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
+from rljax import losses
+
 __all__ = [
     "behaviour_cloning",
     "chi_square_dual",
+    "conservative_penalty",
+    "diffusion_ppo_clip",
     "dsac_t_critic",
     "expectile_regression",
     "gumbel_regression",
@@ -246,3 +252,81 @@ def gumbel_regression(advantages: ArrayLike, *, temperature: float = 2.0) -> jax
     """
     z = jnp.minimum(jnp.asarray(advantages, jnp.float32) / temperature, 7)
     return (jnp.exp(z) - z - 1) * jnp.exp(-stop_gradient(jnp.maximum(z.max(), -1)))
+
+
+def conservative_penalty(
+    q: ArrayLike, sampled_q: ArrayLike, logprobs: ArrayLike, *, temperature: float = 1.0
+) -> jax.Array:
+    """CQL's penalty: a soft maximum of Q over all actions, estimated from samples, less the Q of the data's action.
+
+    Kumar et al. 2020, "Conservative Q-Learning for Offline Reinforcement Learning", arXiv:2006.04779. As in the
+    authors' code, it is `temperature * logsumexp((sampled_q - logprobs) / temperature) - q`.
+
+    Args:
+      q: [C, N], of the recorded actions.
+      sampled_q: [C, N, M], of M other actions at each observation. Only this and `q` get a gradient.
+      logprobs: [N, M], the log-densities with which those were drawn.
+      temperature: of the soft maximum.
+
+    Returns:
+      [C, N].
+
+    >>> half = math.log(0.5)
+    >>> round(conservative_penalty([[1.0]], [[[3.0, 3.0]]], [[half, half]]).item(), 3)  # 3 + log(4) - 1
+    3.386
+    """
+    q = jnp.asarray(q, jnp.float32)
+    sampled_q = jnp.asarray(sampled_q, jnp.float32)
+    logprobs = jnp.asarray(logprobs, jnp.float32)
+    chex.assert_shape(sampled_q, (*q.shape, None))
+    chex.assert_shape(logprobs, sampled_q.shape[1:])
+    return temperature * jax.nn.logsumexp((sampled_q - stop_gradient(logprobs)) / temperature, -1) - q
+
+
+def diffusion_ppo_clip(
+    log_densities: ArrayLike,
+    old_log_densities: ArrayLike,
+    carried: ArrayLike,
+    advantages: ArrayLike,
+    places: ArrayLike,
+    *,
+    steps: int,
+    discount: float = 0.99,
+    first_clip: float = 0.01,
+    clip: float = 0.01,
+) -> jax.Array:
+    """PPO's clipped loss for one denoising step of each chunk. Noisier steps get less credit, and their own clip.
+
+    Ren et al. 2024, "Diffusion Policy Policy Optimization", arXiv:2409.00588. As in the authors' code, a step's
+    log-probability is the mean of its numbers' log-densities, each held within [-5, 2].
+
+    Args:
+      log_densities: [N, chunk, A], of each number that the step led to. Only this gets a gradient.
+      old_log_densities: likewise, under the policy that sampled.
+      carried: [N, chunk], the actions that were carried out. The mean is over those.
+      advantages: [N], of the chunks.
+      places: [N], the number of each step, from 0 for the noisiest that is tuned.
+      steps: how many are tuned.
+      discount: multiplies the advantage once for each step that follows.
+      first_clip: how far the ratio of the step 0 may move from 1.
+      clip: that of the last. Between the two, the width rises as `exp(3 * places / (steps - 1))`.
+
+    Returns:
+      [N].
+
+    >>> same = [[[0.0]], [[0.0]]]
+    >>> diffusion_ppo_clip(same, same, [[True], [True]], [4.0, 4.0], [0, 1], steps=2, discount=0.5).tolist()
+    [-2.0, -4.0]
+    """
+    carried = jnp.asarray(carried, bool)
+    places = jnp.asarray(places, jnp.float32)
+
+    def logprobs(densities: ArrayLike) -> jax.Array:
+        of_actions = jnp.clip(jnp.asarray(densities, jnp.float32), -5, 2).mean(-1)
+        chex.assert_equal_shape([of_actions, carried])
+        return of_actions.sum(-1, where=carried) / jnp.maximum(carried.sum(-1), 1)
+
+    progress = places / (steps - 1) if steps > 1 else jnp.ones_like(places)
+    width = first_clip + (clip - first_clip) * jnp.expm1(3 * progress) / math.expm1(3)
+    credit = discount ** (steps - 1 - places) * jnp.asarray(advantages, jnp.float32)
+    return losses.ppo_clip(logprobs(log_densities), logprobs(old_log_densities), credit, low=width, high=width)  # type: ignore[arg-type]

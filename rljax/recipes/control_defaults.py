@@ -1,5 +1,6 @@
 """The config of a control experiment, with each method's own defaults. docs/control.md describes the keys."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ from ml_collections import ConfigDict
 
 from rljax import optimizers
 from rljax.config import bind, function_name, leaves, node, override
-from rljax.control import Agent, Wrapper
+from rljax.control import Agent, Denoising, Wrapper, denoising
 from rljax.control.learner import BASE, EPISODES, Control
 from rljax.errors import require
 from rljax.recipes import control
-from rljax.recipes.control._needs import cloned_policy, recording
+from rljax.recipes.control._needs import cloned_policy, pretraining, recording
 from rljax.recipes.text_defaults import DEVICES, read_variant
 
 Settings = dict[str, object]  # by dotted key
@@ -88,6 +89,19 @@ _TRANSFORMER: Settings = {
     "optimizer.weight_decay": 1e-4,
     "optimizer.clip_norm": 0.25,
 }
+_DIFFUSION_PPO: Settings = {
+    **_CONTINUOUS,
+    **_NORMALIZED,
+    **_sized(steps=50, envs=40, length=256, rounds=4, rate=1e-4),
+}
+_FROM_DATA: Settings = {
+    **_CONTINUOUS,
+    **_sized(steps=50, envs=1, length=1, rounds=2000, rate=3e-4),
+    "normalize.observations": True,
+}
+_EXPO: Settings = {**_FROM_DATA, "model.chunk": 1, "model.denoising_steps": 10}
+_PA_RL: Settings = {**_FROM_DATA, "model.chunk": 1, "model.denoising_steps": 5}
+_ALOE: Settings = {**_FROM_DATA, "model.process": "flow", "model.denoising_steps": 10}
 
 CONTROL = {
     "ppo": ControlMethod(control.PPO, "Proximal Policy Optimization Algorithms, arXiv:1707.06347", _PPO),
@@ -108,6 +122,15 @@ CONTROL = {
     "decision_transformer": ControlMethod(
         control.DecisionTransformer, "Multi-Objective Decision Transformers, arXiv:2308.16379", _TRANSFORMER
     ),
+    "cql": ControlMethod(control.CQL, "Conservative Q-Learning for Offline RL, arXiv:2006.04779", _FROM_DATA),
+    "cal_ql": ControlMethod(control.CalQL, "Cal-QL: Calibrated Offline RL Pre-Training, arXiv:2303.05479", _FROM_DATA),
+    "diffusion_bc": ControlMethod(control.DiffusionBC, "Diffusion Policy, arXiv:2303.04137", _OFFLINE),
+    "diffusion_ppo": ControlMethod(
+        control.DiffusionPPO, "Diffusion Policy Policy Optimization, arXiv:2409.00588", _DIFFUSION_PPO
+    ),
+    "expo": ControlMethod(control.EXPO, "EXPO: Stable RL with Expressive Policies, arXiv:2507.07986", _EXPO),
+    "pa_rl": ControlMethod(control.PARL, "Policy Agnostic RL, arXiv:2412.06685", _PA_RL),
+    "aloe": ControlMethod(control.ALOE, "ALOE: Action-Level Off-Policy Evaluation, arXiv:2602.12691", _ALOE),
 }
 
 _SMOKE: Settings = {
@@ -122,8 +145,9 @@ _SMOKE: Settings = {
 }
 _SMOKE_AGENT_LIMITS = dict(
     batch=16, capacity=128, warmup=32, exploring=64, target_every=3, epochs=2, minibatches=2, updates=2, critics=3,
-    critic_rounds=2, width=16, layers=1, states=4, window=4, context=4,
+    critic_rounds=2, width=16, layers=1, states=4, window=4, context=4, tuned_steps=2, samples=3, kept=2, climbs=2,
 )  # fmt: skip
+_SMOKE_DENOISER: Settings = {"model.denoising_steps": 3, "model.blocks": 1}
 
 
 def control_config(
@@ -133,6 +157,7 @@ def control_config(
     agent: type[Agent] | None = None,
     wrappers: Mapping[str, type[Wrapper] | ConfigDict] | None = None,
     env: Callable[..., object] | None = None,
+    denoiser: Callable[..., object] | ConfigDict | None = None,
     potential: Callable[..., Array] | ConfigDict | None = None,
     optimizer: Callable[..., optax.GradientTransformation] | ConfigDict | None = None,
     schedule: Callable[..., optax.Schedule] | ConfigDict | None = None,
@@ -147,6 +172,8 @@ def control_config(
       agent: a subclass of that method's class, or of `control.Agent`, to take its place.
       wrappers: subclasses of `control.Wrapper` by name, to go around the agent, the innermost first.
       env: `env()` returns a new Gymnasium or gymnax environment, in place of `env.name`. It is given `env.args`.
+      denoiser: for a diffusion policy, a function that returns its network `module(x, time, features)`, Linen or NNX.
+        It may have the parameters `shape`, of a chunk; `features`, their number; and `rngs`, an `nnx.Rngs`.
       potential: a JAX function of one `obs`, by which rewards are shaped for training. Scores stay unshaped.
       optimizer: `optimizer(learning_rate)` returns an optax transformation, in place of AdamW.
       schedule: `schedule(learning_rate, steps)` returns an optax schedule over the run's steps.
@@ -155,6 +182,8 @@ def control_config(
     """
     chosen, smoke = read_variant(variant, CONTROL, method)
     _check_parts(agent, wrappers or {}, env, optimizer, schedule)
+    if denoiser is not None:
+        _check_denoiser(denoiser, agent or CONTROL[chosen].agent)
 
     # Runs record this function by its name, as `env.defaults`.
     def defaults(name: str, method: str = chosen) -> ConfigDict:
@@ -166,6 +195,9 @@ def control_config(
         config.env.defaults = defaults
         config.env.make = node(fn=env) if env else None
         config.env.potential = _bound(potential) if potential else None
+        if denoiser is not None and "denoiser" in config.model:
+            with config.model.ignore_type():
+                config.model.denoiser = _bound(denoiser)
         changes = _method_settings(config, method, (tuned or {}).get(name.split(":")[-1], {}))
         if is_chosen:
             for wrapper_name, wrapper in (wrappers or {}).items():
@@ -206,6 +238,14 @@ def _check_parts(agent: object, wrappers: object, env: object, optimizer: object
     )
 
 
+def _check_denoiser(denoiser: object, agent: type[Agent]) -> None:
+    require(issubclass(agent, Denoising), f"{agent.__name__} has no denoiser. A method such as diffusion_bc has.")
+    require(
+        inspect.isfunction(getattr(denoiser, "fn", denoiser)),
+        "denoiser must be a function that returns a new Flax module, and not the module or its class.",
+    )
+
+
 def _is_wrapper(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Wrapper)
 
@@ -218,7 +258,8 @@ def _method_settings(config: ConfigDict, method: str, tuned: Mapping[str, Mappin
     """A method's general settings, and then its tuned ones. A user's own agent need not have them all."""
     known = dict(leaves(config))
     settings = CONTROL[method].settings | dict(tuned.get(method, {}))
-    return {key: value for key, value in settings.items() if key in known or not key.startswith("recipe.agent.")}
+    optional = ("recipe.agent.", *(f"model.{key}" for key in denoising.MODEL))
+    return {key: value for key, value in settings.items() if key in known or not key.startswith(optional)}
 
 
 def _shrunk(config: ConfigDict) -> ConfigDict:
@@ -226,6 +267,8 @@ def _shrunk(config: ConfigDict) -> ConfigDict:
     changes = dict(_SMOKE)
     if not isinstance(config.optimizer.schedule, str):  # the user's own is a part of what is tried out
         del changes["optimizer.schedule"]
+    if "denoiser" in config.model:
+        changes |= _SMOKE_DENOISER
     for name, limit in _SMOKE_AGENT_LIMITS.items():
         if name in config.recipe.agent:
             changes[f"recipe.agent.{name}"] = min(config.recipe.agent[name], limit)
@@ -239,6 +282,11 @@ def _plain(agent: type[Agent]) -> ConfigDict:
         needs[EPISODES] = bind(recording)
     if issubclass(agent, control.Residual):
         needs[BASE] = bind(cloned_policy)
+    elif agent.from_base is not Agent.from_base:
+        needs[BASE] = bind(pretraining)
+    model: Settings = dict(widths=(256, 256), activation="relu")
+    if issubclass(agent, Denoising):
+        model |= denoising.MODEL
     return node(
         seed=0,
         seeds=1,
@@ -261,7 +309,7 @@ def _plain(agent: type[Agent]) -> ConfigDict:
             defaults=None,
             defaults_for="",
         ),
-        model=dict(widths=(256, 256), activation="relu"),
+        model=model,
         normalize=dict(observations=False, rewards=False),
         data=dict(path="", expert_path=""),
         needs=needs,

@@ -47,14 +47,14 @@ def test_declared_bounds_are_checked_and_outlast_a_new_default(settings, words):
         agent_with(**settings)
 
 
-@pytest.mark.parametrize("name", control.__all__)
+@pytest.mark.parametrize("name", sorted({*control.__all__} - {"Decisions"}))
 def test_every_shipped_number_has_bounds(name):
     agent = getattr(control, name)
     model = gym().model
     numbers = [field for field in dataclasses.fields(agent) if field.init and field.type in (int, float)]
     assert len(numbers) >= 2
     for field in numbers:
-        may_be_zero = field.type is float or field.name in ("warmup", "critic_rounds")
+        may_be_zero = field.type is float or field.name in ("warmup", "critic_rounds", "executed", "climbs")
         too_low = -1 if may_be_zero else 0
         with pytest.raises(UsageError, match=f"recipe.agent.{field.name} must be"):
-            agent(None, model, **{field.name: math.nan if field.name == "target" else too_low})
+            agent(None, model, **{field.name: math.nan if field.name in ("target", "reward_bias") else too_low})

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from ml_collections import ConfigDict
 
-from rljax.control import ActionSpec, ArraySpec, Descent, Net, Spec, Transitions
+from rljax.control import ActionSpec, ArraySpec, Descent, Experience, Net, Spec, Transitions
 from rljax.control._scales import Moments, Scales
 from rljax.control.networks import Categorical, Gaussian
 from rljax.control.specs import ActionPart
@@ -250,3 +251,216 @@ def test_rewards_are_scaled_by_discounted_sums_within_episodes_and_both_observat
     assert total == 3
     np.testing.assert_allclose(found.reward, 2 / np.std([6, 5, 2, 3]), rtol=1e-5)
     np.testing.assert_allclose([found.obs, found.next_obs], [ones, 3 * ones], rtol=1e-5)
+
+
+# Methods that start from recorded episodes. Where the policy is a denoiser, a linear one stands in for it.
+
+RETURNS, WHOLE, UNIFORM = 2 * drawn(9, 6), np.arange(6) != 5, -0.4
+OFFSETS = np.float32([0.1, -0.1, 0.8])
+SINGLE = ConfigDict(dict(chunk=1))
+
+
+class Fixed(Experience):
+    """Hands out `BATCH` for every draw."""
+
+    def sample(self, *_):
+        batch = BATCH
+        for relabel in self.relabellings:
+            batch = relabel(batch)
+        return batch
+
+    def chunks(self, *_):
+        return BATCH._replace(action=ACTION[:, None], extras=BATCH.extras | {"whole": WHOLE})
+
+    def returns(self, *_):
+        return RETURNS
+
+
+def from_data(agent, state):
+    experience = Fixed(None, (), None, 1, None, 0, DESCENT, None, 0.9, lambda x, _: x)
+    return jax.jit(lambda x: agent.learn(x, experience, jax.random.key(0))[0])(state)
+
+
+@pytest.fixture
+def fixed_uniform(monkeypatch):
+    monkeypatch.setattr(jax.random, "uniform", lambda key, shape, minval: jnp.full(shape, UNIFORM))
+
+
+def with_linear_policy(method, **settings):
+    """Its samples are `obs @ w` plus each of `OFFSETS`, and it imitates by a squared error."""
+
+    class Linear(method):
+        def proposals(self, net, obs, key, count=1):
+            return (net(obs) + OFFSETS[:count])[..., None, None].clip(-1, 1)
+
+        def denoising_loss(self, net, obs, chunks, key):
+            return jnp.square(net(obs)[:, 0] - chunks[:, 0, 0])
+
+    return Linear(CONTINUOUS, SINGLE, critics=2, updates=1, polyak=0.2, data_share=1.0, **settings)
+
+
+def of_chunks(w, target=None):
+    return net(w, target, fn=lambda w, obs, chunks: jnp.einsum("...i,cio->c...o", joined(obs, chunks), w))
+
+
+def joined(obs, chunks):
+    return jnp.concatenate([obs, chunks[..., 0, :]], -1)
+
+
+def q_at(w, obs, actions):
+    """[critics, N, M], of actions [N, M]."""
+    return (obs @ w[:, :2]) + actions * w[:, 2:]
+
+
+def proposed(actor, obs, count=3):
+    return np.clip(obs @ actor + OFFSETS[:count], -1, 1)
+
+
+def td_descended(critic, y, extra=lambda w: 0):
+    return descended(lambda w: ((q_at(w, OBS, ACTION)[..., 0] - y) ** 2 + extra(w))[:, WHOLE].sum() / 5, critic)
+
+
+@pytest.mark.parametrize("method", [control.CQL, control.CalQL])
+def test_cql_and_cal_ql(method, fixed_uniform):
+    actor, critic, target = drawn(4, 2, 2), drawn(5, 2, 3, 1), drawn(6, 2, 3, 1)
+    state = {"actor": net(actor), "critic": of_actions(critic, target), "log_alpha": net(math.log(0.3), fn=lambda w: w)}
+    settings = dict(finetune=False, samples=2, penalty=0.7, actor_scale=0.5, reward_scale=3.0, reward_bias=-1.0)
+    found = from_data(method(CONTINUOUS, None, **settings), state)
+
+    (now, now_logprob), (later, later_logprob) = squashed(actor, OBS), squashed(actor, NEXT)
+    y = 3 * REWARD - 1 + DISCOUNT * q_at(target, NEXT, later)[..., 0].min(0)
+    floor = RETURNS[:, None] if method is control.CalQL else -np.inf
+    assert 0 < (q_at(critic, OBS, now) < RETURNS[:, None]).mean() < 1
+
+    def loss(w):
+        q = q_at(w, OBS, ACTION)[..., 0]
+        own = np.exp(
+            np.maximum(q_at(w, OBS, np.hstack([now, later])), floor) - np.stack([now_logprob, later_logprob], 1)
+        )
+        soft_most = np.log(2 * own.sum(-1) + 2 * np.exp(q_at(w, OBS, UNIFORM)[..., 0]) / 0.5)
+        return ((q - y) ** 2 + 0.7 * (soft_most - q)).sum() / 6
+
+    critic = descended(loss, critic)
+    assert_weights(found["critic"], critic)
+    assert_weights(found["actor"], (actor + soft_actor(actor, critic, 0.3, np.min)) / 2)
+    assert_weights(found["log_alpha"], temperature(actor, 0.3, -1, scale=0.5))
+
+
+def of_actions(w, target):
+    return net(w, target, fn=lambda w, *inputs: jnp.einsum("...i,cio->c...o", jnp.concatenate(inputs, -1), w))
+
+
+def test_expo():
+    actor, old_actor, editor = drawn(4, 2, 1), drawn(7, 2, 1), drawn(8, 3, 2)
+    critic, target = drawn(5, 2, 3, 1), drawn(6, 2, 3, 1)
+    state = {"actor": net(actor, old_actor), "critic": of_chunks(critic, target)}
+    state["editor"] = net(editor, fn=lambda w, obs, chunks: joined(obs, chunks) @ w)
+    state["log_alpha"] = net(math.log(0.3), fn=lambda w: w)
+    found = from_data(with_linear_policy(control.EXPO, samples=3, reach=0.4, actor_polyak=0.1), state)
+
+    def edited(w, obs, action):
+        change, logprob = squashed(w, np.hstack([obs, action]))
+        return np.clip(action + 0.4 * change, -1, 1), logprob
+
+    plain = proposed(actor, NEXT)
+    edits = np.hstack([edited(editor, NEXT, plain[:, [i]])[0] for i in range(3)])
+    values = q_at(target, NEXT, np.hstack([plain, edits])).min(0)
+    assert (values.argmax(1) < 3).any() and (values.argmax(1) >= 3).any()
+    critic = td_descended(critic, REWARD + DISCOUNT * values.max(1))
+    assert_weights(found["critic"], critic, 0.8 * target + 0.2 * critic)
+    actor = descended(lambda w: np.mean((OBS @ w - ACTION) ** 2), actor)
+    assert_weights(found["actor"], actor, 0.9 * old_actor + 0.1 * actor)
+
+    def editor_loss(w):
+        action, logprob = edited(w, OBS, ACTION)
+        return np.mean(0.3 * logprob - q_at(critic, OBS, action)[..., 0].mean(0))
+
+    assert_weights(found["editor"], descended(editor_loss, editor))
+    entropy = -edited(editor, OBS, ACTION)[1].mean()  # without log(0.4), which could put its target out of reach
+    assert_weights(found["log_alpha"], descended(lambda w: np.exp(w) * (entropy + 0.5), math.log(0.3)))
+
+
+@pytest.mark.parametrize("evaluation", ["iql", "cal_ql"])
+def test_pa_rl(evaluation, fixed_uniform):
+    actor, value, critic, target = drawn(4, 2, 1), drawn(8, 2, 1), drawn(5, 2, 3, 1), drawn(6, 2, 3, 1)
+    state = {"actor": net(actor), "value": net(value), "critic": of_chunks(critic, target)}
+    settings = dict(samples=3, kept=2, climbs=2, step_size=0.3, temperature=1e-6, actor_scale=0.5, penalty=0.7)
+    found = from_data(with_linear_policy(control.PARL, evaluation=evaluation, **settings), state)
+
+    def searched(critic, candidates):
+        slope = critic[:, 2].mean()
+        best = candidates.max(1) if slope > 0 else candidates.min(1)
+        return np.clip(best + 2 * 0.3 * slope, -1, 1)[:, None]
+
+    def penalty(w):
+        own = np.hstack([searched(critic, proposed(actor, obs)) for obs in (OBS, NEXT)])
+        q = q_at(w, OBS, ACTION)[..., 0]
+        raised = np.exp(np.maximum(q_at(w, OBS, own), RETURNS[:, None])).sum(-1)
+        return 0.7 * (np.log(2 * raised + 2 * np.exp(q_at(w, OBS, UNIFORM)[..., 0]) + np.exp(q)) - q)
+
+    if evaluation == "iql":
+        q = q_at(target, OBS, ACTION).min(0)
+        value = descended(lambda w: np.mean((np.abs(0.7 - (q < OBS @ w)) * (q - OBS @ w) ** 2)[WHOLE]), value)
+        critic = td_descended(critic, REWARD + DISCOUNT * (NEXT @ value)[:, 0])
+    else:
+        later = q_at(target, NEXT, searched(critic, proposed(actor, NEXT)))[..., 0].min(0)
+        critic = td_descended(critic, REWARD + DISCOUNT * later, penalty)
+    assert_weights(found["value"], value)
+    assert_weights(found["critic"], critic, 0.8 * target + 0.2 * critic)
+    chosen = searched(critic, np.hstack([proposed(actor, OBS), ACTION]))
+    assert (chosen != searched(critic, proposed(actor, OBS))).any()  # the recorded action is sometimes the best
+    assert_weights(found["actor"], descended(lambda w: np.mean((OBS @ w - chosen) ** 2), actor, 0.5))
+
+
+def test_aloe():
+    actor, critic, target = drawn(4, 2, 1), drawn(5, 2, 3, 1), drawn(6, 2, 3, 1)
+    agent = with_linear_policy(control.ALOE, samples=2, beta=9.0, most_weight=1.6)
+    found = from_data(agent, {"actor": net(actor), "critic": of_chunks(critic, target)})
+
+    critic = td_descended(critic, REWARD + DISCOUNT * q_at(target, NEXT, proposed(actor, NEXT, 1))[..., 0].min(0))
+    assert_weights(found["critic"], critic, 0.8 * target + 0.2 * critic)
+    values = q_at(critic, OBS, proposed(actor, OBS, 2)).min(0).mean(1, keepdims=True)
+    weights = np.minimum(np.exp(9 * (q_at(critic, OBS, ACTION).min(0) - values)), 1.6)
+    assert 0 < (weights == 1.6).sum() < 6
+    assert_weights(found["actor"], descended(lambda w: np.mean(weights * (OBS @ w - ACTION) ** 2), actor))
+
+
+def velocity(w):
+    """A flow whose velocity is `obs @ w` everywhere."""
+    return net(w, fn=lambda w, *inputs: inputs[0] if len(inputs) == 1 else (inputs[2] @ w)[:, None])
+
+
+FLOW = ConfigDict(dict(chunk=1, process="flow", denoising_steps=4))
+
+
+@pytest.mark.parametrize("explore", [True, False])
+def test_diffusion_ppo_tunes_only_the_last_steps_and_has_a_floor_only_while_it_explores(explore):
+    base, actor = drawn(4, 2, 1), drawn(5, 2, 1)
+    agent = control.DiffusionPPO(CONTINUOUS, FLOW, tuned_steps=3, least_deviation=0.2)
+    state = {"base": velocity(base), "actor": velocity(actor)}
+    states = jax.jit(lambda: agent.paths(state, OBS, jax.random.key(0), explore))()
+    noise = 0.2 * NOISE * explore
+    expected = NOISE - OBS @ base / 4 + noise + np.arange(4) * (noise - OBS @ actor / 4)
+    np.testing.assert_allclose(states[..., 0, 0], expected, atol=1e-5)
+
+
+def test_diffusion_ppo(monkeypatch):
+    time, places = np.arange(6), np.array([0, 1, 1, 0, 1, 0])
+    monkeypatch.setattr(jax.random, "choice", lambda *_, **__: jnp.asarray(time))
+    monkeypatch.setattr(jax.random, "randint", lambda *_: jnp.asarray(places))
+    actor, critic, states = drawn(4, 2, 1), drawn(5, 2, 1), drawn(6, 6, 3, 1, 1)
+    fields = OBS, ACTION, REWARD, NEXT, time >= 0, time < 0, time >= 0, {"states": states, "place": 0 * time}
+    steps = jax.tree.map(lambda x: jnp.asarray(x[:, None]), Transitions(*fields))
+    settings = dict(tuned_steps=2, least_logprob_deviation=0.6, denoising_discount=0.5, updates=1, batch=6)
+    agent = control.DiffusionPPO(CONTINUOUS, FLOW, critic_scale=2.0, **settings)
+    found = learned(agent, {"actor": velocity(actor), "critic": net(critic)}, steps, round=2)
+
+    credit = REWARD - (OBS @ critic)[:, 0]
+    credit = 0.5 ** (1 - places) * (credit - credit.mean()) / credit.std(ddof=1)
+
+    def logprobs(w):
+        before, after = states[time, places, 0], states[time, places + 1, 0]
+        return np.clip(log_density(after, before - OBS @ w / 4, math.log(0.6)), -5, 2)[:, 0]
+
+    assert_weights(found["actor"], descended(lambda w: -np.mean(credit * logprobs(w)), actor))
+    assert_weights(found["critic"], descended(lambda w: np.mean((OBS @ w - REWARD[:, None]) ** 2) / 2, critic, 2))

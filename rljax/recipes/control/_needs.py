@@ -35,8 +35,28 @@ def recording(config: ConfigDict, *, path: str = "", evaluations: int = 10, epis
 
 def cloned_policy(config: ConfigDict, *, path: str = "") -> ConfigDict:
     """The `bc` run, on the same episodes, whose policy is corrected."""
+    return _cloning(config, "bc")
+
+
+def pretraining(config: ConfigDict, *, path: str = "", steps: int = 0) -> ConfigDict:
+    """The run whose weights an agent starts from: its own method offline if it has `finetune`, or else `diffusion_bc`.
+
+    Args:
+      config: of the run that needs it.
+      path: the workdir of such a run, if one has been trained.
+      steps: its length. By default, the first is as long as this run, and the second as that method's own.
+    """
+    if config.recipe.agent.get("finetune"):
+        offline = {"recipe.agent.finetune": False, "rollout.overlap": False, "needs.base.steps": 0}
+        run = override(config, offline | {"init_from": "", "branch_from": ""})
+    else:
+        run = _cloning(config, "diffusion_bc")
+    return override(run, {"steps": steps}) if steps else run
+
+
+def _cloning(config: ConfigDict, method: str) -> ConfigDict:
     same = ("seeds", "model.", "data.path", "normalize.observations", "needs.episodes.")
-    return override(_in_same_environment(config, "bc"), _settings_under(config, same))
+    return override(_in_same_environment(config, method), _settings_under(config, same))
 
 
 def _in_same_environment(config: ConfigDict, method: str) -> ConfigDict:

@@ -39,6 +39,9 @@ class Residual(SAC):
 
     needs_data = True
 
+    def from_base(self) -> dict[str, str]:
+        return {"base": "actor"}
+
     def init(self, key: Array, returns: Array) -> AgentState:
         actor_key, critic_key = jax.random.split(key)
         base = BC(self.spec, self.model).init(key, returns)["actor"]  # the learner puts that run's weights into it

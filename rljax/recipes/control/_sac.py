@@ -68,8 +68,7 @@ class SAC(Replaying):
             targets = self.targets(state, critic, batch, target_key)
 
             def loss(critic: Net) -> tuple[Array, Report]:
-                q = critic(batch.obs, batch.action)[..., 0]
-                return squared_td_error(q, targets).mean(1).sum(), {"q": q.mean()}
+                return self.critic_loss(state, critic, batch, targets, jax.random.fold_in(target_key, 2**31 - 1))
 
             critic, report = critic.descend(loss, experience.optimizer)
             return critic.followed(self.polyak), (report, batch)
@@ -87,6 +86,13 @@ class SAC(Replaying):
         action, logprobs = Gaussian.from_outputs(state["actor"](batch.next_obs)).squashed(action_key)
         next_q = self.least(critic.target(batch.next_obs, action)[..., 0], subset_key)
         return soft_q_target(batch.reward, batch.extras["discount"], next_q, logprobs, self.alpha(state))
+
+    def critic_loss(
+        self, state: AgentState, critic: Net, batch: Transitions, targets: Array, key: Array
+    ) -> tuple[Array, Report]:
+        """The sum of the critics' losses."""
+        q = critic(batch.obs, batch.action)[..., 0]
+        return squared_td_error(q, targets).mean(1).sum(), {"q": q.mean()}
 
     def least(self, q: Array, key: Array) -> Array:
         """The least [N] of `subset` random critics' values, from those of all [critics, N]."""
