@@ -184,13 +184,13 @@ class Walker(Scripted):
         return self.towards(next_place - place, noise_key, explore), (destination, time), {}
 
 
-def playing(player: type[Scripted], env: type[Observed], settings: Settings) -> ConfigDict:
+def playing(player: type[Scripted], env: type[Observed] | None, settings: Settings) -> ConfigDict:
     """A run that only evaluates a scripted player."""
     untouched = {"steps": 0, "normalize.observations": False, "normalize.rewards": False}
     return config("ppo", untouched | settings, agent=player, env=env)
 
 
-def recording(player: type[Scripted], env: type[Observed], episodes: int, settings: Settings) -> Arm:
+def recording(player: type[Scripted], env: type[Observed] | None, episodes: int, settings: Settings) -> Arm:
     """The episodes of a scripted player, for `uses={"data.path": ...}`."""
     recorded = {"eval.record": True, "eval.explore": True, "eval.episodes": episodes, "log.samples": episodes}
     return Arm(f"{player.__name__} episodes", playing(player, env, recorded | settings))

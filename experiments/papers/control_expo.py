@@ -1,0 +1,66 @@
+"""EXPO: Stable Reinforcement Learning with Expressive Policies, arXiv:2507.07986."""
+
+import dataclasses
+
+import jax
+from jax import Array
+
+from rljax.advantages.control import td_target
+from rljax.claims import Arm, Beats, Claim
+from rljax.control import AgentState, Experience, Net, Report, Transitions, Wrapper
+from rljax.control.networks import Gaussian
+from rljax.experiments.papers.tasks import control, routes
+from rljax.recipes.control import SAC
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RLPD(SAC):
+    """With no entropy in its targets, as RLPD has for sparse rewards. It would otherwise pay to stay off the goal."""
+
+    def targets(self, state: AgentState, critic: Net, batch: Transitions, key: Array) -> Array:
+        action_key, subset_key = jax.random.split(key)
+        action, _ = Gaussian.from_outputs(state["actor"](batch.next_obs)).squashed(action_key)
+        next_q = self.least(critic.target(batch.next_obs, action)[..., 0], subset_key)
+        return td_target(batch.reward, batch.extras["discount"], next_q)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Magnified(Wrapper):
+    """Multiplies the rewards, which the entropy's first weight of 1 would swamp in so short a run."""
+
+    scale: float = 30.0
+
+    def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
+        magnified = experience.relabelled(lambda steps: steps._replace(reward=self.scale * steps.reward))
+        return super().learn(state, magnified, key)
+
+
+WRAPPERS = {"reward": Magnified}
+SINGLE = {"model.chunk": 1}
+CLONE = routes.clone(routes.HURRIED | SINGLE, routes.SLOW)
+SHARED = {
+    **routes.HURRIED,
+    **routes.OFF_POLICY,
+    **control.rollout(rounds=50, envs=4),
+    **control.agent(updates=1, critics=2, layer_norm=True, entropy_scale=0.5),
+}
+EXPO = SHARED | routes.DENOISER | SINGLE | control.agent(samples=4, reach=0.3, actor_polyak=0.05)
+
+CLAIM = Claim(
+    paper="EXPO",
+    statement="Editing a diffusion policy's actions, and taking the best by Q, learns from fewer steps than a Gaussian "
+    "actor-critic with the same prior data.",
+    task=f"{routes.HURRIED_TASK}, and 2,000 steps of play.",
+    arms=[
+        Arm("EXPO", routes.config("expo", EXPO, wrappers=WRAPPERS), routes.SLOW | {"needs.base.path": CLONE}),
+        Arm("RLPD", routes.config("sac", SHARED, agent=RLPD, wrappers=WRAPPERS), routes.SLOW),
+    ],
+    figure=routes.WHILE_LEARNING,
+    metric="train/reward/mean",
+    rule=Beats(0.1),
+    methods=["control:expo"],
+    versions=2,
+    shows=["eval/score"],
+    note="EXPO starts from a clone of the episodes, and RLPD from nothing, so a part of the lead is the clone's. Both "
+    "have 2 critics and one update for every 4 steps, where the papers have 10, and 20 for each step.",
+)
