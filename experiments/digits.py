@@ -75,8 +75,8 @@ SETTINGS = {
     "steps": 300,
     "rollout.prompts": 20,
     "rollout.group_size": 8,
-    "optimizer.learning_rate": 1e-4,
-    "optimizer.schedule": "cosine",
+    "optimizer.learning_rate": 5e-4,
+    "optimizer.schedule": "linear",
     "eval.every": 50,
     "eval.tasks": 200,
     "eval.steps": 40,
@@ -84,12 +84,12 @@ SETTINGS = {
     "eval.reward": "judge",
 }
 PRETRAINING = {
-    "steps": 3000,
+    "steps": 6000,
     "rollout.prompts": 256,
     "optimizer.learning_rate": 2e-3,
     "optimizer.schedule": "cosine",
     "optimizer.warmup_steps": 50,
-    "eval.every": 250,
+    "eval.every": 500,
 }
 # The papers' clips and betas suit pictures of thousands of numbers, and these have 64.
 _WIDER_CLIP = {"recipe.losses.policy.low": 0.01, "recipe.losses.policy.high": 0.01}
@@ -97,9 +97,9 @@ METHOD_SETTINGS: dict[str, dict[str, object]] = {
     "flow_grpo": _WIDER_CLIP,
     "ddpo": _WIDER_CLIP,
     "dance_grpo": _WIDER_CLIP,
-    "prdp": {"recipe.losses.policy.beta": 3.0, "recipe.losses.policy.clip": 0.01, "steps": 60},
+    "prdp": {"recipe.losses.policy.beta": 0.3, "recipe.losses.policy.clip": 0.01, "recipe.epochs": 4},
     "diffusion_dpo": {"recipe.losses.policy.beta": 50.0, "rollout.prompts": 128},
-    "seppo": {"recipe.losses.policy.beta": 50.0, "rollout.prompts": 128},
+    "seppo": {"recipe.losses.policy.beta": 10.0, "rollout.prompts": 128},
     "dragon": {"recipe.losses.policy.beta": 50.0, "rollout.prompts": 64},
 }
 

@@ -24,6 +24,7 @@ EXPECTED = {
     "4_agent": (1, 2, r"After GRPO: held-out score \d.*\nHow many \w+ are left\? -> "),
     "5_control": (2, 1, r"Last returns: median \d"),
     "6_vision": (2, 1, r"Right on held-out pictures: \d"),
+    "7_denoiser": (2, 2, r"Ink: \d"),
 }
 # transformers would spend longer on importing torch than a notebook takes.
 WITHOUT_TORCH = """

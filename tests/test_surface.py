@@ -18,6 +18,7 @@ from rljax import experiment_files
 from rljax.cli import entry as entry_lib
 from rljax.config import leaves
 from rljax.recipes.control_defaults import CONTROL
+from rljax.recipes.denoiser_defaults import DENOISER_METHODS
 
 ROOT = pathlib.Path(__file__).parents[1]
 PINNED = ROOT / "tests/surface.json"
@@ -97,6 +98,10 @@ def keys():
     yield "keys of control_config", control
     for name in rljax.recipes.METHODS:
         yield f"method {name}", of(rljax.text_config(name), without=text)
+    denoiser = of(rljax.denoiser_config("sft"))
+    yield "keys of denoiser_config", denoiser
+    for name in DENOISER_METHODS:
+        yield f"denoiser method {name}", of(rljax.denoiser_config(name), without=denoiser)
     for name in CONTROL:
         yield f"control method {name}", of(rljax.control_config(name), without=control)
     for name in experiment_files.shipped():

@@ -9,6 +9,7 @@ from absl import app, flags
 
 import rljax
 from rljax.recipes.control_defaults import CONTROL
+from rljax.recipes.denoiser_defaults import DENOISER_METHODS
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("methods", None, "By default all.")
@@ -22,7 +23,7 @@ def main(_: list[str]) -> None:
     print(f"| Method | {' | '.join(smoke_runs.COLUMNS)} |")
     print("|---|" + "---|" * len(smoke_runs.COLUMNS))
     failed = False
-    for name in FLAGS.methods or [*rljax.recipes.METHODS, *(f"control:{name}" for name in CONTROL)]:
+    for name in FLAGS.methods or [*rljax.recipes.METHODS, *DENOISER_METHODS, *(f"control:{name}" for name in CONTROL)]:
         cells = smoke_runs.row(name, pathlib.Path(FLAGS.workdir), json.loads(FLAGS.settings))
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
         if any("FAILED" in cell for cell in cells):

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 import rljax
+from rljax.recipes.denoiser_defaults import DENOISER_METHODS
+from rljax.runtime import phases
 from rljax.types import RunState
 
 COLUMNS = ["Gradient norm", "Resumed", "Beside the first release"]
@@ -23,8 +25,10 @@ Lines = list[dict[str, Any]]
 def row(method: str, folder: pathlib.Path, settings: dict[str, Any]) -> list[str]:
     """Runs a method in `folder`, and returns its cells under `COLUMNS`. A control agent is named like "control:ppo"."""
     kind, _, name = method.rpartition(":")
+    if name in DENOISER_METHODS and not kind:
+        kind = "points"
     experiment = importlib.import_module(f"rljax.experiments.{kind or rljax.recipes.METHODS[name].experiment}")
-    config = rljax.config.override(experiment.get_config(f"{name},smoke"), _SETTINGS | settings)
+    config = rljax.config.override(phases.run_named(experiment.get_config(f"{name},smoke")), _SETTINGS | settings)
     whole = folder / method.replace(":", "_") / "whole"
     weights = _weights(rljax.train(config, whole))
     metrics = _metrics(whole)

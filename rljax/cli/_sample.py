@@ -66,6 +66,7 @@ def _own_model(arguments: argparse.Namespace) -> Any:
 
 def run(arguments: argparse.Namespace) -> None:
     from rljax.models.hf import diffusers_format
+    from rljax.policies.decoder import SCRATCH
     from rljax.runtime.trained import is_denoiser
     from rljax.runtime.workdir import kept
 
@@ -77,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
         denoises = is_denoiser(run.header()["config"])
     else:
         require(arguments.step is None, f"{source} is not the workdir of a run, so it has no step {arguments.step}.")
-        denoises = diffusers_format.is_diffusers_model(source)
+        denoises = source != SCRATCH and diffusers_format.is_diffusers_model(source)
     if denoises:
         _sample_denoiser.run(arguments, source, _own_model(arguments))
     else:

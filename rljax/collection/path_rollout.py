@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+import PIL.Image
 
 from rljax import images
 from rljax.collection import transcripts
@@ -109,7 +110,7 @@ class PathRollout(Scoring):
         """As `of_samples`, with the rewards that those samples earn."""
         batch = self.of_samples(tasks, samples)
         columns = self._columns(tasks, samples)
-        grades = self.grade(tasks, columns, [_shown(sample) for sample in columns["samples"]])
+        grades = self.grade(tasks, columns, list(map(_shown, columns["completions"])))
         shape = batch.valid.shape
         batch = batch.replace(
             rewards=grades.total.reshape(shape),
@@ -163,9 +164,10 @@ class PathRollout(Scoring):
 
     def _columns(self, tasks: Sequence[DenoisingTask], samples: np.ndarray) -> Columns:
         columns = self.task_columns([task for task in tasks for _ in range(samples.shape[1])])
-        rows = list(np.array(samples).reshape(-1, *self.model.shape))  # a copy, since a reward may write to it
-        columns["samples"] = rows
-        columns["completions"] = list(map(images.of_sample, rows)) if self.model.makes_pictures else rows
+        rows = np.array(samples).reshape(-1, *self.model.shape)
+        rows.flags.writeable = False  # or one reward could change what the next one sees
+        columns["samples"] = list(rows)
+        columns["completions"] = _completions(rows)
         columns["finished"] = [True] * len(rows)
         return columns
 
@@ -174,17 +176,21 @@ def unscored_transcripts(tasks: Sequence[DenoisingTask], samples: np.ndarray) ->
     """What the log says of samples [P, G, ...] that no reward has seen."""
     rows = []
     for group, task in enumerate(tasks):
-        for sample in samples[group]:
-            row = transcripts.of_task(task, group) | _shown(sample) | {"reward": None, "finished": True}
+        for completion in _completions(samples[group]):
+            row = transcripts.of_task(task, group) | _shown(completion) | {"reward": None, "finished": True}
             rows.append(transcripts.without_tokens(row))
     return rows
 
 
-def _shown(sample: np.ndarray) -> Row:
+def _completions(samples: np.ndarray) -> list[PIL.Image.Image] | list[np.ndarray]:
+    return images.of_samples(samples) if images.is_picture(samples.shape[1:]) else list(samples)
+
+
+def _shown(sample: PIL.Image.Image | np.ndarray) -> Row:
     """The start of a sample's transcript."""
     row: Row = {transcripts.TOKENS: {}}
-    if images.is_picture(sample.shape):
-        row["completion"] = images.as_text(images.of_sample(sample), lasting=False)
+    if isinstance(sample, PIL.Image.Image):
+        row["completion"] = images.passing_tag(sample)
     elif sample.size <= _SHOWN_NUMBERS:
         row["sample"] = [float(f"{number:.4g}") for number in sample.ravel().tolist()]
         row["completion"] = str(row["sample"])

@@ -31,7 +31,7 @@ SAMPLE_IDS = "sample_ids"  # the array [P, G] by which a row of a batch finds it
 _OWN_COLUMNS = (
     "step", "split", "task", "group", "data_source", "prompt", "completion", "answer", "reward", "rewards", "score",
     "correct", "finished", "length", "failure", "extreme", "advantage", "parsed", "observations", "actions",
-    "turn_rewards", "tokens", "logprobs", "token_advantages", "token_turns", "origin", "image_files",
+    "turn_rewards", "tokens", "logprobs", "token_advantages", "token_turns", "origin", "image_files", "sample",
 )  # fmt: skip
 _INCOMPLETE = "\ufffd"  # what a tokenizer makes of a part of a character
 _MOST_BYTES = 4  # of one character

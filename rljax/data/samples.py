@@ -1,6 +1,7 @@
 """A denoiser's data: prompts, each perhaps with a clean sample, or with a better and a worse one."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ CLEAN = "clean"  # the column of a checked row that holds its samples
 _ONE = ("image", "sample")  # either of these columns holds a row's only sample
 _PAIR = ("chosen", "rejected")
 _ROUNDING = 1e-3
+_KEPT_FILES = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +147,8 @@ def _stored(value: object, shape: tuple[int, ...]) -> np.ndarray:
     if not images.is_picture(shape):
         require(is_array, f"model.shape is {shape}, which is no picture, so a sample must be an array of numbers.")
     elif not is_array or np.asarray(value).dtype == np.uint8:
-        return images.fitted(images.image_of(value).open(), shape)  # type: ignore[arg-type]
+        image = images.image_of(value)  # type: ignore[arg-type]
+        return _of_file(image, shape) if image.path else images.fitted(image.open(), shape)
     array = np.asarray(value, np.float32)
     if images.is_picture(shape) and array.ndim == 2:
         array = array[..., None]
@@ -158,6 +161,11 @@ def _stored(value: object, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
+@functools.lru_cache(_KEPT_FILES)  # each phase reads the data twice, and decoding large photographs is slow
+def _of_file(image: images.Image, shape: tuple[int, ...]) -> np.ndarray:
+    return images.fitted(image.open(), shape)
+
+
 def _check_kind(rows: Sequence[Row], kind: str) -> None:
     least = 2 if kind == "pairs" else 1
     lacking = sum(len(row[CLEAN]) < least for row in rows)
@@ -166,7 +174,7 @@ def _check_kind(rows: Sequence[Row], kind: str) -> None:
 
 
 def _digest(row: Row) -> bytes:
-    return hashlib.sha256(row[CLEAN].tobytes()).digest()
+    return hashlib.sha256(as_numbers(row[CLEAN]).tobytes()).digest()
 
 
 def _hold_out(rows: list[Row], share: float) -> Splits:

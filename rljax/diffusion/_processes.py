@@ -42,7 +42,7 @@ class Gaussian(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Diffusion:
-    """Denoising diffusion (Ho et al. 2020, arXiv:2006.11239). The network predicts the noise.
+    """Denoising diffusion (Ho et al. 2020, arXiv:2006.11239). The network predicts the noise, or a velocity.
 
     Attributes:
       levels: of noise. A time t stands for level `ceil(t * levels)`, which diffusers calls timestep `level - 1`.
@@ -50,6 +50,8 @@ class Diffusion:
       beta_start: the first beta of a linear schedule.
       beta_end: its last.
       clip: the bound on each number of a predicted clean sample, such as 1 for pixels and actions; 0 for none.
+      velocity: the network predicts `sqrt(alpha) noise - sqrt(1 - alpha) clean` (Salimans and Ho 2022,
+        arXiv:2202.00512). Near pure noise, an error in the noise is hugely magnified in the sample, and this is not.
     """
 
     levels: int = 1000
@@ -57,6 +59,7 @@ class Diffusion:
     beta_start: float = 1e-4
     beta_end: float = 0.02
     clip: float = 0.0
+    velocity: bool = False
 
     def __post_init__(self) -> None:
         if self.schedule not in _SCHEDULES:
@@ -89,7 +92,10 @@ class Diffusion:
     def noised(self, clean: Array, noise: Array, time: Array) -> tuple[Array, Array]:
         """A noisy sample, and what the network should predict for it."""
         log_alpha = _by_row(self._log_alpha(time), clean)
-        return jnp.exp(log_alpha / 2) * clean + jnp.sqrt(-jnp.expm1(log_alpha)) * noise, noise
+        signal = jnp.exp(log_alpha / 2)
+        deviation = jnp.sqrt(-jnp.expm1(log_alpha))
+        target = signal * noise - deviation * clean if self.velocity else noise
+        return signal * clean + deviation * noise, target
 
     def step(self, output: Array, x: Array, time: Array, next_time: Array, eta: float) -> Gaussian:
         """DDIM's step (Song et al. 2021, arXiv:2010.02502). An `eta` of 0 has no noise, and 1 has DDPM's."""
@@ -98,11 +104,18 @@ class Diffusion:
         variance = -jnp.expm1(log_alpha)
         next_variance = -jnp.expm1(next_log_alpha)
         added = eta**2 * next_variance / variance * -jnp.expm1(log_alpha - next_log_alpha)
-        clean = (x - _by_row(jnp.sqrt(variance), x) * output) * _by_row(jnp.exp(-log_alpha / 2), x)
+        signal = _by_row(jnp.exp(log_alpha / 2), x)
+        deviation = _by_row(jnp.sqrt(variance), x)
+        if self.velocity:
+            clean = signal * x - deviation * output
+            noise = deviation * x + signal * output
+        else:
+            clean = (x - deviation * output) / signal
+            noise = output
         if self.clip:
             clean = jnp.clip(clean, -self.clip, self.clip)
         kept = jnp.sqrt(jnp.maximum(next_variance - added, 0))
-        mean = _by_row(jnp.exp(next_log_alpha / 2), x) * clean + _by_row(kept, x) * output
+        mean = _by_row(jnp.exp(next_log_alpha / 2), x) * clean + _by_row(kept, x) * noise
         return Gaussian(mean, jnp.sqrt(jnp.abs(added)))
 
 
@@ -127,7 +140,7 @@ class Flow:
         size = time - next_time
         score = -(x + _by_row(1 - time, x) * output) / _by_row(time, x)
         mean = x - _by_row(size, x) * output + _by_row(size * jnp.square(noise) / 2, x) * score
-        return Gaussian(mean, noise * jnp.sqrt(size))
+        return Gaussian(mean, jnp.sqrt(size) * noise)
 
 
 Process = Diffusion | Flow

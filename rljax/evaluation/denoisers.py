@@ -49,6 +49,8 @@ def evaluate(
     else:
         samples = rollout.sample(tasks)
         transcripts = unscored_transcripts(tasks, samples)
+    if rollout.model.makes_pictures:  # as they are shown
+        samples = samples.clip(-1, 1)
     metrics["spread"] = spread(samples, [task.row["prompt"] for task in tasks])
     if from_data:
         on_data = _on_data(config, rollout, held_out[: config.eval.tasks], reference, summarise)

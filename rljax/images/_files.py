@@ -89,12 +89,12 @@ def image_of(source: Source) -> Image:
     if isinstance(source, bytes | bytearray | memoryview):
         return of_bytes(bytes(source), "The image")
     if isinstance(source, PIL.Image.Image):
-        return _of_pixels(_decoding.of_pillow(source))
+        return of_pixels(_decoding.of_pillow(source))
     require(
         hasattr(source, "__array__"),
         f"An image must be a path, the bytes of a file, an image of Pillow or an array, not {type(source).__name__}.",
     )
-    return _of_pixels(_decoding.of_array(source))
+    return of_pixels(_decoding.of_array(source))
 
 
 def of_bytes(data: bytes, name: str) -> Image:
@@ -115,7 +115,8 @@ def _of_path(path: str) -> Image:
     return Image(digest, _decoding.checked_size(data, f"The image {path}"), _OnDisk(path, digest))
 
 
-def _of_pixels(picture: PIL.Image.Image) -> Image:
+def of_pixels(picture: PIL.Image.Image) -> Image:
+    """Internal: the image of a plain RGB picture, which is not checked."""
     pixels = _Pixels(picture.size, picture.tobytes())
     # The digest is of the pixels, since another version of zlib may write other bytes.
     digest = _digest(repr(picture.size).encode() + pixels.data)

@@ -6,6 +6,9 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from rljax.images._files import of_pixels
+from rljax.images._tags import as_text
+
 _SMALLEST_TILE = 64  # pixels. Smaller pictures are enlarged in a grid.
 _GAP = 2
 _BACKGROUND = (128, 128, 128)
@@ -18,8 +21,18 @@ def is_picture(shape: Sequence[int]) -> bool:
 
 def of_sample(sample: np.ndarray) -> PIL.Image.Image:
     """The picture of a sample [H, W, 1] or [H, W, 3]. Numbers beyond -1 and 1 are cut off."""
-    pixels = np.round(127.5 * (np.clip(np.nan_to_num(sample), -1, 1) + 1)).astype(np.uint8)
-    return PIL.Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    return of_samples(np.asarray(sample)[None])[0]
+
+
+def of_samples(samples: np.ndarray) -> list[PIL.Image.Image]:
+    """Internal: `of_sample` for each of [N, H, W, C]."""
+    pixels = np.round(127.5 * (np.clip(np.nan_to_num(samples), -1, 1) + 1)).astype(np.uint8)
+    return list(map(PIL.Image.fromarray, pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
+
+
+def passing_tag(picture: PIL.Image.Image) -> str:
+    """Internal: `as_text` of a picture from `of_samples`, which needs no checks, and is soon forgotten."""
+    return as_text(of_pixels(picture.convert("RGB")), lasting=False)
 
 
 def fitted(picture: PIL.Image.Image, shape: Sequence[int]) -> np.ndarray:

@@ -54,17 +54,25 @@ class SampleSaver:
         by_set = _by_set(rows, sorted(groups, key=lambda group: rows[group[0]].get("task", 0)))
         in_turn = itertools.zip_longest(*(of_set[: self.followed] for of_set in by_set))
         followed = [group for one_of_each in in_turn for group in one_of_each if group]
-        return self._saved(rows, groups, followed, ())
+        return self._saved(rows, groups, followed, (), extremes_first=self.speller is not None)
 
     def _saved(
-        self, rows: Sequence[Row], groups: list[Group], wanted: list[Group], credits: Sequence[Credit]
+        self,
+        rows: Sequence[Row],
+        groups: list[Group],
+        wanted: list[Group],
+        credits: Sequence[Credit],
+        extremes_first: bool = True,
     ) -> list[Row]:
         if not self.least or not rows:
             return []
         extremes = _extremes(rows, groups)
         failed = [place for place, row in enumerate(rows) if "failure" in row]
         group_of = {place: group for group in groups for place in group}
-        wanted = [*(group_of[place] for place in extremes), *wanted, *(group_of[place] for place in failed[:1])]
+        of_extremes = [group_of[place] for place in extremes]
+        # A few large pictures fill the room, and a denoiser's report needs the tasks that it follows.
+        wanted = [*of_extremes, *wanted] if extremes_first else [*wanted, *of_extremes]
+        wanted += [group_of[place] for place in failed[:1]]
         in_order = dict.fromkeys(itertools.chain(extremes, *wanted, *groups))
         certain = list(in_order)[: self.least]
         wanted += [group_of[place] for place in certain]

@@ -64,7 +64,7 @@ def new(model: ConfigDict, labels: Sequence[str]) -> Denoiser:
     shape = tuple(model.shape)
     process: Process = Flow()
     if model.process == "diffusion":
-        process = Diffusion(clip=1.0 if images.is_picture(shape) else 0.0)
+        process = Diffusion(schedule="cosine", clip=1.0 if images.is_picture(shape) else 0.0, velocity=True)
     if model.make:
         require(not model.args, "model.args are for rljax's networks, and model.make gives the network here.")
         return _own(model.make, process, shape, labels, 0)

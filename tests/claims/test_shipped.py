@@ -11,12 +11,13 @@ from rljax.claims import Trial, _trials
 from rljax.cli import main
 from rljax.recipes import FROM_DESCRIPTION, METHODS
 from rljax.recipes.control_defaults import CONTROL
+from rljax.recipes.denoiser_defaults import DENOISER_METHODS
 from rljax.runtime import phases
 from rljax.runtime.trained import is_control
 from rljax.training import Objective
 
 ROOT = pathlib.Path(__file__).parents[2]
-ALL_METHODS = {*METHODS, *(f"control:{name}" for name in CONTROL)}
+ALL_METHODS = {*METHODS, *DENOISER_METHODS, *(f"control:{name}" for name in CONTROL)}
 
 
 def with_used(arms):

@@ -82,13 +82,14 @@ def test_a_diffusion_step_is_the_formula():
     np.testing.assert_allclose(step.deviation, [deviation], rtol=1e-5)
 
 
-@pytest.mark.parametrize("process", [Diffusion(), Flow()])
+@pytest.mark.parametrize("process", [Diffusion(), Diffusion(velocity=True), Flow()])
 def test_the_exact_network_for_one_point_has_no_error_and_samples_it(process):
     def predict(x, time):
         if isinstance(process, Flow):
             return (x - 3) / (time[:, None] / 1000)
         alpha = jnp.cumprod(1 - jnp.linspace(1e-4, 0.02, 1000))[time.astype(int)][:, None]
-        return (x - 3 * alpha**0.5) / (1 - alpha) ** 0.5
+        noise = (x - 3 * alpha**0.5) / (1 - alpha) ** 0.5
+        return alpha**0.5 * noise - (1 - alpha) ** 0.5 * 3 if process.velocity else noise
 
     noise = jax.random.normal(jax.random.key(0), (3, 2))
     errors = denoising_error(predict, process, jnp.full((3, 2), 3.0), noise, jnp.array([0.1, 0.5, 1.0]))

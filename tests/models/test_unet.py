@@ -130,7 +130,7 @@ def test_the_first_releases_layout_and_names_load(saved, tmp_path):
     [
         (Diffusion(clip=1.0), 1.0),
         (Diffusion(100, "scaled_linear", 1e-3, 0.1), 0.0),
-        (Diffusion(50, "cosine", clip=2), 0.5),
+        (Diffusion(50, "cosine", clip=2, velocity=True), 0.5),
     ],
 )
 def test_the_exported_scheduler_steps_as_the_sampler_does(tmp_path, process, eta):
@@ -179,7 +179,7 @@ def test_a_flow_exports_with_eulers_scheduler(tmp_path):
         ("unet/config.json", "out_channels", 6),
         ("unet/config.json", "sample_size", None),
         ("unet/config.json", "a_later_setting", 1),
-        ("scheduler/scheduler_config.json", "prediction_type", "v_prediction"),
+        ("scheduler/scheduler_config.json", "prediction_type", "sample"),
         ("scheduler/scheduler_config.json", "trained_betas", [0.1, 0.2]),
         ("scheduler/scheduler_config.json", "thresholding", True),
         ("scheduler/scheduler_config.json", "rescale_betas_zero_snr", True),

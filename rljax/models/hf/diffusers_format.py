@@ -54,14 +54,19 @@ _FLOW_SCHEDULER = "FlowMatchEulerDiscreteScheduler"
 _FIXED_FOR_FLOW = {"num_train_timesteps": 1000, "invert_sigmas": False}
 _CLIPS_BY_DEFAULT = {"DDPMScheduler": True, "DDIMScheduler": True, "PNDMScheduler": False}
 _FIXED_FOR_DIFFUSION = {
-    "prediction_type": "epsilon",
-    "predict_epsilon": True,  # its name in the first releases
+    "predict_epsilon": True,  # the first releases had this for `prediction_type`
     "trained_betas": None,
     "thresholding": False,
     "rescale_betas_zero_snr": False,
 }
 _SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
 _OLD_LAYERS = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+
+
+def is_diffusers_model(name: str) -> bool:
+    """Whether a folder or a name on the Hub holds a pipeline of diffusers, or a model's part of one."""
+    folder = model_files._fetch(name, _SMALL_FILES)
+    return (folder / _INDEX).exists() or "_diffusers_version" in model_files.read_json(folder / _CONFIG)
 
 
 def describe_denoiser(name: str) -> Denoiser:
@@ -237,6 +242,11 @@ def _process(config: JsonObject) -> Process:
     require(not variance.startswith("learned"), f"Its scheduler's variance_type, {variance!r}, is not implemented.")
     schedule = config.get("beta_schedule", "linear")
     require(schedule in _SCHEDULES, f"Its scheduler's beta_schedule, {schedule!r}, is not implemented.")
+    prediction = config.get("prediction_type", "epsilon")
+    require(
+        prediction in ("epsilon", "v_prediction"),
+        f"Its scheduler's prediction_type, {prediction!r}, is not implemented.",
+    )
     clips = config.get("clip_sample", _CLIPS_BY_DEFAULT[str(kind)])
     return Diffusion(
         levels=config.get("num_train_timesteps", 1000),
@@ -244,6 +254,7 @@ def _process(config: JsonObject) -> Process:
         beta_start=config.get("beta_start", 1e-4),
         beta_end=config.get("beta_end", 0.02),
         clip=float(config.get("clip_sample_range", 1)) if clips else 0.0,
+        velocity=prediction == "v_prediction",
     )
 
 
@@ -286,7 +297,7 @@ def _scheduler_config(process: Process) -> JsonObject:
         "beta_end": process.beta_end,
         "clip_sample": bool(process.clip),
         "clip_sample_range": process.clip or 1.0,
-        "prediction_type": "epsilon",
+        "prediction_type": "v_prediction" if process.velocity else "epsilon",
         "set_alpha_to_one": True,
         "timestep_spacing": "trailing",
     }

@@ -1,0 +1,22 @@
+"""PRDP: Proximal Reward Difference Prediction for Large-Scale Reward Finetuning of Diffusion Models."""
+
+from rljax.claims import Claim, Matches
+from rljax.experiments.papers.tasks import drawing
+
+_SETTINGS = {"steps": 60}
+_PRDP = {"recipe.losses.policy.beta": 0.3, "recipe.epochs": 4}
+
+CLAIM = Claim(
+    paper="PRDP",
+    statement="Regressing on differences of reward raises the reward as well as DDPO does, on as many samples.",
+    task="`drawing`, by diffusion.",
+    arms=[
+        drawing.arm("prdp", drawing.config("prdp", _SETTINGS | _PRDP), "diffusion"),
+        drawing.arm("ddpo", drawing.config("ddpo", _SETTINGS), "diffusion"),
+    ],
+    figure=drawing.RIGHT_DIGIT,
+    rule=Matches(0.05, learns=0.6),
+    methods=["prdp"],
+    shows=["start/score", "eval/spread"],
+    note="The paper's other claim, that it is stable on 100,000 prompts, needs a model that reads text.",
+)
