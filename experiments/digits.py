@@ -72,7 +72,7 @@ REWARDS = {
 }
 SETTINGS = {
     "model.shape": (8, 8, 1),
-    "steps": 300,
+    "steps": 200,
     "rollout.prompts": 20,
     "rollout.group_size": 8,
     "optimizer.learning_rate": 5e-4,
@@ -94,7 +94,7 @@ PRETRAINING = {
 # The papers' clips and betas suit pictures of thousands of numbers, and these have 64.
 _WIDER_CLIP = {"recipe.losses.policy.low": 0.01, "recipe.losses.policy.high": 0.01}
 METHOD_SETTINGS: dict[str, dict[str, object]] = {
-    "flow_grpo": _WIDER_CLIP,
+    "flow_grpo": _WIDER_CLIP | {"recipe.losses.kl.coef": 0.5},  # with less, the background grows specks
     "ddpo": _WIDER_CLIP,
     "dance_grpo": _WIDER_CLIP,
     "prdp": {"recipe.losses.policy.beta": 0.3, "recipe.losses.policy.clip": 0.01, "recipe.epochs": 4},

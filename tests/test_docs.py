@@ -11,6 +11,7 @@ from helpers import call, collected, lines, played
 import rljax
 from rljax import experiment_files
 from rljax.cli import entry, main
+from rljax.runtime import phases
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -45,6 +46,7 @@ from_trl, models, preferences = map(examples, ("from-trl.md", "models.md", "pref
 rewards, search, tasks = map(examples, ("rewards.md", "search.md", "tasks.md"))
 chat, checkpoints, claims, own = map(examples, ("chat.md", "checkpoints.md", "claims.md", "own.md"))
 vision = examples("vision.md")
+denoisers = examples("denoisers.md")
 
 
 def test_every_page_with_python_is_run():
@@ -53,6 +55,20 @@ def test_every_page_with_python_is_run():
 
 def test_the_lamp_is_read_from_its_picture(vision):
     assert lines("runs/lamps")[-1]["eval/score"] > 0.8  # words alone would give a half
+
+
+def test_a_denoiser_of_ones_own_is_trained_and_sampled(denoisers):
+    config = denoisers["get_config"]("smoke")
+    rljax.train(config, "run")
+    assert lines("run/rl")[-1]["grad_norm"] > 0
+    assert rljax.runtime.sample_denoiser("run", model=config.phases.rl.model.make).shape == (1, 8, 2)
+
+
+def test_every_key_of_a_denoiser_is_described():
+    pages = (ROOT / "docs/denoisers.md").read_text() + (ROOT / "docs/configs.md").read_text()
+    for key, _ in rljax.config.leaves(rljax.denoiser_config()):
+        if not key.startswith("recipe."):
+            assert re.search(rf"[`.]{key.split('.')[-1]}[`=]", pages), key
 
 
 def test_the_recipe_is_grpo(architecture):
@@ -167,7 +183,7 @@ def test_commands_parse_and_name_real_experiments_and_keys(page):
                 trained[workdir] = config
             experiment, variant = experiment_files.split(config)
             if not experiment.endswith(".py"):
-                rljax.config.override(experiment_files.load(experiment)(variant), overrides)
+                phases.override(experiment_files.load(experiment)(variant), overrides)
 
 
 def test_every_key_is_described_and_those_for_users_of_trl_exist():

@@ -11,4 +11,6 @@ CLAIM = Claim(
     figure=drawing.RIGHT_DIGIT,
     rule=Beats(0.05),
     shows=["start/score", "eval/spread"],
+    note="With eta = 1 a sample owes little to its first noise, so sharing that should gain little, and DanceGRPO "
+    "trains on fewer steps.",
 )

@@ -49,4 +49,6 @@ CLAIM = Claim(
     methods=["seppo"],
     versions=5,
     shows=["start/score", "eval/spread"],
+    note="Both arms learn the preferred digits well, and fine-tuning does so sooner. Once the policy draws as the "
+    "preferred set does, there is nothing left for the contrast to push away.",
 )

@@ -26,7 +26,6 @@ from rljax.images._tags import (
 __all__ = [
     "MAX_BYTES", "Image", "Source", "as_text", "cut_before_image", "fitted", "forget_unused", "grid", "has_passing",
     "image_of", "in_text", "in_tokens", "is_image_part", "is_picture", "is_pixels", "is_text_part", "of_bytes",
-    "of_sample", "of_samples",
-    "passing_tag", "passing_over", "readable", "restore", "split", "stored", "text_of_parts", "token_ids", "with_names",
-    "within", "without_images", "written_image",
+    "of_sample", "of_samples", "passing_over", "passing_tag", "readable", "restore", "split", "stored", "text_of_parts",
+    "token_ids", "with_names", "within", "without_images", "written_image",
 ]  # fmt: skip
