@@ -89,8 +89,8 @@ CLAIM = Claim(
     rule=Beats(0.05),
     methods=["control:aloe"],
     versions=6,
-    note="Nobody intervenes during play. The arms have the same flow policy and start, and each the best of four values "
-    "of beta. On the search's seed, returns were the better guide: episodes of 9 steps leave little credit to assign, "
-    "and only returns know of the time limit, since the critics bootstrap through it.",
+    note="Nobody intervenes during play. The arms have the same flow policy and start, and each the best of four "
+    "values of beta. Both improve much on the clone, and returns are a little the better guide. Episodes of 9 steps "
+    "leave little credit to assign, and only returns know of the time limit, since the critics bootstrap through it.",
     shows=["train/reward/mean"],
 )

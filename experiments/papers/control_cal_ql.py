@@ -1,0 +1,30 @@
+"""Cal-QL: Calibrated Offline RL Pre-Training for Efficient Online Fine-Tuning, arXiv:2303.05479."""
+
+from rljax.claims import Arm, Beats, Claim
+from rljax.experiments.papers.tasks import control, routes
+
+SETTINGS = {
+    **routes.HURRIED,
+    **routes.OFF_POLICY,
+    **control.rollout(rounds=100, envs=2),
+    **control.agent(finetune=True, max_backup=True, samples=4, reward_scale=10.0),
+}
+
+CLAIM = Claim(
+    paper="Cal-QL",
+    statement="Values that are not pushed below the data's own returns make fine-tuning after offline RL quicker than "
+    "CQL's.",
+    task=f"{routes.HURRIED_TASK}: 1,000 updates offline, and then 2,000 steps of play.",
+    arms=[
+        Arm("Cal-QL", routes.config("cal_ql", SETTINGS | control.agent(horizon=9)), uses=routes.SLOW),
+        Arm("CQL", routes.config("cql", SETTINGS), uses=routes.SLOW),
+    ],
+    figure=routes.WHILE_LEARNING,
+    metric="train/reward/mean",
+    rule=Beats(0.05),
+    methods=["control:cal_ql"],
+    versions=5,
+    shows=["eval/score", "train/q"],
+    note="Each seed of each arm has its own offline run. In no version of the task did CQL's values fall far below the "
+    "true ones, which is the fault that Cal-QL mends. The paper's episodes are hundreds of steps long.",
+)
