@@ -92,7 +92,7 @@ PRETRAINING = {
     "eval.every": 500,
 }
 # The papers' clips and betas suit pictures of thousands of numbers, and these have 64.
-_WIDER_CLIP = {"recipe.losses.policy.low": 0.01, "recipe.losses.policy.high": 0.01}
+_WIDER_CLIP: dict[str, object] = {"recipe.losses.policy.low": 0.01, "recipe.losses.policy.high": 0.01}
 METHOD_SETTINGS: dict[str, dict[str, object]] = {
     "flow_grpo": _WIDER_CLIP | {"recipe.losses.kl.coef": 0.5},  # with less, the background grows specks
     "ddpo": _WIDER_CLIP,

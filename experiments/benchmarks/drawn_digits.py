@@ -45,7 +45,7 @@ def main(_: list[str]) -> None:
         before, spreads_before = described(workdir, 0.0)
         after, spreads_after = described(workdir, 1.0)
         kept = spreads_after / spreads_before
-        _, gaps = rljax.runtime.metrics(workdir).get("logprob_gap", (None, np.zeros(1)))
+        gaps = rljax.runtime.metrics(workdir).get("logprob_gap", np.zeros((2, 1)))[1]
         cells = [f"{seconds:.0f}", f"{before:.3f}", f"{after:.3f}", f"{kept.mean():.2f}, {kept.min():.2f}"]
         print(f"| `{method}` | {' | '.join(cells)} | {gaps.max():.1e} |", flush=True)
     steps, losses = rljax.runtime.metrics(first / "denoising")["eval/loss"]

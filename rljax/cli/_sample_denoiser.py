@@ -82,7 +82,8 @@ def _scatter(samples: "np.ndarray", prompts: list[str], output: pathlib.Path) ->
     figure = Figure(figsize=(6, 5), layout="constrained")
     axes = figure.subplots()
     axes.set_aspect("equal")
-    drawn = [axes.scatter(*points.T, s=6, color=None if any(prompts) else "C0") for points in samples]
+    colour = None if any(prompts) else "C0"
+    drawn = [axes.scatter(points[:, 0], points[:, 1], s=6, color=colour) for points in samples]
     if any(prompts):
         legend = figure.legend(drawn, prompts, loc="outside right upper")
         for text in legend.get_texts():

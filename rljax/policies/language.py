@@ -21,7 +21,7 @@ from rljax.models import weights as weights_lib
 from rljax.models.blocked import take
 from rljax.models.packed import restricted
 from rljax.models.product import project
-from rljax.models.weights import Layout, Leaf, Weights
+from rljax.models.weights import Layout, Leaf, Leaf, Weights
 from rljax.optimizers import Stack
 from rljax.policies.heads import READOUT_INPUTS, Heads
 from rljax.policies.protocol import Constants, Parameters
@@ -229,7 +229,7 @@ class LanguagePolicy(abc.ABC, Generic[Model]):
     def head(self, params: Weights) -> Weights:
         return _under(_RECIPE_HEAD, params)
 
-    def only_head(self, params: Weights) -> Weights:
+    def only_head(self, params: dict[str, Leaf]) -> dict[str, Leaf]:
         """The same weights as `head`, under the names that they have in `params`."""
         return {name: weight for name, weight in params.items() if name.startswith(_RECIPE_HEAD)}
 

@@ -61,7 +61,9 @@ def gaussian_of(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean [E] of `x` [N, E], and a root [min(N, E), E] of its sample covariance."""
     x = np.asarray(x, np.float64)
     root = (x - x.mean(0)) / np.sqrt(len(x) - 1)
-    return x.mean(0), np.linalg.qr(root, mode="r") if len(x) > x.shape[1] else root
+    if len(x) > x.shape[1]:
+        root = np.asarray(np.linalg.qr(root, mode="r"))
+    return x.mean(0), root
 
 
 def vendi_score(x: np.ndarray) -> float:
