@@ -21,7 +21,7 @@ from rljax.models import weights as weights_lib
 from rljax.models.blocked import take
 from rljax.models.packed import restricted
 from rljax.models.product import project
-from rljax.models.weights import Layout, Leaf, Leaf, Weights
+from rljax.models.weights import Layout, Leaf, Weights
 from rljax.optimizers import Stack
 from rljax.policies.heads import READOUT_INPUTS, Heads
 from rljax.policies.protocol import Constants, Parameters
