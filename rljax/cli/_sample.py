@@ -59,7 +59,7 @@ def _own_model(arguments: argparse.Namespace) -> Any:
     if not header.get("experiment"):
         raise UsageError(
             "This run has a model of its own, and was started from Python, so no experiment file can make that again. "
-            "Call rljax.sample(workdir, prompts, model=make)."
+            "Call rljax.sample(workdir, prompts, model=make), or for a denoiser rljax.runtime.sample_denoiser."
         )
     return saved_config.revived(arguments.workdir, arguments.trust).model.make
 
@@ -80,7 +80,9 @@ def run(arguments: argparse.Namespace) -> None:
         require(arguments.step is None, f"{source} is not the workdir of a run, so it has no step {arguments.step}.")
         denoises = source != SCRATCH and diffusers_format.is_diffusers_model(source)
     if denoises:
-        _sample_denoiser.run(arguments, source, _own_model(arguments))
+        parser = argparse.ArgumentParser()
+        add_arguments(parser)
+        _sample_denoiser.run(arguments, source, _own_model(arguments), parser.parse_args(["--model=any"]))
     else:
         _sample_denoiser.check_unused(arguments)
         _print_replies(arguments, source)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _FLAGS = ("output", "overwrite", "denoising_steps", "guidance", "rlg")
-_OF_TEXT = ("image", "system", "plain", "top_k", "min_p", "stop", "search")
+_SHARED = ("workdir", "model", "step", "prompt", "samples", "temperature", "seed", "trust")
 _MOST_ROWS = 16  # of a model's labels, when none is asked for
 _ROWS_WITHOUT_LABELS = 4
 
@@ -31,14 +31,18 @@ def check_unused(arguments: argparse.Namespace) -> None:
         require(getattr(arguments, name) is None, f"--{name} is for a denoiser, and this is a language model.")
 
 
-def run(arguments: argparse.Namespace, source: str, make: Any) -> None:
-    """Writes a row of samples for the prompt, or for each label."""
+def run(arguments: argparse.Namespace, source: str, make: Any, defaults: argparse.Namespace) -> None:
+    """Writes a row of samples for the prompt, or for each label. `defaults` are those of all the command's flags."""
     import numpy as np
 
     from rljax import images, runtime
 
-    for name in _OF_TEXT:
-        require(not getattr(arguments, name), f"--{name} is for a language model, and {source} is a denoiser.")
+    for name, default in vars(defaults).items():
+        is_ours = name in (*_FLAGS, *_SHARED)
+        require(
+            is_ours or getattr(arguments, name) == default,
+            f"--{name} is for a language model, and {source} is a denoiser.",
+        )
     output = pathlib.Path(arguments.output or "samples.png").expanduser()
     suffix = output.suffix.lower()
     require(suffix in (".png", ".jpg", ".jpeg", ".npy"), f"--output must end in .png, .jpg or .npy, not {output.name}.")
@@ -61,7 +65,7 @@ def run(arguments: argparse.Namespace, source: str, make: Any) -> None:
         steps=arguments.denoising_steps,
         guidance=arguments.guidance,
         temperature=arguments.temperature,
-        rlg=1.0 if arguments.rlg is None else arguments.rlg,
+        rlg=arguments.rlg,
         seed=arguments.seed,
         model=make,
     )

@@ -52,7 +52,10 @@ def with_flags(config: "ConfigDict", arguments: argparse.Namespace) -> "ConfigDi
         changes |= {"boundaries.separator": separator, "boundaries.length": 0, "boundaries.unlikely": 0}
     changes = {key: value for key, value in changes.items() if value is not None}
     paths = model_flags(arguments)
-    require("search" in config or not (changes or paths), "A control agent cannot search.")
+    require(
+        "search" in config or not (changes or paths),
+        "Only a language model can search. For RLG on a denoiser, set --config.eval.rlg.",
+    )
 
     config = configs.override(config, changes)
     for name, path in paths.items():

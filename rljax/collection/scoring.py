@@ -121,7 +121,11 @@ class Scoring:
             return 0.0
         with self.timed("time/score"):
             scores = score_in_shares(scorer, columns, self.trainer_state, len(columns["completions"]))
-        return sum(scorer.weights[name] * float(values[0]) for name, values in scores.values.items())
+        if any(scores.failures.values()):
+            return float("nan")
+        # A reward that is for some data sets has its score only on their rows.
+        own = {name: values[~np.isnan(values)] for name, values in scores.values.items()}
+        return sum(scorer.weights[name] * float(values[0]) for name, values in own.items() if len(values))
 
     def metrics(self, rollouts: Rollouts) -> Metrics:
         """Internal: returns the metrics of the batch that the collector made, and all that the step has counted."""

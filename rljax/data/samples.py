@@ -174,7 +174,8 @@ def _check_kind(rows: Sequence[Row], kind: str) -> None:
 
 
 def _digest(row: Row) -> bytes:
-    return hashlib.sha256(as_numbers(row[CLEAN]).tobytes()).digest()
+    """Of a pair, that of its chosen sample, which may be in many pairs, and which denoising learns."""
+    return hashlib.sha256(as_numbers(row[CLEAN][:1]).tobytes()).digest()
 
 
 def _hold_out(rows: list[Row], share: float) -> Splits:

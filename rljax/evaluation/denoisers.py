@@ -1,5 +1,6 @@
 """Evaluating a denoiser: the rewards and the spread of its samples, and its error on held-out data."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Collection, Sequence
@@ -12,9 +13,11 @@ from rljax.collection.scoring import mean
 from rljax.config import Stage
 from rljax.data import sets
 from rljax.data.samples import DenoisingTask
+from rljax.errors import require
 from rljax.evaluation import scores
 from rljax.evaluation.by_set import SetScores
 from rljax.models.denoisers.denoiser import Denoiser
+from rljax.sampling.denoising import NOT_FINITE
 from rljax.types import Batch, Metrics
 
 _LEAST_NOISINGS = 8  # of a held-out sample. One time and one noise say little of it.
@@ -29,10 +32,11 @@ def evaluate(
 ) -> Batch:
     """The score is the reward's. For a method that learns from data, it is that of the data, unless eval.reward is set.
 
-    If there are fewer than `eval.tasks` held-out rows, their prompts are asked again, with other noise.
+    If a set has fewer than `eval.tasks` held-out rows, their prompts are asked again, with other noise.
     """
     summarise = SetScores(trained_sets)
-    tasks = list(itertools.islice(itertools.cycle(held_out), config.eval.tasks))
+    by_set = _chosen_of_each_set(held_out, config.eval.tasks)
+    tasks = [task for own in by_set for task in itertools.islice(itertools.cycle(own), config.eval.tasks)]
     from_data = config.recipe.kind != "prompts"
     metrics: Metrics = {}
     if rollout.scorer.stages:
@@ -53,9 +57,16 @@ def evaluate(
         samples = samples.clip(-1, 1)
     metrics["spread"] = spread(samples, [task.row["prompt"] for task in tasks])
     if from_data:
-        on_data = _on_data(config, rollout, held_out[: config.eval.tasks], reference, summarise)
+        on_data = _on_data(config, rollout, list(itertools.chain(*by_set)), reference, summarise)
         metrics = on_data | metrics
     return Batch(None, metrics, transcripts)
+
+
+def _chosen_of_each_set(held_out: Sequence[DenoisingTask], count: int) -> list[list[DenoisingTask]]:
+    by_set = collections.defaultdict(list)
+    for task in held_out:
+        by_set[sets.name_of(task.row)].append(task)
+    return [own[:count] for own in by_set.values()]
 
 
 def spread(samples: np.ndarray, prompts: Sequence[str]) -> float:
@@ -76,6 +87,7 @@ def _on_data(
     batch = rollout.of_samples(tasks, np.stack([task.clean[:count] for task in tasks]))
     batch = rollout.noised(batch, max(config.eval.samples, _LEAST_NOISINGS))
     errors = -rollout.logprobs(batch).mean(-1)
+    require(np.isfinite(errors).all(), NOT_FINITE)
     by_task = -errors[:, 0]
     if count == 2:
         gains = -rollout.logprobs(batch, reference).mean(-1) - errors

@@ -112,13 +112,17 @@ def prdp(
     change = logprobs - old_logprobs
     held = jnp.where(jnp.abs(change) > clip, old_logprobs + clip * jnp.sign(change), logprobs)
 
-    def errors(logprobs: Array) -> Array:
-        residuals = (logprobs - ref_logprobs).sum(-1, where=mask) - rewards / beta
-        return jnp.square(residuals[..., :, None] - residuals[..., None, :])
+    def differences(x: Array) -> Array:
+        return x[..., :, None] - x[..., None, :]
 
+    plain = differences((logprobs - ref_logprobs).sum(-1, where=mask))
+    clipped = differences((held - ref_logprobs).sum(-1, where=mask))
+    wanted = differences(rewards) / beta
+    # The difference of the two squared errors. With a small beta they are huge, and float32 cannot tell them apart.
+    plain_is_worse = (plain - clipped) * (plain + clipped - 2 * wanted) >= 0
+    worse = jnp.square(jnp.where(plain_is_worse, plain, clipped) - wanted)
     valid = mask.any(-1)
     pairs = valid[..., :, None] & valid[..., None, :] & ~jnp.eye(valid.shape[-1], dtype=bool)
-    worse = jnp.maximum(errors(logprobs), errors(held))
     return worse.sum((-2, -1), where=pairs) / jnp.maximum(pairs.sum((-2, -1)), 1)
 
 

@@ -73,6 +73,7 @@ class DenoiserPolicy:
     _shapes: tuple[tuple[int, ...], ...] = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        require(math.isfinite(self.guidance), f"The guidance must be a finite number, not {self.guidance}.")
         abstract = jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, weight.dtype), self.model)
         object.__setattr__(self, "model", abstract)
         object.__setattr__(self, "_structure", jax.tree.structure(abstract))

@@ -25,9 +25,14 @@ NETWORKS: dict[str, Callable[..., linen.Module]] = {"mlp": MLP, "transformer": T
 _PROCESSES: dict[str, Callable[..., Process]] = {"flow": Flow, "diffusion": Diffusion}
 
 
-def is_new(model: ConfigDict) -> bool:
+def is_new(model: ConfigDict | Mapping[str, Any]) -> bool:
     """Whether `config.model` names a network to make, and not a trained model to load."""
-    return bool(model.make) or model.name in NETWORKS
+    return bool(model["make"]) or model["name"] in NETWORKS
+
+
+def begins_trained(config: ConfigDict | Mapping[str, Any]) -> bool:
+    """Whether a run, or its record, starts from a trained model. Otherwise its reference is a random network."""
+    return bool(config["init_from"] or config["needs"] or not is_new(config["model"]))
 
 
 def name_of(process: Process) -> str:
@@ -41,9 +46,14 @@ def described(model: ConfigDict, assets: pathlib.Path | None) -> Denoiser | None
         raise unknown("model.process", model.process, _PROCESSES)
     if assets:
         denoiser = _of_description(json.loads((assets / DESCRIPTION).read_bytes()), model.make)
+        for key, value in _with_tuples(model.args).items():
+            theirs = getattr(denoiser.network, key, None)
+            require(value == theirs, f"The model to start from has the {key} {theirs}, and model.args has {value}.")
     elif is_new(model):
         require(model.shape, "A new denoiser needs model.shape, such as (32, 32, 3) for pictures in colour.")
         return None
+    elif model.name.lower() in NETWORKS:
+        raise unknown("network", model.name, NETWORKS)
     else:
         require(not model.args, f"model.args are for a new network, and {model.name} has its own.")
         denoiser = diffusers_format.describe_denoiser(model.name)
@@ -72,6 +82,9 @@ def new(model: ConfigDict, labels: Sequence[str]) -> Denoiser:
     for key in model.args:
         if key not in known:
             raise unknown("key of model.args", key, known)
+        if key in ("width", "depth", "patch"):
+            size = model.args[key]
+            require(isinstance(size, int) and size >= 1, f"model.args.{key} must be a whole number from 1, not {size}.")
     network = NETWORKS[model.name](**_with_tuples(model.args), labels=len(labels))
     return Denoiser.abstract(network, process, shape, labels)
 
@@ -81,6 +94,7 @@ def policy_of(
 ) -> DenoiserPolicy:
     """The policy of an abstract denoiser, with the adapters that `config.model` asks for."""
     at_least(model, 0, "lora_rank", "lora_alpha")
+    require(model.lora_rank or not model.lora_targets, "model.lora_targets needs a model.lora_rank.")
 
     def adapted(denoiser: Denoiser, seed: int) -> Denoiser:
         if not model.lora_rank:

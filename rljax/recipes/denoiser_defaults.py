@@ -12,7 +12,7 @@ from rljax import losses, optimizers
 from rljax.config import leaves, node, override
 from rljax.data.files import Limits
 from rljax.diffusion import Sampler
-from rljax.errors import require
+from rljax.errors import require, unknown
 from rljax.recipes._catalog import METHODS
 from rljax.recipes._online import bound
 from rljax.recipes.diffusion import _policy_gradients, _preferences
@@ -46,11 +46,13 @@ DENOISER_METHODS = {
 SFT = "sft"
 # The methods of language models that read only rewards and log-probabilities, and so serve a denoiser as they are.
 SHARED_METHODS = (
-    "grpo", "rloo", "reinforce_pp", "remax", "dr_grpo", "lite_ppo", "opo", "gdpo", "max_rl", "gspo", "sapo", "rec",
-    "opmd", "asymre", "p3o", "copg", "tis", "decoupled_ppo",
+    "grpo", "rloo", "reinforce_pp", "dr_grpo", "lite_ppo", "opo", "gdpo", "gspo", "sapo", "rec", "opmd", "asymre",
+    "p3o", "copg", "tis", "decoupled_ppo",
 )  # fmt: skip
+_IMPORTANCE_SAMPLING = ("tis", "decoupled_ppo")  # which needs the true ratio, and not its root
 
-_OF_BOTH_PHASES = ("model.", "data.", "eval.", "sampler.", "checkpoint.", "log.", "seed", "compute.", "rewards.")
+_NOT_FOR_PRETRAINING = ("steps", "epochs", "staleness", "rollout.", "optimizer.", "recipe.", "model.lora_")
+_STARTS = ("init_from", "branch_from")
 _SMOKE_MOST = {
     "steps": 3,
     "rollout.prompts": 4,
@@ -95,7 +97,8 @@ def denoiser_config(
         `model.name`. It may ask for `seed`, `shape` and `labels`.
       optimizer: `optimizer(learning_rate)` returns an optax transformation, which takes the place of AdamW.
     """
-    method, smoke = read_variant(variant, (*DENOISER_METHODS, SFT, *SHARED_METHODS), method)
+    known = (*DENOISER_METHODS, SFT, *SHARED_METHODS)
+    method, smoke = read_variant(variant, known, method)
     settings = settings or {}
     require(model is None or "model.name" not in settings, "Give either `model` or the setting model.name, not both.")
 
@@ -110,16 +113,21 @@ def denoiser_config(
             config = override(config, each)
         return _smoke(config) if smoke else config
 
-    own = (method_settings or {}).get(method, {})
-    of_paper = DENOISER_METHODS[method].settings if method in DENOISER_METHODS else {}
+    method_settings = method_settings or {}
+    for name in method_settings:
+        if name not in known:
+            raise unknown("method in method_settings", name, known)
+    own = method_settings.get(method, {})
+    of_paper: Settings = {"sampler.summed": True} if method in _IMPORTANCE_SAMPLING else {}
+    if method in DENOISER_METHODS:
+        of_paper = DENOISER_METHODS[method].settings
     if pretraining is None:
-        return made(method, settings, of_paper, own)
-    shared = {key: value for key, value in leaves({**settings, **own}) if key.startswith(_OF_BOTH_PHASES)}
-    shared = {key: value for key, value in shared.items() if not key.startswith("model.lora_")}
-    first = made(SFT, shared, pretraining)
+        return made(method, of_paper, settings, own)
+    shared = {key: value for key, value in leaves({**settings, **own}) if not key.startswith(_NOT_FOR_PRETRAINING)}
     if method == SFT:
-        return first
-    return node(phases=dict(denoising=first, rl=made(method, settings, of_paper, own)))
+        return made(SFT, shared, pretraining, own)
+    second = made(method, of_paper, settings, own, dict.fromkeys(_STARTS, ""))
+    return node(phases=dict(denoising=made(SFT, shared, pretraining), rl=second))
 
 
 def _recipe_of(method: str) -> ConfigDict:

@@ -15,6 +15,7 @@ from rljax.learners.sources.denoised import sampler_of
 from rljax.models import Denoiser
 from rljax.models.denoisers.denoiser import Blend
 from rljax.policies.denoiser import DenoiserPolicy
+from rljax.policies.denoiser_making import begins_trained
 from rljax.runtime import compile_cache
 from rljax.runtime.trained import Make, denoisers_of
 from rljax.runtime.workdir import kept
@@ -47,7 +48,7 @@ def sample_denoiser(
     steps: int | None = None,
     guidance: float | None = None,
     temperature: float | None = None,
-    rlg: float = 1.0,
+    rlg: float | None = None,
     seed: int = 0,
     model: Make | None = None,
 ) -> np.ndarray:
@@ -68,14 +69,18 @@ def sample_denoiser(
     drawn: Denoiser | Blend
     if kept.is_run(source):
         denoiser, reference = denoisers_of(source, step, model)
-        drawn = denoiser if rlg == 1 else Blend(reference, denoiser, rlg)
         config = kept.run_of(source, step).header()["config"]
+        if begins_trained(config):
+            rlg = config["eval"]["rlg"] if rlg is None else rlg
+        else:
+            require(rlg in (None, 1), f"RLG needs a run that began with a trained model, and {source} did not.")
+        drawn = denoiser if rlg is None or rlg == 1 else Blend(reference, denoiser, rlg)
         sampler = sampler_of(config["sampler"])
         sampler = dataclasses.replace(sampler, steps=config["eval"]["steps"] or sampler.steps)
         guidance = config["sampler"]["guidance"] if guidance is None else guidance
         temperature = config["eval"]["temperature"] if temperature is None else temperature
     else:
-        require(rlg == 1, f"RLG needs a run, which has the model that it began with. {source} is none.")
+        require(rlg in (None, 1), f"RLG needs a run, which has the model that it began with. {source} is none.")
         drawn = denoiser = load_denoiser(source, step=step)
         sampler = Sampler(_STEPS_WITHOUT_A_RUN)
     if steps is not None:

@@ -10,7 +10,13 @@ from jax.sharding import Mesh
 
 from rljax import mesh as meshes
 from rljax.diffusion import Paths, Sampler
+from rljax.errors import require
 from rljax.models.denoisers.denoiser import Blend, Denoiser
+
+NOT_FINITE = (
+    "The denoiser gave numbers that are not finite. If it has diverged, start again with a lower learning rate. A "
+    "network of your own must take every label from 0 to their count."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Drawer:
             for part in np.split(rows, count):
                 placed = meshes.put(part, self.mesh, meshes.LANES)
                 parts.append(meshes.fetch(_draw(model, placed, key_data, self.sampler, self.guidance, keeps_paths)))
+        # A picture would show such numbers as grey, and a reward might well prefer that.
+        require(all(np.isfinite(array).all() for array in jax.tree.leaves(parts)), NOT_FINITE)
         return parts
 
 

@@ -70,6 +70,12 @@ def test_prdp_takes_the_worse_of_the_plain_and_the_clipped_error():
     assert losses.prdp(new, old, ref, scores, mask, beta=2.0, clip=0.3) == pytest.approx(np.mean(errors), rel=1e-5)
 
 
+def test_prdp_stops_a_step_that_has_passed_its_clip_however_small_beta_is():
+    zeros = jnp.zeros((2, 1))
+    slopes = jax.grad(losses.prdp)(jnp.array([[3e-4], [0]]), zeros, zeros, jnp.array([-59.0, -60]), zeros == 0)
+    assert slopes[0, 0] == 0 and slopes[1, 0] == pytest.approx(2 / 3e-5)
+
+
 def test_the_preference_losses_are_those_of_the_errors():
     errors, of_reference = RNG.random((2, 2, 8))
     winner, loser = errors - of_reference

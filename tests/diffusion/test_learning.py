@@ -102,6 +102,28 @@ def test_dragon_makes_the_better_set_and_not_the_better_samples():
         np.testing.assert_array_equal(batch.extras[name][:, 0], batch.extras[name][:, 1])
 
 
+def test_dragon_scores_only_the_rows_of_a_rewards_own_data_set():
+    def two_sets(split):
+        return [{"prompt": "", "data_source": name} for name in "ab"]
+
+    spread = rljax.rewards.weighted(rljax.rewards.of_set(lambda samples: np.var(samples)), sets="b")
+    rewards = {"spread": spread, "nothing": rljax.rewards.weighted(lambda samples: [0] * len(samples), sets="a")}
+    batch = collected(config_of("dragon", {"rollout.prompts": 8}, rewards=rewards, source=two_sets))
+    np.testing.assert_array_equal(batch.extras["beats"].any((1, 2)), batch.extras["task_ids"] == 1)
+
+
+def test_each_data_set_is_evaluated_and_a_diverged_model_is_never_scored():
+    rows = [{"prompt": "", "data_source": name} for name in "aaaab"]
+    config = config_of("grpo", {"eval.tasks": 2}, source=lambda split: rows)
+    learner = config.recipe.learner(config)
+    state = learner.init()
+    metrics = learner.evaluate(state, 0).metrics
+    assert metrics["tasks/a"] == metrics["tasks/b"] == 2
+    state.train.policy.params["params/shifts"] *= np.nan
+    with pytest.raises(rljax.UsageError, match="not finite"):
+        learner.evaluate(state, 0)
+
+
 def test_seppo_samples_from_an_earlier_checkpoint_which_is_also_its_reference():
     config = config_of("seppo", {"recipe.collect.round_steps": 5}, "flow", (), to_the_right)
     learner = config.recipe.learner(config)

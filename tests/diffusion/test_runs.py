@@ -95,7 +95,7 @@ def test_a_folder_is_learnt_tuned_with_lora_sampled_scored_and_exported(folder, 
     main(["export", "--workdir=run", "--output=exported"])
     np.testing.assert_allclose(sample_denoiser("exported", steps=2, temperature=0.0), after, atol=1e-4)
 
-    for flag, message in (("--prompt=green", "label"), ("--seed=1", "exists"), ("--top_k=2", "language model")):
+    for flag, message in (("--prompt=green", "label"), ("--seed=1", "exists"), ("--strength=2", "language model")):
         with pytest.raises(SystemExit, match=message):
             main(["sample", "--workdir=run", flag, *(["--overwrite"] if message != "exists" else [])])
     with pytest.raises(UsageError, match="holds a denoiser"):
@@ -146,6 +146,21 @@ JPEG = dict(method="flow_grpo", rewards=[rljax.rewards.compressibility])
 def test_mistakes_are_named_at_the_start(rows, options, message):
     with pytest.raises(UsageError, match=message):
         learner_of(rows, **options)
+
+
+def test_a_chosen_picture_is_not_held_out_in_one_pair_and_trained_on_in_another():
+    pairs = [{"chosen": one["image"], "rejected": other["image"]} for one in GREY for other in GREY]
+    source = learner_of(pairs, method="diffusion_dpo").source
+    trained, held_out = ({task.clean[0].tobytes() for task in split} for split in (source.tasks, source.held_out))
+    assert (len(trained), len(held_out)) == (3, 1)
+
+
+def test_an_experiments_settings_outrank_the_papers_and_reach_the_right_phases():
+    settings = {"sampler.noise": 0.9, "mesh.fsdp": 2, "steps": 7, "init_from": "earlier"}
+    first, second = rljax.denoiser_config("dance_grpo", settings=settings, pretraining={}).phases.values()
+    assert (second.sampler.noise, second.sampler.growing, second.steps, second.init_from) == (0.9, False, 7, "")
+    assert (first.mesh.fsdp, first.steps, first.init_from) == (2, 100, "earlier")
+    assert rljax.denoiser_config("tis").sampler.summed
 
 
 def test_lora_is_refused_on_a_network_that_was_never_trained():

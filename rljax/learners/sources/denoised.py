@@ -100,7 +100,7 @@ class Denoised:
         self.encoder = LabelEncoder(config, plain, prompts)
         self._check_model(objective)
         self.tasks = self.encoder.as_tasks(splits.train, "training")
-        self.held_out = self.encoder.as_tasks(_labels_in_turn(splits.held_out), "held-out")
+        self.held_out = self.encoder.as_tasks(_labels_in_turn(splits.held_out, config.eval.tasks), "held-out")
         self.trained_on = splits.trained_on
         self.order = Order(config, self.tasks)
         self.scorer: Scorer | None = None
@@ -121,12 +121,14 @@ class Denoised:
         require(config.eval.tasks >= 1, "eval.tasks must be at least 1.")
         self._evaluation_sampler()
         sampler = self.encoder.policy.sampler
-        is_noisy = sampler.noise if process == "flow" else sampler.eta and sampler.steps > 1
-        require(
-            is_noisy or sampler.least_deviation or config.recipe.kind != "prompts" or "beats" in objective.needs,
-            f"No step of this sampler has noise, so there is no probability to learn from. Raise "
-            f"{'sampler.noise' if process == 'flow' else 'sampler.eta, and have at least 2 sampler.steps'}.",
-        )
+        require(process != "flow" or sampler.eta == 1, "sampler.eta is for a diffusion. A flow has sampler.noise.")
+        if config.recipe.kind == "prompts" and "beats" not in objective.needs:  # it learns from paths
+            key = "noise" if process == "flow" else "eta"
+            require(sampler.steps > 1, "This method needs at least 2 sampler.steps.")
+            require(
+                getattr(sampler, key) or sampler.least_deviation,
+                f"No step of this sampler has noise, so there is no probability to learn from. Raise sampler.{key}.",
+            )
         if len(self._prompt_ids) > 1 and not model.labels:
             log.info("This model has no labels, so only the rewards see the prompts.")
 
@@ -224,7 +226,9 @@ class Denoised:
         rollout = self._rollout(engine, model, state.actor, run_key(config.seed, Stream.EVALUATING, 0), step)
         rollout.group_size = config.eval.samples
         rollout.drawer = dataclasses.replace(rollout.drawer, sampler=self._evaluation_sampler())
-        rollout.evaluated = model if config.eval.rlg == 1 else Blend(reference, model, config.eval.rlg)
+        rollout.evaluated = model
+        if config.eval.rlg != 1 and denoiser_making.begins_trained(config):
+            rollout.evaluated = Blend(reference, model, config.eval.rlg)
         return denoisers.evaluate(config, rollout, self.held_out.first, reference, self.order.shares)
 
 
@@ -236,12 +240,15 @@ def _without_data(plain: Denoiser | None, splits: Splits) -> Splits:
     return Splits(rows, splits.held_out or rows, trained_on=1.0)
 
 
-def _labels_in_turn(rows: Sequence[Row]) -> list[Row]:
-    """So that the first few rows have every label, and any first rows have them evenly."""
+def _labels_in_turn(rows: Sequence[Row], evaluated: int) -> list[Row]:
+    """So that any first rows have the labels evenly. If there are more than are `evaluated`, chance picks those."""
     by_prompt = collections.defaultdict(list)
     for row in rows:
         by_prompt[row["prompt"]].append(row)
-    in_turn = itertools.zip_longest(*(by_prompt[prompt] for prompt in sorted(by_prompt)))
+    prompts = sorted(by_prompt)
+    if len(prompts) > evaluated:
+        np.random.default_rng(0).shuffle(prompts)
+    in_turn = itertools.zip_longest(*(by_prompt[prompt] for prompt in prompts))
     return [row for one_of_each in in_turn for row in one_of_each if row]
 
 

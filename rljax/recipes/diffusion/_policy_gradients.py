@@ -41,7 +41,7 @@ def flow_grpo() -> ConfigDict:
     """Flow-GRPO: GRPO on a flow that is sampled with noise, with the exact KL of each step, and without the last step.
 
     Train on few `sampler.steps`, and evaluate on more `eval.steps`. The authors also evaluate a moving average of the
-    weights, and put equal prompts of a batch into one group.
+    weights, put equal prompts of a batch into one group, and drop the paths whose advantage is zero, KL and all.
     """
     terms = dict(policy=_clipped(), kl=term(losses.flow_grpo_kl, coef=0.04, rowwise=True))
     recipe = online(
@@ -57,7 +57,6 @@ def without_last_step(rollout: PathRollout, tasks: Sequence[DenoisingTask]) -> R
 
 def _without_last_step(batch: Rollouts) -> Rollouts:
     steps = batch.mask.shape[-1]
-    require(steps > 1, "This method leaves out a path's last step, so it needs at least 2 sampler.steps.")
     return batch.replace(mask=batch.mask & (np.arange(steps) < steps - 1))
 
 
