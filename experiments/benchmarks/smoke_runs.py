@@ -28,7 +28,10 @@ def row(method: str, folder: pathlib.Path, settings: dict[str, Any]) -> list[str
     if name in DENOISER_METHODS and not kind:
         kind = "points"
     experiment = importlib.import_module(f"rljax.experiments.{kind or rljax.recipes.METHODS[name].experiment}")
-    config = rljax.config.override(phases.run_named(experiment.get_config(f"{name},smoke")), _SETTINGS | settings)
+    config = experiment.get_config(f"{name},smoke")
+    if phases.has_phases(config):  # the method's own phase, from a new network
+        config = config.phases.rl
+    config = rljax.config.override(config, _SETTINGS | settings)
     whole = folder / method.replace(":", "_") / "whole"
     weights = _weights(rljax.train(config, whole))
     metrics = _metrics(whole)
