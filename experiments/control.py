@@ -49,6 +49,9 @@ MINATAR = {
 }
 OFFLINE = SMALL | sizes(steps=20, rate=1e-3, rounds=1000)
 OFF_POLICY = SMALL | agent(warmup=500, capacity=20_000)
+DENOISER = SMALL | {"model.denoising_steps": 5, "model.blocks": 2}
+FROM_DATA = OFF_POLICY | sizes(steps=10, rate=1e-3, rounds=1000) | agent(batch=128, polyak=0.02)
+CHUNK_CRITICS = FROM_DATA | DENOISER | agent(critics=2, batch=64)
 PENDULUM = {
     "ppo": sizes(steps=20, rate=1e-3, envs=8, length=256, rounds=6) | agent(gamma=0.9, epochs=10, minibatches=16),
     "sac": OFF_POLICY | sizes(steps=20, rate=1e-3, rounds=1000),
@@ -63,6 +66,17 @@ PENDULUM = {
     "f_dvl": OFFLINE,
     "recoil": OFFLINE,
     "decision_transformer": sizes(steps=20, rate=1e-3, rounds=250) | agent(width=32, layers=2, context=5, horizon=200),
+    "cql": FROM_DATA | agent(samples=4),
+    "cal_ql": FROM_DATA | agent(samples=4, horizon=200),
+    "diffusion_bc": OFFLINE | DENOISER,
+    "diffusion_ppo": {
+        **DENOISER,
+        **sizes(steps=20, rate=3e-4, envs=16, length=200, rounds=4),
+        **agent(gamma=0.9, tuned_steps=3, batch=512, first_clip=0.1, clip=0.1),
+    },
+    "expo": CHUNK_CRITICS | agent(updates=1, samples=4, reach=0.3, actor_polyak=0.01),
+    "pa_rl": CHUNK_CRITICS | agent(samples=8, kept=3, climbs=3, step_size=0.03),
+    "aloe": CHUNK_CRITICS | agent(samples=2, beta=1.0),
 }
 RECALL = {
     "ppo": sizes(steps=50, rate=1e-3, envs=32, length=32, rounds=4) | agent(epochs=2, minibatches=4, entropy_coef=0.01)
