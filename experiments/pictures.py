@@ -27,7 +27,7 @@ SETTINGS = {
     "model.name": "unet",
     "model.shape": (32, 32, 3),
     "steps": 200,
-    "optimizer.learning_rate": 1e-5,
+    "optimizer.learning_rate": 1e-4,
     "eval.every": 20,
     "eval.tasks": 32,
     "eval.steps": 40,
@@ -41,6 +41,8 @@ PRETRAINING = {
     "optimizer.warmup_steps": 200,
     "eval.every": 500,
 }
+# With the paper's 0.04, the smallest JPEG is a flat picture, and a classifier is fooled by a few dots.
+METHOD_SETTINGS = {"flow_grpo": {"recipe.losses.kl.coef": 2.0}}
 
 
 def with_reward(variant: str) -> tuple[str, dict[str, ConfigDict]]:
@@ -66,7 +68,14 @@ def stripes(split: str, kind: str) -> list[Row]:
 def get_config(variant: str = "") -> ConfigDict:
     variant, rewards = with_reward(variant)
     source = stripes if "smoke" in variant.split(",") else None
-    return rljax.denoiser_config(variant, rewards=rewards, source=source, settings=SETTINGS, pretraining=PRETRAINING)
+    return rljax.denoiser_config(
+        variant,
+        rewards=rewards,
+        source=source,
+        settings=SETTINGS,
+        method_settings=METHOD_SETTINGS,
+        pretraining=PRETRAINING,
+    )
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def row(method: str, folder: pathlib.Path, settings: dict[str, Any]) -> list[str
     """Runs a method in `folder`, and returns its cells under `COLUMNS`. A control agent is named like "control:ppo"."""
     kind, _, name = method.rpartition(":")
     if name in DENOISER_METHODS and not kind:
-        kind = "points"
+        kind = "digits"
     experiment = importlib.import_module(f"rljax.experiments.{kind or rljax.recipes.METHODS[name].experiment}")
     config = experiment.get_config(f"{name},smoke")
     if phases.has_phases(config):  # the method's own phase, from a new network
