@@ -5,12 +5,14 @@ import dataclasses
 import jax
 from jax import Array
 
+from rljax import runtime
 from rljax.advantages.control import td_target
-from rljax.claims import Arm, Beats, Claim
+from rljax.claims import Arm, Beats, Claim, Trial
 from rljax.control import AgentState, Experience, Net, Report, Transitions, Wrapper
 from rljax.control.networks import Gaussian
 from rljax.experiments.papers.tasks import control, routes
 from rljax.recipes.control import SAC
+from rljax.types import Metrics
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,12 @@ class Magnified(Wrapper):
         return super().learn(state, magnified, key)
 
 
+def mean_score(trial: Trial) -> Metrics:
+    """Of the evaluations after each step. Training episodes would count RLPD's exploration against it."""
+    _, scores = runtime.metrics(trial.folder)["eval/score"]
+    return {"mean_score": scores[1:].mean()}
+
+
 WRAPPERS = {"reward": Magnified}
 SINGLE = {"model.chunk": 1}
 CLONE = routes.clone(routes.HURRIED | SINGLE, routes.SLOW)
@@ -43,6 +51,7 @@ SHARED = {
     **routes.OFF_POLICY,
     **control.rollout(rounds=50, envs=4),
     **control.agent(updates=1, critics=2, layer_norm=True, entropy_scale=0.5),
+    "eval.every": 1,
 }
 EXPO = SHARED | routes.DENOISER | SINGLE | control.agent(samples=4, reach=0.3, actor_polyak=0.05)
 
@@ -52,14 +61,19 @@ CLAIM = Claim(
     "actor-critic with the same prior data.",
     task=f"{routes.HURRIED_TASK}, and 2,000 steps of play.",
     arms=[
-        Arm("EXPO", routes.config("expo", EXPO, wrappers=WRAPPERS), routes.SLOW | {"needs.base.path": CLONE}),
-        Arm("RLPD", routes.config("sac", SHARED, agent=RLPD, wrappers=WRAPPERS), routes.SLOW),
+        Arm(
+            "EXPO",
+            routes.config("expo", EXPO, wrappers=WRAPPERS),
+            routes.SLOW | {"needs.base.path": CLONE},
+            measure=mean_score,
+        ),
+        Arm("RLPD", routes.config("sac", SHARED, agent=RLPD, wrappers=WRAPPERS), routes.SLOW, measure=mean_score),
     ],
-    figure=routes.WHILE_LEARNING,
-    metric="train/reward/mean",
+    figure="The share of evaluation episodes that reach the goal, as a mean over the run",
+    metric="mean_score",
     rule=Beats(0.1),
     methods=["control:expo"],
-    versions=2,
+    versions=3,
     shows=["eval/score"],
     note="EXPO starts from a clone of the episodes, and RLPD from nothing, so a part of the lead is the clone's. Both "
     "have 2 critics and one update for every 4 steps, where the papers have 10, and 20 for each step.",

@@ -57,5 +57,6 @@ CLAIM = Claim(
     methods=["control:pa_rl"],
     shows=["start/score", "train/reward/mean"],
     note="Each arm has one offline run, which all its seeds start from. The search is small: 3 of 8 samples climb 3 "
-    "steps. It finds most of its gain before any play.",
+    "steps. It has its whole lead before any play, in which IQL gains more. PA-RL's policy also gets 2,000 updates of "
+    "cloning first.",
 )

@@ -16,6 +16,9 @@ from rljax.control.net import Net, map_nets
 from rljax.errors import UsageError, require
 from rljax.types import SavedRun
 
+# The settings on which a critic's values depend.
+_OF_VALUES = ("normalize.rewards", "env.potential", "recipe.wrappers.", "recipe.agent.gamma", "recipe.agent.reward_")
+
 
 def with_weights(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
     """Takes over that run's agents and normalisation. The optimisers, and what is `not_inherited`, stay fresh."""
@@ -33,10 +36,17 @@ def _with_fresh_entries(agent: Agent, inherited: AgentState, fresh: AgentState) 
 
 
 def with_base(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
-    """Takes the nets that the method's `from_base` names, and the scale of observations that they learned on."""
-    _check_config(earlier, config, "normalize.observations")
+    """Takes the nets that the method's `from_base` names, and the scale of observations that they learned on.
+
+    Critics hold values of that run's rewards. So with them it takes the wrappers too, which may have made those.
+    """
+    _check_config(earlier, config, ("normalize.observations",))
     *wrappers, method = layers_of(agent)
     state = jax.tree.map(lambda array: array, fresh.agent)  # a copy of its dicts, to write to
+    if "critic" in method.from_base():
+        _check_same_wrappers(earlier, config)
+        _check_config(earlier, config, _OF_VALUES)
+        state = _with_wrappers(agent, state, earlier, fresh)
     method_state = state
     for _ in wrappers:
         method_state = method_state["inner"]
@@ -59,6 +69,26 @@ def with_base(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict
     return Agents(state, dataclasses.replace(fresh.scales, obs=found.scales.obs))
 
 
+def _with_wrappers(agent: Agent, state: AgentState, earlier: SavedRun, fresh: Agents) -> AgentState:
+    """The state with that run's entries of each wrapper. Their optimisers stay fresh."""
+
+    def own_entries(agent: Agent, state: AgentState) -> AgentState:
+        if not isinstance(agent, Wrapper):
+            return {}
+        own = {key: value for key, value in state.items() if key not in agent.not_inherited}
+        return own | {"inner": own_entries(agent.inner, state["inner"])}
+
+    def replaced(state: AgentState, entries: AgentState) -> AgentState:
+        return state | entries | {"inner": replaced(state["inner"], entries["inner"])} if entries else state
+
+    ours = own_entries(agent, state)
+    if not jax.tree.leaves(ours):
+        return state
+    like = map_nets(lambda net: dataclasses.replace(net, moments=None), ours)
+    found = _restored(earlier, Agents(like, dataclasses.replace(fresh.scales, returns=None))).agent
+    return replaced(state, map_nets(lambda new, old: dataclasses.replace(old, moments=new.moments), ours, found))
+
+
 def _holding(net: Net, other: Net) -> Net:
     """`net` with the weights of `other`, in its target network too. Each is a copy, since a step overwrites them."""
     delayed = None if net.delayed is None else other.params
@@ -68,7 +98,11 @@ def _holding(net: Net, other: Net) -> Net:
 
 def check_same_agent(earlier: SavedRun, config: ConfigDict) -> None:
     """Refuses a config under which that run's agents would be other than they are."""
-    _check_config(earlier, config, "normalize.", {"recipe.agent.fn": record(config.recipe.agent.fn)})
+    _check_config(earlier, config, ("normalize.",), {"recipe.agent.fn": record(config.recipe.agent.fn)})
+    _check_same_wrappers(earlier, config)
+
+
+def _check_same_wrappers(earlier: SavedRun, config: ConfigDict) -> None:
     theirs = _wrappers_in(earlier.config)
     ours = _wrappers_in(record(config))
     require(theirs == ours, f"The run in {earlier.path} has the wrappers {theirs}, and this one has {ours}.")
@@ -78,11 +112,14 @@ def _wrappers_in(recorded: dict[str, Any]) -> list[str]:
     return [wrapper["fn"] for wrapper in recorded["recipe"].get("wrappers", {}).values()]
 
 
-def _check_config(earlier: SavedRun, config: ConfigDict, prefix: str, also: dict[str, object] | None = None) -> None:
-    """Requires that run to have `also`, the same networks, and the same settings under `prefix`."""
+def _check_config(
+    earlier: SavedRun, config: ConfigDict, prefixes: tuple[str, ...], also: dict[str, object] | None = None
+) -> None:
+    """Requires that run to have `also`, the same networks, and the same settings under `prefixes`."""
     theirs = dict(leaves(earlier.config))
     wanted = dict(also or {})
-    wanted |= {key: value for key, value in leaves(record(config)) if key.startswith(("model.", "env.frames", prefix))}
+    prefixes += ("model.", "env.frames")
+    wanted |= {key: value for key, value in leaves(record(config)) if key.startswith(prefixes)}
     for key, value in wanted.items():
         found = theirs.get(key)
         require(found == value, f"The run in {earlier.path} has {key}={found!r}, and this one needs {value!r}.")

@@ -71,6 +71,10 @@ def check_agent(agent: Agent, simulator: Simulator, config: ConfigDict) -> None:
         "normalize.rewards.",
     )
     require(
+        not (config.env.potential and getattr(method, "discounts_chunks", False)),
+        f"{name} discounts whole chunks, so env.potential would change its best policy. Set recipe.agent.executed=1.",
+    )
+    require(
         hasattr(method, "expert_share") or not config.data.expert_path,
         f"data.expert_path is set, but {name} does not tell an expert's episodes from others.",
     )

@@ -90,7 +90,11 @@ class Denoising(Agent):
 
     @property
     def sampler(self) -> diffusion.Sampler:
-        """DDPM's steps for a diffusion, and steps without noise for a flow."""
+        """For a diffusion, DDIM's steps with DDPM's noise; and for a flow, steps without noise.
+
+        Where the predicted chunk is clipped, the predicted noise is kept, as in diffusers. The papers' DDPM works it
+        out again from the clipped chunk, so their means differ a little at the bounds.
+        """
         return diffusion.Sampler(self.model.denoising_steps, eta=1.0, noise=0.0, growing=False)
 
     def first_memory(self, count: int) -> Plan:

@@ -69,7 +69,8 @@ def for_acting(workdir: str, trusted: bool, *, with_env: bool) -> ConfigDict:
     saved = header["config"]
     shipped_agents = [function_name(method.agent) for method in CONTROL.values()]
     has_shipped_agent = saved["recipe"]["agent"]["fn"] in shipped_agents and not saved["recipe"].get("wrappers")
-    if not has_shipped_agent or (with_env and not trust.has_plain_env(header)):
+    has_own_denoiser = isinstance(saved["model"].get("denoiser"), dict)
+    if not has_shipped_agent or has_own_denoiser or (with_env and not trust.has_plain_env(header)):
         return revived(workdir, trusted)
     sections = {key: saved[key] for key in _OF_ACTING}
     sections["env"] = saved["env"] | {"make": None, "potential": None, "defaults": None}
@@ -97,7 +98,12 @@ def under(experiment: str, workdir: str) -> ConfigDict:
     config = phases.run_named(experiment_files.load(experiment)(variant), header.get("phase", ""))
     check_same_kind(Workdir(workdir), config)
     if is_control(config):
-        config.model = node(**saved["model"])
+        model = dict(saved["model"])
+        if isinstance(model.get("denoiser"), dict):  # a function, which the record only names
+            is_given = isinstance(config.model.get("denoiser"), ConfigDict)
+            require(is_given, f"{workdir} has a denoiser of its own, and {experiment} gives none.")
+            model["denoiser"] = config.model.denoiser
+        config.model = node(**model)
     else:
         config.model = model_config(saved["model"], config.model.make)
     config.update({key: saved[key] for key in _OF_THE_MODEL if key in saved and key in config})

@@ -1,5 +1,6 @@
 """Denoisers as policies of chunks of actions. tests/recipes/test_control_updates.py has each method's update."""
 
+import dataclasses
 import json
 import runpy
 import shutil
@@ -15,7 +16,7 @@ from helpers import gym, lines, untimed
 import rljax
 from rljax import UsageError
 from rljax.config import Stage, override
-from rljax.control import Experience, Plan, Replay, Transitions
+from rljax.control import Experience, Plan, Replay, Transitions, Wrapper
 from rljax.control._pixels import Pixels
 from rljax.control._scales import Scales
 
@@ -138,6 +139,34 @@ def test_a_method_that_finetunes_first_learns_offline_and_pa_rl_clones_before_th
     for method, needs_base in (("cql", False), ("cal_ql", True)):
         config = gym(method, MAZE)
         assert config.recipe.learner(config).uses("base") is needs_base
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Counting(Wrapper):
+    def init(self, key, returns):
+        return super().init(key, returns) | {"rounds": jnp.zeros(())}
+
+    def learn(self, state, experience, key):
+        state, report = super().learn(state, experience, key)
+        return state | {"rounds": state["rounds"] + 1}, report
+
+
+def test_critics_go_online_with_their_wrappers_and_only_on_their_own_rewards(tmp_path):
+    config = gym("cal_ql", MAZE | {"steps": 0, "needs.base.steps": 1})
+    config.recipe.wrappers = {"counting": rljax.bind(Counting)}
+    state = rljax.train(config, tmp_path / "run")
+    assert state.train.agent["rounds"].tolist() == [config.rollout.rounds]
+    scaled = {"needs.base.path": str(tmp_path / "run/base"), "needs.episodes.path": str(tmp_path / "run/episodes")}
+    with pytest.raises(UsageError, match="reward_scale"):
+        rljax.train(override(config, scaled | {"recipe.agent.reward_scale": 10.0}), tmp_path / "scaled")
+
+
+def test_a_potential_is_refused_where_whole_chunks_are_discounted():
+    config = gym("diffusion_ppo", MAZE)
+    config.env.potential = rljax.bind(lambda obs: 0.0)
+    with pytest.raises(UsageError, match="discounts whole chunks"):
+        agent_of(config)
+    assert agent_of(override(config, {"recipe.agent.executed": 1})).executed == 1
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,8 @@ class ChunkCritics(Denoising, Replaying):
     """An agent with a denoising policy, and critics of an observation and a chunk. Its batches are of chunks.
 
     A subclass has `act`, `targets` and `improve`. Any run of consecutive actions serves as a chunk. One that a time
-    limit or the buffer's end cuts short is imitated, but teaches the critics nothing.
+    limit or the buffer's end cuts short is imitated, but teaches the critics nothing. One that a true end cuts
+    short repeats its last action, and a critic may learn that such repeats mean the end.
 
     Attributes:
       updates: how often the critics are updated in each round. The policy is updated once.

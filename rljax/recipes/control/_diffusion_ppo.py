@@ -69,6 +69,11 @@ class DiffusionPPO(Denoising):
         length = self.executed or self.model.chunk
         require(not self.online or rollout.length >= length, f"rollout.length must hold a chunk's {length} actions.")
 
+    @property
+    def discounts_chunks(self) -> bool:
+        """Internal: whether the rewards of several time steps are added up without a discount."""
+        return (self.executed or self.model.chunk) > 1
+
     def from_base(self) -> dict[str, str]:
         return {"base": "actor", "actor": "actor"}
 

@@ -16,7 +16,8 @@ from rljax.config import leaves
 from rljax.data.digests import digest
 
 _SECTIONS = ("env.", "rewards.", "needs.", "recipe.models.")
-_MAKERS = ("model.make.", "optimizer.make.", "optimizer.schedule.")  # users' functions, which may load any path
+# Users' functions, which may load any path.
+_MAKERS = ("model.make.", "model.denoiser.", "optimizer.make.", "optimizer.schedule.")
 _GYM_ID = re.compile(r"(gymnax:|gymnasium:)?[\w/-]+")  # Gymnasium imports the module of an id like "module:Env-v0"
 
 
