@@ -52,8 +52,8 @@ def _evidence(results: dict[str, claim_files.Record]) -> str:
         f"{unclear} of those that do not, the method leads by its margin, but three seeds cannot tell that from noise.",
         "",
         "Each arm's figure is the mean of three seeds, with its standard error. The method comes first. The seeds are "
-        "0, 1 and 2, unless others are named. Those mark a claim that missed on 0, 1 and 2, and whose runs were then "
-        f"made larger. The runs were on {' and on '.join(machines)}. `experiments/papers/results.jsonl` has each "
+        "0, 1 and 2, unless others are named. Those mark a claim that was run on 0, 1 and 2, and was then made "
+        f"larger or fairer. The runs were on {' and on '.join(machines)}. `experiments/papers/results.jsonl` has each "
         "seed's figure, the learning rates and the commit.",
         *_repeated(results),
         "",

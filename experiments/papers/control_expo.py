@@ -76,5 +76,6 @@ CLAIM = Claim(
     versions=3,
     shows=["eval/score"],
     note="EXPO starts from a clone of the episodes, and RLPD from nothing, so a part of the lead is the clone's. Both "
-    "have 2 critics and one update for every 4 steps, where the papers have 10, and 20 for each step.",
+    "have 2 critics and one update for every 4 steps, where the papers have 10, and 20 for each step. By "
+    "training episodes, which count RLPD's exploration against it, EXPO led by 0.28 on seeds 0, 1 and 2.",
 )

@@ -155,7 +155,7 @@ def test_critics_go_online_with_their_wrappers_and_only_on_their_own_rewards(tmp
     config = gym("cal_ql", MAZE | {"steps": 0, "needs.base.steps": 1})
     config.recipe.wrappers = {"counting": rljax.bind(Counting)}
     state = rljax.train(config, tmp_path / "run")
-    assert state.train.agent["rounds"].tolist() == [config.rollout.rounds]
+    assert state.train.arrays.agent["rounds"].tolist() == [config.rollout.rounds]
     scaled = {"needs.base.path": str(tmp_path / "run/base"), "needs.episodes.path": str(tmp_path / "run/episodes")}
     with pytest.raises(UsageError, match="reward_scale"):
         rljax.train(override(config, scaled | {"recipe.agent.reward_scale": 10.0}), tmp_path / "scaled")
