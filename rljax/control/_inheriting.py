@@ -43,10 +43,6 @@ def with_base(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict
     _check_config(earlier, config, ("normalize.observations",))
     *wrappers, method = layers_of(agent)
     state = jax.tree.map(lambda array: array, fresh.agent)  # a copy of its dicts, to write to
-    if "critic" in method.from_base():
-        _check_same_wrappers(earlier, config)
-        _check_config(earlier, config, _OF_VALUES)
-        state = _with_wrappers(agent, state, earlier, fresh)
     method_state = state
     for _ in wrappers:
         method_state = method_state["inner"]
@@ -66,6 +62,10 @@ def with_base(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict
         nets = nets["inner"]
     for ours, theirs in names.items():
         method_state[ours] = _holding(method_state[ours], nets[theirs])
+    if "critic" in names:
+        _check_same_wrappers(earlier, config)
+        _check_config(earlier, config, _OF_VALUES)
+        state = _with_wrappers(agent, state, earlier, fresh)
     return Agents(state, dataclasses.replace(fresh.scales, obs=found.scales.obs))
 
 

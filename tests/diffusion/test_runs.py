@@ -71,9 +71,10 @@ def folder(tmp_path_factory):
 def test_a_folder_is_learnt_tuned_with_lora_sampled_scored_and_exported(folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     unet = ["--config.model.name=unet", "--config.model.args.block_out_channels=(8,)", "--config.model.shape=(4,4,3)"]
-    unet += ["--config.model.args.layers_per_block=1", "--config.model.args.norm_num_groups=2"]
+    unet += ["--config.model.args.add_attention=False", "--config.model.args.norm_num_groups=2"]
     sizes = ["steps=2", "rollout.prompts=4", "rollout.group_size=2", "sampler.steps=2", "eval.steps=2", "eval.tasks=2"]
     sizes += ["optimizer.learning_rate=0.01", "optimizer.warmup_steps=0", "phases.rl.model.lora_rank=2"]
+    sizes += ["phases.rl.model.lora_targets=conv_out", "phases.rl.recipe.minibatches=1"]
     flags = [*unet, *(f"--config.{size}" for size in sizes), f"--config.data.path={folder}"]
     main(["train", "--config=pictures:classifier", *flags, "--config.data.holdout=0.3", "--workdir=run"])
 

@@ -133,6 +133,7 @@ def batch_for(name):
     arrays |= dict(state_ids=rng.integers(2, size=(3, 2, 3)), action_ids=rng.integers(2, 4, (3, 2, 3)))
     arrays |= {key: floats(*tokens, 4) for key in ("hidden", "q", "delayed_q", "estimates")}
     arrays |= dict(all_q=floats(*tokens, 4, 3), bootstrap=mask & False)
+    arrays |= dict(prompt_ids=np.arange(3), advantages_by_reward=floats(*tokens, 2))
 
     if name in ("advantages.salt", "advantages.empg", "advantages.filter_small_advantages"):
         arrays["advantages"] = floats(3, 2)
