@@ -1,7 +1,10 @@
 """Cal-QL: Calibrated Offline RL Pre-Training for Efficient Online Fine-Tuning, arXiv:2303.05479."""
 
+import numpy as np
+
 from rljax.claims import Arm, Beats, Claim
 from rljax.experiments.papers.tasks import control, routes
+from rljax.types import Metrics
 
 SETTINGS = {
     **routes.HURRIED,
@@ -9,6 +12,12 @@ SETTINGS = {
     **control.rollout(rounds=100, envs=2),
     **control.agent(finetune=True, max_backup=True, samples=4, reward_scale=10.0),
 }
+
+
+def success_in_training(metrics: Metrics) -> float:
+    """It is 0 if no episode has ended, as in a smoke run."""
+    return float(np.nan_to_num(metrics["train/reward/mean"]))
+
 
 CLAIM = Claim(
     paper="Cal-QL",
@@ -20,7 +29,7 @@ CLAIM = Claim(
         Arm("CQL", routes.config("cql", SETTINGS), uses=routes.SLOW),
     ],
     figure=routes.WHILE_LEARNING,
-    metric="train/reward/mean",
+    metric=success_in_training,
     rule=Beats(0.05),
     methods=["control:cal_ql"],
     versions=5,
