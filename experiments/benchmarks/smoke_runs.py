@@ -67,7 +67,8 @@ def _stopped_copy(whole: pathlib.Path, step: int) -> pathlib.Path:
 
 def _weights(state: RunState) -> list[np.ndarray]:
     """Returns all the device arrays that updates change, except for random keys."""
-    arrays = [leaf for leaf in jax.tree.leaves(state.train) if isinstance(leaf, jax.Array)]
+    train = getattr(state.train, "arrays", state.train)  # a control run's state is no pytree
+    arrays = [leaf for leaf in jax.tree.leaves(train) if isinstance(leaf, jax.Array)]
     assert arrays, "The state has no arrays, so any two runs would compare as equal."
     return [np.asarray(array) for array in arrays if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)]
 
