@@ -23,10 +23,16 @@ _OF_VALUES = ("normalize.rewards", "env.potential", "recipe.wrappers.", "recipe.
 def with_weights(agent: Agent, fresh: Agents, earlier: SavedRun, config: ConfigDict) -> Agents:
     """Takes over that run's agents and normalisation. The optimisers, and what is `not_inherited`, stay fresh."""
     check_same_agent(earlier, config)
+    inherited = _with_fresh_optimizers(earlier, fresh)
+    return Agents(_with_fresh_entries(agent, inherited.agent, fresh.agent), inherited.scales)
+
+
+def _with_fresh_optimizers(earlier: SavedRun, fresh: Agents) -> Agents:
+    """That run's values for all the arrays of `fresh` but the optimisers'."""
     without_optimizers = map_nets(lambda net: dataclasses.replace(net, moments=None), fresh.agent)
     found = _restored(earlier, Agents(without_optimizers, fresh.scales))
     inherited = map_nets(lambda new, old: dataclasses.replace(old, moments=new.moments), fresh.agent, found.agent)
-    return Agents(_with_fresh_entries(agent, inherited, fresh.agent), found.scales)
+    return Agents(inherited, found.scales)
 
 
 def _with_fresh_entries(agent: Agent, inherited: AgentState, fresh: AgentState) -> AgentState:
@@ -84,9 +90,8 @@ def _with_wrappers(agent: Agent, state: AgentState, earlier: SavedRun, fresh: Ag
     ours = own_entries(agent, state)
     if not jax.tree.leaves(ours):
         return state
-    like = map_nets(lambda net: dataclasses.replace(net, moments=None), ours)
-    found = _restored(earlier, Agents(like, dataclasses.replace(fresh.scales, returns=None))).agent
-    return replaced(state, map_nets(lambda new, old: dataclasses.replace(old, moments=new.moments), ours, found))
+    inherited = _with_fresh_optimizers(earlier, Agents(ours, dataclasses.replace(fresh.scales, returns=None)))
+    return replaced(state, inherited.agent)
 
 
 def _holding(net: Net, other: Net) -> Net:

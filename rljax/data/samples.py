@@ -14,7 +14,7 @@ from rljax.config import Stage
 from rljax.data import picture_files
 from rljax.data.files import Limits
 from rljax.data.json_rows import Row
-from rljax.data.splits import Splits
+from rljax.data.splits import Splits, hold_out_by
 from rljax.data.tasks import Task
 from rljax.errors import UsageError, require
 
@@ -80,7 +80,7 @@ def load_samples(data: ConfigDict, kind: str, shape: Sequence[int]) -> Splits:
         held_out = held_out or train
         return Splits(train, held_out, sum(row["prompt"] in trained for row in held_out) / max(len(held_out), 1))
     if not held_out:
-        return _hold_out(train, data.holdout)
+        return hold_out_by(train, list(map(_digest, train)), data.holdout, "samples")
     seen = {_digest(row) for row in held_out}
     kept = [row for row in train if _digest(row) not in seen]
     if not kept:
@@ -173,19 +173,6 @@ def _check_kind(rows: Sequence[Row], kind: str) -> None:
     require(not lacking, f"This method needs {what} in each row, and {lacking} of {len(rows)} rows lack that.")
 
 
-def _digest(row: Row) -> bytes:
+def _digest(row: Row) -> str:
     """Of a pair, that of its chosen sample, which may be in many pairs, and which denoising learns."""
-    return hashlib.sha256(as_numbers(row[CLEAN][:1]).tobytes()).digest()
-
-
-def _hold_out(rows: list[Row], share: float) -> Splits:
-    """By their samples' digests, so that the split is the same for every seed, and copies stay on one side."""
-    require(0 < share < 1, f"data.holdout must lie between 0 and 1, not {share}.")
-    digests = list(map(_digest, rows))
-    distinct = sorted(set(digests))
-    require(len(distinct) > 1, "The data has only one sample, so none can be held out. Set data.eval_path.")
-    count = min(max(round(share * len(distinct)), 1), len(distinct) - 1)
-    log.info(f"Holding out {count} of {len(distinct)} samples for evaluation. To choose them, set data.eval_path.")
-    train = [row for row, digest in zip(rows, digests, strict=True) if digest >= distinct[count]]
-    held_out = [row for row, digest in zip(rows, digests, strict=True) if digest < distinct[count]]
-    return Splits(train, held_out)
+    return hashlib.sha256(as_numbers(row[CLEAN][:1]).tobytes()).hexdigest()

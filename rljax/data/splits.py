@@ -33,18 +33,23 @@ def hold_out(rows: list[Row], share: float, whole: bool, name: str = "") -> Spli
     So the split is the same for every seed, and the copies of a prompt stay on one side. An environment's tasks may all
     have one prompt: with `whole`, they are then told apart by their whole rows. `name` is their set's, for the log.
     """
-    require(0 < share < 1, f"data.holdout must lie between 0 and 1, not {share}.")
     digests = [chat_digest(_question(row) or row) for row in rows]
     if whole and len(set(digests)) == 1:
         digests = list(map(digest, rows))
+    return hold_out_by(rows, digests, share, "prompts", name)
+
+
+def hold_out_by(rows: list[Row], digests: list[str], share: float, what: str, name: str = "") -> Splits:
+    """Holds out the rows with the lowest `share` of the distinct `digests`. Those are of `what`, such as "prompts"."""
+    require(0 < share < 1, f"data.holdout must lie between 0 and 1, not {share}.")
     distinct = sorted(set(digests))
     require(
-        len(distinct) > 1, "The data has fewer than two different prompts, so none can be held out. Set data.eval_path."
+        len(distinct) > 1, f"The data has fewer than two different {what}, so none can be held out. Set data.eval_path."
     )
     count = min(max(round(share * len(distinct)), 1), len(distinct) - 1)
-    prompts = f"prompts of {name}" if name else "prompts"
+    counted = f"{what} of {name}" if name else what
     advice = "give that set test rows in data.eval_path" if name else "set data.eval_path"
-    log.info(f"Holding out {count} of {len(distinct)} {prompts} for evaluation. To choose them, {advice}.")
+    log.info(f"Holding out {count} of {len(distinct)} {counted} for evaluation. To choose them, {advice}.")
     first_trained = distinct[count]
     train = [row for row, row_digest in zip(rows, digests, strict=True) if row_digest >= first_trained]
     held_out = [row for row, row_digest in zip(rows, digests, strict=True) if row_digest < first_trained]

@@ -1,6 +1,5 @@
 """Evaluating a denoiser: the rewards and the spread of its samples, and its error on held-out data."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Collection, Sequence
@@ -13,6 +12,7 @@ from rljax.collection.scoring import mean
 from rljax.config import Stage
 from rljax.data import sets
 from rljax.data.samples import DenoisingTask
+from rljax.data.tokenized import Tokenized
 from rljax.errors import require
 from rljax.evaluation import scores
 from rljax.evaluation.by_set import SetScores
@@ -26,7 +26,7 @@ _LEAST_NOISINGS = 8  # of a held-out sample. One time and one noise say little o
 def evaluate(
     config: ConfigDict,
     rollout: PathRollout,
-    held_out: Sequence[DenoisingTask],
+    held_out: Tokenized[DenoisingTask],
     reference: Denoiser,
     trained_sets: Collection[str],
 ) -> Batch:
@@ -35,7 +35,7 @@ def evaluate(
     If a set has fewer than `eval.tasks` held-out rows, their prompts are asked again, with other noise.
     """
     summarise = SetScores(trained_sets)
-    by_set = _chosen_of_each_set(held_out, config.eval.tasks)
+    by_set = [[held_out[index] for index in ids[: config.eval.tasks]] for ids in held_out.ids_by_set.values()]
     tasks = [task for own in by_set for task in itertools.islice(itertools.cycle(own), config.eval.tasks)]
     from_data = config.recipe.kind != "prompts"
     metrics: Metrics = {}
@@ -60,13 +60,6 @@ def evaluate(
         on_data = _on_data(config, rollout, list(itertools.chain(*by_set)), reference, summarise)
         metrics = on_data | metrics
     return Batch(None, metrics, transcripts)
-
-
-def _chosen_of_each_set(held_out: Sequence[DenoisingTask], count: int) -> list[list[DenoisingTask]]:
-    by_set = collections.defaultdict(list)
-    for task in held_out:
-        by_set[sets.name_of(task.row)].append(task)
-    return [own[:count] for own in by_set.values()]
 
 
 def spread(samples: np.ndarray, prompts: Sequence[str]) -> float:

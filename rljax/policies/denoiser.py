@@ -19,7 +19,7 @@ from rljax.models.denoisers.denoiser import Denoiser
 from rljax.models.weights import Layout, Weights
 from rljax.optimizers import Stack
 from rljax.policies import budget
-from rljax.policies.protocol import Constants, MicroBatch, Parameters
+from rljax.policies.protocol import Constants, MicroBatch, Parameters, chosen_places, rows_in_a_lane
 from rljax.types import Field, Rollouts
 
 OUTPUTS = {"logprobs": Field("PGT"), "means": Field("PGT")}
@@ -133,14 +133,9 @@ class DenoiserPolicy:
         parts: int = 1,
         constants: Constants | None = None,
     ) -> Iterator[MicroBatch]:
-        together = rows.shape[1] if whole_groups else 1
-        chosen = np.broadcast_to(rows.any(1, keepdims=True), rows.shape) if whole_groups else rows
-        places = np.flatnonzero(chosen)
+        places = chosen_places(rows, whole_groups)
         lanes = meshes.lanes(mesh)
-        # The count depends on the whole batch and not on the chosen rows, so that one shape is compiled.
-        fitting = max(budget // (together * _most_steps(batch)), 1)
-        each_lane = math.ceil(rows.size / (together * lanes * parts))
-        count = together * math.ceil(each_lane / math.ceil(each_lane / fitting))
+        count = rows_in_a_lane(rows, _most_steps(batch), lanes, budget, whole_groups, parts)
         for first in range(0, len(places), lanes * count):
             own = places[first : first + lanes * count]
             own = np.pad(own, (0, lanes * count - len(own)), constant_values=-1)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import json
-import math
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from rljax.models.weights import Weights
 from rljax.policies import budget
 from rljax.policies.language import CRITIC, LanguagePolicy
 from rljax.policies.packing import group_of
-from rljax.policies.protocol import Constants, MicroBatch
+from rljax.policies.protocol import Constants, MicroBatch, chosen_places, rows_in_a_lane
 from rljax.types import Rollouts
 
 DESCRIPTION = "module.json"  # among a workdir's assets
@@ -115,17 +114,12 @@ class FlaxPolicy(LanguagePolicy[FlaxModel]):
         constants: Constants | None = None,
     ) -> Iterator[MicroBatch]:
         group_size = rows.shape[1]
-        together = group_size if whole_groups else 1
-        chosen = np.broadcast_to(rows.any(1, keepdims=True), rows.shape) if whole_groups else rows
-        places = np.flatnonzero(chosen)
+        places = chosen_places(rows, whole_groups)
         lengths = (batch.turn_ids >= 0).sum(-1) * rows
         responses = [group_of(batch, place // group_size, [place % group_size], lengths) for place in places]
         one = self._sizes_of_one(batch, responses)
         lanes = meshes.lanes(mesh)
-        # The count depends on the whole batch and not on the chosen rows, so that few shapes are compiled.
-        fitting = max(budget // (together * one.contexts * one.length), 1)
-        each_lane = math.ceil(rows.size / (together * lanes * parts))
-        count = together * math.ceil(each_lane / math.ceil(each_lane / fitting))
+        count = rows_in_a_lane(rows, one.contexts * one.length, lanes, budget, whole_groups, parts)
         sizes = one._replace(responses=count, contexts=count * one.contexts)
         for first in range(0, len(places), lanes * count):
             own = places[first : first + lanes * count]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -123,6 +124,22 @@ class Policy(Hashable, Protocol[Model]):
 
     def holding(self, *weights: Weights) -> Model:
         """The model with these weights, which a sampler takes."""
+
+
+def chosen_places(rows: np.ndarray, whole_groups: bool) -> np.ndarray:
+    """The places in the flattened batch of the chosen `rows` [P, G], or of all the rows of their groups."""
+    return np.flatnonzero(np.broadcast_to(rows.any(1, keepdims=True), rows.shape) if whole_groups else rows)
+
+
+def rows_in_a_lane(rows: np.ndarray, row_tokens: int, lanes: int, budget: int, whole_groups: bool, parts: int) -> int:
+    """How many rows of one size a lane's micro-batch takes. The rest is as for `Policy.micro_batches`.
+
+    It depends on the whole batch and not on the chosen rows, so that few shapes are compiled.
+    """
+    together = rows.shape[1] if whole_groups else 1
+    fitting = max(budget // (together * row_tokens), 1)
+    each_lane = math.ceil(rows.size / (together * lanes * parts))
+    return together * math.ceil(each_lane / math.ceil(each_lane / fitting))
 
 
 def read_outputs(

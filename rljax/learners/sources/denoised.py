@@ -26,7 +26,7 @@ from rljax.errors import require
 from rljax.evaluation import denoisers
 from rljax.learners.engine import BaseEngine, Stream, run_key
 from rljax.learners.sources import set_reports
-from rljax.learners.sources.sampled import check_groups, check_rewards, group_metrics
+from rljax.learners.sources.sampled import Sampled, check_groups, check_rewards, group_metrics
 from rljax.learners.sources.source import check_reward_sets, checked, scorer_of
 from rljax.learners.state import ActorState, PolicyState, Snapshot
 from rljax.models.denoisers.denoiser import Blend, Denoiser
@@ -40,7 +40,6 @@ from rljax.types import Batch, Rollouts
 
 log = logging.getLogger("rljax")
 
-_INPUTS = {"rollout", "tasks", "next_tasks", "set_of", "step", "rng", "memory", "recipe", "reference"}  # of a collector
 _ROWS_FOR_A_STEP = 4  # sampling keeps no activations, so it has room for this many rows where training has one step
 
 
@@ -88,7 +87,7 @@ class Denoised:
         self.config = config
         recipe = config.recipe
         self.collector = Stage.of(recipe.collect)
-        self.collector.check({*_INPUTS, DELAYED} if recipe.delay else _INPUTS)
+        self.collector.check({*Sampled.inputs, DELAYED} if recipe.delay else set(Sampled.inputs))
         check_groups(config, self.collector, objective)
         plain = denoiser_making.described(config.model, assets)
         shape = plain.shape if plain else tuple(config.model.shape)
@@ -229,7 +228,7 @@ class Denoised:
         rollout.evaluated = model
         if config.eval.rlg != 1 and denoiser_making.begins_trained(config):
             rollout.evaluated = Blend(reference, model, config.eval.rlg)
-        return denoisers.evaluate(config, rollout, self.held_out.first, reference, self.order.shares)
+        return denoisers.evaluate(config, rollout, self.held_out, reference, self.order.shares)
 
 
 def _without_data(plain: Denoiser | None, splits: Splits) -> Splits:
