@@ -92,6 +92,8 @@ def take_up(runs: Runs, workdir: Workdir) -> Phase:
         phase = Phase(first, Workdir(workdir.path / first))
     elif phase.name != list(runs)[-1] and _has_ended(phase, runs[phase.name]):
         # There is no need to read its data and to load its weights and its judges, only to close it again.
+        settings = runs[phase.name].checkpoint
+        Checkpoints(phase.run.path).finish_saving(settings.keep, settings.best)
         name = list(runs)[list(runs).index(phase.name) + 1]
         phase = Phase(name, Workdir(workdir.path / name), phase.steps_before + phase.run.header()["config"]["steps"])
     _check_coming(runs, workdir, phase)

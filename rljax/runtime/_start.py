@@ -158,6 +158,8 @@ def _resume(config: ConfigDict, workdir: Workdir, origin: dict[str, object], ste
     else:
         log.info(f"Resuming from step {steps_before + latest.step}")
     hosts.on_leader(lambda: latest.checkpoints.set_aside_after(latest.step))
+    if latest.step == steps:
+        latest.checkpoints.finish_saving(config.checkpoint.keep, config.checkpoint.best)
     _check_same_data(started)
     hosts.on_leader(lambda: workdir.write_header(started.config, origin, resuming=True))
     return started

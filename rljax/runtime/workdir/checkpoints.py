@@ -163,6 +163,7 @@ class Checkpoints:
         before = hosts.on_leader(self.steps)
         if step in before:
             hosts.on_leader(lambda: _write_mark(self.folder / str(step), self.progress(step) | notes))
+            hosts.on_leader(lambda: self._prune(step, keep, best))
             return
         hosts.on_leader(lambda: self._remove_all_but(before))
         try:
@@ -180,8 +181,25 @@ class Checkpoints:
                 f"The checkpoint of step {step} could not be written to {self.folder}: {_cause(error)}. "
                 f"{last}. Mend that, and run the same command again."
             ) from error
-        hosts.on_leader(lambda: self._remove_all_but({*self._regular_steps()[-keep:], step, best}))
-        hosts.on_leader(lambda: write_whole(self._note, b"%d\n" % step))
+        hosts.on_leader(lambda: self._prune(step, keep, best))
+
+    def finish_saving(self, keep: int, keep_best: bool) -> None:
+        """Removes the old checkpoints, if a kill stopped the latest `save` before it had done so.
+
+        A run that has taken its last step needs this, since it will not save again.
+        """
+
+        def finish() -> None:
+            step = self.steps()[-1]
+            if not self._note.exists() or self._note.read_bytes() != b"%d\n" % step:
+                best = self.best() if keep_best else None
+                self._prune(step, keep, best.step if best else None)
+
+        hosts.on_leader(finish)
+
+    def _prune(self, step: int, keep: int, best: int | None) -> None:
+        self._remove_all_but({*self._regular_steps()[-keep:], step, best})
+        write_whole(self._note, b"%d\n" % step)  # last, so that it also tells that the pruning is done
 
     def shapes(self, step: int) -> Shapes:
         """Returns the shape of each array of a checkpoint, as `shapes_of` would for the state that was saved."""
