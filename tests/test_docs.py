@@ -20,7 +20,7 @@ RUN_AS_FILES = {"tutorial.md", "parts.md"}
 # The tests of these pages' subjects run their Python.
 RUN_ELSEWHERE = {
     "extending.md", "using-agents.md", "datasets.md", "phases.md", "judges.md", "judging-parts.md", "reward-models.md",
-    "roles.md", "task-pool.md", "forks.md",
+    "roles.md", "task-pool.md", "forks.md", "control.md",
 }  # fmt: skip
 
 

@@ -133,6 +133,13 @@ def test_the_manuals_loop_earns_an_evaluated_episodes_return(pendulum, tmp_path)
     assert names["play"](pendulum, "Pendulum-v1", episode["reset_seed"]) == pytest.approx(episode["reward"], rel=1e-4)
 
 
+def test_the_guides_first_loop_plays_a_whole_episode(pendulum):
+    (code,) = re.findall(r"```python\n(.*?)```", MANUAL.with_name("control.md").read_text(), re.DOTALL)
+    names = {}
+    exec(code.replace("runs/cartpole", str(pendulum)).replace("CartPole-v1", "Pendulum-v1"), names)
+    assert names["total"] == pytest.approx(played(names["agent"], names["env"], seed=0))
+
+
 def test_an_agent_of_ones_own_keeps_its_frames_and_memory_and_reads_rewards(shop, messages):
     workdir, config = shop
     with pytest.raises(UsageError, match=r"load_agent\(workdir, config=config\)"):
