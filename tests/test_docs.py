@@ -45,7 +45,7 @@ def examples(page):
 
 
 architecture, checker, configs = map(examples, ("architecture.md", "math-checker.md", "configs.md"))
-environments, existing = map(examples, ("environments.md", "existing.md"))
+agents, environments, existing = map(examples, ("agents.md", "environments.md", "existing.md"))
 from_trl, models, preferences = map(examples, ("from-trl.md", "models.md", "preferences.md"))
 rewards, search, tasks = map(examples, ("rewards.md", "search.md", "tasks.md"))
 chat, checkpoints, claims, own = map(examples, ("chat.md", "checkpoints.md", "claims.md", "own.md"))
@@ -119,6 +119,15 @@ def test_the_experiment_trains(rewards):
 def test_the_script_for_users_of_trl_scores_its_samples(from_trl):
     batch = collected(from_trl["get_config"]("smoke"))[2].data
     assert batch.valid.all() and (batch.extras["reward_reward_length"] < 0).all()
+
+
+def test_the_demonstration_calls_the_tool_and_ends_on_its_result(agents):
+    env = rljax.envs.Tools(functions=(agents["stock"],))
+    task = agents["questions"]("test", "prompts", env)[0]
+    episode = agents["demonstration"](env, task)
+    assert episode["finished"] and episode["observations"][1] == [{"role": "tool", "content": task["answer"]}]
+    assert agents["right_answer"](episode["actions"], [task["answer"]] * 2) == [0, 1]
+    assert "start" in agents["get_config"]("smoke").needs
 
 
 def test_the_environment_trains_and_the_tool_answers(environments):
