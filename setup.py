@@ -26,11 +26,13 @@ OPENENV, VERIFIERS = "openenv>=0.10", "verifiers>=0.3.1"
 TOOLS = ("import-linter", "ipykernel", "mypy", "nbclient", "playwright", "pytest", "pytest-xdist", "ruff")
 FASTER_CACHE = "zstandard"  # JAX then compresses its compiled programs with that, and not with zlib
 REFERENCE = ("griffelib>=2,<3", "markdown-it-py")  # to write docs/api, and to check it
+SITE = ("furo", "myst-parser>=5", "sphinx>=9")  # scripts/docs builds the manual with them
+FUZZING = ("hypothesis", "psutil")
 
 setuptools.setup(
     name="rljax",
-    version="0.1.0",
-    description="Reinforcement learning for language models and gym environments, in JAX.",
+    version="0.2.0",
+    description="Reinforcement learning for language models, diffusion models and gym environments, in JAX.",
     long_description=pathlib.Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
@@ -91,6 +93,7 @@ setuptools.setup(
     extras_require={
         "all": ["chess", "gcsfs", MINARI, MUJOCO, "textworld", "wandb", LANGUAGE_DETECTOR, REASONING_GYM, TPU_COMPILER],
         "chess": ["chess"],  # under the GPL
+        "docs": SITE,
         "envpool": ["envpool>=1.2"],
         "gcs": ["gcsfs"],
         "instructions": [LANGUAGE_DETECTOR],
@@ -113,6 +116,7 @@ setuptools.setup(
         "test": [
             *TOOLS,
             *REFERENCE,
+            *FUZZING,
             FASTER_CACHE,
             "chess",
             JAXMARL,

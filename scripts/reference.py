@@ -24,15 +24,15 @@ FOLDER = ROOT / "docs/api"
 # The second line keeps ruff from formatting the pages' code.
 NOTICE = "<!-- Written by scripts/reference.py. Edit the docstrings, and run that. -->\n<!-- fmt:off -->"
 INTRODUCTION = """\
-Every public name of rljax, with its docstring. [The manual](../../README.md) explains how they fit together, and
+Every public name of rljax, with its docstring. [The manual](../index.md) explains how they fit together, and
 [Extending rljax](../extending.md) has worked examples.
 
-Shapes are in square brackets. A batch of text has P prompts, G responses to each, T tokens and K turns in a response,
-and V tokens in the vocabulary. In control, T counts time steps and E environments. The examples assume
+Shapes are in square brackets. A batch of text has P prompts, G completions of each, T tokens and K turns in a
+completion, and V tokens in the vocabulary. In control, T counts time steps and E environments. The examples assume
 `import jax.numpy as jnp`.
 
 The names, parameters, fields and methods on these pages [keep working](../contributing.md#what-may-not-break) in later
-releases. Give a dataclass its fields by name, since their order may change."""
+releases. Pass the fields of a dataclass by keyword, since their order may change."""
 
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises|Examples?):\n((?:(?: .*)?\n)+)", re.MULTILINE)
 _SHOWN_DECORATORS = ("property", "cached_property", "classmethod", "staticmethod")
@@ -107,7 +107,7 @@ def render(pages: list[Page]) -> dict[str, str]:
     """The text of every file of the reference, by its name."""
     homes = homes_of(pages)
     rows = [(page.module.path, file_of(page.module.path), _summary(page.module)) for page in pages]
-    files = {"README.md": ["# Reference", INTRODUCTION, _table("Module", rows)]}
+    files = {"README.md": ["# API reference", INTRODUCTION, _table("Module", rows)]}
     for page in pages:
         rows = [(name.name, "#" + name.link.partition("#")[2], _summary(name.target)) for name in page.names]
         parts = [f"# `{page.module.path}`", markdown(_docstring(page.module)), "[All modules](README.md)"]
