@@ -19,6 +19,7 @@ from rljax.control.agent import Agent, AgentState, Seen, layers_of
 from rljax.control.net import Report
 from rljax.control.replay import Replay
 from rljax.control.restarts import Progress, Restarting
+from rljax.control.rows import where_rows
 from rljax.control.simulators.protocol import HostSimulator, Outcome, PureSimulator, Simulator
 from rljax.errors import require
 from rljax.types import Transitions, Tree
@@ -158,7 +159,7 @@ class Actor:
             given = _saved_states.shapes({"where": restart.where, "obs": restart.obs})
             require(given == wanted, f"{type(layer).__name__}.restart must give the shapes {wanted}, not {given}.")
             env = _saved_states.in_structure_of(position.env, restart.state, self.simulator.name)
-            env, obs = _where(restart.where, (env, restart.obs), (position.env, position.obs))
+            env, obs = where_rows(restart.where, (env, restart.obs), (position.env, position.obs))
             position = position._replace(env=env, obs=obs, first=position.first | restart.where)
         return position
 
@@ -241,15 +242,6 @@ def _key_data(keys: Array, shape: tuple[int, ...]) -> Array:
 def _turn_keys(keys: Array, length: int, envs: int) -> TurnKeys:
     env_keys = _key_data(folded(keys, 1), (length, envs)) if envs else None
     return _key_data(folded(keys, 0), (length,)), env_keys
-
-
-def _where(chosen: Array, new: Any, old: Any) -> Any:
-    """The arrays of `new` in the environments that are `chosen` [agents, E], and those of `old` elsewhere."""
-
-    def choose(old: Array, new: Array) -> Array:
-        return jnp.where(jnp.expand_dims(chosen, range(2, old.ndim)), new, old).astype(old.dtype)
-
-    return jax.tree.map(choose, old, new)
 
 
 def _transitions(obs: Tree, action: Tree, next_obs: Tree, outcome: Outcome, extras: Report) -> Transitions:

@@ -27,7 +27,8 @@ from rljax.control._assets import Conventions
 from rljax.control._overlap import Learning
 from rljax.control._scales import Scales
 from rljax.control._step_metrics import Reports, counts_of, metrics_of
-from rljax.control.agent import AgentState, Replaying, Seen, info_keys_of, layers_of
+from rljax.control.agent import AgentState, Replaying, Seen, first_learning_round, info_keys_of, layers_of
+from rljax.control.keys import spare_key
 from rljax.control.learned_reward import with_learned_rewards
 from rljax.control.net import Descent, Report, map_nets
 from rljax.control.replay import Experience, Replay
@@ -338,7 +339,7 @@ class Rounds:
             next_scales = scales if self._fixed_obs_scale else scales.with_obs(fresh)
             replay = state.replay
             if replay is not None:
-                replay = self.agent.remember(state.agent, replay, fresh, jax.random.fold_in(key, 2**31 - 1))
+                replay = self.agent.remember(state.agent, replay, fresh, spare_key(key))
             state = DeviceState(state.agent, next_scales, replay, discounted)
         experience = Experience(
             fresh=None if fresh is None else scales.of_transitions(fresh),
@@ -369,10 +370,10 @@ class Rounds:
             return state, jax.tree.map(jnp.zeros_like, report)
 
         rollout = self._config.rollout
-        waiting_rounds = math.ceil(getattr(self.method, "warmup", 0) / (rollout.envs * rollout.length)) - 1
-        if waiting_rounds <= 0 or not self.method.online:
+        first_round = first_learning_round(self.agent, rollout.envs * rollout.length)
+        if first_round == 0 or not self.method.online:
             return learn(state)
-        return jax.lax.cond(experience.round >= waiting_rounds, learn, wait, state)
+        return jax.lax.cond(experience.round >= first_round, learn, wait, state)
 
     def _shared(self, arrays: Any, axis: int) -> Any:
         """Implements `Sharing`."""

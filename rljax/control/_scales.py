@@ -42,6 +42,10 @@ class Moments(NamedTuple):
     def inverse_deviation(self) -> Array:
         return jax.lax.rsqrt(self.variance + 1e-8)
 
+    def standardised(self, values: Array, limit: float) -> Array:
+        """Internal: how many deviations `values` lie above the mean, clipped to the size `limit`."""
+        return jnp.clip((values - self.mean) * self.inverse_deviation, -limit, limit)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -72,11 +76,7 @@ class Scales:
         """Normalises observations, to float32."""
         if self.obs is None:
             return self.pixels.scaled(obs)
-
-        def standardise(array: Array, moments: Moments) -> Array:
-            return jnp.clip((array - moments.mean) * moments.inverse_deviation, -_LIMIT, _LIMIT)
-
-        return jax.tree.map(standardise, obs, self.obs)
+        return jax.tree.map(lambda array, moments: moments.standardised(array, _LIMIT), obs, self.obs)
 
     def of_reward(self, reward: Array) -> Array:
         """Normalises rewards."""

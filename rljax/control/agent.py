@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
+from rljax.control.keys import spare_key
 from rljax.control.net import Net as Net
 from rljax.control.net import Report
 from rljax.control.networks import MLP, InputLayer, LinearHead, Network
@@ -231,8 +232,8 @@ class Wrapper(Agent):
         return state | {"inner": inner}, report
 
     def _own_key(self, key: Array) -> Array:
-        """The inner agent keeps `key`, and so draws as it would alone. No `split` of it reaches these numbers."""
-        return jax.random.fold_in(key, 2**31 - 1 - len(layers_of(self)))
+        """A key for this wrapper alone. The inner agent keeps `key`, and so draws as it would without the wrapper."""
+        return spare_key(key, len(layers_of(self)))
 
 
 def layers_of(agent: Agent) -> list[Agent]:
@@ -241,6 +242,12 @@ def layers_of(agent: Agent) -> list[Agent]:
     while isinstance(layers[-1], Wrapper):
         layers.append(layers[-1].inner)
     return layers
+
+
+def first_learning_round(agent: Agent, round_size: int) -> int:
+    """The round, counted from 0, that completes any warm-up of an agent whose rounds have `round_size` steps."""
+    warmup = getattr(layers_of(agent)[-1], "warmup", 0)
+    return max(math.ceil(warmup / round_size) - 1, 0)
 
 
 def info_keys_of(agent: Agent) -> list[str]:

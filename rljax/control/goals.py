@@ -18,7 +18,8 @@ from ml_collections import ConfigDict
 
 from rljax.control.agent import AgentState, Replaying, Wrapper, layers_of, within
 from rljax.control.net import Report
-from rljax.control.replay import Arrays, Experience, Replay
+from rljax.control.replay import Experience, Replay
+from rljax.control.rows import where_rows
 from rljax.control.specs import GoalRules, Spec, has_goals
 from rljax.errors import UsageError, require, unknown
 from rljax.types import Transitions, Tree
@@ -140,7 +141,7 @@ class Futures:
     def obs(self, ahead: Array) -> Tree:
         """The observations so many steps [N] ahead, from 0 to `left`."""
         steps = cast(Replay, self.experience.data).at(self.steps.extras["slot"], jnp.maximum(ahead - 1, 0))
-        return self.experience.scales.of_obs(_where(ahead == 0, steps.obs, steps.next_obs))
+        return self.experience.scales.of_obs(where_rows(ahead == 0, steps.obs, steps.next_obs))
 
     def goal(self, ahead: Array) -> Array:
         """The goals [N, *shape] that those observations fulfil."""
@@ -165,16 +166,7 @@ class Futures:
         ahead = jnp.where(draw < current, 0, ahead)
         # The transitions were drawn independently, so each one's neighbour is a random state.
         others = jnp.roll(self.rules.newest(achieved_goal(self.steps.next_obs)), 1, 0)
-        return _where(is_random, others, self.goal(ahead)), jnp.where(is_random, self.left + 1, ahead)
-
-
-def _where(is_chosen: Array, chosen: Arrays, others: Arrays) -> Arrays:
-    """The rows of `chosen` where `is_chosen` [N], and elsewhere those of `others`."""
-
-    def choose(first: Array, second: Array) -> Array:
-        return jnp.where(jnp.expand_dims(is_chosen, range(1, first.ndim)), first, second)
-
-    return jax.tree.map(choose, chosen, others)
+        return where_rows(is_random, others, self.goal(ahead)), jnp.where(is_random, self.left + 1, ahead)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -240,7 +232,7 @@ class Hindsight(Wrapper):
         slots = steps.extras["slot"][:, 0]
         towards = experience.shaped(self._towards(steps, self.goals(source, slots, goal_key)))
         is_chosen = jax.random.bernoulli(choice_key, self.share, slots.shape)
-        steps = _where(is_chosen, towards, steps)
+        steps = where_rows(is_chosen, towards, steps)
         return steps._replace(extras={name: values for name, values in steps.extras.items() if name != "to_go"})
 
     def _towards(self, steps: Transitions, goals: Array) -> Transitions:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from rljax.advantages.control import n_step_reward, reference_returns
 from rljax.control._scales import Scales
+from rljax.control.keys import spare_key
 from rljax.control.net import Descent
+from rljax.control.rows import Arrays
 from rljax.control.specs import Spec
 from rljax.errors import UsageError, require
 from rljax.types import Transitions, Tree
-
-Arrays = TypeVar("Arrays")
 
 _LOOKAHEAD = 32  # how many steps at a time are searched for an episode's end
 
@@ -237,7 +237,7 @@ class Experience:
             raise UsageError("There is nothing to sample: a replay buffer needs Replaying, and episodes data.path.")
         steps = source.windows(key, count, length, weights)
         for place, rewrite in enumerate(self.rewritings):
-            steps = rewrite(source, steps, jax.random.fold_in(key, 2**31 - 1 - place))  # beyond any `split` of it
+            steps = rewrite(source, steps, spare_key(key, place))
         return self._prepared(self.shared(steps, 0))
 
     def sample(

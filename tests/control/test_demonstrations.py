@@ -14,9 +14,10 @@ from helpers import update
 
 import rljax
 from rljax import UsageError, control
-from rljax.control import _actor, _recordings, _saved_states
+from rljax.control import _recordings, _saved_states
 from rljax.control._recordings import Recordings
 from rljax.control.restarts import Progress, Restart, Restarting
+from rljax.control.rows import where_rows
 from rljax.control.simulators.making import make_simulator
 from rljax.recipes.control import demonstrations
 from rljax.recipes.control._ppo import PPO, Minibatch
@@ -164,7 +165,7 @@ def test_a_state_with_a_random_key_survives_as_plain_arrays_and_a_large_one_is_n
     restored = _saved_states.in_structure_of(state, arrays, "Mine")
     assert (restored.key == state.key).all() and restored.parts["time"].tolist() == [[3, 4]]
     swapped = jax.tree.map(lambda array: array[:, ::-1], state)
-    mixed = jax.jit(_actor._where)(np.array([[True, False]]), swapped, restored)
+    mixed = jax.jit(where_rows)(np.array([[True, False]]), swapped, restored)
     assert (mixed.key == state.key[0, 1]).all() and mixed.parts["time"].tolist() == [[4, 4]]
     assert _saved_states.to_record({"grid": np.zeros((1, 2, 257))}) == {}
     with pytest.raises(UsageError, match="A state of Mine has the arrays"):

@@ -1,4 +1,4 @@
-"""What the methods share that improve a denoising policy by critics of whole chunks."""
+"""Reading an ensemble of critics, and the base class of the methods whose critics value whole chunks."""
 
 import dataclasses
 
@@ -33,6 +33,13 @@ def repeated(obs: Tree, count: int) -> Tree:
 def q_of_each(critic: Net, obs: Tree, actions: Array) -> Array:
     """The values [critics, N, M] of M actions or chunks [N, M, ...] at each of N observations."""
     return critic(repeated(obs, actions.shape[1]), actions)[..., 0]
+
+
+def least_of_subset(q: Array, key: Array, subset: int) -> Array:
+    """The least [...] of `subset` random critics' values, from those of all [critics, ...], as in REDQ."""
+    if subset < len(q):
+        q = jax.random.permutation(key, q)[:subset]
+    return q.min(0)
 
 
 def best_of(candidates: Array, values: Array) -> Array:
@@ -91,9 +98,7 @@ class ChunkCritics(Denoising, Replaying):
 
     def least(self, q: Array, key: Array) -> Array:
         """The least [...] of `subset` random critics' values, from those of all [critics, ...]."""
-        if self.subset < self.critics:
-            q = jax.random.permutation(key, q)[: self.subset]
-        return q.min(0)
+        return least_of_subset(q, key, self.subset)
 
     def drawn(self, experience: Experience, source: Replay | None, key: Array, count: int) -> Transitions:
         return experience.chunks(source, key, count, self.model.chunk)

@@ -43,9 +43,13 @@ class DQN(Replaying):
         if not explore:
             return greedy, memory, {}
         action_key, coin_key = jax.random.split(key)
-        epsilon = jnp.maximum(1 - (1 - self.epsilon) * seen.env_steps / self.exploring, self.epsilon)
+        epsilon = self._epsilon_at(seen.env_steps)
         random = jax.random.randint(action_key, greedy.shape, 0, self.spec.actions)
         return jnp.where(jax.random.uniform(coin_key, greedy.shape) < epsilon, random, greedy), memory, {}
+
+    def _epsilon_at(self, env_steps: Array) -> Array:
+        """The share of random actions, which falls linearly from 1 to `epsilon`."""
+        return jnp.maximum(1 - (1 - self.epsilon) * env_steps / self.exploring, self.epsilon)
 
     def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
         def update(q: Net, key: Array) -> tuple[Net, Report]:

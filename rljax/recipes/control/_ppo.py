@@ -124,10 +124,13 @@ class PPO(Agent):
             first_memory = jax.tree.map(lambda array: array[chosen], memory)
             return net.descend(lambda net: self.loss(net, first_memory, batch), experience.optimizer)
 
-        shuffle = jax.vmap(lambda key: jax.random.permutation(key, rows.valid.shape[1]))
-        minibatches = shuffle(jax.random.split(key, self.epochs)).reshape(self.epochs * self.minibatches, -1)
-        net, report = jax.lax.scan(update, net, minibatches)
+        net, report = jax.lax.scan(update, net, self._minibatch_rows(rows.valid.shape[1], key))
         return {"net": net}, report | {"logprob_gap": logprob_gap}
+
+    def _minibatch_rows(self, count: int, key: Array) -> Array:
+        """Which of `count` rows each update has: [epochs * minibatches, rows]. Each epoch shuffles them anew."""
+        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(jax.random.split(key, self.epochs))
+        return orders.reshape(self.epochs * self.minibatches, -1)
 
     def next_values(self, net: Net, memory: Tree, steps: Transitions) -> Array:
         """The value [T, E] of each `next_obs`, with the memory of the episode that it belongs to."""

@@ -9,9 +9,11 @@ from ml_collections import ConfigDict
 
 from rljax.advantages.control import soft_q_target
 from rljax.control import AgentState, Experience, Net, Replaying, Report, Seen, Transitions, Tree, merge_reports, within
+from rljax.control.keys import spare_key
 from rljax.control.networks import Ensemble, Gaussian, Scalar
 from rljax.errors import require
 from rljax.losses.control import sac_actor, sac_temperature, squared_td_error
+from rljax.recipes.control._critics import least_of_subset
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,7 +70,7 @@ class SAC(Replaying):
             targets = self.targets(state, critic, batch, target_key)
 
             def loss(critic: Net) -> tuple[Array, Report]:
-                return self.critic_loss(state, critic, batch, targets, jax.random.fold_in(target_key, 2**31 - 1))
+                return self.critic_loss(state, critic, batch, targets, spare_key(target_key))
 
             critic, report = critic.descend(loss, experience.optimizer)
             return critic.followed(self.polyak), (report, batch)
@@ -100,9 +102,7 @@ class SAC(Replaying):
 
     def least(self, q: Array, key: Array) -> Array:
         """The least [N] of `subset` random critics' values, from those of all [critics, N]."""
-        if self.subset < self.critics:
-            q = jax.random.permutation(key, q)[: self.subset]
-        return q.min(0)
+        return least_of_subset(q, key, self.subset)
 
     def alpha(self, state: AgentState) -> Array:
         """The temperature, which is the weight of the entropy."""

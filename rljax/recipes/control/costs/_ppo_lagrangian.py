@@ -9,6 +9,7 @@ from jax import Array
 from rljax.advantages import masked_mean
 from rljax.control import AgentState, Experience, Net, Report, Transitions, merge_reports
 from rljax.control.costs import Lagrangian, step_costs
+from rljax.control.keys import spare_key
 from rljax.recipes.control._ppo import PPO
 
 
@@ -27,7 +28,7 @@ class LagrangianPPO(Lagrangian, PPO):  # type: ignore[override]
     initial: float = 1.0
 
     def init(self, key: Array, returns: Array) -> AgentState:
-        cost_critic = Net.of(self.mlp(1, gain=0.01), jax.random.fold_in(key, 2**31 - 1), self.obs)
+        cost_critic = Net.of(self.mlp(1, gain=0.01), spare_key(key), self.obs)
         return super().init(key, returns) | {"cost_critic": cost_critic, "multiplier": self.first_multiplier()}
 
     def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
@@ -64,5 +65,4 @@ class LagrangianPPO(Lagrangian, PPO):  # type: ignore[override]
 
             return critic.descend(loss, experience.optimizer)
 
-        orders = jax.vmap(lambda key: jax.random.permutation(key, returns.size))(jax.random.split(key, self.epochs))
-        return jax.lax.scan(update, critic, orders.reshape(self.epochs * self.minibatches, -1))
+        return jax.lax.scan(update, critic, self._minibatch_rows(returns.size, key))

@@ -7,6 +7,7 @@ from jax import Array
 
 from rljax.control import AgentState, Experience, Net, Report, Tree, within
 from rljax.control.costs import CostCritic, Lagrangian, costs_as_rewards
+from rljax.control.keys import spare_key
 from rljax.control.networks import Gaussian
 from rljax.recipes.control._sac import SAC
 
@@ -31,7 +32,7 @@ class LagrangianSAC(Lagrangian, SAC):  # type: ignore[override]
         return CostCritic(self, self.cost_critics, self.polyak)
 
     def init(self, key: Array, returns: Array) -> AgentState:
-        cost_critic = self._costs.init(jax.random.fold_in(key, 2**31 - 1))
+        cost_critic = self._costs.init(spare_key(key))
         return super().init(key, returns) | {"cost_critic": cost_critic, "multiplier": self.first_multiplier()}
 
     def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:

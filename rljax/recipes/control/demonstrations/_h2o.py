@@ -9,6 +9,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax.control import AgentState, Experience, Net, Report, Transitions, Tree, merge_reports, within
+from rljax.control.keys import spare_key
 from rljax.errors import require
 from rljax.losses.control import squared_td_error
 from rljax.recipes.control.demonstrations._rlpd import RLPD
@@ -66,7 +67,7 @@ class H2O(RLPD):
 
     def init(self, key: Array, returns: Array) -> AgentState:
         module = _Classifiers(self.mlp(1, gain=0.01), self.mlp(1, gain=0.01))
-        classifiers = Net.of(module, jax.random.fold_in(key, 2**31 - 1), self.obs, self.action, self.obs)
+        classifiers = Net.of(module, spare_key(key), self.obs, self.action, self.obs)
         return super().init(key, returns) | {"classifiers": classifiers}
 
     def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:

@@ -11,6 +11,7 @@ from jax import Array
 
 from rljax.control import AgentState, ArraySpec, Experience, Net, Report, Seen, Transitions, Tree, merge_reports, within
 from rljax.control.goals import achieved_goal, action_free_value_loss, desired_goal, with_goal
+from rljax.control.keys import spare_key
 from rljax.control.networks import Ensemble, InputLayer, LinearHead, Network
 from rljax.recipes.control._iql import IQL
 from rljax.recipes.control.goals._gcbc import ValuingGoals
@@ -61,7 +62,7 @@ class HILP(ValuingGoals, IQL):
     def init(self, key: Array, returns: Array) -> AgentState:
         goal = cast(dict, self.spec.observation)["achieved_goal"]
         network = Network(InputLayer((goal,)), self.torso(self.layer_norm), LinearHead(self.embedding_size))
-        embedding_key = jax.random.fold_in(key, 2**31 - 1)
+        embedding_key = spare_key(key)
         embedding = Net.of(Ensemble(network, 2), embedding_key, achieved_goal(self.obs), target=True)
         return super().init(key, returns) | {"embedding": embedding}
 

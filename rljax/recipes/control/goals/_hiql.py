@@ -10,6 +10,7 @@ from jax import Array
 from rljax.advantages.control import advantage_weights
 from rljax.control import AgentState, Experience, Net, Report, Seen, Tree, merge_reports, within
 from rljax.control.goals import Futures, action_free_value_loss, with_goal, without_goal
+from rljax.control.keys import spare_key
 from rljax.control.networks import Ensemble, Policy
 from rljax.control.successors import on_sphere
 from rljax.losses.control import behaviour_cloning
@@ -153,7 +154,7 @@ class OTA(HIQL):
     option_steps: int = within(5, 1)
 
     def init(self, key: Array, returns: Array) -> AgentState:
-        return super().init(key, returns) | {"option_value": self._values(jax.random.fold_in(key, 2**31 - 1))}
+        return super().init(key, returns) | {"option_value": self._values(spare_key(key))}
 
     def _update_values(self, state: AgentState, futures: Futures, key: Array) -> tuple[AgentState, dict[str, Report]]:
         values, reports = super()._update_values(state, futures, key)

@@ -9,6 +9,7 @@ from jax import Array
 
 from rljax.control import AgentState, Replay, Tree, within
 from rljax.control.goals import Futures, achieved_goal, rules_of
+from rljax.control.rows import where_rows
 from rljax.recipes.control.goals._gcbc import GCBC
 
 _CLUSTERED = 10_000  # the most states that k-means is run on
@@ -75,7 +76,7 @@ class StitchedGCBC(GCBC):
         partners = jnp.where(meets, order, self.batch).argmin(1)
         further = others.goal(jax.random.randint(goal_key, (self.batch,), 0, others.left + 1))[partners]
         is_stitched = meets.any(1) & jax.random.bernoulli(choice_key, self.stitched, ahead.shape)
-        return jnp.where(jnp.expand_dims(is_stitched, range(1, further.ndim)), further, futures.goal(ahead))
+        return where_rows(is_stitched, further, futures.goal(ahead))
 
     def _points(self, obs: Tree) -> Array:
         """The achieved goals of N recorded observations as vectors, in the environment's units."""

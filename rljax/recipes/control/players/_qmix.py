@@ -118,7 +118,7 @@ class QMIX(DQN):
         if not explore:
             return greedy, memory, {}
         action_key, coin_key = jax.random.split(key)
-        epsilon = jnp.maximum(1 - (1 - self.epsilon) * seen.env_steps / self.exploring, self.epsilon)
+        epsilon = self._epsilon_at(seen.env_steps)
         random = jax.random.categorical(action_key, jnp.where(values.legal, 0, ILLEGAL))
         return jnp.where(jax.random.uniform(coin_key, greedy.shape) < epsilon, random, greedy), memory, {}
 

@@ -1,7 +1,6 @@
 """A reward learned from comparisons of segments."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from rljax.control import Descent, Experience, LearnedReward, Net, Report, Transitions, Tree, within
-from rljax.control.agent import layers_of
+from rljax.control.agent import first_learning_round
 from rljax.control.networks import MLP, Ensemble
 from rljax.control.reward_learning import comparable_steps, preference_loss
 from rljax.errors import require
@@ -126,7 +125,7 @@ class Preferences(LearnedReward[_Model]):
 
     def update(self, model: _Model, experience: Experience, key: Array) -> tuple[_Model, Report]:
         size = training.round_size(experience)
-        first_round = max(math.ceil(getattr(layers_of(self)[-1], "warmup", 0) / size) - 1, 0)
+        first_round = first_learning_round(self, size)
         period, rounds_since = jnp.divmod(experience.round - first_round, max(round(self.every / size), 1))
         sessions = self.budget // self.queries
         opening_sessions = max(round(self.opening_share * sessions), 1)

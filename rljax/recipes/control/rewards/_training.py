@@ -3,7 +3,6 @@
 import math
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
@@ -67,11 +66,7 @@ def with_observations(moments: Tree, obs: Tree, valid: Array) -> Tree:
 
 def standardised(obs: Tree, moments: Tree) -> Tree:
     """Observations with a mean of 0 and a deviation of 1, clipped."""
-
-    def standardise(array: Array, each: Moments) -> Array:
-        return jnp.clip((array - each.mean) * each.inverse_deviation, -_LIMIT, _LIMIT)
-
-    return jax.tree.map(standardise, obs, moments)
+    return jax.tree.map(lambda array, each: each.standardised(array, _LIMIT), obs, moments)
 
 
 def inputs_of(agent: Agent, steps: Transitions, moments: Tree) -> tuple[Tree, Array]:

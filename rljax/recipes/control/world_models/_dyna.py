@@ -11,10 +11,11 @@ from ml_collections import ConfigDict
 
 from rljax.control import AgentState, Experience, Replay, Replaying, Report, Seen, Transitions, Tree, Wrapper, within
 from rljax.control.dynamics import Dynamics
+from rljax.control.keys import spare_key
 from rljax.errors import require
 from rljax.recipes.control.world_models._model_based import ModelBased
 
-_OWN_STREAM = 2**31 - 1000  # folded into a key, it gives numbers that neither a `split` nor another wrapper reaches
+_SPARE = 999  # the number of its spare keys, which no stack of wrappers reaches
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,11 +52,11 @@ class Imagining(ModelBased):
         return Dynamics(self.spec, self.members, tuple(self.model_widths), info_keys=tuple(self.predicted_info))
 
     def init(self, key: Array, returns: Array) -> AgentState:
-        return super().init(key, returns) | {"dynamics": self.dynamics.init(jax.random.fold_in(key, _OWN_STREAM))}
+        return super().init(key, returns) | {"dynamics": self.dynamics.init(spare_key(key, _SPARE))}
 
     def learn(self, state: AgentState, experience: Experience, key: Array) -> tuple[AgentState, Report]:
         self._check_imaginable(experience)
-        model_key, rollout_key = jax.random.split(jax.random.fold_in(key, _OWN_STREAM))
+        model_key, rollout_key = jax.random.split(spare_key(key, _SPARE))
         for_model = dataclasses.replace(_as_stored(experience), optimizer=experience.optimizer.scaled(self.model_scale))
         model, model_report = self.fit_model(state["dynamics"], for_model, model_key)
         imagined = self.imagined(state | {"dynamics": model}, experience, rollout_key)
