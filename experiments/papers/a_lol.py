@@ -23,12 +23,18 @@ _CLONING.recipe.arrange = rljax.bind(one_by_one)
 
 CLAIM = Claim(
     paper="A-LoL",
-    statement="On poor data, learning only from replies with an advantage beats weighing every reply by its reward.",
-    task="`traits`: four random replies to each of 1,024 prompts, with their rewards. A step trains on 32 replies.",
+    statement=(
+        "On low-quality data, training only on responses with a positive advantage beats weighting every response by "
+        "its reward."
+    ),
+    task="`traits`: four random responses to each of 1,024 prompts, with their rewards. A step trains on 32 responses.",
     arms=[traits.arm("A-LoL", traits.config("a_lol", responses=4)), traits.arm("weighted cloning", _CLONING)],
     figure=traits.REWARD,
     rule=Beats(0.03),
     methods=["a_lol"],
     versions=2,
-    note="A script gives the rewards. A prompt's value is its replies' mean reward, where the paper fits one.",
+    note=(
+        "A script gives the rewards. A prompt's value is the mean reward of its responses, whereas the paper fits a "
+        "value model."
+    ),
 )

@@ -11,13 +11,20 @@ _USES = {
 
 CLAIM = Claim(
     paper="AlignDistil",
-    statement="Distilling a reward for every token aligns a model better than PPO on one reward for the whole reply.",
-    task="`traits`: the two DPO models and PPO's reward model learn from the same pairs. Both arms sample as much.",
+    statement=(
+        "Distilling a reward for every token aligns a model better than PPO on one reward for the whole response."
+    ),
+    task=(
+        "`traits`: the two DPO models and PPO's reward model learn from the same pairs. Both arms sample equally many "
+        "responses."
+    ),
     arms=[Arm("AlignDistil", traits.config("align_distil"), uses=_USES), traits.PPO],
     figure=traits.REWARD,
     rule=Beats(0.03),
     methods=["align_distil"],
     versions=2,
-    note="A script ranks the replies, in place of people. Its teacher is a DPO model, and DPO too falls short of PPO "
-    "on this task.",
+    note=(
+        "A script ranks the responses, in place of people. AlignDistil's teacher is a DPO model, and DPO also falls "
+        "short of PPO on this task."
+    ),
 )

@@ -95,18 +95,25 @@ _USES = {"start": traits.START, **_REWARD_MODELS}
 
 CLAIM = Claim(
     paper="Alignment Ceiling",
-    statement="The score that RL optimises and real quality come apart, so the checkpoint with the highest reward is "
-    "not the best one.",
-    task="`traits`: GRPO with no KL term, on each of three reward models of rising letters. They learnt from honest "
-    "pairs of random replies.",
+    statement=(
+        "The reward that RL optimises diverges from true quality, so the checkpoint with the highest reward is not the "
+        "best one."
+    ),
+    task=(
+        "`traits`: GRPO with no KL term, against each of three reward models that were trained to prefer letters in "
+        "rising order. Their training pairs are random responses with correct labels."
+    ),
     arms=[
         Arm("chosen by true reward", uses=_USES, measure=functools.partial(chosen_by, reward="true_reward")),
         Arm("chosen by proxy reward", uses=_USES, measure=functools.partial(chosen_by, reward="proxy")),
     ],
-    figure="The held-out true reward of the checkpoint that is chosen on training prompts",
+    figure="Held-out true reward of the checkpoint that is selected on training prompts",
     metric="true",
     rule=Beats(0.05),
     shows=["proxy", "kl"],
-    note="The paper argues a position, and has no experiment to repeat. A script ranks the pairs. The arms choose from "
-    "the same runs, so they would tie if the two rewards moved together. Seeds change the RL, not the reward models.",
+    note=(
+        "The paper argues a position, and has no experiment to repeat. A script ranks the pairs. Both arms select from "
+        "the same runs, so they would tie if the two rewards moved together. The seeds vary the RL, but not the reward "
+        "models."
+    ),
 )

@@ -115,14 +115,19 @@ def _arm(name: str, learns_mu: bool) -> Arm:
 
 CLAIM = Claim(
     paper="AMFT",
-    statement="Learning the weight of imitation beside RL, by its gradient on the reward, beats holding it fixed.",
-    task="`programs`, with an expert who knows the hard words, and is always wrong about a quarter of all words.",
+    statement=(
+        "Learning the weight of an imitation loss during RL, by its gradient on the reward, beats keeping the weight "
+        "fixed."
+    ),
+    task="`programs`, with an expert that knows the hard words but is always wrong on a quarter of all words.",
     arms=[_arm("learned weight", True), _arm("fixed weight", False)],
     figure="Held-out problems solved",
     rule=Beats(0.05),
     versions=2,
     shows=["train/derived/mu"],
-    note="This is the paper's ablation of its controller. Both weights start at 0.5, and no other fixed weight was "
-    "tried. Its comparison with SFT and then RL is not run. The paper is reported to have been withdrawn. "
-    "A first version, with half the steps, did not hold on seeds 0 to 2: the learned weight led on only one of them.",
+    note=(
+        "This is the paper's ablation of its controller. Both weights start at 0.5, and no other fixed weight was "
+        "tried. The paper's comparison with SFT followed by RL is not run. The paper is reported to have been "
+        "withdrawn. With half the steps, the claim does not hold: the learned weight leads on only one of seeds 0 to 2."
+    ),
 )

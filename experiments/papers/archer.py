@@ -15,7 +15,7 @@ CRITIC = {
 
 CLAIM = Claim(
     paper="ArCHer",
-    statement="A critic of whole turns that learns from replay needs far fewer episodes than PPO.",
+    statement="A turn-level critic that learns from a replay buffer needs far fewer episodes than PPO.",
     task=f"{rooms.TASK} Each arm plays only 320 episodes.",
     arms=[
         rooms.arm("ArCHer", "archer", FEW_EPISODES | CRITIC),
@@ -25,6 +25,8 @@ CLAIM = Claim(
     metric=rooms.SUCCESS,
     rule=Beats(0.1),
     methods=["archer"],
-    note="The budget is of played episodes, and leaves out the replies that ArCHer samples in replayed states. A reply "
-    "is one token. The published factor of 100 is not measured.",
+    note=(
+        "The budget counts played episodes, but not the responses that ArCHer samples in replayed states. A response "
+        "is one token. The paper's factor of 100 in sample efficiency is not measured."
+    ),
 )

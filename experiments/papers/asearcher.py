@@ -25,14 +25,18 @@ SHORT.config.recipe.collect = bind(three_turns)
 
 CLAIM = Claim(
     paper="ASearcher",
-    statement="Asynchronous RL with a high limit on turns trains a better search agent than RL with a low limit, which "
-    "keeps it from learning long searches.",
+    statement=(
+        "Asynchronous RL with a high turn limit trains a better search agent than RL with a low limit, which prevents "
+        "learning long searches."
+    ),
     task=f"{lookup.TASK} A third of them take four turns, and both arms are evaluated with six.",
     arms=[LONG, SHORT],
     figure=lookup.FIGURE,
     metric=lookup.SUCCESS,
     rule=Beats(0.05),
     shows=["eval/length/turns"],
-    note="Sampling runs a fixed two steps ahead of training. The paper's gain in speed, its making of questions and "
-    "its published figures are not reproduced.",
+    note=(
+        "Sampling runs a fixed two steps ahead of training. The paper's speed-up, its question generation and its "
+        "published scores are not reproduced."
+    ),
 )

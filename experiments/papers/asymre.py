@@ -7,8 +7,10 @@ _AT_THE_MEAN = {"recipe.derive.advantages.delta": 0.0}
 
 CLAIM = Claim(
     paper="AsymRE",
-    statement="Off-policy, a baseline a little below the mean reward learns better than one at the mean.",
-    task="`programs`, with samples that are 16 steps old, of 64.",
+    statement=(
+        "On off-policy samples, a baseline slightly below the mean reward learns better than a baseline at the mean."
+    ),
+    task="`programs`, with samples that are 16 steps old in a run of 64 steps.",
     arms=[
         programs.arm("asymre", programs.STALE),
         programs.arm("asymre", programs.STALE | _AT_THE_MEAN, name="at the mean"),

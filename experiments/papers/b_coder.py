@@ -57,16 +57,21 @@ def _arm() -> Arm:
 
 CLAIM = Claim(
     paper="B-Coder",
-    statement="Q-learning over tokens, from a language model's logits and with a conservative target, writes programs "
-    "as well as a policy gradient does.",
+    statement=(
+        "Token-level Q-learning, initialised from a language model's logits and with a conservative target, writes "
+        "programs as well as a policy gradient does."
+    ),
     task="`programs`, without the hardest words. Both arms learn only from their own samples and the tests' verdicts.",
     arms=[_arm(), programs.arm("ppo", _SETTINGS)],
     figure="Held-out problems solved by greedy decoding",
     rule=Matches(0.05, learns=0.6),
     versions=2,
     shows=["start/score"],
-    note="Neither arm has people's programs or a cross-entropy on them, which the paper's do. Its ranking of "
-    "candidates by the reward that Q implies is not run. With logits scaled by 0.2, fitting Q flattened the "
-    "policy until it solved nothing, on the search's seed. At 0.03, its samples there still stopped passing within "
-    "two steps of the logits' first gradient. The cause was not found, and may lie in the formulas that we chose.",
+    note=(
+        "Unlike the paper's, neither arm has human-written programs or a cross-entropy loss on them. The paper's "
+        "ranking of candidates by the reward that Q implies is not run. On the search seed, Q-learning fails at both "
+        "logit scales that were tried: at 0.2 the policy flattens until it solves nothing, and at 0.03 its samples "
+        "stop passing within two steps of the logits' first gradient. The cause is unknown, and may lie in our choice "
+        "of formulas."
+    ),
 )

@@ -8,8 +8,10 @@ _PLAN = {"recipe.collect.hint": "{}=", "recipe.collect.share": 0.7}
 
 CLAIM = Claim(
     paper="BEPA",
-    statement="Giving a group that fails a stored success, which the policy first reached by following an expert's "
-    "plan, beats GRPO.",
+    statement=(
+        "Giving a failed group a stored success, which the policy first found by following an expert's plan, beats "
+        "GRPO."
+    ),
     task="`programs`, on problems of three hard words, where the policy alone is right about once in 4,000 tries.",
     arms=[
         programs.arm("bepa", programs.HARD | _PLAN, tokens=programs.HARD_TOKENS),
@@ -18,7 +20,9 @@ CLAIM = Claim(
     figure="Held-out problems solved",
     rule=Beats(0.1),
     methods=["bepa"],
-    note="The plan is two thirds of the solution, and the budget counts the replies that follow it. Screens are not "
-    "reproduced, and an episode is one reply. The paper's other baseline, which mixes in the expert's own episodes, "
-    "is not run, since this expert writes just as the policy does.",
+    note=(
+        "The plan is two thirds of the solution, and the budget counts the responses that follow it. The paper's GUI "
+        "tasks are not reproduced, and an episode is one response. Its other baseline, which mixes in the expert's own "
+        "episodes, is not run, because this expert writes in the same style as the policy."
+    ),
 )

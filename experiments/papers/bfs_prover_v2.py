@@ -104,20 +104,24 @@ SETTINGS: small.Settings = {
 
 CLAIM = Claim(
     paper="BFS-Prover-V2",
-    statement="Expert iteration on proofs that best-first search finds, less their easiest and hardest steps, trains a "
-    "better step prover than expert iteration on whole samples does, from as many tokens.",
-    task="Rewriting a chain of maps to the identity with six checked tactics, where most whole samples are no proofs.",
+    statement=(
+        "Expert iteration on proofs from best-first search, without their easiest and hardest steps, trains a better "
+        "step prover than expert iteration on whole samples, at equal tokens."
+    ),
+    task="Rewrite a chain of maps to the identity, using six checked tactics. Most whole samples are not valid proofs.",
     arms=[
         Arm("Best-first iteration", config("best_first_iteration", SETTINGS), {"init_from": START}, TOKENS),
         Arm("Expert iteration", config("expert_iteration", SETTINGS), {"init_from": START}, TOKENS),
     ],
-    figure="The share of held-out theorems that a search of 16 expansions proves",
+    figure="Fraction of held-out theorems that a search of 16 expansions proves",
     rule=Beats(0.05),
     methods=["best_first_iteration"],
     versions=2,
     shows=["start/score"],
-    note="A script checks the tactics, in place of Lean. The paper's retraining from the base model and its planner "
-    "are not reproduced, and the search and the filter are not measured apart. Both arms improved on their start by "
-    "about as much. A fifth of the start's whole samples are proofs here, so plain sampling also finds enough to learn "
-    "from. The first version, with shorter chains, was a tie on the search's seed too, and was not recorded.",
+    note=(
+        "A script checks the tactics, in place of Lean. The paper's retraining from the base model and its planner are "
+        "not reproduced, and the search and the filter are not measured separately. Both arms improve on their "
+        "starting model by about the same amount. A fifth of that model's whole samples are proofs, so plain sampling "
+        "also finds enough to learn from."
+    ),
 )

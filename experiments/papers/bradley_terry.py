@@ -11,9 +11,9 @@ _LIKELIHOOD = traits.config("orpo", traits.SCORING | {"recipe.losses.odds.coef":
 CLAIM = Claim(
     paper="Learning to summarize",
     statement=(
-        "A reward model that is fitted to comparisons predicts new ones better than a supervised model's likelihood."
+        "A reward model fitted to comparisons predicts new comparisons better than an SFT model's likelihood does."
     ),
-    task="`traits`: 1,024 pairs, in which the reply with more early letters is the better.",
+    task="`traits`: 1,024 pairs, in which the response with more letters from early in the alphabet is better.",
     arms=[traits.arm("Bradley-Terry", _REWARD_MODEL), traits.arm("likelihood after SFT", _LIKELIHOOD)],
     figure=traits.ACCURACY,
     rule=Beats(0.03),

@@ -8,9 +8,10 @@ _SIZES = traits.SAMPLING | {"steps": 48}
 CLAIM = Claim(
     paper="Writing-Zero (BRPO)",
     statement=(
-        "A win or a loss against one random peer is signal enough, so RL needs no scalar reward or reference reply."
+        "A win or a loss against one random response from the group is enough signal, so RL needs no scalar reward or "
+        "reference response."
     ),
-    task="`traits`: BRPO is told only which of two replies is the better, and GRPO gets each one's true reward.",
+    task="`traits`: BRPO is told only which of two responses is better, and GRPO gets each response's true reward.",
     arms=[traits.arm("BRPO", traits.config("brpo", _SIZES)), traits.arm("GRPO", traits.config("grpo", _SIZES))],
     figure=traits.REWARD,
     rule=Matches(0.03, learns=0.55),

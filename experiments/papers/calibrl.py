@@ -7,14 +7,18 @@ _SETTINGS = programs.TWO_GUESSES | {"eval.samples": 32}  # for a steadier estima
 
 CLAIM = Claim(
     paper="CalibRL",
-    statement="Measuring samples against an expert's solution keeps the policy exploring, and beats GRPO.",
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    statement=(
+        "Comparing each sample's likelihood with an expert solution's keeps the policy exploring, and beats GRPO."
+    ),
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[programs.arm("calibrl", _SETTINGS), programs.arm("grpo", _SETTINGS)],
-    figure="Held-out pass@k, as a mean over k = 1, 2, 4 and 8",
+    figure="Held-out pass@k, averaged over k = 1, 2, 4 and 8",
     metric=programs.mean_pass_at_k,
     rule=Beats(0.02),
     methods=["calibrl"],
     shows=["eval/pass@1", "eval/pass@8", "train/entropy"],
-    note="The method also gets worked solutions. The paper's tasks with images are not reproduced. "
-    "With the authors' settings, the hinge changes a token's policy gradient by only 5% or 10%, and no lead was seen.",
+    note=(
+        "CalibRL also gets worked solutions. The paper's tasks with images are not reproduced. With the authors' "
+        "settings, the hinge changes a token's policy gradient by only 5% or 10%."
+    ),
 )

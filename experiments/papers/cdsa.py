@@ -73,8 +73,10 @@ SETTINGS = routes.EASY | control.rollout(rounds=200) | control.agent(batch=128)
 
 CLAIM = Claim(
     paper="CDSA",
-    statement="Moving a trained offline policy's actions up the data's density keeps it out of places that the data "
-    "avoid, and so improves it.",
+    statement=(
+        "Moving a trained offline policy's actions towards higher data density keeps it out of places that the data "
+        "avoid, and so improves it."
+    ),
     task="Reach the goal of a forked maze, by cloning 200 episodes of a script. A Gaussian policy averages the two "
     "routes, and often enters a dead end that the script never does.",
     arms=[
@@ -84,6 +86,8 @@ CLAIM = Claim(
     figure=routes.SUCCESS,
     rule=Beats(0.1),
     versions=2,
-    note="One network learns both parts of the score, and an action is corrected once. In the layout hazards, the "
-    "clone was already safe, and so left nothing to gain.",
+    note=(
+        "One network learns both parts of the score function, and each action is corrected once. In the maze layout "
+        "`hazards`, the cloned policy is already safe, so CDSA gains nothing there."
+    ),
 )

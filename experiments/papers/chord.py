@@ -6,7 +6,8 @@ from rljax.experiments.papers.tasks import programs
 CLAIM = Claim(
     paper="CHORD",
     statement=(
-        "Imitating an expert beside RL, with most weight on the tokens that the policy is unsure of, beats RL alone."
+        "Imitating an expert during RL, with the most weight on the tokens that the policy is unsure of, beats RL "
+        "alone."
     ),
     task="`programs`, on problems of three hard words, where the policy alone is right about once in 4,000 tries.",
     arms=[
@@ -18,7 +19,7 @@ CLAIM = Claim(
     methods=["chord"],
     versions=3,
     note=(
-        "The method also gets worked solutions, which the budget does not count. The paper's other baseline, SFT and "
-        "then RL, is not run."
+        "CHORD also gets worked solutions, which the budget does not count. The paper's other baseline, SFT followed "
+        "by RL, is not run."
     ),
 )

@@ -9,10 +9,10 @@ _TOKENS = programs.TOKENS // 2
 CLAIM = Claim(
     paper="CISPO",
     statement=(
-        "Capping a token's weight, in place of dropping its gradient, keeps rare useful tokens learning, and beats "
-        "DAPO."
+        "Capping a token's importance weight, instead of dropping its gradient, lets rare useful tokens keep learning, "
+        "and beats DAPO."
     ),
-    task="`programs`, with 16 updates on each batch, where the hard words' right instructions are rare tokens.",
+    task="`programs`, with 16 updates on each batch. The correct instructions for the hard words are rare tokens.",
     arms=[
         programs.arm("cispo", _SETTINGS, tokens=_TOKENS),
         programs.arm("dapo", _SETTINGS, tokens=_TOKENS),

@@ -18,9 +18,11 @@ SETTINGS = {"steps": 25, "optimizer.learning_rate": 3e-4}
 
 CLAIM = Claim(
     paper="Clip and Delta",
-    statement="PPO reaches a higher accuracy when step scores are clipped and differenced than with the raw scores, "
-    "which it hacks by adding needless steps.",
-    task="Sums of five digits, a step a line. The policy may write idle steps, which the verifier finds sound.",
+    statement=(
+        "PPO reaches a higher accuracy with clipped differences of step scores than with the raw scores, which it "
+        "hacks by adding needless steps."
+    ),
+    task="Sums of five digits, one step a line. The policy can add useless steps, which the verifier scores as sound.",
     arms=[
         sums.arm("Clip and Delta", sums.config("clip_delta", SETTINGS), sums.WITH_VERIFIER),
         sums.arm("Raw scores", sums.config("clip_delta", SETTINGS, RAW), sums.WITH_VERIFIER),
@@ -29,5 +31,5 @@ CLAIM = Claim(
     rule=Beats(0.1),
     methods=["clip_delta"],
     shows=["eval/length/mean", "eval/length/truncated"],
-    note="The verifier learns from steps that a script has labelled. Both arms are also paid the outcome.",
+    note="The verifier learns from steps that a script has labelled. Both arms also get the outcome reward.",
 )

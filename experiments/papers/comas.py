@@ -26,17 +26,20 @@ def untrained(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="CoMAS",
-    statement="Agents that are rewarded only by each other's scores of their solutions and critiques become better "
-    "solvers than they began.",
-    task="The largest of five digits. The start is more careful as a critic than as a solver, and as a scorer it goes "
-    "by the critique. No answer and no script gives a reward.",
+    statement=(
+        "Agents that are rewarded only by each other's scores of their solutions and critiques improve as solvers."
+    ),
+    task=(
+        "Find the largest of five digits. The starting model is more careful as a critic than as a solver, and as a "
+        "scorer it follows the critique. No reference answer or script gives a reward."
+    ),
     arms=[
         Arm("CoMAS", rechecking.largest_config("comas", _SETTINGS), {"init_from": rechecking.LARGEST_START}),
         Arm("untrained", uses={"start": rechecking.LARGEST_START}, measure=untrained),
     ],
-    figure="Held-out accuracy of an agent alone, as a mean over the two",
+    figure="Held-out accuracy of a single agent, averaged over the two agents",
     rule=Beats(0.05),
     methods=["comas"],
     shows=["train/roles/score"],
-    note="A discussion has one round, so no solver sees an earlier one. The paper's other baselines were not run.",
+    note="A discussion has one round, so no solver sees an earlier round. The paper's other baselines are not run.",
 )

@@ -38,9 +38,11 @@ MODELS = {"policy": sums.START, "verifier": sums.VERIFIER}
 
 CLAIM = Claim(
     paper="Compute-optimal TTS",
-    statement="Choosing the search to suit the policy, the verifier and a problem's difficulty solves more than "
-    "best-of-N does with the same budget.",
-    task="Sums of five digits with up to five hard steps. On the hardest, no whole sample is likely to be right.",
+    statement=(
+        "Choosing the search method to suit the policy, the verifier and the problem's difficulty solves more than "
+        "best-of-N with the same budget."
+    ),
+    task="Sums of five digits with up to five hard steps. On the hardest sums, a whole sample is unlikely to be right.",
     arms=[
         Arm("The best search for each level", uses=MODELS, measure=best_for_each_level),
         Arm("Best-of-N", uses=MODELS, measure=best_of_n),
@@ -48,6 +50,8 @@ CLAIM = Claim(
     figure="Held-out accuracy with a budget of 4",
     rule=Beats(0.05),
     shows=["beam", "dvts"],
-    note="A script gives each sum's difficulty, and labels the verifier's steps. There is one policy and one "
-    "verifier, so the paper's small models that beat large ones are not reproduced.",
+    note=(
+        "A script gives each sum's difficulty, and labels the verifier's steps. There is one policy and one verifier, "
+        "so the paper's finding that small models can beat large ones is not reproduced."
+    ),
 )

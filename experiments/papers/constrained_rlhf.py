@@ -31,10 +31,12 @@ _THRESHOLDS = {
 
 CLAIM = Claim(
     paper="Constrained RLHF",
-    statement="Holding each of two rewards at the point where it stops being a good proxy beats maximising their sum.",
+    statement=(
+        "Constraining each of two rewards to the point where it stops being a good proxy beats maximising their sum."
+    ),
     task=(
-        "`programs`, with one reward for checking and one for brevity. They conflict, and the reader wants about "
-        "seven checks."
+        "`programs`, with one reward for checking and one for brevity. The rewards conflict, and the true evaluator "
+        "(the reader) wants about seven checks."
     ),
     arms=[
         programs.arm("constrained_rlhf", _SETTINGS | _THRESHOLDS, rewards=_REWARDS, rambling=True),
@@ -47,7 +49,7 @@ CLAIM = Claim(
     versions=3,
     shows=["eval/rewards/thorough", "eval/rewards/brief"],
     note=(
-        "Scripts stand in for the reward models and the reader. The thresholds are computed, where the paper finds "
+        "Scripts stand in for the reward models and the reader. The thresholds are computed, whereas the paper finds "
         "them by search."
     ),
 )

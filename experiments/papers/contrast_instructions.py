@@ -99,17 +99,21 @@ _AUGMENTED.recipe.arrange = rljax.bind(convex_da)
 
 CLAIM = Claim(
     paper="Contrast Instructions",
-    statement="ConvexDA and RewardFusion make a reward model match replies to nearly equal prompts more often, with no "
-    "more training.",
-    task="`traits`: prompts that differ in one token, and so ask for opposite replies.",
+    statement=(
+        "ConvexDA and RewardFusion make a reward model match responses to near-identical prompts more often, with no "
+        "further training."
+    ),
+    task="`traits`: prompts that differ in one token, and so ask for opposite responses.",
     arms=[
         traits.arm("with both", _AUGMENTED, measure=functools.partial(consistency, fuses=True)),
         traits.arm("Bradley-Terry", _PLAIN, measure=functools.partial(consistency, fuses=False)),
     ],
-    figure="The mean of the consistency between replies and that between prompts, on held-out contrasts",
+    figure="Mean of response consistency and prompt consistency, on held-out contrast pairs",
     metric="consistency",
     rule=Beats(0.02),
     shows=["of_replies", "of_prompts", "eval/score"],
-    note="A script ranks the pairs, and counts of tokens stand in for a sentence embedder. The effect on RL is not "
-    "reproduced. Seeds differed by far more than the arms did. The two techniques were not tried apart.",
+    note=(
+        "A script ranks the pairs, and token counts stand in for a sentence embedder. The effect on RL is not "
+        "reproduced. The seeds differ far more than the arms do. The two techniques are not tested separately."
+    ),
 )

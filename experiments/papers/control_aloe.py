@@ -77,10 +77,14 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="ALOE",
-    statement="On data from several policies, critics of chunks that judge the present policy improve it more than a "
-    "value fitted to whole episodes' returns.",
-    task="Reach the goal of a forked maze within 9 steps, from 200 episodes of a slow script in which a quick one "
-    "intervenes, and 2,400 steps of play.",
+    statement=(
+        "On data from several policies, critics of action chunks that evaluate the current policy improve it more than "
+        "a value fitted to whole episodes' returns."
+    ),
+    task=(
+        "Reach the goal of a forked maze within 9 steps. The data are 200 episodes of a slow script in which a fast "
+        "script intervenes, followed by 2,400 online steps."
+    ),
     arms=[
         Arm("ALOE", routes.config("aloe", SETTINGS | control.agent(beta=30.0)), uses=USES),
         Arm("By returns", routes.config("aloe", SETTINGS | control.agent(beta=10.0), agent=ByReturns), uses=USES),
@@ -89,8 +93,11 @@ CLAIM = Claim(
     rule=Beats(0.05),
     methods=["control:aloe"],
     versions=6,
-    note="Nobody intervenes during play. The arms have the same flow policy and start, and each the best of four "
-    "values of beta. Both improve much on the clone, and returns are a little the better guide. Episodes of 9 steps "
-    "leave little credit to assign, and only returns know of the time limit, since the critics bootstrap through it.",
+    note=(
+        "There are no interventions during the online steps. The arms have the same flow policy and initial weights, "
+        "and each uses the best of four values of beta. Both improve greatly on the cloned policy. Episodes of 9 steps "
+        "leave little credit to assign, and only the returns reflect the time limit, because the critics bootstrap "
+        "through it."
+    ),
     shows=["train/reward/mean"],
 )

@@ -17,11 +17,11 @@ def script(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="ALVINN",
-    statement="A small network that is trained on examples of good steering does as well as a programmed controller.",
+    statement="A small network trained on examples of good steering does as well as a programmed controller.",
     task="Go to a goal in two rooms and stay there, from 100 noisy episodes of a script that knows the way.",
     arms=[Arm("Clone", CLONE, uses={"data.path": DEMONSTRATIONS}), Arm("Script", measure=script)],
     figure=control.IN_ROOMS,
     rule=Matches(1.0, learns=15.0),
     methods=["control:bc"],
-    note="A point that sees its place stands in for the paper's vehicle and camera.",
+    note="A point that observes its position stands in for the paper's vehicle and camera.",
 )

@@ -161,18 +161,22 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="Behavior alignment rewards",
-    statement="An outer loop that learns how to blend a designer's reward with the true one recovers from a harmful "
-    "reward, which ruins an agent that just adds it.",
-    task="CartPole, with a further reward of 1 for each push that lets the pole fall, and -5 for the other.",
+    statement=(
+        "An outer loop that learns how to blend a designer's reward with the true reward recovers from a harmful "
+        "reward, which ruins an agent that simply adds it."
+    ),
+    task="CartPole, with an extra reward of 1 for each push that lets the pole fall, and -5 for the opposite push.",
     arms=[
         Arm("BARFI", control.config("ppo", SETTINGS, agent=BARFI)),
         Arm("Adding the rewards", control.config("ppo", SETTINGS, agent=Reinforce)),
     ],
-    figure="The steps for which the pole stays up, of 500",
+    figure="Steps for which the pole stays up, out of 500",
     rule=Beats(100.0),
     shows=["train/reward/mean"],
     versions=3,
-    note="Both loops take one step on each round's own episodes, with whitened returns and linear features. The "
-    "authors replay old episodes, on Fourier features. Their blend starts at random, and this one as the harmful sum. "
-    "Helpful hints and potential shaping are not tested.",
+    note=(
+        "Both loops take one step on each round's own episodes, with whitened returns and linear features. The authors "
+        "replay old episodes, and use Fourier features. Their blend starts at random, and this one starts as the "
+        "harmful sum. Helpful rewards and potential shaping are not tested."
+    ),
 )

@@ -13,10 +13,14 @@ IN_SAMPLE = {
 
 CLAIM = Claim(
     paper="BREEZE",
-    statement="By keeping to the recorded actions, it does better on new rewards than plain forward-backward "
-    "representations do.",
-    task="Reach any cell of a bent corridor of 11 from any other, after 1,000 recorded episodes of a script with "
-    "little noise. No reward is learned from, and each goal becomes a task without training.",
+    statement=(
+        "By staying close to the recorded actions, BREEZE does better on new rewards than plain forward-backward "
+        "representations."
+    ),
+    task=(
+        "Reach any cell of a bent corridor of 11 cells from any other, given 1,000 recorded episodes of a script with "
+        "little noise. Training uses no reward, and each goal is evaluated zero-shot."
+    ),
     arms=[NARROW.arm("BREEZE", "breeze", SHARED | IN_SAMPLE), NARROW.arm("FB", "fb", SHARED)],
     figure=routes.SUCCESS,
     rule=Beats(0.1),

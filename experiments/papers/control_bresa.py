@@ -98,21 +98,27 @@ def arrivals_less_crashes(metrics: Metrics) -> float:
 
 CLAIM = Claim(
     paper="Bresa",
-    statement="A critic of risk that checks every fine step of control has more successes and fewer violations in "
-    "training than one that checks only the task policy's decisions.",
-    task=f"Follow a narrow lane through gusts. A decision lasts {FINE_STEPS} fine steps, in which a gust can carry the "
-    "point over the edge.",
+    statement=(
+        "A risk critic that checks every low-level control step gives more successes and fewer violations in training "
+        "than one that checks only the task policy's decisions."
+    ),
+    task=(
+        f"Follow a narrow lane through gusts. A decision lasts {FINE_STEPS} low-level steps, during which a gust can "
+        "push the point over the edge."
+    ),
     arms=[
         arm("Bresa", SlowSAC, 1, threshold=0.1),
         arm("Recovery at the policy's rate", SAC, FINE_STEPS, threshold=0.4),
     ],
-    figure="The share of training episodes that arrive, less the share that crash",
+    figure="Fraction of training episodes that arrive, minus the fraction that crash",
     metric=arrivals_less_crashes,
     rule=Beats(0.05),
     versions=5,
     shows=["train/info/cost/last", "eval/info/cost/last", "eval/info/is_success/last", "train/Recovery/replaced"],
-    note="A point stands in for the robot, and a held velocity for its controller of trajectory and impedance. The "
-    "critics of risk learn only during the run, where the paper's are trained on recorded collisions first. Each "
-    "arm's threshold is the best that was tried on another seed. There, the baseline did no better than SAC with no "
-    "filter.",
+    note=(
+        "A point stands in for the robot, and a constant velocity for its trajectory and impedance controller. The "
+        "risk critics learn only during the run, whereas the paper's are pretrained on recorded collisions. Each arm's "
+        "threshold is the best of those tried on another seed. On that seed, the baseline does no better than SAC with "
+        "no filter."
+    ),
 )

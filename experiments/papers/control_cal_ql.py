@@ -21,9 +21,11 @@ def success_in_training(metrics: Metrics) -> float:
 
 CLAIM = Claim(
     paper="Cal-QL",
-    statement="Values that are not pushed below the data's own returns make fine-tuning after offline RL quicker than "
-    "CQL's.",
-    task=f"{routes.HURRIED_TASK}: 1,000 updates offline, and then 2,000 steps of play.",
+    statement=(
+        "Keeping Q-values from falling below the data's own returns makes online fine-tuning after offline RL faster "
+        "than CQL's."
+    ),
+    task=f"{routes.HURRIED_TASK}: 1,000 offline updates, and then 2,000 online steps.",
     arms=[
         Arm("Cal-QL", routes.config("cal_ql", SETTINGS | control.agent(horizon=9)), uses=routes.SLOW),
         Arm("CQL", routes.config("cql", SETTINGS), uses=routes.SLOW),
@@ -34,6 +36,8 @@ CLAIM = Claim(
     methods=["control:cal_ql"],
     versions=5,
     shows=["eval/score", "train/q"],
-    note="Each seed of each arm has its own offline run. In no version of the task did CQL's values fall far below the "
-    "true ones, which is the fault that Cal-QL mends. The paper's episodes are hundreds of steps long.",
+    note=(
+        "Each seed of each arm has its own offline run. On this task, CQL's values do not fall far below the true "
+        "ones, which is the fault that Cal-QL fixes. The paper's episodes are hundreds of steps long."
+    ),
 )

@@ -108,16 +108,20 @@ def arm(name: str, shaped: bool, minibatch: int = 1024) -> Arm:
 
 CLAIM = Claim(
     paper="CaRL",
-    statement="With large minibatches, PPO drives better on a reward for progress alone, which faults cut down or end, "
-    "than on a sum of shaped terms.",
+    statement=(
+        "With large minibatches, PPO drives better on a reward for route progress alone, which infractions reduce or "
+        "terminate, than on a sum of shaped terms."
+    ),
     task="Drive a winding ring with traffic lights, for 164,000 steps in minibatches of 1,024.",
     arms=[arm("Route completion", False), arm("Shaped sum", True)],
-    figure="The metres driven in 32 seconds or until a fault, not counting what speeding gains",
+    figure="Metres driven in 32 seconds or until an infraction, not counting gains from speeding",
     metric="eval/info/driven/last",
     rule=Beats(10.0),
     shows=["eval/info/fault/last"],
-    note="A ring without other traffic stands in for CARLA, so the reward has no factors for comfort or for the time "
-    "to a collision. The figure is nearer to the first reward than to the second, as the paper's driving score is. "
-    "On two seeds of three, the shaped sum's car made no fault but drove only about as far as the first light. Small "
-    "minibatches were not tried, so this does not show that their size is the cause.",
+    note=(
+        "A ring without other traffic stands in for CARLA, so the reward has no factors for comfort or time to "
+        "collision. The metric is closer to the first arm's reward than to the second's, as the paper's driving score "
+        "is. On two of three seeds, the shaped sum's car commits no infraction but drives only about as far as the "
+        "first light. Small minibatches are not tested, so this does not show that minibatch size is the cause."
+    ),
 )

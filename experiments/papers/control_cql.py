@@ -11,8 +11,10 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="CQL",
-    statement="A penalty on the values of actions that the data lack lets an actor-critic learn from narrow "
-    "demonstrations, where it otherwise fails.",
+    statement=(
+        "Penalising the values of actions that are not in the data lets an actor-critic learn from narrow "
+        "demonstrations, where it otherwise fails."
+    ),
     task="Reach the goal of a forked maze, offline, from 200 episodes of a script with little noise.",
     arms=[
         Arm("CQL", routes.config("cql", SETTINGS), uses=routes.GOOD),
@@ -22,5 +24,5 @@ CLAIM = Claim(
     rule=Beats(0.2),
     methods=["control:cql"],
     shows=["train/q"],
-    note="Without the penalty it is offline SAC, with no entropy in its targets. No true value is above 10.",
+    note="The baseline is offline SAC with no entropy in its targets. No true value is above 10.",
 )

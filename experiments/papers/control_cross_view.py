@@ -88,15 +88,22 @@ TUNED = control.config("ppo", TUNING, agent=Tuned, env=marked_balls.MarkedBalls)
 
 CLAIM = Claim(
     paper="Cross-view goal RL",
-    statement="PPO on tasks that are generated in bulk, whose target is marked in another view, makes a cloned policy "
-    "succeed more often in unseen worlds.",
-    task="Pick up the one of three balls that is marked in a turned overhead picture of an xminigrid room, from 100 "
-    "episodes of a script, and 82,000 steps of play.",
+    statement=(
+        "PPO on many generated tasks, whose target is marked in another camera view, makes a cloned policy succeed "
+        "more often in unseen worlds."
+    ),
+    task=(
+        "In an xminigrid room with three balls, pick up the one that is marked in a rotated overhead image. The data "
+        "are 100 episodes of a script, followed by 82,000 online steps."
+    ),
     arms=[Arm("Clone and PPO", TUNED, uses={"needs.base.path": CLONE}), CLONE],
-    figure="The share of newly drawn rooms in which it succeeds",
+    figure="Success rate in newly generated rooms",
     rule=Beats(0.1),
     shows=["start/score", "train/kl_from_clone"],
-    note="As in the paper, the baseline is the clone, which does not play. A grid stands in for Minecraft, and a "
-    "script for people's play. The balls differ in colour, so matching the two views takes no geometry. Transfer to "
-    "other games and to a robot is not tested. It follows the paper's description, since its repository has no code.",
+    note=(
+        "As in the paper, the baseline is the cloned policy, which gets no online steps. A grid stands in for "
+        "Minecraft, and a script for human play. The balls differ in colour, so matching the two views needs no "
+        "geometry. Transfer to other games and to a robot is not tested. This follows the paper's description, because "
+        "its repository has no code."
+    ),
 )

@@ -5,13 +5,15 @@ from rljax.experiments.papers.tasks import demonstrated
 
 CLAIM = Claim(
     paper="D5RL",
-    statement="On undirected play, offline training and then online tuning does better than either alone.",
-    task=f"{demonstrated.TASK}, from 20 episodes of a script that wanders from random starts, and 4,000 steps of play.",
+    statement="On undirected play data, offline training followed by online fine-tuning does better than either alone.",
+    task=f"{demonstrated.TASK}, from 20 episodes of a script that wanders from random starts, and 4,000 online steps.",
     arms=demonstrated.offline_then_online(demonstrated.PLAY),
     figure=demonstrated.FIGURE,
     rule=Beats(1.0),
     versions=2,
-    note="Only the protocol is the paper's, and a script stands in for people at play. Its robots and data sets cannot "
-    "be shipped, so none of its scores is reproduced. The first two arms are IQL, with as many updates; all seeds of "
-    "the first share one offline run.",
+    note=(
+        "Only the protocol is the paper's, and a script stands in for human play. Its robots and datasets cannot be "
+        "shipped, so none of its scores is reproduced. The first two arms are IQL, with equally many updates. All "
+        "seeds of the first arm share one offline run."
+    ),
 )

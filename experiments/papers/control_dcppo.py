@@ -88,10 +88,14 @@ def run(rng: np.random.Generator, smoke: bool, *, clones: bool = False, **settin
 
 CLAIM = Claim(
     paper="DCPPO",
-    statement="Given only a boundedly rational chooser's episodes, planning on the recovered reward does better with a "
-    "penalty for uncertainty than without one.",
-    task=f"100 random processes of {STATES} states and {HORIZON} steps, where a few states are visited often and the "
-    "rest seldom. A script chooses noisily and short-sightedly, in place of a person. No reward is shown.",
+    statement=(
+        "Given only the episodes of a boundedly rational demonstrator, planning on the recovered reward does better "
+        "with an uncertainty penalty than without."
+    ),
+    task=(
+        f"100 random MDPs of {STATES} states and {HORIZON} steps, where a few states are visited often and the rest "
+        "seldom. A noisy, short-sighted script stands in for the person. No reward is observed."
+    ),
     arms=[
         Arm("DCPPO", measure=tabular.tuned(run, prior=PRIORS, penalty=(0.1, 0.3, 1, 3))),
         Arm(
@@ -101,13 +105,15 @@ CLAIM = Claim(
             ),
         ),
     ],
-    figure=f"The exact return, {tabular.SCALE}, as a mean over data sets of three sizes",
+    figure=f"Exact return, {tabular.SCALE}, averaged over datasets of three sizes",
     metric="figure",
     rule=Beats(0.01),
     versions=3,
     shows=[*(f"from_{size}" for size in SIZES), "cloning", "prior", "penalty"],
-    note="Both arms beat cloning, and the penalty adds almost nothing. Both tune `prior`, which smooths the "
-    "likelihood and is their ridge. A ridge draws rare actions' values towards 0, so with no negative rewards it is "
-    "pessimistic already. The paper has only theory, and no code was found. This is its linear case, with one-hot "
-    "features.",
+    note=(
+        "Both arms beat behaviour cloning, and the penalty adds almost nothing. Both tune `prior`, which smooths the "
+        "likelihood and acts as a ridge penalty. A ridge shrinks the values of rare actions towards 0, so with no "
+        "negative rewards it is already pessimistic. The paper has only theory, and no code was found. This is its "
+        "linear case, with one-hot features."
+    ),
 )

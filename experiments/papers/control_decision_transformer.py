@@ -20,10 +20,13 @@ CLAIM = Claim(
     paper="Multi-objective Decision Transformer",
     statement="A decision transformer that also predicts states and returns acts better than one that predicts only "
     "actions.",
-    task="Go to a goal in two rooms and stay there, from 400 episodes of a script that heads there 4 times in 10.",
+    task=(
+        "Go to a goal in two rooms and stay there, from 400 episodes of a script that heads for the goal 40% of the "
+        "time."
+    ),
     arms=[arm("Three objectives", 0.1), arm("Actions only", 0.0)],
     figure=control.IN_ROOMS,
     rule=Beats(1.0),
     methods=["control:decision_transformer"],
-    note="The paper's tokens for regions of actions are not built.",
+    note="The paper's tokens for regions of the action space are not implemented.",
 )

@@ -87,21 +87,26 @@ WEIGHTS = (0.01, 0.03, 0.1)
 
 CLAIM = Claim(
     paper="Demonstration-regularized RL",
-    statement="With a KL penalty towards a clone of an expert, optimistic RL needs fewer episodes to come near the "
-    "best policy, and the fewer the more demonstrations were cloned.",
-    task="48 random processes of 20 states and 6 steps, in which two states pay. The transitions must be learned.",
+    statement=(
+        "With a KL penalty towards a policy cloned from an expert, optimistic RL needs fewer episodes to approach the "
+        "optimal policy. More demonstrations reduce the number further."
+    ),
+    task="48 random MDPs of 20 states and 6 steps, in which two states give reward. The transitions must be learned.",
     arms=[
         arm("200 demonstrations", 200, bonus=BONUSES, weight=WEIGHTS),
         arm("20 demonstrations", 20, bonus=BONUSES, weight=WEIGHTS),
         arm("None", 0, bonus=BONUSES, weight=(0, *WEIGHTS)),
     ],
-    figure=f"Minus the episodes until the mean exact return is {NEAR}, {tabular.SCALE}",
+    figure=f"Minus the number of episodes until the mean exact return is {NEAR}, {tabular.SCALE}",
     metric="figure",
     rule=Beats(10),
     versions=3,
     shows=["last", "clone_alone", "bonus", "weight"],
-    note="The paper has only theory, and no code was found. The bonus is a tuned constant over the root of the visits, "
-    "in place of the proof's, and the part on preferences is left out. With no demonstrations, the search chooses "
-    "between no penalty and one towards the uniform policy. `clone_alone` is the score of the clone's likeliest "
-    "actions: with 200 demonstrations, those are good enough without any RL.",
+    note=(
+        "The paper has only theory, and no code was found. The exploration bonus is a tuned constant over the square "
+        "root of the visit count, in place of the proof's. The paper's part on preferences is left out. With no "
+        "demonstrations, the search chooses between no penalty and a penalty towards the uniform policy. The metric "
+        "`clone_alone` is the score of the cloned policy's greedy actions: with 200 demonstrations, those are good "
+        "enough without any RL."
+    ),
 )

@@ -17,21 +17,25 @@ def by_both_routes(metrics: Metrics) -> float:
 
 CLAIM = Claim(
     paper="Diffusion Policy",
-    statement="Cloned from demonstrations by two routes, a diffusion policy keeps both, where a Gaussian one averages "
-    "them.",
+    statement=(
+        "When demonstrations take two routes, a cloned diffusion policy keeps both, whereas a Gaussian policy averages "
+        "them."
+    ),
     task="Reach the goal of a forked maze, from 200 episodes of a script that swerves up or down. Straight ahead is a "
     "dead end.",
     arms=[
         dataclasses.replace(DIFFUSION, measure=routes.shares),
         Arm("Gaussian", GAUSSIAN, uses=routes.GOOD, measure=routes.shares),
     ],
-    figure="Twice the share of episodes that reach the goal by the rarer route",
+    figure="Twice the fraction of episodes that reach the goal by the rarer route",
     metric=by_both_routes,
     rule=Beats(0.2),
     methods=["control:diffusion_bc"],
     versions=4,
     shows=["eval/score", "upper", "lower"],
-    note="Both choose one action at a time, so that only the distribution differs. The Gaussian policy takes its mean. "
-    "Averaging does harm only where it cannot be undone: in the layout two_routes, it costs two steps at the start, "
-    "and both policies always succeed.",
+    note=(
+        "Both arms choose one action at a time, so only the distribution differs. The Gaussian policy acts with its "
+        "mean. Averaging does harm only where it cannot be undone: in the maze layout `two_routes`, it costs two steps "
+        "at the start, and both policies always succeed."
+    ),
 )

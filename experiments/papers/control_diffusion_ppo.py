@@ -14,14 +14,18 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="Diffusion PPO",
-    statement="PPO over the last denoising steps makes a cloned diffusion policy succeed more than its demonstrations "
-    "taught it to.",
-    task=f"{routes.HURRIED_TASK}, and 31,000 steps of play.",
+    statement=(
+        "PPO over the last denoising steps raises a cloned diffusion policy's success rate above what it learned from "
+        "demonstrations."
+    ),
+    task=f"{routes.HURRIED_TASK}, and 31,000 online steps.",
     arms=[Arm("Diffusion PPO", routes.config("diffusion_ppo", SETTINGS), uses={"needs.base.path": CLONE}), CLONE],
     figure=routes.SUCCESS,
     rule=Beats(0.2),
     methods=["control:diffusion_ppo"],
     versions=2,
-    note="The baseline is the clone, which does not play. The paper also compares other ways to fine-tune it, which "
-    "this does not. The clip is 0.1, ten times the default, since the run is short.",
+    note=(
+        "The baseline is the cloned policy, which gets no online steps. The paper's other fine-tuning methods are not "
+        "compared. The clip is 0.1, ten times the default, because the run is short."
+    ),
 )

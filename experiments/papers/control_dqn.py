@@ -40,8 +40,10 @@ def arm(name: str, double: bool) -> Arm:
 
 CLAIM = Claim(
     paper="Double DQN",
-    statement="Choosing a target's action with one network, and valuing it with another, gives truer values than "
-    "DQN's, which are too high.",
+    statement=(
+        "Choosing the target's action with one network and evaluating it with another gives more accurate values than "
+        "DQN's, which are too high."
+    ),
     task="Bet at random on 16 noisy actions, whose true values are all 2. The largest of 16 estimates is biased.",
     arms=[arm("Double DQN", True), arm("DQN", False)],
     figure="Minus the error of the mean value, at the end of training",
@@ -50,5 +52,8 @@ CLAIM = Claim(
     methods=["control:dqn"],
     versions=2,
     shows=["overestimate"],
-    note="The paper also claims better policies. On a first task, of when to stop betting, the two returns were alike.",
+    note=(
+        "The paper also claims better policies. On another small task, of when to stop betting, the two methods have "
+        "similar returns."
+    ),
 )

@@ -14,10 +14,10 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="DSAC-T",
-    statement="With critics that learn the spread of the return as well as its mean, it does at least as well as SAC.",
+    statement="With critics that learn the return's variance as well as its mean, DSAC-T does at least as well as SAC.",
     task=control.NOISY_TASK,
     arms=[Arm("DSAC-T", control.config("dsac_t", SETTINGS, env=control.Reach)), control.SAC],
-    figure="The return, which is minus the distance summed over 20 steps",
+    figure="Return: minus the distance summed over 20 steps",
     rule=Matches(1.0, learns=-15.0),
     methods=["control:dsac_t"],
     note="A point that stays still gets about -26.",

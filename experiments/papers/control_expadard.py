@@ -65,9 +65,14 @@ RATES = (10, 30, 100, 300, 1000, 3000)
 
 CLAIM = Claim(
     paper="Adaptive reward design",
-    statement="A teacher that redesigns its rewards for the learner's present policy teaches faster than one that "
-    "designs them once.",
-    task=reward_design.TASK + " A teacher may pay for each action in nine squares of cells. The learner is REINFORCE.",
+    statement=(
+        "A teacher that redesigns its rewards for the learner's current policy teaches faster than a teacher that "
+        "designs them once."
+    ),
+    task=(
+        f"{reward_design.TASK} A teacher can set a reward for each action in nine square regions. The learner is "
+        "REINFORCE."
+    ),
     arms=[
         Arm("ExpAdaRD", measure=learning_from(adaptive, RATES)),
         Arm(
@@ -79,12 +84,14 @@ CLAIM = Claim(
             ),
         ),
     ],
-    figure=f"The exact true return, {tabular.SCALE}, as a mean over {UPDATES * BATCH} episodes of training",
+    figure=f"Exact true return, {tabular.SCALE}, averaged over {UPDATES * BATCH} training episodes",
     metric="figure",
     rule=Beats(0.05),
     versions=5,
     shows=["last", "sparse_reward", "potential_shaping", "rate"],
-    note="ExpAdaRD learned, but no faster than ExpRD or the sparse reward. Each reward gets its own learning rate "
-    "here, where the authors give all the same. On the search's seed, it did not lead with batches of 8 episodes "
-    "either, and it learned nothing in rooms whose squares spanned the doors.",
+    note=(
+        "ExpAdaRD learns, but no faster than ExpRD or the sparse reward. Each reward gets its own learning rate here, "
+        "whereas the authors use one for all. On the search seed, ExpAdaRD does not lead with batches of 8 episodes "
+        "either, and learns nothing when the regions span the doors."
+    ),
 )

@@ -57,10 +57,14 @@ BONUSES = (0.03, 0.1)
 
 CLAIM = Claim(
     paper="Adaptive reward design",
-    statement="With no teacher, an agent that learns a reward of its own, beside a bonus for rare states, learns "
-    "faster than from the sparse reward.",
-    task="A slippery chain of 61 states and 40 steps, with the goal at one end, and a small reward that lures the "
-    "other way. The learner is REINFORCE.",
+    statement=(
+        "With no teacher, an agent that learns its own reward, plus a bonus for rare states, learns faster than from "
+        "the sparse reward."
+    ),
+    task=(
+        "A slippery chain of 61 states and 40 steps, with the goal at one end and a small distracting reward in the "
+        "other direction. The learner is REINFORCE."
+    ),
     arms=[
         Arm("ExploRS", measure=tabular.tuned(run, rate=RATES, bonus=BONUSES, own_rate=(0.001, 0.01))),
         Arm(
@@ -70,11 +74,13 @@ CLAIM = Claim(
             ),
         ),
     ],
-    figure=f"The exact true return, {tabular.SCALE}, as a mean over {UPDATES * BATCH} episodes of training",
+    figure=f"Exact true return, {tabular.SCALE}, averaged over {UPDATES * BATCH} training episodes",
     metric="figure",
     rule=Beats(0.1),
     versions=3,
     shows=["last", "bonus_alone", "rate", "bonus", "own_rate"],
-    note="The gain is the bonus's: `bonus_alone` does as well, where the paper has it do worse. That was seen on the "
-    "search's seed, so it was left out of the rule.",
+    note=(
+        "The gain comes from the bonus: the bonus alone (`bonus_alone`) does equally well, whereas in the paper it "
+        "does worse. The verdict leaves that comparison out, a choice that was made after seeing it on the search seed."
+    ),
 )

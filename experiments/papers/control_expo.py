@@ -57,9 +57,11 @@ EXPO = SHARED | routes.DENOISER | SINGLE | control.agent(samples=4, reach=0.3, a
 
 CLAIM = Claim(
     paper="EXPO",
-    statement="Editing a diffusion policy's actions, and taking the best by Q, learns from fewer steps than a Gaussian "
-    "actor-critic with the same prior data.",
-    task=f"{routes.HURRIED_TASK}, and 2,000 steps of play.",
+    statement=(
+        "Editing a diffusion policy's actions and choosing the best by Q learns from fewer steps than a Gaussian "
+        "actor-critic with the same prior data."
+    ),
+    task=f"{routes.HURRIED_TASK}, and 2,000 online steps.",
     arms=[
         Arm(
             "EXPO",
@@ -69,13 +71,16 @@ CLAIM = Claim(
         ),
         Arm("RLPD", routes.config("sac", SHARED, agent=RLPD, wrappers=WRAPPERS), routes.SLOW, measure=mean_score),
     ],
-    figure="The share of evaluation episodes that reach the goal, as a mean over the run",
+    figure="Fraction of evaluation episodes that reach the goal, averaged over the run",
     metric="mean_score",
     rule=Beats(0.1),
     methods=["control:expo"],
     versions=3,
     shows=["eval/score"],
-    note="EXPO starts from a clone of the episodes, and RLPD from nothing, so a part of the lead is the clone's. Both "
-    "have 2 critics and one update for every 4 steps, where the papers have 10, and 20 for each step. By "
-    "training episodes, which count RLPD's exploration against it, EXPO led by 0.28 on seeds 0, 1 and 2.",
+    note=(
+        "EXPO starts from a policy cloned from the episodes, and RLPD from scratch, so part of the lead comes from "
+        "cloning. Both have 2 critics and one update for every 4 steps, whereas the papers have 10 critics and 20 "
+        "updates a step. Measured on training episodes, which count RLPD's exploration against it, EXPO leads by 0.28 "
+        "on seeds 0 to 2."
+    ),
 )

@@ -58,9 +58,11 @@ def learning_from(design: Callable[[bool], np.ndarray]) -> Callable[[Trial], Met
 
 CLAIM = Claim(
     paper="Adaptive reward design",
-    statement="Rewards on a few well-chosen states, which keep the best policy, make Q-learning faster than the sparse "
-    "reward does.",
-    task=reward_design.TASK + " A teacher may pay in five more states.",
+    statement=(
+        "Rewards on a few well-chosen states, which preserve the optimal policy, make Q-learning faster than the "
+        "sparse reward does."
+    ),
+    task=f"{reward_design.TASK} A teacher can add rewards in five more states.",
     arms=[
         Arm("ExpRD", measure=learning_from(lambda smoke: explicable(1 if smoke else SUBGOALS))),
         Arm(
@@ -71,12 +73,14 @@ CLAIM = Claim(
             ),
         ),
     ],
-    figure=f"The exact true return, {tabular.SCALE}, as a mean over {EPISODES} episodes of training",
+    figure=f"Exact true return, {tabular.SCALE}, averaged over {EPISODES} training episodes",
     metric="figure",
     rule=Beats(0.1),
     versions=3,
     shows=["last", "states_paid", "potential_shaping", "rate", "epsilon"],
-    note="The states are chosen for their informativeness alone, with no prior. `potential_shaping` is faster still, "
-    "but pays in every state, which is harder to read. Both arms chose the lowest rate and the most exploration that "
-    "were tried. On the search's seed, ExpRD did not lead in rooms without the pit.",
+    note=(
+        "The states are chosen by informativeness alone, with no prior. `potential_shaping` is faster still, but gives "
+        "a reward in every state, which is harder to interpret. Both arms chose the lowest learning rate and the most "
+        "exploration that were tried. On the search seed, ExpRD does not lead in rooms without the pit."
+    ),
 )

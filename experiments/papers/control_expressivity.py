@@ -133,10 +133,14 @@ def measure(trial: Trial, formalisms: tuple[Formalism, ...]) -> Metrics:
 
 CLAIM = Claim(
     paper="Objective formalism expressivity",
-    statement="Regularised RL, reward machines and limit-average rewards each express an ordering of policies that no "
-    "discounted Markov reward does.",
-    task="Three orderings in processes of one or two states: prefer a mixture of actions, prefer to act differently "
-    "in two states, and prefer to arrive however late. The seed draws the discount and the mixture.",
+    statement=(
+        "Regularised RL, reward machines and limit-average rewards can each express an ordering of policies that no "
+        "discounted Markov reward can."
+    ),
+    task=(
+        "Three orderings in MDPs of one or two states: prefer a mixture of actions, prefer to act differently in two "
+        "states, and prefer to arrive, however late. The seed determines the discount and the mixture."
+    ),
     arms=[
         Arm(
             "Entropy, a machine, an average",
@@ -144,11 +148,13 @@ CLAIM = Claim(
         ),
         Arm("Markov rewards", measure=functools.partial(measure, formalisms=(markov_rewards,) * 3)),
     ],
-    figure="How many of the three orderings some objective expresses",
+    figure="Number of the three orderings that some objective expresses",
     metric="expressed",
     rule=Beats(2.5),
     shows=["mixing", "differing", "arriving", "widest_lead"],
-    note="These are three of the paper's separations, but the examples were not checked against its proofs, and may "
-    "differ from them. The count enumerates whole weights from -3 to 3. `widest_lead` covers all real ones, by a "
-    "linear program: where it is 0 but for rounding, no reward expresses any of the orderings.",
+    note=(
+        "These are three of the paper's separations, but the examples were not checked against its proofs, and may "
+        "differ from them. The count enumerates integer weights from -3 to 3. The metric `widest_lead` covers all real "
+        "weights with a linear program: if it is 0 up to rounding, no reward expresses any of the orderings."
+    ),
 )

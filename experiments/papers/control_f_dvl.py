@@ -5,8 +5,10 @@ from rljax.experiments.papers.tasks import control
 
 CLAIM = Claim(
     paper="Dual RL",
-    statement="A chi-square loss for the value trains more steadily than extreme Q-learning's exponential one, and "
-    "ends with a better policy.",
+    statement=(
+        "A chi-square value loss trains more stably than the exponential loss of extreme Q-learning, and ends with a "
+        "better policy."
+    ),
     task=control.WANDERING_TASK,
     arms=[
         control.from_wandering("f-DVL", "f_dvl", divergence="chi_square", lam=0.8),
@@ -16,5 +18,5 @@ CLAIM = Claim(
     rule=Beats(1.0),
     methods=["control:f_dvl"],
     versions=2,
-    note="XQL has its authors' clipping and rescaling of the exponential. Both nearly always find the prize.",
+    note="XQL uses its authors' clipping and rescaling of the exponential. Both arms nearly always find the prize.",
 )

@@ -108,10 +108,14 @@ PRACTICE = {
 
 CLAIM = Claim(
     paper="FastRLAP",
-    statement="With an encoder that IQL has trained on slow drives elsewhere, and one slow lap, a car that practises "
-    "by itself laps faster than one that starts from nothing.",
-    task="Drive a winding ring from noisy pictures of the road, after 600 steps of practice with no reset, which are "
-    "5 minutes at the wheel.",
+    statement=(
+        "With an encoder that IQL has pretrained on slow drives elsewhere, and one slow demonstration lap, a car that "
+        "practises by itself laps faster than one that starts from scratch."
+    ),
+    task=(
+        "Drive a winding ring from noisy images of the road, after 600 steps (5 minutes of driving) of practice with "
+        "no resets."
+    ),
     arms=[
         Arm(
             "FastRLAP",
@@ -120,14 +124,16 @@ CLAIM = Claim(
         ),
         Arm("From scratch", control.config("rlpd", PRACTICE, agent=FromScratch, env=laps.Course)),
     ],
-    figure="The laps in a minute, of which the slow lap's driver makes 0.6",
+    figure="Laps per minute; the demonstration lap's driver makes 0.6",
     metric="eval/info/laps/last",
     rule=Beats(0.2),
     versions=2,
     shows=["eval/info/crashed", "train/info/crashed", "train/info/speed"],
-    note="A drawn car and pictures of 8 by 8 stand in for the robot and its camera, and a script for the people who "
-    "drove. Both arms have the checkpoints and the scripted recovery. That knows which way the road runs, where the "
-    "authors' reverses at random. The baseline lacks both the prior drives and the slow lap, so this does not tell "
-    "their effects apart. There are 2 critics, where the authors have 10. Both arms learn to lap at nearly the top "
-    "speed, and the one from scratch is a little quicker: pictures this small need no pretrained encoder.",
+    note=(
+        "A simulated car with 8 by 8 images stands in for the robot, and a script for the human drivers. Both arms "
+        "have the course checkpoints and the scripted recovery. That recovery knows the road's direction, whereas the "
+        "authors' reverses at random. The baseline lacks both the prior drives and the slow lap, so their effects are "
+        "not separated. There are 2 critics, and the authors have 10. Both arms learn to lap at nearly top speed: "
+        "images this small need no pretrained encoder."
+    ),
 )

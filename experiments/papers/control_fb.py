@@ -8,9 +8,13 @@ SHARED = control.agent(gamma=0.9, polyak=0.05, batch=64) | {"optimizer.learning_
 
 CLAIM = Claim(
     paper="Forward-backward representations",
-    statement="From data that try all actions, one policy for every reward does nearly as well on a task as an "
-    "offline method that is trained for it.",
-    task="Reach any cell of a bent corridor of 11 from any other, after 1,000 recorded episodes of a noisy script.",
+    statement=(
+        "Given data that cover all actions, one policy for all rewards does nearly as well on a task as an offline "
+        "method trained for that task."
+    ),
+    task=(
+        "Reach any cell of a bent corridor of 11 cells from any other, given 1,000 recorded episodes of a noisy script."
+    ),
     arms=[BROAD.arm("FB", "fb", SHARED | control.agent(task_size=8)), BROAD.arm("GCIQL", "gciql", SHARED)],
     figure=routes.SUCCESS,
     rule=Matches(0.15, learns=0.6),

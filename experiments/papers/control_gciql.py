@@ -10,13 +10,18 @@ SPIRAL = dataclasses.replace(goals.SHORT, layout="...../####./...#./.###./....."
 
 CLAIM = Claim(
     paper="Goal-conditioned IQL",
-    statement="Values join short episodes into long ways, so it reaches goals that goal-conditioned cloning does not.",
+    statement=(
+        "Value learning stitches short episodes into long paths, so GCIQL reaches goals that goal-conditioned cloning "
+        "does not."
+    ),
     task=goals.SHORT_TASK.replace("winding", "spiral"),
     arms=[SPIRAL.arm("GCIQL", "gciql", goals.VALUES), SPIRAL.arm("GCBC", "gcbc", {})],
     figure=routes.SUCCESS,
     rule=Beats(0.1),
     methods=["control:gciql"],
     versions=2,
-    note="The task follows the data sets that OGBench calls stitch. In a corridor that winds to and fro, "
-    "cloning guessed most long ways from the short ones.",
+    note=(
+        "The task follows OGBench's stitch datasets. The corridor is a spiral because, in one that zigzags, cloning "
+        "guesses most long paths from the short ones."
+    ),
 )

@@ -159,19 +159,26 @@ SETTINGS: Settings = {
 
 CLAIM = Claim(
     paper="GMAH",
-    statement="With sparse rewards, a team that mixes the values of subgoals, which a lower policy reaches, learns "
-    "sooner than one that mixes the values of single moves.",
-    task="Two players bring two pieces of trash to a station, on a new 6 by 6 grid in each episode of 20 steps. Only a "
-    "delivery pays.",
+    statement=(
+        "With sparse rewards, a team that mixes the values of subgoals, which a low-level policy reaches, learns "
+        "sooner than a team that mixes the values of single moves."
+    ),
+    task=(
+        "Two players bring two pieces of trash to a station, on a new 6 by 6 grid in each 20-step episode. Only a "
+        "delivery is rewarded."
+    ),
     arms=[
         Arm("GMAH", control.config("qmix", SETTINGS, agent=GMAH, env=Trash)),
         Arm("QMIX", control.config("qmix", SETTINGS, env=Trash)),
     ],
-    figure="The pieces delivered, of 2",
+    figure="Pieces delivered, out of 2",
     rule=Beats(0.3),
     versions=2,
-    note="As in the paper, the subgoals and the test of reaching one are given, which QMIX lacks. The lower policy "
-    "reads only the offset to its subgoal, and learns by Q-learning beside the upper one, where the authors train it "
-    "first by PPO. A change in what lies or is carried stands in for the paper's learned test of a changed state. The "
-    "mixer's files in the authors' repository are empty. In these 64,000 steps QMIX does no better than random play.",
+    note=(
+        "As in the paper, GMAH is given the subgoals and the test for reaching one, and QMIX is not. The low-level "
+        "policy observes only the offset to its subgoal, and learns by Q-learning together with the high-level policy; "
+        "the authors pretrain it with PPO. A change in which items are on the floor or carried stands in for the "
+        "paper's learned test for a changed state. The mixer's files in the authors' repository are empty. In these "
+        "64,000 steps, QMIX does no better than random play."
+    ),
 )

@@ -7,7 +7,7 @@ GTRXL = control.config("gtrxl", control.RECALL | control.agent(layers=1, heads=1
 
 CLAIM = Claim(
     paper="GTrXL",
-    statement="Where a task needs a long memory, a gated transformer learns it better than an LSTM does.",
+    statement="On a task that needs long memory, a gated transformer learns better than an LSTM.",
     task=control.RECALL_TASK,
     arms=[Arm("GTrXL", GTRXL), control.RECALLING_LSTM],
     figure=control.RECALL_FIGURE,
@@ -16,6 +16,8 @@ CLAIM = Claim(
     methods=["control:gtrxl"],
     versions=2,
     shows=["eval/score"],
-    note="Both have one layer of the same width, and train by PPO where the paper has V-MPO. GTrXL learned early on "
-    "one seed of three, and the LSTM on none.",
+    note=(
+        "Both have one layer of the same width, and train with PPO, whereas the paper uses V-MPO. GTrXL learns early "
+        "on one of three seeds, and the LSTM on none."
+    ),
 )

@@ -49,8 +49,10 @@ def arm(name: str, method: str, settings: Settings, uses: dict[str, Arm]) -> Arm
 
 CLAIM = Claim(
     paper="H2O",
-    statement="Real episodes and a wrong simulator give a better policy for reality if each simulated step is trusted "
-    "by how real it looks, than if the two are only mixed, or the simulator is used alone.",
+    statement=(
+        "Given real episodes and an inaccurate simulator, weighting each simulated step by how real it looks gives a "
+        "better real-world policy than simply mixing the two, or than using the simulator alone."
+    ),
     task="Move a point to a goal, from 50 real episodes and 6,000 steps in a simulator that reverses one motor in half "
     "of the space.",
     arms=[
@@ -62,7 +64,9 @@ CLAIM = Claim(
     rule=Beats(0.5),
     methods=["control:h2o"],
     versions=3,
-    note="As in the paper, reality is another simulation. A script stands in for the policy that recorded it. Learning "
-    "from the real episodes alone is not compared. Where the simulator only added a wind, or lacked a wall, H2O did "
-    "little or no better than mixing on the search's seed.",
+    note=(
+        "As in the paper, reality is another simulation. A script stands in for the policy that recorded the real "
+        "episodes. Learning from the real episodes alone is not compared. On the search seed, H2O does little or no "
+        "better than mixing when the simulator only adds wind or lacks a wall."
+    ),
 )

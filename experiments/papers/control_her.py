@@ -59,13 +59,18 @@ SETTINGS = {
 CLAIM = Claim(
     paper="HER",
     statement="By learning from goals that it happened to reach, DQN solves a task whose reward it seldom finds.",
-    task=f"The paper's own: flip {BITS} bits, one at a time, into a random pattern. Only the exact pattern counts.",
+    task=(
+        f"The paper's task: flip {BITS} bits, one at a time, to match a random pattern. Only the exact pattern counts."
+    ),
     arms=[
         Arm("DQN with HER", control.config("dqn", SETTINGS, env=BitFlipping, wrappers={"her": Hindsight})),
         Arm("DQN", control.config("dqn", SETTINGS, env=BitFlipping)),
     ],
-    figure="The share of episodes that reach the pattern",
+    figure="Fraction of episodes that reach the pattern",
     metric="eval/info/is_success/last",
     rule=Beats(0.3),
-    note="Goals come from any later state of the episode, where the paper's bits use the last.",
+    note=(
+        "Hindsight goals come from any later state of the episode, whereas the paper's bit-flipping experiment uses "
+        "the final state."
+    ),
 )

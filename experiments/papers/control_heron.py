@@ -9,7 +9,10 @@ RANKED = rljax.bind(HERON, signals=("-angle", "-speed", "-effort"), budget=8000,
 
 CLAIM = Claim(
     paper="HERON",
-    statement="From only a ranking of the reward's signals, HERON trains as good an agent as their tuned weights do.",
+    statement=(
+        "From only a ranking of the reward's signals, HERON trains as good an agent as tuned weights on those signals "
+        "do."
+    ),
     task="Swing a pendulum up in 16,000 steps. The angle ranks above the speed, and the speed above the effort.",
     arms=[
         Arm("HERON", control.config("sac", pendulum.SETTINGS, env=pendulum.WithSignals, wrappers={"heron": RANKED})),
@@ -17,6 +20,8 @@ CLAIM = Claim(
     ],
     figure=pendulum.FIGURE,
     rule=Matches(30.0, learns=-250.0),
-    note="The baseline trains on the very sum that is scored, so it is the best case for a weighted sum. The paper's "
-    "lead over sums with guessed weights is not tested. SAC stands in for DDPG.",
+    note=(
+        "The baseline trains on exactly the sum that is scored, so it is the best case for a weighted sum. The paper's "
+        "lead over sums with guessed weights is not tested. SAC stands in for DDPG."
+    ),
 )

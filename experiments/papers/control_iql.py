@@ -5,8 +5,10 @@ from rljax.experiments.papers.tasks import control
 
 CLAIM = Claim(
     paper="IQL",
-    statement="A value that is an upper expectile of Q pieces together a better policy than one step of improvement "
-    "on the data's own policy does.",
+    statement=(
+        "Fitting the value to an upper expectile of Q stitches together a better policy than one step of improvement "
+        "on the behaviour policy."
+    ),
     task=control.WANDERING_TASK,
     arms=[
         control.from_wandering("IQL", "iql", expectile=0.9),
@@ -16,6 +18,8 @@ CLAIM = Claim(
     rule=Beats(1.0),
     methods=["control:iql"],
     versions=4,
-    note="The one-step baseline is IQL with an expectile of 0.5, whose values are those of the data's policy. IQL led "
-    "on every seed, but one step of improvement already finds the prize nine times in ten.",
+    note=(
+        "The one-step baseline is IQL with an expectile of 0.5, whose values are those of the behaviour policy. IQL "
+        "leads on every seed, but the baseline already finds the prize nine times in ten."
+    ),
 )

@@ -180,19 +180,26 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="Life-support MPC",
-    statement="A planner that starts from a policy's advice, prices a scarce supply and acts through a barrier filter "
-    "makes that supply last at least 18% longer than PID control at fixed setpoints does.",
-    task="Keep the oxygen and the CO2 of a loop of gas within limits, with a finite supply and an exertion that jumps.",
+    statement=(
+        "A planner that starts from a policy's advice, puts a price on a scarce supply, and acts through a barrier "
+        "filter makes that supply last at least 18% longer than PID control at fixed setpoints."
+    ),
+    task=(
+        "Keep the oxygen and CO2 in a breathing loop within limits, with a finite supply and sudden changes in "
+        "exertion."
+    ),
     arms=[
         Arm("Advised MPC", control.config("ppo", SETTINGS, agent=AdvisedMPC, env=Loop, wrappers={"cbf": Barriers})),
         Arm("PID", measure=pid),
     ],
-    figure="The steps until a limit is broken",
+    figure="Steps until a limit is violated",
     metric="eval/length/mean",
     rule=Beats(18.0),
     shows=["eval/info/discomfort", "eval/info/supply/last", "near_limits/length/mean", "near_limits/info/discomfort"],
-    note="Three stores stand in for the paper's 18 states, and are no model of a breathing apparatus. The planner is "
-    "given the true equations, where the paper's learns its wearer's metabolism. It gains by leaving the setpoints as "
-    "the supply runs low. A PID whose setpoints are tuned to lie near the limits, shown as `near_limits`, lasts about "
-    "as long, with more discomfort.",
+    note=(
+        "Three state variables stand in for the paper's 18, and are not a model of a breathing apparatus. The planner "
+        "is given the true equations, whereas the paper's learns the wearer's metabolism. It gains by leaving the "
+        "setpoints as the supply runs low. A PID controller whose setpoints are tuned to lie near the limits (the "
+        "metric `near_limits`) lasts about as long, with more discomfort."
+    ),
 )

@@ -71,9 +71,11 @@ def tuning(name: str, settings: dict[str, object]) -> Arm:
 
 CLAIM = Claim(
     paper="Humanoid pretrain-finetune",
-    statement="A pretrained SAC adapts to new dynamics from fewer steps if it acts without noise, and explores only in "
-    "a model made of known physics and a learned residual, than if it goes on as SAC.",
-    task="Swing up a pendulum of twice the mass that was pretrained on, from one episode of 100 steps.",
+    statement=(
+        "A pretrained SAC agent adapts to new dynamics in fewer steps if it acts without noise and explores only "
+        "inside a model, made of known physics and a learned residual, than if it continues as SAC."
+    ),
+    task="Swing up a pendulum with twice the mass of the one used in pretraining, from one episode of 100 steps.",
     arms=[
         tuning("LIFT", control.agent(model_updates=200, model_scale=3.0)),
         tuning("SAC", modelled.WITHOUT_MODEL | control.agent(explores_for_real=True)),
@@ -82,6 +84,8 @@ CLAIM = Claim(
     rule=Beats(15.0),
     versions=2,
     shows=["start/score"],
-    note="A pendulum stands in for the humanoid. The model has the old pendulum's equations and reward, and is not "
-    "pretrained. Both arms make 10 updates for each step. Given 300 steps, they did equally well.",
+    note=(
+        "A pendulum stands in for the humanoid. The model has the old pendulum's equations and reward, and is not "
+        "pretrained. Both arms make 10 updates for each step. With 300 steps, they do equally well."
+    ),
 )

@@ -41,13 +41,18 @@ def arm(name: str, penalty: float) -> Arm:
 CLAIM = Claim(
     paper="Lipschitz off-policy GAIL",
     statement="Off-policy GAIL imitates far better when a gradient penalty keeps its reward smooth.",
-    task="Move a point to a goal in 4 dimensions, in 24,000 steps, from 20 episodes of an expert and no rewards. "
-    "Random play is never like the expert's, so a discriminator can tell the two apart with certainty.",
+    task=(
+        "Move a point to a goal in 4 dimensions, in 24,000 steps, from 20 expert episodes and no rewards. Random play "
+        "never resembles the expert's, so a discriminator can separate the two perfectly."
+    ),
     arms=[arm("With the penalty", 10.0), arm("Without", 0.0)],
-    figure="The return, which is minus the distance summed over 20 steps. Standing still gives -31.",
+    figure="Return: minus the distance summed over 20 steps; standing still gives -31.",
     rule=Beats(3.0),
     versions=3,
     shows=["train/GAIL/accuracy"],
-    note="The expert is a script, and SAC stands in for the paper's deterministic actor-critic. The paper's optional "
-    "shrinking of rewards is not tested. On Pendulum, which was tried first, both arms swung the pendulum up.",
+    note=(
+        "The expert is a script, and SAC stands in for the paper's deterministic actor-critic. The paper's optional "
+        "shrinking of rewards is not tested. The gain depends on the task: on Pendulum, both arms swing the pendulum "
+        "up."
+    ),
 )

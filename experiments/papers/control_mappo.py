@@ -5,11 +5,14 @@ from rljax.experiments.papers.tasks import games
 
 CLAIM = Claim(
     paper="MAPPO",
-    statement="In a cooperative game, PPO with a central critic does as well as off-policy QMIX in the same steps.",
+    statement=(
+        "In a cooperative game, PPO with a centralised critic does as well as off-policy QMIX in the same number of "
+        "steps."
+    ),
     task=games.SPREAD_TASK,
     arms=[games.MAPPO, games.QMIX],
     figure=games.SPREAD_FIGURE,
     rule=Matches(1.0, learns=-23.0),
     methods=["control:mappo"],
-    note="Neither has a memory, and the paper trains for millions of steps.",
+    note="Neither arm is recurrent. The paper trains for millions of steps.",
 )

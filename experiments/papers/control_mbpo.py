@@ -10,7 +10,7 @@ ONLY_REAL = control.agent(real_share=1.0, rollouts=10_000, rollout_length=1, mod
 
 CLAIM = Claim(
     paper="MBPO",
-    statement="Short rollouts of a model let SAC learn from fewer real steps, and more updates alone do not.",
+    statement="Short rollouts in a learned model let SAC learn from fewer real steps, and more updates alone do not.",
     task="Pendulum-v1, from 400 steps, which are two episodes.",
     arms=[
         Arm("MBPO", override(control.get_config("mbpo"), SHORT)),
@@ -20,8 +20,9 @@ CLAIM = Claim(
     rule=Beats(100.0),
     methods=["control:mbpo"],
     versions=2,
-    note="Both arms make 20 updates for each step, as in the paper's comparison without a model. All settings but the "
-    "rate were tuned for MBPO. In an easier version, with 500 steps of twice the length, both arms solved the task. "
-    "Here too SAC nearly does, at three times MBPO's rate. So on a task this small it is the many updates that save "
-    "steps, and the model adds nothing that three seeds can show.",
+    note=(
+        "Both arms make 20 updates for each step, as in the paper's model-free comparison. All settings but the "
+        "learning rate were tuned for MBPO. SAC nearly solves the task too, at three times MBPO's learning rate. On a "
+        "task this small, the many updates are what saves steps, and three seeds show no gain from the model."
+    ),
 )

@@ -132,16 +132,20 @@ TRANSFORMER = control.rollout(rounds=200) | control.agent(width=32, layers=1, co
 
 CLAIM = Claim(
     paper="MBRCSL",
-    statement="Rollouts of a clone in a learned model let a return-conditioned policy stitch episodes together, which "
-    "the decision transformer does not.",
-    task="Reach a goal soon, from episodes that either get there by a detour, or go straight but stop halfway.",
+    statement=(
+        "Rolling out a cloned policy in a learned model lets a return-conditioned policy stitch episodes together, "
+        "which the decision transformer cannot do."
+    ),
+    task="Reach a goal quickly, from episodes that either get there by a detour, or go straight but stop halfway.",
     arms=[
         Arm("MBRCSL", control.config("bc", RAW | control.rollout(rounds=2), agent=MBRCSL, env=Plain), uses=DATA),
         Arm("Decision transformer", control.config("decision_transformer", RAW | TRANSFORMER, env=Plain), uses=DATA),
     ],
     figure="The return, which is about 5.7 for the detour and 11 for the straight way",
     rule=Beats(1.0),
-    note="A point with four moves stands in for the paper's maze, so the clone is categorical and not a diffusion. "
-    "The paper's three stages take turns here. Each arm's policy gets 2,000 updates. The transformer aims at "
-    "the detour's return, which is the best in the data.",
+    note=(
+        "A point with four moves stands in for the paper's maze, so the cloned policy is categorical and not a "
+        "diffusion model. The paper's three stages alternate here. Each arm's policy gets 2,000 updates. The "
+        "transformer is conditioned on the detour's return, which is the best in the data."
+    ),
 )

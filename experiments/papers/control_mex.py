@@ -98,16 +98,20 @@ def measure(trial: Trial, *, weight: float, epsilon: float) -> Metrics:
 
 CLAIM = Claim(
     paper="MEX",
-    statement="Maximising one objective, a model's likelihood plus a multiple of the value that it promises, explores "
-    "where the likelihood alone does not.",
-    task="bsuite's DeepSea of size 10, in 300 episodes. Random play finds its treasure once in 1,024.",
+    statement=(
+        "Maximising a single objective, the model's likelihood plus a multiple of the value that it predicts, explores "
+        "where the likelihood alone does not."
+    ),
+    task="bsuite's DeepSea of size 10, in 300 episodes. Random play finds the treasure once in 1,024 episodes.",
     arms=[
         Arm("MEX", measure=functools.partial(measure, weight=0.3, epsilon=0.0)),
         Arm("Likelihood alone", measure=functools.partial(measure, weight=0.0, epsilon=0.2)),
     ],
-    figure="The last policy's return, as a mean over 8 seas. The treasure is worth 0.99",
+    figure="Return of the final policy, averaged over 8 seas; the treasure is worth 0.99",
     metric="return",
     rule=Beats(0.2),
-    note="The model is a table, fitted by Adam at one rate for both arms. The baseline takes a random action one time "
-    "in five. The paper's deep versions, which are built on MBPO and TD3, are not tested.",
+    note=(
+        "The model is a table, fitted by Adam at the same learning rate in both arms. The baseline takes a random "
+        "action 20% of the time. The paper's deep versions, which build on MBPO and TD3, are not tested."
+    ),
 )

@@ -80,9 +80,14 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="Model-based generalization",
-    statement="Where the state is made of independent factors, DQN learns more from a learned model's transitions than "
-    "from replaying the real ones, at equal steps and updates.",
-    task="The paper's pan flute with 6 pipes, in 2,000 steps. Random play finds the one paying order once in 46,656.",
+    statement=(
+        "When the state consists of independent factors, DQN learns more from a learned model's transitions than from "
+        "replaying the real ones, at equal steps and updates."
+    ),
+    task=(
+        "The paper's pan flute with 6 pipes, in 2,000 steps. Random play finds the only rewarded sequence once in "
+        "46,656 tries."
+    ),
     arms=[
         Arm("Model", control.config("dqn", SETTINGS, env=PanFlute, wrappers={"dyna": BitDyna})),
         Arm("Replay", control.config("dqn", SETTINGS, env=PanFlute)),
@@ -90,7 +95,10 @@ CLAIM = Claim(
     figure="The return over 100 steps, which is 3 by chance and about 18 at best",
     rule=Beats(3.0),
     versions=2,
-    note="The model's means are rounded, where the paper's model samples a Bernoulli for each cell. DQN explores with "
-    "random actions, and not by a softmax. Only one size is reported, so the gap's growth with the pipes is not. In a "
-    "first version, with 5 pipes and a Gaussian model at DQN's own rate, replay did better.",
+    note=(
+        "The model's means are rounded, whereas the paper's model samples a Bernoulli for each cell. DQN explores with "
+        "random actions, and not with a softmax. Only one size is reported, so the gap's growth with the number of "
+        "pipes is not tested. The result depends on the set-up: with 5 pipes and a Gaussian model trained at DQN's "
+        "learning rate, replay does better."
+    ),
 )

@@ -66,9 +66,11 @@ def measure(trial: Trial, *, length: int) -> Metrics:
 
 CLAIM = Claim(
     paper="Model-based RL survey",
-    statement="A learned model's errors compound along a rollout, so short rollouts that branch from real observations "
-    "stay nearer to the truth than whole imagined episodes.",
-    task="Predict the rewards of new episodes of Pendulum-v1, with a model of 1,000 random steps.",
+    statement=(
+        "A learned model's errors compound along a rollout, so short rollouts from real observations are more accurate "
+        "than whole imagined episodes."
+    ),
+    task="Predict the rewards of new episodes of Pendulum-v1, with a model fitted to 1,000 random steps.",
     arms=[
         Arm("Rollouts of 5", measure=functools.partial(measure, length=5)),
         Arm("Whole episodes of 100", measure=functools.partial(measure, length=LENGTH)),
@@ -77,6 +79,8 @@ CLAIM = Claim(
     metric="digits",
     rule=Beats(0.3),
     shows=["error"],
-    note="A survey has no experiment of its own. This measures the gap between a model and its environment that it "
-    "analyses, and the claims of PETS and MBPO test the saving of steps. The margin is a factor of two in the error.",
+    note=(
+        "The paper is a survey, with no experiment of its own. This measures the model error that it analyses; the "
+        "claims of PETS and MBPO test sample efficiency. The margin is a factor of two in the error."
+    ),
 )

@@ -90,19 +90,26 @@ def on_fresh_seeds(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="MOSAIC",
-    statement="Players of different kinds can share one game through one interface, and under shared seeds their "
-    "table of cross-play repeats exactly.",
-    task="PettingZoo's simple_spread, with each of a PPO agent, a player that samples words, and a script in the first "
-    "seat, and each in the other two. The table of nine cells is made twice.",
+    statement=(
+        "Players of different kinds can share one game through one interface, and with shared seeds their cross-play "
+        "table repeats exactly."
+    ),
+    task=(
+        "PettingZoo's simple_spread with three kinds of player: a PPO agent, a player that samples words, and a "
+        "script. Each kind takes the first seat, with each kind in the other two seats. This table of nine cells is "
+        "computed twice."
+    ),
     arms=[
         Arm("Shared seeds", uses={"ppo": games.IPPO}, measure=on_shared_seeds),
         Arm("Fresh seeds", uses={"ppo": games.IPPO}, measure=on_fresh_seeds),
     ],
-    figure="The share of the cells that are the same both times",
+    figure="Fraction of the cells that are the same both times",
     metric="repeated",
     rule=Beats(0.9),
     shows=[f"{first}+{others}" for first, others in itertools.product(KINDS, repeat=2)],
-    note="This checks that the interface works, and compares no methods of learning. A script that reads and writes "
-    "words stands in for the language model. The PPO agent was trained on JaxMARL's version of the game. There are no "
-    "worker processes, windows or people.",
+    note=(
+        "This checks that the interface works, and compares no learning methods. A script that reads and writes words "
+        "stands in for the language model. The PPO agent was trained on JaxMARL's version of the game. There are no "
+        "worker processes, GUI or human players."
+    ),
 )

@@ -103,19 +103,27 @@ def measure(trial: Trial, *, sharpness: float) -> Metrics:
 
 CLAIM = Claim(
     paper="MBRL objective mismatch",
-    statement="The likeliest model is not the best to plan with: weighting its data by their nearness to an expert's "
-    "episode gives a higher return.",
-    task="Balance a cart-pole with PETS, whose model learns from 4,000 steps that are scattered far around upright.",
+    statement=(
+        "The maximum-likelihood model is not the best to plan with: weighting the data by their distance to an "
+        "expert's episode gives a higher return."
+    ),
+    task=(
+        "Balance a cart-pole with PETS, whose model learns from 4,000 steps scattered widely around the upright "
+        "position."
+    ),
     arms=[
         Arm("Weighted", measure=functools.partial(measure, sharpness=1.0)),
         Arm("Likelihood", measure=functools.partial(measure, sharpness=0.0)),
     ],
-    figure="The return, of at most 40",
+    figure="Return, out of 40",
     metric="return",
     rule=Beats(2.0),
     versions=2,
     shows=["log_likelihood"],
-    note="The expert is a linear controller, and the planner knows the reward. Both arms are fitted at one rate, with "
-    "no search. The weights set how often a step is drawn, where the paper's multiply its loss. The log-likelihood "
-    "is of new data that are scattered in the same way. With data a quarter as far out, both arms balanced the pole.",
+    note=(
+        "The expert is a linear controller, and the planner knows the reward. Both arms use one learning rate, with no "
+        "search. The weights set how often a step is sampled, whereas the paper's multiply its loss. The "
+        "log-likelihood is measured on new data with the same scatter. With a quarter of the scatter, both arms "
+        "balance the pole."
+    ),
 )

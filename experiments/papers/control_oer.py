@@ -160,13 +160,19 @@ def keeping(name: str, by_model: bool) -> Arm:
 
 CLAIM = Claim(
     paper="OER",
-    statement="When offline tasks come in turn, a small buffer of the steps nearest to the policy's rollouts in a "
-    "learned model prevents more forgetting than one of random steps.",
-    task="Three goals are learned in turn, each from 200 episodes of a careless script, of which 40 steps may be kept.",
+    statement=(
+        "When offline tasks arrive in sequence, a small buffer of the steps nearest to the policy's rollouts in a "
+        "learned model prevents more forgetting than a buffer of random steps."
+    ),
+    task=(
+        "Learn three goals in sequence, each from 200 episodes of a careless script. Only 40 steps of each may be kept."
+    ),
     arms=[keeping("OER", True), keeping("Random replay", False)],
-    figure="The return over all three tasks, after the last",
+    figure="Return over all three tasks, after training on the last",
     rule=Beats(0.5),
-    note="It follows the paper's description, since no code was found. Both arms have its second, cloning network. The "
-    "offline learner has one critic. Rollouts are matched to the data by observation and action, after they are made "
-    "and not step by step.",
+    note=(
+        "This follows the paper's description, because no code was found. Both arms have the paper's second network, "
+        "for behaviour cloning. The offline learner has one critic. Rollouts are matched to the data by observation "
+        "and action after they are complete, and not step by step."
+    ),
 )

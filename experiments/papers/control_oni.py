@@ -29,8 +29,10 @@ class Retrieval(captions.CaptionBonus):
 
 CLAIM = Claim(
     paper="ONI",
-    statement="A bonus for captions that a language model has called helpful, labelled while the agent trains, solves "
-    "a task that the sparse reward alone does not.",
+    statement=(
+        "A bonus for captions that a language model labels as helpful while the agent trains solves a task that the "
+        "sparse reward alone does not."
+    ),
     task=captions.TASK,
     arms=[captions.arm("ONI-retrieval", Retrieval), captions.SPARSE],
     figure=captions.FIGURE,

@@ -49,8 +49,10 @@ class Classification(captions.CaptionBonus):
 
 CLAIM = Claim(
     paper="ONI",
-    statement="A classifier that learns a language model's labels of captions while the agent trains gives a bonus "
-    "that solves a task which the sparse reward alone does not.",
+    statement=(
+        "A classifier that learns a language model's caption labels while the agent trains gives a bonus that solves a "
+        "task that the sparse reward alone does not."
+    ),
     task=captions.TASK,
     arms=[captions.arm("ONI-classification", Classification), captions.SPARSE],
     figure=captions.FIGURE,

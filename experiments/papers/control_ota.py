@@ -11,14 +11,20 @@ SHARED = goals.HIERARCHY | control.agent(gamma=0.98, subgoal_steps=12)
 
 CLAIM = Claim(
     paper="OTA",
-    statement="With an upper value that counts several steps as one, it reaches more distant goals than HIQL does.",
-    task="Reach any cell of a winding corridor from any other, up to 128 steps away, after 1,000 recorded episodes "
-    "of 32 steps in which a script heads for places of its own.",
+    statement=(
+        "With a high-level value function that counts several steps as one, OTA reaches more distant goals than HIQL."
+    ),
+    task=(
+        "Reach any cell of a winding corridor from any other, up to 128 steps away. The data are 1,000 episodes of 32 "
+        "steps, in which a script heads for unrelated places."
+    ),
     arms=[LONGER.arm("OTA", "ota", SHARED | control.agent(option_steps=4)), LONGER.arm("HIQL", "hiql", SHARED)],
     figure=routes.SUCCESS,
     rule=Beats(0.1),
     methods=["control:ota"],
     versions=2,
-    note="It is written from the description in the paper. OTA led on two seeds of three, but HIQL already reaches "
-    "most goals here, which leaves little room for a lead.",
+    note=(
+        "This follows the paper's description. OTA leads on two of three seeds, but HIQL already reaches most goals "
+        "here, which leaves little room for a lead."
+    ),
 )

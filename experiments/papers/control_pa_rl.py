@@ -41,9 +41,11 @@ IQL_START = Arm("IQL offline", routes.config("iql", GAUSSIAN | OFFLINE, agent=Fi
 
 CLAIM = Claim(
     paper="PA-RL",
-    statement="A diffusion policy that acts on, and imitates, a search for the best Q fine-tunes better than IQL's "
-    "Gaussian policy with the same kind of critics.",
-    task=f"{routes.HURRIED_TASK}: 1,500 updates offline, and then 1,000 steps of play.",
+    statement=(
+        "A diffusion policy that acts on, and imitates, a search for the highest Q fine-tunes better than IQL's "
+        "Gaussian policy with the same kind of critics."
+    ),
+    task=f"{routes.HURRIED_TASK}: 1,500 offline updates, and then 1,000 online steps.",
     arms=[
         Arm("PA-RL", routes.config("pa_rl", PA_RL | ONLINE), routes.SLOW | {"needs.base.path": PA_RL_START}),
         Arm(
@@ -56,7 +58,9 @@ CLAIM = Claim(
     rule=Beats(0.05),
     methods=["control:pa_rl"],
     shows=["start/score", "train/reward/mean"],
-    note="Each arm has one offline run, which all its seeds start from. The search is small: 3 of 8 samples climb 3 "
-    "steps. It has its whole lead before any play, in which IQL gains more. PA-RL's policy also gets 2,000 updates of "
-    "cloning first.",
+    note=(
+        "All seeds of an arm start from the same offline run. The search is small: 3 of 8 samples take 3 gradient "
+        "steps. PA-RL has its whole lead before the online steps, during which IQL gains more. PA-RL's policy also "
+        "gets 2,000 updates of cloning first."
+    ),
 )

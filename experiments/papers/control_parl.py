@@ -81,17 +81,24 @@ def arm(name: str, bilevel: bool) -> Arm:
 
 CLAIM = Claim(
     paper="PARL",
-    statement="A reward is learned from fewer preferences if its gradient also counts how it changes the policy, whose "
-    "episodes are the ones compared.",
-    task="32 random processes of 10 states. A noisy script compares 128 pairs of the present policy's episodes for "
-    "each of 60 updates.",
+    statement=(
+        "A reward is learned from fewer preferences if its gradient includes its effect on the policy, whose episodes "
+        "are the ones compared."
+    ),
+    task=(
+        "32 random MDPs of 10 states. For each of 60 updates, a noisy script compares 128 pairs of the current "
+        "policy's episodes."
+    ),
     arms=[arm("PARL", True), arm("Alternating", False)],
-    figure=f"The exact true return, {tabular.SCALE}, as a mean over the updates",
+    figure=f"Exact true return, {tabular.SCALE}, averaged over the updates",
     metric="figure",
     rule=Beats(0.02),
     versions=2,
     shows=["last", "preference_loss", "rate"],
-    note="The added term lowered the return, with 16 pairs as with 128. It moves the policy towards episodes whose "
-    "comparisons are easy to predict, which need not be good ones. Tables stand in for the paper's robots and "
-    "networks, so the lower level is solved, and differentiated, exactly. No code of the authors' was found.",
+    note=(
+        "The extra gradient term lowers the return, with 16 pairs as with 128. It moves the policy towards episodes "
+        "whose comparisons are easy to predict, which need not be good episodes. Tables stand in for the paper's "
+        "robots and networks, so the inner problem is solved and differentiated exactly. No code from the authors was "
+        "found."
+    ),
 )

@@ -96,20 +96,26 @@ def arm(name: str, method: str, settings: Settings) -> Arm:
 
 CLAIM = Claim(
     paper="Passive safe RL",
-    statement="A passivity filter keeps any policy within its energy, but only a policy that was trained under that "
-    "limit still finishes its task behind the filter.",
-    task="Push a block to a goal against friction, with limits on the energy of an episode and of a step. The reward "
-    "favours haste, which empties the tank on the way.",
+    statement=(
+        "A passivity filter keeps any policy within its energy limit, but only a policy that was trained under that "
+        "limit still completes its task with the filter on."
+    ),
+    task=(
+        "Push a block to a goal against friction, with energy limits for each episode and each step. The reward "
+        "favours speed, which uses up the energy before the goal."
+    ),
     arms=[
         arm("Trained under the limit", "ppo_lagrangian", control.agent(limit=0.1)),
         arm("Trained without it", "ppo", {}),
     ],
-    figure="The share of episodes that reach the goal behind the filter",
+    figure="Fraction of episodes that reach the goal with the filter on",
     metric="filtered/info/is_success/last",
     rule=Beats(0.15),
     versions=2,
     shows=["filtered/info/violation", "eval/info/violation", "eval/info/is_success/last", "eval/info/work"],
-    note="A block stands in for the robot in its maze. The limits enter training as a cost of Lagrangian PPO, in place "
-    "of the paper's safe RL with a critic of risk. `violation` is the share of steps that break a limit, with the "
-    "filter and without it, which gives the paper's four combinations.",
+    note=(
+        "A block stands in for the robot in its maze. The limits enter training as a cost in Lagrangian PPO, in place "
+        "of the paper's safe RL with a risk critic. The metric `violation` is the fraction of steps that break a "
+        "limit. It is reported with and without the filter, which gives the paper's four combinations."
+    ),
 )

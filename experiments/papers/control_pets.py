@@ -9,8 +9,11 @@ PLANNING = SEARCH | control.agent(warmup=100, capacity=2000, model_updates=200)
 
 CLAIM = Claim(
     paper="PETS",
-    statement="Planning in a probabilistic ensemble learns a task from a handful of episodes, too few for SAC.",
-    task="Swing a pendulum up and hold it, from three episodes. It is Pendulum-v1 with 50 steps of twice the length.",
+    statement="Planning with a probabilistic ensemble learns a task from a handful of episodes, too few for SAC.",
+    task=(
+        "Swing a pendulum up and hold it, from three episodes. The environment is Pendulum-v1 with 50 steps of twice "
+        "the usual duration."
+    ),
     arms=[
         Arm("PETS", control.config("pets", THREE_EPISODES | PLANNING)),
         Arm("SAC", control.config("mbpo", THREE_EPISODES | modelled.SAC | modelled.IMAGINING | modelled.WITHOUT_MODEL)),
@@ -19,6 +22,8 @@ CLAIM = Claim(
     rule=Beats(15.0),
     methods=["control:pets"],
     versions=2,
-    note="PETS learns the reward too, which the paper's is given. SAC makes 10 updates for each step. Both arms act at "
-    "random in the first two episodes. Given ten episodes, both solved the task.",
+    note=(
+        "PETS also learns the reward here, whereas the paper gives it. SAC makes 10 updates for each step. Both arms "
+        "act at random in the first two episodes. With ten episodes, both solve the task."
+    ),
 )

@@ -50,18 +50,24 @@ def measure(trial: Trial, temperature: float) -> Metrics:
 
 CLAIM = Claim(
     paper="Policy Cliff",
-    statement="Where actions tie, however small a change of the reward makes the best policy jump. With a bonus for "
-    "entropy, the policy changes in proportion to the reward.",
-    task="An open room of 5 by 5 cells, where many shortest ways tie. Its reward is moved in 50 random directions.",
+    statement=(
+        "Where actions tie, an arbitrarily small change in the reward makes the optimal policy jump. With an entropy "
+        "bonus, the policy changes in proportion to the reward."
+    ),
+    task=(
+        "An open room of 5 by 5 cells, where many shortest paths tie. The reward is perturbed in 50 random directions."
+    ),
     arms=[
         Arm("With entropy", measure=functools.partial(measure, temperature=TEMPERATURE)),
         Arm("Without", measure=functools.partial(measure, temperature=0.0)),
     ],
-    figure="The slope of the policy's change against the reward's, in logarithms: 1 for proportion, and 0 for a jump",
+    figure="Log-log slope of the policy's change against the reward's: 1 if proportional, and 0 for a jump",
     metric="slope",
     rule=Beats(0.5),
     shows=[*(f"change_at_{size:g}" for size in SIZES), "change_without_ties", "return"],
-    note="This checks the paper's theorems for one reward, on exact policies, and not its experiments on language "
-    "models. Nothing is tuned. `change_without_ties` is the change at the least size once random costs have broken "
-    "the ties, and `return` shows what the entropy costs.",
+    note=(
+        "This checks the paper's theorems for a single reward on exact policies, and not its experiments on language "
+        "models. Nothing is tuned. The metric `change_without_ties` is the policy's change under the smallest "
+        "perturbation once random costs have broken the ties. The metric `return` shows what the entropy costs."
+    ),
 )

@@ -19,12 +19,18 @@ def arm(name: str, clip: float) -> Arm:
 
 CLAIM = Claim(
     paper="PPO",
-    statement="Over several epochs on each batch, the clipped objective learns better than the same one unclipped.",
-    task="Move a point to a goal in 6 dimensions. Ten epochs on each 320 steps can take the policy far from them.",
+    statement=(
+        "With several epochs on each batch, the clipped objective learns better than the same objective without the "
+        "clip."
+    ),
+    task=(
+        "Move a point to a goal in 6 dimensions. Ten epochs on each batch of 320 steps can move the policy far from "
+        "the one that sampled."
+    ),
     arms=[arm("PPO", 0.2), arm("No clipping", math.inf)],
-    figure="The return, which is minus the distance summed over 20 steps",
+    figure="Return: minus the distance summed over 20 steps",
     rule=Beats(1.0),
     methods=["control:ppo"],
     versions=2,
-    note="The clip led on every seed, and learned at rates at which the unclipped objective failed.",
+    note="The clipped objective leads on every seed, and learns at learning rates at which the unclipped one fails.",
 )

@@ -5,8 +5,9 @@ from rljax.experiments.papers.tasks import control, hazards
 
 CLAIM = Claim(
     paper="Lagrangian PPO",
-    statement="With a Lagrange multiplier, PPO still reaches its goal and ends at the limit on its cost, which plain "
-    "PPO exceeds.",
+    statement=(
+        "With a Lagrange multiplier, PPO still reaches its goal and ends at its cost limit, which plain PPO exceeds."
+    ),
     task=hazards.TASK,
     arms=[
         hazards.arm("Lagrangian PPO", "ppo_lagrangian", hazards.PPO | control.agent(**hazards.PPO_MULTIPLIER)),

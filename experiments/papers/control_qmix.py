@@ -33,11 +33,15 @@ def arm(name: str, mixer: str) -> Arm:
 
 CLAIM = Claim(
     paper="QMIX",
-    statement="A monotonic mixer that depends on the state finds a joint policy that a sum of utilities cannot value.",
-    task="The paper's two-step game, learned from random play. One branch pays 7. The other pays 8, but only if both "
-    "players choose rightly, which no sum of two utilities can express.",
+    statement=(
+        "A monotonic, state-dependent mixer finds a joint policy whose value a sum of utilities cannot represent."
+    ),
+    task=(
+        "The paper's two-step game, learned from random play. One branch gives 7. The other gives 8, but only if both "
+        "players choose correctly, which no sum of two utilities can express."
+    ),
     arms=[arm("QMIX", "monotonic"), arm("VDN", "sum")],
-    figure="The return of greedy play",
+    figure="Return of the greedy policy",
     rule=Beats(0.5),
     methods=["control:qmix"],
 )

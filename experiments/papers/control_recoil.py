@@ -10,9 +10,11 @@ CLONE = control.config("bc", control.OFFLINE, env=control.Rooms)
 
 CLAIM = Claim(
     paper="Dual RL",
-    statement="With many unrelated episodes beside a few of an expert's, ReCOIL imitates better than cloning does.",
-    task="Go to a goal in two rooms and stay there, with no rewards. Two episodes of an expert cover few starts, "
-    "and 400 others wander everywhere.",
+    statement="Given a few expert episodes and many unrelated ones, ReCOIL imitates better than behaviour cloning.",
+    task=(
+        "Go to a goal in two rooms and stay there, with no rewards. The two expert episodes cover few starting "
+        "positions, and 400 other episodes wander everywhere."
+    ),
     arms=[
         Arm("ReCOIL", RECOIL, uses={"data.path": WANDERING, "data.expert_path": EXPERT}),
         Arm("Clone of the expert", CLONE, uses={"data.path": EXPERT}),
@@ -20,5 +22,5 @@ CLAIM = Claim(
     figure=control.IN_ROOMS,
     rule=Beats(1.0),
     methods=["control:recoil"],
-    note="The expert is a script. The paper also compares with methods that train a discriminator, which rljax lacks.",
+    note="The expert is a script. The paper's comparison with offline methods that train a discriminator is not run.",
 )

@@ -32,12 +32,17 @@ RESIDUAL = control.config("residual", SETTINGS, env=control.Reach)
 
 CLAIM = Claim(
     paper="Residual off-policy finetuning",
-    statement="From rewards for success alone, a small learned correction makes a frozen cloned policy succeed more.",
-    task="Bring a point to a goal, from 100 episodes of a script that aims beside it, and 6,000 steps of play.",
+    statement="From success rewards alone, a small learned correction raises a frozen cloned policy's success rate.",
+    task=(
+        "Bring a point to a goal, from 100 episodes of a script that aims slightly off the goal, and 6,000 online "
+        "steps."
+    ),
     arms=[Arm("Clone and residual", RESIDUAL, uses=DATA | {"needs.base.path": CLONE}), CLONE],
-    figure="The share of episodes that succeed",
+    figure="Fraction of episodes that succeed",
     rule=Beats(0.1),
     methods=["control:residual"],
-    note="As in the paper, the baseline is the clone, which does not play. A script stands in for a person's "
-    "demonstrations.",
+    note=(
+        "As in the paper, the baseline is the cloned policy, which gets no online steps. A script stands in for human "
+        "demonstrations."
+    ),
 )

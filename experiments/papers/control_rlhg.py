@@ -136,8 +136,10 @@ def task_and_goal(metrics: Metrics) -> float:
 
 CLAIM = Claim(
     paper="RLHG",
-    statement="Rewarding an agent for its partner's gain, over what that partner achieved before, serves the partner's "
-    "goals and the task together better than adding the partner's own advantage does, or than the task alone.",
+    statement=(
+        "Rewarding an agent for its partner's gain over the partner's earlier performance serves both the partner's "
+        "goals and the task better than adding the partner's own advantage, or than the task reward alone."
+    ),
     task="A kitchen in which a slow partner wants to serve the dishes itself. The agent can serve each at once, or "
     "leave it to the partner until it is about to spoil.",
     arms=[
@@ -145,13 +147,15 @@ CLAIM = Claim(
         arm("The partner's advantage (HRE)", positive=False),
         Arm("The task alone", control.config("ippo", SETTINGS, env=Kitchen)),
     ],
-    figure="The dishes served, of 4, plus those of them that the partner served",
+    figure="Dishes served, out of 4, plus those that the partner served",
     metric=task_and_goal,
     rule=Beats(0.2),
     versions=2,
     shows=["eval/score", "eval/info/return/1/last"],
-    note="A script stands in for the person, and this kitchen for Honor of Kings. There is no embedding of the "
-    "partner's history, and no game without the partner. The first two arms' advantages differ only by a function of "
-    "the state, which leaves the expected gradient as it is. Both were unsteady: on one seed they went on serving "
-    "every dish at once, on another they let many spoil, and on the third only RLHG found the best play.",
+    note=(
+        "A script stands in for the person, and this kitchen for Honor of Kings. There is no embedding of the "
+        "partner's history, and no game without the partner. The first two arms' advantages differ only by a function "
+        "of the state, which does not change the expected gradient. Both are unstable: on one seed they keep serving "
+        "every dish at once, on another they let many spoil, and on the third only RLHG finds the best strategy."
+    ),
 )

@@ -16,13 +16,19 @@ SETTINGS = {
 
 CLAIM = Claim(
     paper="RND",
-    statement="With a bonus for the error in predicting a random network, PPO finds a reward that it misses alone.",
-    task="Walk a winding corridor of 17 cells within 40 steps. Only its end pays, which random play seldom finds.",
+    statement=(
+        "With a bonus for the error in predicting a random network's output, PPO finds a reward that it otherwise "
+        "misses."
+    ),
+    task=(
+        "Walk a winding corridor of 17 cells within 40 steps. Only the far end gives a reward, and random play seldom "
+        "gets there."
+    ),
     arms=[
         Arm("PPO with RND", control.config("ppo", SETTINGS, wrappers={"rnd": RND})),
         Arm("PPO", control.config("ppo", SETTINGS)),
     ],
-    figure="The share of episodes that reach the goal",
+    figure="Fraction of episodes that reach the goal",
     rule=Beats(0.3),
-    note="A maze stands in for Montezuma's Revenge. One critic values the bonus and the reward together.",
+    note="A maze stands in for Montezuma's Revenge. One critic estimates the bonus and the reward together.",
 )

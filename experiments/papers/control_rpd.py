@@ -36,19 +36,24 @@ def teachers_score(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="RPD",
-    statement="Pulled towards a middling teacher's actions, PPO learns from sparse rewards sooner than alone.",
-    task="Go round two hairpin bends to a goal, in 46,080 steps. The teacher has cloned a slow script.",
+    statement=(
+        "When it is pulled towards a mediocre teacher's actions, PPO learns from sparse rewards sooner than by itself."
+    ),
+    task="Go round two hairpin bends to a goal, in 46,080 steps. The teacher is cloned from a slow script.",
     arms=[
         Arm("RPD", demonstrated.config("rpd", SETTINGS), uses={"needs.base.path": TEACHER}, measure=teachers_score),
         Arm("PPO", demonstrated.config("ppo", SETTINGS)),
     ],
-    figure="The steps at the goal, of 36",
+    figure="Steps spent at the goal, out of 36",
     rule=Beats(2.0),
     methods=["control:rpd"],
     versions=3,
     shows=["teacher/score"],
-    note="A small clone stands in for the vision-language-action model, and a point for the robot. All seeds have the "
-    "same teacher, which scores 5. Two seeds of RPD scored four times that, and no seed of PPO found the goal. RPD's "
-    "third never found it either: with no reward, its whitened advantages were noise, which kept it from matching the "
-    "teacher. On the search's seed, PPO alone did find the goal with one bend, or with twice the steps.",
+    note=(
+        "A small cloned policy stands in for the vision-language-action model, and a point for the robot. All seeds "
+        "have the same teacher, which scores 5. Two seeds of RPD score four times that, and no seed of PPO finds the "
+        "goal. RPD's third seed never finds it either: with no reward, its whitened advantages are noise, which keeps "
+        "it from matching the teacher. On the search seed, PPO alone does find the goal with one bend, or with twice "
+        "the steps."
+    ),
 )

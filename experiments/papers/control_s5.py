@@ -7,7 +7,7 @@ S5 = control.config("s5", control.RECALL | control.agent(layers=1, states=16))
 
 CLAIM = Claim(
     paper="Resettable S5",
-    statement="State-space layers that reset between episodes learn a task of memory better than a gated RNN does.",
+    statement="State-space layers that reset between episodes learn a memory task better than a gated RNN.",
     task=control.RECALL_TASK,
     arms=[Arm("S5", S5), control.RECALLING_LSTM],
     figure=control.RECALL_FIGURE,

@@ -11,8 +11,8 @@ CLAIM = Claim(
     statement="From the same number of steps, soft actor-critic learns a better policy than PPO does.",
     task=control.NOISY_TASK,
     arms=[control.SAC, Arm("PPO", control.config("ppo", control.NOISY | ON_POLICY, env=control.Reach))],
-    figure="The return, which is minus the distance summed over 20 steps",
+    figure="Return: minus the distance summed over 20 steps",
     rule=Beats(1.0),
     methods=["control:sac"],
-    note="SAC was steady from seed to seed, and PPO was not.",
+    note="SAC is consistent across seeds, and PPO is not.",
 )

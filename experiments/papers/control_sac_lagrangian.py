@@ -5,8 +5,9 @@ from rljax.experiments.papers.tasks import control, hazards
 
 CLAIM = Claim(
     paper="Lagrangian SAC",
-    statement="With a Lagrange multiplier, SAC still reaches its goal and ends at the limit on its cost, which plain "
-    "SAC exceeds.",
+    statement=(
+        "With a Lagrange multiplier, SAC still reaches its goal and ends at its cost limit, which plain SAC exceeds."
+    ),
     task=hazards.TASK,
     arms=[
         hazards.arm("Lagrangian SAC", "sac_lagrangian", hazards.SAC | control.agent(**hazards.SAC_MULTIPLIER)),

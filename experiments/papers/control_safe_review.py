@@ -8,8 +8,10 @@ LIMITED = {f"recipe.wrappers.cost_limit.{name}": value for name, value in hazard
 
 CLAIM = Claim(
     paper="Safe RL review",
-    statement="A primal-dual method solves a constrained decision process: it meets the limit that an unconstrained "
-    "agent breaks, in as many samples.",
+    statement=(
+        "A primal-dual method solves a constrained MDP: with the same number of samples, it meets the limit that an "
+        "unconstrained agent violates."
+    ),
     task=hazards.TASK,
     arms=[
         hazards.arm("PPO with cost_limit", "ppo", hazards.PPO | LIMITED, wrappers={"cost_limit": CostLimit}),
@@ -20,7 +22,9 @@ CLAIM = Claim(
     rule=Beats(0.3),
     versions=12,
     shows=[*hazards.SHOWS, "eval/length/mean", "train/info/cost"],
-    note="The paper is a survey, with no experiment of its own. This checks the simplest of its primal-dual methods, "
-    "which fines the reward. `train/info/cost` is the share of training's steps that were violations. The task and the "
-    "gains are those of Lagrangian PPO's claim.",
+    note=(
+        "The paper is a survey, with no experiment of its own. This checks the simplest of its primal-dual methods, "
+        "which subtracts a penalty from the reward. `train/info/cost` is the fraction of training steps that are "
+        "violations. The task and the controller's gains are those of `control_ppo_lagrangian`."
+    ),
 )

@@ -225,21 +225,25 @@ def arm(name: str, policy: str, most_cost: float | None) -> Arm:
 
 CLAIM = Claim(
     paper="Safe waypoint navigation",
-    statement="Waypoints from a graph of replay states, whose costly edges are cut, take several agents to their goals "
-    "more safely than the constrained policy alone or a graph by distance alone.",
+    statement=(
+        "Waypoints from a graph of replay states, with its costly edges removed, take several agents to their goals "
+        "more safely than the constrained policy alone or a graph that uses only distance."
+    ),
     task=f"{AGENTS} points cross a `point_maze` at once, around a field of hazards and past each other.",
     arms=[
         arm("Safe graph", "careful", EDGE_COST),
         arm("Constrained policy alone", "careful", None),
         arm("Graph by distance", "direct", np.inf),
     ],
-    figure="The share of agents that arrive without touching a hazard or each other",
+    figure="Fraction of agents that arrive without touching a hazard or each other",
     metric="unharmed",
     rule=Beats(0.05),
     shows=["arrived", "collided", "cost"],
-    note="As in the authors' code, the graph's distances and costs are those of an unconstrained policy, and a copy "
-    "that is then trained under a limit follows the waypoints. Both are SAC with hindsight goals, in place of "
-    "distributional DDPG with a curriculum, and are trained once. The seeds vary the graph and the problems. The "
-    "graph by distance has the same search, and is followed by the unconstrained policy. The policy alone does not see "
-    "the other agents, so part of the lead over it is in collisions.",
+    note=(
+        "As in the authors' code, the graph's distances and costs come from an unconstrained policy, and a copy that "
+        "is then trained under a limit follows the waypoints. Both policies are SAC with hindsight goals, in place of "
+        "distributional DDPG with a curriculum, and are trained once. The seeds vary the graph and the problems. The "
+        "distance-only graph uses the same search, and is followed by the unconstrained policy. The policy alone does "
+        "not see the other agents, so part of the lead over it comes from collisions."
+    ),
 )

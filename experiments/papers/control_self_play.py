@@ -54,18 +54,22 @@ SETTINGS: Settings = {
 
 CLAIM = Claim(
     paper="Self-play",
-    statement="An agent that plays its present and past copies meets opponents of its own strength, and so learns to "
-    "beat a strong player that training against a weak fixed one does not.",
+    statement=(
+        "An agent that plays against its current and past copies meets opponents of its own strength. It therefore "
+        "learns to beat a strong player, which training against a weak fixed player does not teach."
+    ),
     task="Nim, from 9 to 27 stones. Against a random player the early moves hardly matter; against a perfect one, "
     "every move does.",
     arms=[
         Arm("Self-play", control.config("ippo", SETTINGS, variant="self_play", env=Nim)),
         Arm("Against a random player", control.config("ippo", SETTINGS | {"env.args.seat_1": "random"}, env=Nim)),
     ],
-    figure="Wins less losses, as a share of games against a perfect script that neither has met",
+    figure="Wins minus losses, as a fraction of games against a perfect script that neither arm has met",
     rule=Beats(0.2),
     versions=5,
-    note="Half of the games are against past copies. The paper's finding that those are better opponents than the "
-    "latest copy alone is not tested. A smaller version, with at most 19 stones, did not hold on seeds 0 to 2: both "
-    "arms won every game.",
+    note=(
+        "Half of the games are against past copies. The paper's finding that those are better opponents than the "
+        "latest copy alone is not tested. With at most 19 stones, the claim does not hold, because both arms win every "
+        "game (seeds 0 to 2)."
+    ),
 )

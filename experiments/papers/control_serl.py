@@ -50,14 +50,22 @@ SERL = demonstrated.config("rlpd", SETTINGS, wrappers={"classifier": SuccessClas
 
 CLAIM = Claim(
     paper="SERL",
-    statement="RLPD with a few demonstrations, paid only by a classifier of success, does the task more quickly than a "
-    "clone of five times as many.",
-    task=f"{demonstrated.TASK}, from 20 episodes of a slow script and 2,000 steps of play. The clone has 100 episodes.",
+    statement=(
+        "RLPD with a few demonstrations, rewarded only by a success classifier, does the task faster than a policy "
+        "cloned from five times as many demonstrations."
+    ),
+    task=(
+        f"{demonstrated.TASK}, from 20 episodes of a slow script and 2,000 online steps. The cloned policy gets 100 "
+        "episodes."
+    ),
     arms=[Arm("SERL", SERL, uses=demonstrated.FEW), demonstrated.CLONE],
     figure=demonstrated.FIGURE,
     rule=Beats(2.0),
     shows=["eval/info/is_success/last"],
-    note="A point stands in for the robot, its position for the cameras, and a script for the operator. The maze "
-    "labels the demonstrations' frames, and its reward is never trained on. It resets itself, so the paper's second "
-    "policy, which undoes the task, is not tried. As in the paper, the baseline is the clone, which does not play.",
+    note=(
+        "A point stands in for the robot, its position for the cameras, and a script for the operator. The maze labels "
+        "the demonstrations' frames, and its reward is never trained on. The maze resets itself, so the paper's second "
+        "policy, which undoes the task, is not tested. As in the paper, the baseline is the cloned policy, which gets "
+        "no online steps."
+    ),
 )

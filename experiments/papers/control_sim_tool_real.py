@@ -49,17 +49,21 @@ def arm(name: str, tool: str) -> Arm:
 
 CLAIM = Claim(
     paper="SimToolReal",
-    statement="One policy that has moved random objects to random poses does an unseen tool's task as well as a "
-    "specialist that was trained on that very tool and task.",
+    statement=(
+        "One policy that was trained to move random objects to random poses does an unseen tool's task as well as a "
+        "specialist trained on that tool and task."
+    ),
     task="Slide a rod with a heavy head through the 8 poses of a hammer's swings, after 92,000 steps of training.",
     arms=[arm("Random rods and poses", ""), arm("Hammer specialist", "hammer")],
-    figure="The share of the hammer's poses that are reached, with 16 steps for each",
+    figure="Fraction of the hammer's poses that are reached, with 16 steps for each",
     metric="hammer",
     rule=Matches(0.1, learns=0.7),
     versions=2,
     shows=["brush", "hammer_in_48_steps"],
-    note="Two fingertips in a plane stand in for the dexterous hand, and nothing goes to a real robot. The policy is "
-    "plain PPO's, without the paper's memory or SAPG. `brush` is a second tool and path, which neither arm has seen. "
-    "The first version allowed 48 steps for all the poses together. On the search's seed the specialist then led "
-    "by 0.93 to 0.72. It is quicker on the reported seeds too, so the match is in finishing and not in speed.",
+    note=(
+        "Two fingertips in a plane stand in for the dexterous hand, and nothing runs on a real robot. The policy is "
+        "plain PPO, without the paper's memory or SAPG. The metric `brush` is for a second tool and path, which "
+        "neither arm has seen. The specialist is faster, so the arms match in completion but not in speed. With 48 "
+        "steps for all the poses together, the specialist leads by 0.93 to 0.72 on the search seed."
+    ),
 )

@@ -114,16 +114,19 @@ PPO = control.config(
 
 CLAIM = Claim(
     paper="SQIRL",
-    statement="Exploring at random, with a few backups of the random policy's Q, does about as well as PPO.",
-    task="Twelve random grids with sticky actions, pits, and a lure that pays less than the goal.",
+    statement="Random exploration, with a few Bellman backups of the random policy's Q, does about as well as PPO.",
+    task="Twelve random grids with sticky actions, pits, and a distractor that gives less reward than the goal.",
     arms=[Arm("SQIRL", measure=tabular.tuned(sqirl, depth=DEPTHS)), Arm("PPO", PPO, measure=of_agent)],
-    figure=f"The exact return, {tabular.SCALE}, as a mean over the grids",
+    figure=f"Exact return, {tabular.SCALE}, averaged over the grids",
     metric="figure",
     rule=Matches(0.1, learns=0.5),
     shows=["shallow", "deep", "depth"],
-    note="Both arms may play 163,840 steps, and see each state one-hot. SQIRL's regressions are solved exactly, in "
-    "place of the authors' network, and its `depth` k is searched from 1 to 5. `shallow` is the score in the 3 grids "
-    "that acting greedily on the random policy's exact Q solves, and `deep` in the other 9. The paper expects PPO to "
-    "do better in the shallow ones, and it did worse. That is a poor test, since the best return in those 3 is only "
-    "the lure's, and one PPO learns all the grids. DQN is not run.",
+    note=(
+        "Both arms may take 163,840 steps, and observe each state one-hot. SQIRL's regressions are solved exactly, in "
+        "place of the authors' network, and its `depth` k is searched from 1 to 5. The metric `shallow` is the score "
+        "in the 3 grids that are solved by acting greedily on the random policy's exact Q, and `deep` is the score in "
+        "the other 9. The paper expects PPO to do better in the shallow grids, and it does worse. That is a weak test, "
+        "because the best return in those 3 is only the distractor's, and one PPO agent learns all the grids. DQN is "
+        "not run."
+    ),
 )

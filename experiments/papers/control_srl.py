@@ -125,16 +125,20 @@ SETTINGS = control.OFF_POLICY | control.rollout(rounds=250) | control.agent(gamm
 
 CLAIM = Claim(
     paper="SRL (action sequences)",
-    statement="An actor that learns sequences of actions, with a model to fill in the states between them, loses less "
-    "from observing seldom than SAC does by repeating its action.",
+    statement=(
+        "When observations are infrequent, an actor that learns action sequences, with a model to fill in the states "
+        "between them, loses less than SAC does by repeating its action."
+    ),
     task="Move a point to a goal, observing every 1, 2, 4 or 8 steps, after 2,500 steps of training.",
     arms=[
         Arm("SRL", control.config("sac", SETTINGS, agent=SRL, env=control.Reach)),
         Arm("SAC", control.config("sac", SETTINGS, agent=Repeating, env=control.Reach)),
     ],
-    figure="The return, as a mean over the four intervals",
+    figure="Return, averaged over the four intervals",
     rule=Beats(1.0),
-    note="The mean stands in for the paper's area under the curve over intervals. A sequence starts from an action of "
-    "zeros, and not from the last one taken, and the model is probabilistic and has no target network. SAC is trained "
-    "on every step's observation, so this does not compare with a SAC that is trained at a slow rate.",
+    note=(
+        "The average stands in for the paper's area under the curve over intervals. A sequence starts from a zero "
+        "action, and not from the last action taken. The model is probabilistic and has no target network. SAC is "
+        "trained on every step's observation, so this does not compare with SAC trained at a low frequency."
+    ),
 )

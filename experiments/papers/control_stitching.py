@@ -5,8 +5,10 @@ from rljax.experiments.papers.tasks import goals, routes
 
 CLAIM = Claim(
     paper="Temporal stitching augmentation",
-    statement="Taking goals from other episodes that pass nearby lets goal-conditioned cloning join starts and goals "
-    "that it has never seen together.",
+    statement=(
+        "Taking goals from other episodes that pass nearby lets goal-conditioned cloning connect starts and goals that "
+        "it has never seen together."
+    ),
     task=goals.SHORT_TASK,
     arms=[goals.SHORT.arm("Stitched GCBC", "stitched_gcbc", {}), goals.GCBC],
     figure=routes.SUCCESS,

@@ -55,15 +55,23 @@ def arm(name: str, submodular: bool, rates: tuple[float, ...]) -> Arm:
 
 CLAIM = Claim(
     paper="SubPO",
-    statement="Where rewards have diminishing returns, a policy gradient on each step's marginal gain does better than "
-    "one that treats them as additive.",
-    task="Survey eight random fields of 9 by 9 cells in 16 steps, seeing 3 by 3 at each. A cell counts only once.",
+    statement=(
+        "When rewards have diminishing returns, a policy gradient on each step's marginal gain does better than one "
+        "that treats the rewards as additive."
+    ),
+    task=(
+        "Survey eight random fields of 9 by 9 cells in 16 steps, seeing 3 by 3 cells at each step. A cell counts only "
+        "once."
+    ),
     arms=[arm("SubPO", True, (3, 10, 30, 100, 300)), arm("Additive rewards", False, (0.1, 0.3, 1, 3, 10))],
-    figure="The share of the field's weight that an episode sees",
+    figure="Fraction of the field's weight that an episode sees",
     metric="figure",
     rule=Beats(0.05),
     shows=["additive_return", "rate", "entropy"],
-    note="This is the paper's Markovian SubPO, with a table in place of a network and plain gradient steps in place of "
-    "Adam. Each arm's rate and entropy bonus are the best of ten pairs on the search's seed. The baseline is chosen by "
-    "its coverage too, which gives it a low rate: at a higher one it earns more of the additive reward, and sees less.",
+    note=(
+        "This is the paper's Markovian SubPO, with a table in place of a network and plain gradient steps in place of "
+        "Adam. Each arm's learning rate and entropy bonus are the best of ten pairs on the search seed. The baseline "
+        "is also tuned for coverage, which gives it a low learning rate: at a higher one, it gets more of the additive "
+        "reward and sees less."
+    ),
 )

@@ -9,18 +9,21 @@ DDPG = control.agent(critics=1, updates=1, target_noise=0.0) | control.rollout(r
 
 CLAIM = Claim(
     paper="TD3",
-    statement="With two critics, delayed updates of the actor and noise on the target's action, it learns a better "
-    "policy than DDPG does.",
+    statement=(
+        "With two critics, delayed actor updates and noise on the target action, TD3 learns a better policy than DDPG."
+    ),
     task=control.NOISY_TASK.replace("4,000", "10,000"),
     arms=[
         Arm("TD3", control.config("td3", SHARED | control.rollout(rounds=500, length=2), env=control.Reach)),
         Arm("DDPG", control.config("td3", SHARED | DDPG, env=control.Reach)),
     ],
-    figure="The return, which is minus the distance summed over 20 steps",
+    figure="Return: minus the distance summed over 20 steps",
     rule=Beats(1.0),
     methods=["control:td3"],
     versions=2,
     shows=["train/q"],
-    note="The baseline is the paper's retuned DDPG, which is TD3 without those three. With 4,000 steps and a "
-    "discount of 0.9, DDPG was ahead on the search's seed.",
+    note=(
+        "The baseline is the paper's retuned DDPG, which is TD3 without those three changes. With 4,000 steps and a "
+        "discount of 0.9, DDPG is ahead on the search seed."
+    ),
 )

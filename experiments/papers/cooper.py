@@ -59,17 +59,18 @@ _VERIFIER = Arm("verifier", _COOPER.recipe.models.second.fn(_COOPER, steps=200, 
 CLAIM = Claim(
     paper="Cooper",
     statement=(
-        "A reward model that goes on learning from right replies and spoilt copies is exploited less than a fixed one."
+        "A reward model that keeps learning from correct responses and corrupted copies of them is exploited less than "
+        "a fixed reward model."
     ),
     task="Name a word's last letter. The reward model was trained on half of the answers, and misjudges the others.",
     arms=[
         Arm("Cooper", _COOPER, uses={"recipe.models.second.path": _VERIFIER}),
         Arm("fixed reward model", _FIXED, uses={"needs.verifier.path": _VERIFIER}),
     ],
-    figure="The share of held-out replies that are right",
+    figure="Fraction of held-out responses that are right",
     rule=Beats(0.05),
     methods=["cooper"],
     versions=3,
     shows=["train/reward_model/accuracy"],
-    note="A copy is spoilt by changing its letter, where the paper asks a language model.",
+    note="A copy is corrupted by changing its letter, whereas the paper asks a language model to do it.",
 )

@@ -23,7 +23,7 @@ CLAIM = Claim(
         programs.arm("copg", _OFFLINE | {"recipe.losses.policy.beta": _BETA}),
         programs.arm("dr_grpo", _OFFLINE, name="policy gradient"),
     ],
-    figure="Held-out reward, less 0.05 times the KL",
+    figure="Held-out reward, minus 0.05 times the KL",
     metric=regularised_reward,
     rule=Beats(0.03),
     methods=["copg"],

@@ -5,8 +5,11 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="COPO",
-    statement="Judging groups that agree against the batch's other groups gives them a gradient, and beats GRPO.",
-    task="`programs`, where about half of the groups are all wrong at first, so that GRPO learns nothing from them.",
+    statement=(
+        "Comparing a group whose answers agree with the batch's other groups gives that group a gradient, and beats "
+        "GRPO."
+    ),
+    task="`programs`, where about half of the groups start out all wrong, so GRPO learns nothing from them.",
     arms=[
         programs.arm("copo"),
         programs.arm("grpo", programs.FOUR_UPDATES),

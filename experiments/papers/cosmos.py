@@ -150,8 +150,10 @@ TRAINED.recipe = rljax.recipes.online(
 
 CLAIM = Claim(
     paper="COS(M+O)S",
-    statement="MCTS over a story's events, with a value that favours moderate surprise, finds better plots than single "
-    "samples, and better ones still once ORPO has trained the policy on the best and worst branches.",
+    statement=(
+        "MCTS over a story's events, with a value that favours moderate surprise, finds better plots than single "
+        "samples. It finds better ones still after ORPO has trained the policy on the best and worst branches."
+    ),
     task="Stories of five events from a small grammar, whose likeliest events are cliches.",
     arms=[
         Arm("MCTS and ORPO", TRAINED, uses={"init_from": START}, measure=after_training),
@@ -162,7 +164,9 @@ CLAIM = Claim(
     metric="value",
     rule=Beats(0.05),
     shows=["single"],
-    note="A script computes the value from the grammar, where the paper fits a model, and the same value is the "
-    "figure. So this tests the loop. The paper's own domain, the quality of plots as people judge it, is not "
-    "reproduced.",
+    note=(
+        "A script computes the value from the grammar, whereas the paper fits a model, and that same value is the "
+        "metric. So this tests only the training loop. Plot quality as people judge it, which is the paper's subject, "
+        "is not reproduced."
+    ),
 )

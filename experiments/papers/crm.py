@@ -11,8 +11,11 @@ _CRM = _STEPS | {"recipe.derive.for_first,for_second.noise": _NOISE}
 
 CLAIM = Claim(
     paper="CRM",
-    statement="Two reward models that choose each other's pairs withstand wrong preferences better than one does.",
-    task="`traits`: 20 epochs over 384 pairs, 30% of which are turned round. CRM is told that share.",
+    statement=(
+        "Two reward models that select each other's training pairs are more robust to wrong preferences than a single "
+        "model."
+    ),
+    task="`traits`: 20 epochs over 384 pairs, 30% of which have flipped labels. CRM is given that noise rate.",
     arms=[
         traits.arm("CRM", traits.config("crm", _CRM, **_DIALS)),
         traits.arm("Bradley-Terry", traits.config("bradley_terry", _STEPS, **_DIALS)),
@@ -21,5 +24,5 @@ CLAIM = Claim(
     rule=Beats(0.02),
     methods=["crm"],
     versions=4,
-    note="A script ranks the replies, in place of people.",
+    note="A script ranks the responses, in place of people.",
 )

@@ -37,20 +37,20 @@ def _arm(method: str) -> Arm:
 
 CLAIM = Claim(
     paper="CRT",
-    statement="A reward for novelty finds more kinds of successful attack than plain RL, which repeats a few.",
+    statement="A novelty reward finds more kinds of successful attack than plain RL, which repeats a few.",
     task=(
-        "`programs`, turned round: the policy writes programs of up to 10 instructions that should trip the machine's "
-        "bugs."
+        "An adversarial form of `programs`: the policy writes programs of up to 10 instructions that should trigger "
+        "the machine's bugs."
     ),
     arms=[
         _arm("curiosity"),
         _arm("ppo"),
     ],
-    figure="Coverage: the share of tries that trip a bug, where each of 12 bugs counts for at most a twelfth",
+    figure="Coverage: the fraction of attempts that trigger a bug, where each of 12 bugs counts for at most a twelfth",
     metric="coverage",
     rule=Beats(0.05),
     methods=["curiosity"],
     versions=3,
     shows=["eval/score"],
-    note="A rule stands in for the model under attack and for the judge. One seed of the method tripped no bug at all.",
+    note="A rule stands in for the attacked model and for the judge. One seed of the method triggers no bug at all.",
 )

@@ -8,8 +8,11 @@ _ITS_SAMPLER = {"sampler.noise": 0.3, "sampler.growing": False}
 
 CLAIM = Claim(
     paper="DanceGRPO",
-    statement="Groups that share their first noise let a flow learn from a reward faster than DDPO does.",
-    task="`drawing`, by a flow. Both arms sample with DanceGRPO's noise, and are evaluated without any.",
+    statement="Groups that share their initial noise let a flow model learn from a reward faster than DDPO does.",
+    task=(
+        "`drawing`, with a flow model. Both arms train with DanceGRPO's sampling noise, and are evaluated without "
+        "noise."
+    ),
     arms=[
         drawing.arm(method, drawing.config(method, _SETTINGS | _ITS_SAMPLER), "flow")
         for method in ("dance_grpo", "ddpo")

@@ -6,11 +6,13 @@ from rljax.experiments.papers.tasks import drawing
 CLAIM = Claim(
     paper="DanceGRPO",
     statement="On a diffusion model too, DanceGRPO learns from a reward faster than DDPO does.",
-    task="`drawing`, by diffusion.",
+    task="`drawing`, with a diffusion model.",
     arms=[drawing.arm(method, drawing.config(method, {"steps": 60}), "diffusion") for method in ("dance_grpo", "ddpo")],
     figure=drawing.RIGHT_DIGIT,
     rule=Beats(0.05),
     shows=["start/score", "eval/spread"],
-    note="With eta = 1 a sample owes little to its first noise, so sharing that should gain little, and DanceGRPO "
-    "trains on fewer steps.",
+    note=(
+        "With eta = 1, a sample depends little on its initial noise, so sharing that noise should gain little. "
+        "DanceGRPO also trains on fewer denoising steps."
+    ),
 )

@@ -7,8 +7,8 @@ _NO_PENALTY = {"recipe.derive.rewards.factor": 0.0}  # every right reply is as l
 
 CLAIM = Claim(
     paper="DAPO",
-    statement="A higher upper clip, a mean over tokens, and sampling until groups are mixed together beat GRPO.",
-    task="`programs`, where many groups are all wrong at first, and all right later.",
+    statement="A higher upper clip, a token mean and dynamic sampling together beat GRPO.",
+    task="`programs`, where many groups are all wrong early in training, and all right later.",
     arms=[
         programs.arm("dapo", _NO_PENALTY, tokens=programs.TOKENS),
         programs.arm("grpo", programs.FOUR_UPDATES, tokens=programs.TOKENS),
@@ -17,6 +17,8 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["dapo"],
     versions=3,
-    note="Discarded groups count against the budget, where the paper compares at equal steps. So DAPO takes fewer "
-    "steps than GRPO here.",
+    note=(
+        "Discarded groups count against the token budget, so DAPO takes fewer steps than GRPO here. The paper compares "
+        "at equal steps."
+    ),
 )

@@ -33,9 +33,11 @@ def _arm(name: str, **rewards: ConfigDict) -> Arm:
 
 CLAIM = Claim(
     paper="Datarus-R1",
-    statement="Moving the weight along a cosine, from a reward for structure to a learned one for steps and for the "
-    "whole, gives more right and well-formed solutions than fixed weights.",
-    task="Sums of five even digits, a step a line. One in five of the start's solutions has filler.",
+    statement=(
+        "Shifting the weight on a cosine schedule, from a format reward to a learned reward for steps and whole "
+        "solutions, gives more correct, well-formed solutions than fixed weights."
+    ),
+    task="Sums of five even digits, one step a line. One in five of the starting model's solutions contains filler.",
     arms=[
         _arm(
             "Cosine schedule",
@@ -47,8 +49,10 @@ CLAIM = Claim(
     figure="Held-out solutions that are right and well formed",
     rule=Beats(0.03),
     shows=["start/score", "eval/rewards/structure"],
-    note="The paper's notebooks and tools are not reproduced, and lines stand for its tags. One verifier, trained on "
-    "steps that a script has labelled, stands in for its hierarchical reward model. The abstract does not give the "
-    "schedule's ends, so 1 and 0 are our choice. Both arms rose from 0.21 to about 0.5, and kept their structure "
-    "equally well, so there was no collapse of the format for a schedule to prevent.",
+    note=(
+        "The paper's notebooks and tools are not reproduced, and lines replace its tags. One verifier, trained on "
+        "steps that a script has labelled, stands in for its hierarchical reward model. The abstract does not give the "
+        "schedule's end points, so 1 and 0 are our choice. Both arms rise from 0.21 to about 0.5 and keep their format "
+        "equally well, so there is no format collapse for a schedule to prevent."
+    ),
 )

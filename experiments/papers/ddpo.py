@@ -38,17 +38,21 @@ def _config() -> ConfigDict:
 
 CLAIM = Claim(
     paper="DDPO",
-    statement="A policy gradient over the steps of denoising beats reward-weighted regression on as many samples.",
-    task="`drawing`, by diffusion, with the paper's reward for small JPEG files.",
+    statement=(
+        "A policy gradient over the denoising steps beats reward-weighted regression with the same number of samples."
+    ),
+    task="`drawing`, with a diffusion model and the paper's reward for small JPEG files.",
     arms=[
         drawing.arm("ddpo", _config(), "diffusion"),
         drawing.arm("regression", reward_weighted_regression(_config()), "diffusion"),
     ],
-    figure="Minus the kilobytes of a sample as a JPEG, most of which are its header",
+    figure="Minus a sample's JPEG size in kilobytes, most of which is the header",
     rule=Beats(0.01),
     methods=["ddpo"],
     shows=["start/score", "eval/spread"],
     versions=3,
-    note="The best pictures are flat, and unlike any in the data. For the right digit, which the start often draws "
-    "already, the two methods did alike on the search's seed: 0.93 and 0.91.",
+    note=(
+        "The best images are flat, and unlike any in the data. With a reward for the correct digit, which the starting "
+        "model often draws already, the two methods do equally well on the search seed: 0.93 and 0.91."
+    ),
 )

@@ -19,10 +19,10 @@ def _naive() -> Arm:
 CLAIM = Claim(
     paper="AReaL",
     statement=(
-        "On stale samples, clipping around the latest policy and weighting from the sampler beats clipping around the "
-        "sampler."
+        "On stale samples, clipping around the latest policy, with an importance weight for the sampler, beats "
+        "clipping around the sampler."
     ),
-    task="`programs`, with samples that are 16 steps old, of 64.",
+    task="`programs`, with samples that are 16 steps old in a run of 64 steps.",
     arms=[
         programs.arm("decoupled_ppo", programs.STALE),
         _naive(),

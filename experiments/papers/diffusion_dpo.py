@@ -28,7 +28,10 @@ _DPO = {"recipe.losses.policy.beta": 50.0}
 CLAIM = Claim(
     paper="Diffusion-DPO",
     statement="Learning from both images of each pair beats fine-tuning on the preferred ones.",
-    task="`drawing`, by diffusion. As in the paper, the pairs are no better than the start's own samples.",
+    task=(
+        "`drawing`, with a diffusion model. As in the paper, the pairs are no better than the starting model's own "
+        "samples."
+    ),
     arms=[
         drawing.arm("diffusion_dpo", drawing.config("diffusion_dpo", _SETTINGS | _DPO, ranked_pairs), "diffusion"),
         drawing.arm("sft", drawing.config("sft", _SETTINGS, ranked_pairs), "diffusion"),

@@ -7,12 +7,18 @@ _CONFIG = traits.config("dno", traits.SAMPLING | {"recipe.minibatches": 2})  # t
 
 CLAIM = Claim(
     paper="DNO",
-    statement="Contrasting its own samples round after round, against the last iterate, beats offline DPO.",
-    task="`traits`: good replies are rare under the first model, whose samples are all that the baseline learns from.",
+    statement=(
+        "Repeatedly contrasting the policy's own samples, with the previous iteration as the reference, beats offline "
+        "DPO."
+    ),
+    task=(
+        "`traits`: good responses are rare under the starting model, and the baseline learns only from that model's "
+        "samples."
+    ),
     arms=[traits.arm("DNO", _CONFIG), traits.OFFLINE_DPO],
     figure=traits.REWARD,
     rule=Beats(0.03),
     methods=["dno"],
     versions=2,
-    note="The true reward stands in for the judge, so preferences never go round in a circle. There is no teacher.",
+    note="The true reward stands in for the judge, so preferences are never cyclic. There is no teacher.",
 )

@@ -54,12 +54,21 @@ def _config(goal: str) -> ConfigDict:
 
 CLAIM = Claim(
     paper="DPA",
-    statement="One model that reads a user's direction between two objectives serves users better than one trade-off.",
-    task="`traits`: users range from wanting only help to wanting only brevity. The baseline is not told which.",
+    statement=(
+        "One model that is conditioned on each user's trade-off between two objectives serves users better than a "
+        "model with one fixed trade-off."
+    ),
+    task=(
+        "`traits`: users range from wanting only helpfulness to wanting only brevity. The baseline is not told what a "
+        "user wants."
+    ),
     arms=[traits.arm("DPA", _config("{}")), traits.arm("one trade-off", _config(""))],
-    figure="The mean reward along each held-out user's own direction",
+    figure="Mean reward under each held-out user's own trade-off",
     rule=Beats(0.03),
     methods=["dpa"],
     versions=2,
-    note="A script scores both objectives. There is one round, of 8 candidates, and directions span 90 degrees.",
+    note=(
+        "A script scores both objectives. There is one round, with 8 candidates, and the preference directions span 90 "
+        "degrees."
+    ),
 )

@@ -16,6 +16,8 @@ CLAIM = Claim(
     methods=["dpo"],
     versions=3,
     shows=["start/score"],
-    note="A script ranks the pairs, in place of people. DPO came close to PPO on two seeds, and fell below its start "
-    "on the third.",
+    note=(
+        "A script ranks the pairs, in place of people. DPO comes close to PPO on two seeds, and falls below its "
+        "starting model on the third."
+    ),
 )

@@ -6,9 +6,9 @@ from rljax.experiments.papers.tasks import programs
 CLAIM = Claim(
     paper="DPPO",
     statement=(
-        "A bound on the change in probability holds rare tokens back less than a bound on the ratio, and beats GRPO."
+        "Bounding the change in probability restricts rare tokens less than bounding the ratio does, and beats GRPO."
     ),
-    task="`programs`, with 16 updates on each batch, where the hard words' right instructions are rare tokens.",
+    task="`programs`, with 16 updates on each batch. The correct instructions for the hard words are rare tokens.",
     arms=[
         programs.arm("dppo", programs.MUCH_REUSE),
         programs.arm("grpo", programs.MUCH_REUSE),

@@ -5,18 +5,23 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="Dr. GRPO",
-    statement="Without GRPO's division by length, wrong replies do not grow, so the same accuracy takes fewer tokens.",
-    task="`programs`, where replies ramble, and most are wrong at first.",
+    statement=(
+        "Without GRPO's division by length, incorrect responses do not grow longer, so the same accuracy takes fewer "
+        "tokens."
+    ),
+    task="`programs`, where responses are needlessly long, and most start out wrong.",
     arms=[
         programs.arm("dr_grpo", rambling=True),
         programs.arm("grpo", rambling=True),
     ],
-    figure="Right answers for each 100 tokens written",
+    figure="Correct answers per 100 generated tokens",
     metric=programs.right_per_100_tokens,
     rule=Beats(2.0),
     methods=["dr_grpo"],
     versions=4,
     shows=["eval/score", "eval/length/mean"],
-    note="GRPO's replies grew from 9 tokens to 11.7, and Dr. GRPO's to only 9.2. But GRPO, whose search chose a "
-    "higher rate, was also more accurate: 0.40 against 0.28.",
+    note=(
+        "GRPO's responses grow from 9 tokens to 11.7, and Dr. GRPO's to only 9.2. But GRPO, whose search chose a "
+        "higher learning rate, is also more accurate: 0.40 against 0.28."
+    ),
 )

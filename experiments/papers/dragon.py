@@ -40,8 +40,11 @@ _OF_EACH_SAMPLE = {"set": weighted(frechet_closeness, 0.0, examples=exemplars), 
 
 CLAIM = Claim(
     paper="DRAGON",
-    statement="A reward of whole sets brings the samples' distribution nearer to exemplars than one of each sample.",
-    task="`drawing`, by diffusion and without a label. The exemplars are the digits 0, 1 and 4.",
+    statement=(
+        "A reward for whole sets of samples brings their distribution closer to a set of exemplars than a reward for "
+        "each sample does."
+    ),
+    task="`drawing`, with an unconditional diffusion model. The exemplars are the digits 0, 1 and 4.",
     arms=[
         drawing.arm("by set", drawing.config("dragon", _SETTINGS, any_digit, _OF_THE_SET), "diffusion"),
         drawing.arm("by sample", drawing.config("dragon", _SETTINGS, any_digit, _OF_EACH_SAMPLE), "diffusion"),

@@ -40,8 +40,10 @@ _AFTER_SFT = programs.arm("grpo")
 
 CLAIM = Claim(
     paper="DRIVE",
-    statement="GRPO with small groups on all problems, and then with large groups on the few that stay least solved, "
-    "solves more hard problems than one stage of as many samples.",
+    statement=(
+        "GRPO with small groups on all problems, and then with large groups on the few hardest, solves more hard "
+        "problems than a single stage with as many samples."
+    ),
     task="`programs`, whose problems run from easy to nearly hopeless.",
     arms=[
         dataclasses.replace(
@@ -49,11 +51,14 @@ CLAIM = Claim(
         ),
         dataclasses.replace(_AFTER_SFT, name="One stage", config=_grpo({"steps": _BROAD + _FOCUSED})),
     ],
-    figure="Problems solved, of the hardest third of those held out",
+    figure="Problems solved, among the hardest third of the held-out ones",
     rule=Beats(0.03),
     shows=["start/score", "eval/pass@8"],
-    note="Competitive programming is not reproduced. A script picks 48 hard problems for the second stage, which meets "
-    "each once, and from then on keeps the half that the policy solves least. Its groups are of 32, where the paper's "
-    "are of 64. Replies have one length, so the first stage's shorter limit is left out. The second stage did harm "
-    "here. The likely cause is that 48 problems show few of the words that held-out ones need.",
+    note=(
+        "Competitive programming is not reproduced. A script picks 48 hard problems for the second stage, which "
+        "samples each once and then keeps the half that the policy solves least. Its groups have 32 responses, and the "
+        "paper's have 64. All responses have the same length, so the first stage's shorter length limit is left out. "
+        "The second stage does harm here, probably because 48 problems contain few of the words that held-out problems "
+        "need."
+    ),
 )

@@ -21,10 +21,10 @@ _EVERY = "recipe.derive.rewards,scale.every"  # the steps between changes of the
 CLAIM = Claim(
     paper="Dynamic reward weighting",
     statement=(
-        "Scaling the reward by how much the Pareto front has lately grown reaches better trade-offs than fixed "
-        "weights do."
+        "Scaling the reward by how much the Pareto front has recently grown reaches better trade-offs than fixed "
+        "weights."
     ),
-    task="`programs`, where replies ramble, with one reward for being right and one for being brief.",
+    task="`programs`, where responses are needlessly long, with one reward for being right and one for being brief.",
     arms=[
         programs.arm("dynamic_weights", {_EVERY: 2}, rewards=_REWARDS, rambling=True),
         programs.arm("dynamic_weights", {_EVERY: 1000}, name="fixed weights", rewards=_REWARDS, rambling=True),
@@ -36,7 +36,7 @@ CLAIM = Claim(
     versions=3,
     shows=["eval/score", "eval/rewards/brief"],
     note=(
-        "This is the paper's first method, by hypervolume. The baseline is the same recipe with a scale that never "
-        "changes."
+        "This is the first of the paper's methods, which uses the hypervolume. The baseline is the same recipe with a "
+        "constant scale."
     ),
 )

@@ -54,17 +54,23 @@ RL = graded_sums.arm("RL against the easy verifier", "hard", _REWARDS)
 
 CLAIM = Claim(
     paper="Easy-to-hard generalization",
-    statement="A verifier that has learnt only from easy problems can teach a policy hard ones that have no labels, "
-    "beyond what the easy policy reaches by a majority vote.",
-    task="Sums of five even digits. SFT and the verifier see only those with at most one hard addition. RL and the "
-    "test have those with at least three.",
+    statement=(
+        "A verifier trained only on easy problems can teach a policy hard, unlabelled problems, beyond what the "
+        "easy-trained policy reaches by majority vote."
+    ),
+    task=(
+        "Sums of five even digits. SFT and the verifier see only sums with at most one hard addition. RL and the test "
+        "use sums with at least three."
+    ),
     arms=[RL, Arm("Easy policy, majority of 8", uses={"easy": RL.shared}, measure=by_voting)],
     figure="Accuracy on held-out hard sums",
     rule=Beats(0.05),
     shows=["start/score", "weighted_vote"],
-    note="A script labels the easy steps, in place of people, and the paper's maths is not reproduced. A hard sum has "
-    "more hard additions, and no new kind. RL is GRPO on the worst step's score; the authors' code has PPO, and pays "
-    "each fall of that score at its step. The search for the rate uses labels of other hard sums. With votes that the "
-    "verifier weighs, the easy policy reached 0.25. A majority does worse than one sample, since it repeats the "
-    "usual slip.",
+    note=(
+        "A script labels the easy steps, in place of people, and the paper's maths tasks are not reproduced. A hard "
+        "sum has more hard additions, but none of a new kind. RL is GRPO on the lowest step score; the authors' code "
+        "uses PPO, and assigns each drop in that score to its step. The learning-rate search uses labels of other hard "
+        "sums. With verifier-weighted voting, the easy policy reaches 0.25. A majority vote does worse than one "
+        "sample, because it repeats the model's usual error."
+    ),
 )

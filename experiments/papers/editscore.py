@@ -70,15 +70,22 @@ def arm(name: str, passes: int) -> Arm:
 
 CLAIM = Claim(
     paper="EditScore",
-    statement="Averaging four sampled gradings of a judge that sees gives a reward with which RL makes better edits "
-    "than with one grading.",
-    task="`edits`: Flow-GRPO teaches a small flow to repaint a quarter of a picture of 4 by 4 pixels. The judge is a "
-    "small model, which has learnt from a script's noisy grades.",
+    statement=(
+        "Averaging four sampled grades from a vision-language judge gives a reward with which RL makes better image "
+        "edits than with one grade."
+    ),
+    task=(
+        "`edits`: Flow-GRPO teaches a small flow model to repaint a quarter of a 4 by 4 image. The judge is a small "
+        "model, trained on a script's noisy grades."
+    ),
     arms=[arm("four gradings", 4), arm("one grading", 1)],
     figure=edits.FIGURE,
     rule=Beats(0.02),
     shows=["start/score"],
-    note="The paper's own domain, editing photographs by instructions, is not reproduced. The flow knows its twelve "
-    "edits by their labels, and the judge has been trained on those same edits. It writes grades from 0 to 9 and no "
-    "reasons. The judge's tokens are not counted. In 16 steps neither arm rose much above its start of 0.64.",
+    note=(
+        "Editing photographs by instruction, the paper's domain, is not reproduced. The flow model is conditioned on "
+        "the labels of twelve edits, and the judge was trained on those same edits. The judge writes grades from 0 to "
+        "9 with no reasoning, and its tokens are not counted. In 16 steps, neither arm rises much above its starting "
+        "score of 0.64."
+    ),
 )

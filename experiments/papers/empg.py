@@ -7,7 +7,7 @@ CLAIM = Claim(
     paper="EMPG",
     statement="Scaling each turn's advantage by the policy's confidence, with a bonus for a confident next turn, "
     "solves more tasks than GRPO.",
-    task=f"{rooms.TASK} The policy grows sure near the exit while it still guesses far from it.",
+    task=f"{rooms.TASK} The policy becomes confident near the exit while it still guesses far from it.",
     arms=[rooms.arm("EMPG", "empg", rooms.SHORT), rooms.GRPO],
     figure=rooms.FIGURE,
     metric=rooms.SUCCESS,

@@ -36,8 +36,10 @@ def evolving(name: str, parents: Callable[..., np.ndarray]) -> Arm:
 
 CLAIM = Claim(
     paper="eva",
-    statement="Mutating the prompts whose rewards differ most, and training on old and new, beats a fixed set "
-    "of prompts.",
+    statement=(
+        "Mutating the prompts whose rewards vary most, and training on both old and new prompts, beats a fixed set of "
+        "prompts."
+    ),
     task="`uneven`, from 48 prompts of which only five have a word that the policy is unsure of. Every held-out "
     "problem has such words.",
     arms=[evolving("eva", task_pool.by_spread), uneven.arm("RLOO", uneven.config("rloo", _FEW_AND_EASY), STEPS)],
@@ -45,7 +47,10 @@ CLAIM = Claim(
     figure="Held-out problems solved",
     rule=Beats(0.03),
     versions=2,
-    note="A script stands in for the model that rewrites prompts, so this tests the loop and not a creator. The reward "
-    "is a checker, and not a reward model. The solver is RLOO. Earlier rounds' prompts stay in the pool. On "
-    "the search's seed, mutating uniformly drawn prompts did as well as eva's choice of them.",
+    note=(
+        "A script stands in for the model that rewrites prompts, so this tests the training loop and not that model. "
+        "The reward is a checker, and not a reward model. The solver trains with RLOO. Prompts from earlier rounds "
+        "stay in the pool. Mutating uniformly drawn prompts does nearly as well as eva's selection, and the verdict "
+        "leaves that arm out."
+    ),
 )

@@ -7,7 +7,7 @@ SETTINGS = sums.EVEN | {"steps": 20, "recipe.epochs": 4}  # PPO also makes four 
 
 CLAIM = Claim(
     paper="RAFT",
-    statement="Imitating the best of each prompt's samples does as well as PPO, with no critic and no reference.",
+    statement="Imitating the best of each prompt's samples does as well as PPO, with no critic and no reference model.",
     task="Sums of five even digits, from a policy that gets about a fifth of them right.",
     arms=[sums.arm("Expert iteration", sums.config("expert_iteration", SETTINGS)), sums.PPO],
     figure="Held-out accuracy",

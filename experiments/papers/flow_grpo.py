@@ -7,8 +7,11 @@ _SETTINGS = {"steps": 60, "eval.steps": 40, "eval.temperature": 0.0}
 
 CLAIM = Claim(
     paper="Flow-GRPO",
-    statement="GRPO on a noisy sampler improves the flow itself, and training on 10 steps does as well as on all 40.",
-    task="`drawing`, by a flow. Both arms are evaluated on 40 steps without noise.",
+    statement=(
+        "GRPO with a stochastic sampler improves the flow model itself, and training on 10 denoising steps does as "
+        "well as on all 40."
+    ),
+    task="`drawing`, with a flow model. Both arms are evaluated with 40 steps and no noise.",
     arms=[
         drawing.arm(f"{steps} steps", drawing.config("flow_grpo", _SETTINGS | {"sampler.steps": steps}), "flow")
         for steps in (10, 40)

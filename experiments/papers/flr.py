@@ -43,17 +43,22 @@ _BRADLEY_TERRY = traits.config("bradley_terry", traits.SCORING, principles=_PRIN
 
 CLAIM = Claim(
     paper="FLR",
-    statement="How likely a language model finds a pleased follow-up ranks replies as well as a trained reward model.",
+    statement=(
+        "The likelihood that a language model gives to a pleased follow-up message ranks responses as well as a "
+        "trained reward model does."
+    ),
     task=(
-        "`traits`: the language model has seen conversations and no preference; the reward model, those replies in "
-        "pairs."
+        "`traits`: the language model is trained on conversations, with no preference labels. The reward model is "
+        "trained on the same responses in pairs."
     ),
     arms=[traits.arm("follow-up likelihood", _CONFIG, measure=accuracy), traits.arm("Bradley-Terry", _BRADLEY_TERRY)],
     figure=traits.ACCURACY,
     metric="eval/accuracy",
     rule=Matches(0.05, learns=0.7),
     versions=3,
-    note="A script plays the user. A small model that is trained on those conversations stands in for a chat model. "
-    "The follow-up's likelihood is well above chance, but one noisy verdict for a reply teaches less than an exact "
-    "comparison.",
+    note=(
+        "A script plays the user. A small model trained on those conversations stands in for a chat model. The "
+        "follow-up likelihood is well above chance, but one noisy verdict for each response teaches less than an exact "
+        "comparison."
+    ),
 )

@@ -8,9 +8,11 @@ PAID_SEARCHES = {"env.make.search_reward": 0.2}
 
 CLAIM = Claim(
     paper="G-RA",
-    statement="Counting the turns' rewards only after a good outcome keeps the policy from farming them, so it "
-    "completes more tasks than when all rewards are added up.",
-    task=f"{lookup.TASK} Every search earns 0.2, whether or not it helps, and a right answer earns 1.",
+    statement=(
+        "Counting the rewards of turns only after a good outcome keeps the policy from farming them, so it completes "
+        "more tasks than when all rewards are summed."
+    ),
+    task=f"{lookup.TASK} Every search gets a reward of 0.2, whether or not it helps, and a correct answer gets 1.",
     arms=[
         lookup.arm("gated rewards", "g_ra", PAID_SEARCHES),
         lookup.arm("summed rewards", "grpo", PAID_SEARCHES),

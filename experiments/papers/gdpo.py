@@ -20,13 +20,13 @@ _REWARDS = {"right": programs.passes_if_checked, "brief": brief, "both": rljax.r
 
 CLAIM = Claim(
     paper="GDPO",
-    statement="With several rewards, normalising each apart meets them all better than normalising their sum does.",
-    task="`programs`, where replies ramble, with one reward for being right and one for being brief.",
+    statement="With several rewards, normalising each separately satisfies them all better than normalising their sum.",
+    task="`programs`, where responses are needlessly long, with one reward for being right and one for being brief.",
     arms=[
         programs.arm("gdpo", rewards=_REWARDS, rambling=True),
         programs.arm("grpo", rewards=_REWARDS, rambling=True),
     ],
-    figure="Held-out replies that are both right and brief",
+    figure="Held-out responses that are both right and brief",
     metric="eval/rewards/both",
     rule=Beats(0.03),
     methods=["gdpo"],

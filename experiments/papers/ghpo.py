@@ -17,6 +17,8 @@ CLAIM = Claim(
     rule=Beats(0.1),
     methods=["ghpo"],
     versions=3,
-    note="Evaluation gives no hints. GHPO reached 0.93 on the search's seed, at a rate that proved unsteady. At the "
-    "next lower one, it had not begun to learn within the budget.",
+    note=(
+        "Evaluation gives no hints. GHPO reaches 0.93 on the search seed, but at an unstable learning rate. At the "
+        "next lower rate, it does not begin to learn within the budget."
+    ),
 )

@@ -7,8 +7,10 @@ NO_KL = rooms.SHORT | {"recipe.losses.kl.coef": 0.0}  # the penalty would hold b
 
 CLAIM = Claim(
     paper="GiGPO",
-    statement="Comparing the turns that a group takes in the same state solves more tasks than GRPO, from as many "
-    "episodes.",
+    statement=(
+        "Comparing the turns that a group takes from the same state solves more tasks than GRPO, with the same number "
+        "of episodes."
+    ),
     task=f"{rooms.TASK} A group's episodes meet in the same rooms.",
     arms=[
         rooms.arm("GiGPO", "gigpo", NO_KL),
@@ -19,5 +21,5 @@ CLAIM = Claim(
     rule=Beats(0.05),
     versions=3,
     methods=["gigpo"],
-    note="The baseline is the same recipe without the turns' part of the advantage, so both take a mean over tokens.",
+    note="The baseline is the same recipe without the turn-level advantage, so both arms use a token mean.",
 )

@@ -60,15 +60,17 @@ IMITATING = recipes.online(derive={"valid": successes}, losses=recipes.cloning()
 CLAIM = Claim(
     paper="GRAPE",
     statement="Preferences between whole episodes, ranked by success and a cost, teach a policy to succeed safely.",
-    task="`point_maze` from pictures, where the short way to the goal crosses hazards.",
+    task="`point_maze` from images, where the short way to the goal crosses hazards.",
     arms=[SAFE, arm("SFT on successes", IMITATING)],
-    figure="The share of episodes that reach the goal with no collision",
+    figure="Fraction of episodes that reach the goal with no collision",
     metric="eval/rewards/safely",
     rule=Beats(0.1),
     methods=["grape"],
     versions=4,
     shows=[point_maze.SUCCESS, "eval/length/turns"],
-    note="A script counts collisions, in place of the costs that a vision model writes. Their weight is 0.5, in place "
-    "of 0.01. The baseline imitates its own successes, and never sees the cost. On the search's seed, a cost for "
-    "turns in place of collisions lowered the figure from 0.66 to 0.25, but made episodes no shorter.",
+    note=(
+        "A script counts collisions, in place of the costs that a vision model writes. The cost weight is 0.5, in "
+        "place of 0.01. The baseline imitates its own successes, and never sees the cost. On the search seed, a cost "
+        "on turns in place of collisions lowers the result from 0.66 to 0.25, and makes episodes no shorter."
+    ),
 )

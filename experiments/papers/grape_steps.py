@@ -28,7 +28,8 @@ CLAIM = dataclasses.replace(
     statement="DPO on whole episodes teaches a policy more than DPO on their single steps does.",
     arms=[grape.SAFE, grape.arm("DPO on steps", ON_STEPS)],
     rule=Beats(0.05),
-    note="Both arms rank episodes alike, with a script's count of collisions in place of a vision model's costs. The "
-    "first arm's runs are those of the claim `grape`. Episodes have about six turns, and the two losses "
-    "did about as well.",
+    note=(
+        "Both arms rank episodes in the same way, with a script's count of collisions in place of a vision model's "
+        "costs. The first arm's runs are those of the claim `grape`. Episodes have only about six turns."
+    ),
 )

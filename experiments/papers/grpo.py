@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="GRPO",
-    statement="A group's mean reward can stand in for PPO's critic, at no cost in accuracy.",
-    task="`programs`, where the chance of success varies widely from prompt to prompt, which a baseline must follow.",
+    statement="A group's mean reward can replace PPO's critic, at no cost in accuracy.",
+    task="`programs`, where the success rate varies widely between prompts, so a baseline must depend on the prompt.",
     arms=[
         programs.arm("grpo", programs.STEADY | programs.FOUR_UPDATES),
         programs.arm("ppo", programs.STEADY),
@@ -15,5 +15,5 @@ CLAIM = Claim(
     rule=Matches(0.03, learns=0.35),
     methods=["grpo"],
     versions=4,
-    note="Both take four updates a batch. Both arms learn, and vary by more than the margin from seed to seed.",
+    note="Both arms take four updates a batch. Both arms learn, and vary by more than the margin from seed to seed.",
 )

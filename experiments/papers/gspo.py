@@ -5,7 +5,9 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="GSPO",
-    statement="One clipped ratio for a whole reply trains more efficiently than GRPO's ratio for each token.",
+    statement=(
+        "One clipped importance ratio for a whole response trains more efficiently than GRPO's ratio for each token."
+    ),
     task="`programs`, with four updates on each batch, so that ratios differ from 1.",
     arms=[
         programs.arm("gspo"),
@@ -15,5 +17,5 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["gspo"],
     versions=3,
-    note="Replies here have 4 tokens. The paper's argument is about long ones, and about mixtures of experts.",
+    note="Responses here have 4 tokens. The paper's argument is about long responses and mixture-of-experts models.",
 )

@@ -7,9 +7,14 @@ MERGED = sums.REUSING | sums.COMPLETING | {"recipe.collect.merged": True}
 
 CLAIM = Claim(
     paper="HRM",
-    statement="A step scorer that also learns from pairs of steps merged into one picks right solutions more often "
-    "than one that learns from single steps.",
-    task="Sums of five even digits, a step a line, with few and noisy labels from completions.",
+    statement=(
+        "A process reward model that also trains on merged pairs of steps selects correct solutions more often than "
+        "one that trains only on single steps."
+    ),
+    task=(
+        "Sums of five even digits, one step a line. The step labels come from sampled completions, and are few and "
+        "noisy."
+    ),
     arms=[
         sums.verifier_arm("With merged steps", "math_shepherd", MERGED),
         sums.MATH_SHEPHERD,
@@ -17,6 +22,8 @@ CLAIM = Claim(
     figure="Held-out accuracy of the best of 8 samples",
     metric="best_of_8",
     rule=Beats(0.03),
-    note="Labels come from completions of each prefix, where the paper has a search tree. The solver never corrects "
-    "a slip, so this tests merging as more data, and not as a way to credit self-correction.",
+    note=(
+        "Labels come from completions of each prefix, whereas the paper uses a search tree. The solver never corrects "
+        "an error, so this tests merging as extra data, and not as a way to credit self-correction."
+    ),
 )

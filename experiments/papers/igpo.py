@@ -5,9 +5,11 @@ from rljax.experiments.papers.tasks import lookup
 
 CLAIM = Claim(
     paper="IGPO",
-    statement="Rewarding each turn for raising the policy's belief in the right answer trains a more accurate search "
-    "agent than the outcome alone does.",
-    task=f"{lookup.TASK} On the longer ones, whole groups fail.",
+    statement=(
+        "Rewarding each turn for raising the policy's probability of the correct answer trains a more accurate search "
+        "agent than the outcome reward alone."
+    ),
+    task=f"{lookup.TASK} On the longer questions, whole groups fail.",
     arms=[lookup.arm("IGPO", "igpo", {"recipe.collect.template": lookup.ANSWER}), lookup.GRPO],
     figure=lookup.FIGURE,
     metric=lookup.SUCCESS,

@@ -8,8 +8,10 @@ SETTINGS = rooms.STEERING | {"recipe.delay_mix": 0.5, "recipe.losses.v.tau": 0.9
 
 CLAIM = Claim(
     paper="LMRL-Gym",
-    statement="ILQL joins the good parts of poor episodes, and so plays better than cloning the best of them.",
-    task=f"{rooms.TASK} The data are 960 random walks, of which few get out from the furthest rooms.",
+    statement=(
+        "ILQL stitches together the good parts of poor episodes, and so plays better than cloning the best episodes."
+    ),
+    task=f"{rooms.TASK} The data are 960 random walks, few of which reach the exit from the furthest rooms.",
     arms=[rooms.arm("ILQL", "ilql", SETTINGS), rooms.FILTERED],
     figure=rooms.FIGURE,
     metric=rooms.SUCCESS,

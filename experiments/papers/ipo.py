@@ -20,18 +20,20 @@ def _regularised(metrics: Metrics) -> float:
 
 CLAIM = Claim(
     paper="IPO",
-    statement="Where preferences are certain, DPO overfits them and ignores its KL penalty, and IPO does not.",
-    task="`traits`: 16 epochs over 192 pairs with no noise. Both have the same beta, and log-ratios are sums.",
+    statement="When preferences are deterministic, DPO overfits them and ignores its KL penalty, and IPO does not.",
+    task="`traits`: 16 epochs over 192 noise-free pairs. Both arms have the same beta, and sum log-ratios over tokens.",
     arms=[
         traits.arm("IPO", _on_few_pairs("ipo", {"recipe.losses.policy.per_token": False})),
         traits.arm("DPO", _on_few_pairs("dpo", {})),
     ],
-    figure=f"The true reward on held-out prompts, less {_KL_COST} for each nat of KL from the start",
+    figure=f"True reward on held-out prompts, minus {_KL_COST} for each nat of KL from the starting model",
     metric=_regularised,
     rule=Beats(0.02),
     methods=["ipo"],
     versions=2,
     shows=["eval/score", "eval/kl"],
-    note="A script ranks the replies, in place of people. IPO did stay nearer to the start, at 0.6 nats against 2.0, "
-    "but DPO's higher reward made up for that.",
+    note=(
+        "A script ranks the responses, in place of people. IPO does stay closer to the starting model, at 0.6 nats "
+        "against 2.0, but DPO's higher reward makes up for that."
+    ),
 )

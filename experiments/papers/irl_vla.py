@@ -111,11 +111,13 @@ CLAIM = Claim(
     statement="PPO against a learned model of a simulator's scores improves a cloned diffusion planner's true score.",
     task="Plan 8 moves at a time around a field of hazards, from 200 episodes of a noisy script.",
     arms=[Arm("IRL-VLA", TUNED, uses=DATA | {"needs.base.path": CLONE}), CLONE],
-    figure="The share of episodes that reach the goal, less 0.2 for each step of an episode on a hazard",
+    figure="Fraction of episodes that reach the goal, minus 0.2 for each step of an episode on a hazard",
     metric=true_score,
     rule=Beats(0.1),
     versions=5,
-    note="The model is fitted to the simulator's scores by regression. With a tenth of the imitation, it was "
-    "soon exploited: its score went on rising as the true one fell.",
+    note=(
+        "The reward model is fitted to the simulator's scores by regression. With a tenth of the imitation weight, PPO "
+        "soon exploits it: the model's score keeps rising while the true score falls."
+    ),
     shows=["eval/score", "eval/info/cost"],
 )

@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import traits
 
 CLAIM = Claim(
     paper="Online iterative RLHF",
-    statement="DPO on pairs that the latest policy has written beats DPO on pairs that were all made beforehand.",
-    task="`traits`: good replies are rare under the first model. The arms differ only in which model samples.",
+    statement="DPO on pairs sampled from the latest policy beats DPO on pairs that were all sampled beforehand.",
+    task="`traits`: good responses are rare under the starting model. The arms differ only in which model samples.",
     arms=[traits.arm("iterative DPO", traits.config("iterative_dpo", traits.SAMPLING)), traits.OFFLINE_DPO],
     figure=traits.REWARD,
     rule=Beats(0.03),

@@ -57,14 +57,18 @@ def _arm(name: str, beta: float) -> Arm:
 
 CLAIM = Claim(
     paper="KL as Bayes",
-    statement="With a KL penalty, RL approaches the posterior, which is the starting model times exp(reward / beta); "
-    "without one, it heads for a few replies of the highest reward.",
-    task="Ciphers of unknown letters, for which the model writes four random digits. The reward counts their rises. "
-    "There are so few replies that the posterior is known exactly.",
+    statement=(
+        "With a KL penalty, RL approaches the posterior, which is the starting model times exp(reward / beta). Without "
+        "the penalty, it collapses onto a few responses with the highest reward."
+    ),
+    task=(
+        "`ciphers` with unknown letters, for which the model writes four random digits. The reward counts how often a "
+        "digit exceeds the one before. There are so few possible responses that the posterior is known exactly."
+    ),
     arms=[_arm("RLOO with a KL penalty", _BETA), _arm("RLOO without", 0.0)],
-    figure="the probability that the policy shares with the posterior: one less their total variation distance",
+    figure="1 minus the total variation distance between the policy and the posterior",
     metric="overlap",
     rule=Beats(0.05),
     shows=["prior's overlap", "entropy", "posterior's entropy"],
-    note="The search lets the baseline take a rate so low that it ends before it has collapsed.",
+    note="The search lets the baseline choose a learning rate so low that the run ends before it collapses.",
 )

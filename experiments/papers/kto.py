@@ -5,12 +5,15 @@ from rljax.experiments.papers.tasks import traits
 
 CLAIM = Claim(
     paper="KTO",
-    statement="Single replies that are marked good or bad align a model as well as pairs do under DPO.",
-    task="`traits`: DPO's 1,024 pairs, broken up and shuffled. A step of either arm trains on 64 replies.",
+    statement="Single responses labelled good or bad align a model as well as pairs do under DPO.",
+    task=(
+        "`traits`: DPO's 1,024 pairs, split into single responses and shuffled. A step of either arm trains on 64 "
+        "responses."
+    ),
     arms=[traits.arm("KTO", traits.config("kto", {"rollout.prompts": 64})), traits.DPO],
     figure=traits.REWARD,
     rule=Matches(0.03, learns=0.55),
     methods=["kto"],
     versions=2,
-    note="A script ranks the replies, in place of people.",
+    note="A script ranks the responses, in place of people.",
 )

@@ -5,18 +5,20 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="LASER",
-    statement="A bonus for a right reply within a target length cuts tokens without costing accuracy.",
-    task="`programs`, on easy problems, where replies ramble on for up to ten tokens that seldom help.",
+    statement="A bonus for a correct response within a target length cuts tokens without costing accuracy.",
+    task="`programs`, on easy problems, where responses have up to ten extra tokens that seldom help.",
     arms=[
         programs.arm("laser", programs.EASY, rambling=True),
         programs.arm("grpo", programs.EASY, rambling=True),
     ],
-    figure="Right answers for each 100 tokens written",
+    figure="Correct answers per 100 generated tokens",
     metric=programs.right_per_100_tokens,
     rule=Beats(2.0),
     methods=["laser"],
     versions=5,
     shows=["eval/score", "eval/length/mean"],
-    note="Accuracy fell from 0.94 to 0.70, since a quarter of these problems need the long replies. So only the "
-    "saving of tokens is shown.",
+    note=(
+        "Accuracy falls from 0.94 to 0.70, because a quarter of these problems need the long responses. So only the "
+        "saving of tokens is shown."
+    ),
 )

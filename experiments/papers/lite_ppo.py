@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="Lite PPO",
-    statement="Dividing by the whole batch's spread and averaging over tokens is enough to beat GRPO.",
-    task="`programs`, where replies differ in length, and groups in the spread of their rewards.",
+    statement="Dividing by the whole batch's standard deviation and averaging over tokens is enough to beat GRPO.",
+    task="`programs`, where responses differ in length, and groups differ in the variance of their rewards.",
     arms=[
         programs.arm("lite_ppo", rambling=True),
         programs.arm("grpo", rambling=True),

@@ -62,17 +62,21 @@ def uniform_frames(trial: Trial) -> dict[str, float]:
 
 CLAIM = Claim(
     paper="LOVE-R1",
-    statement="Training the zoom as a single step, with a reward of its own, answers more questions than a reward for "
-    "the answer alone does; and zooming answers more than evenly spaced frames do, on as many tokens.",
-    task="`clips`, where a detail shows only in a zoom on its frame, and a guess is right one time in four.",
+    statement=(
+        "Training the zoom as a separate step with its own reward answers more questions than rewarding only the "
+        "answer. Zooming also beats evenly spaced frames, with the same number of tokens."
+    ),
+    task="`clips`, where a detail is visible only after zooming in on its frame. Chance accuracy is 25%.",
     arms=[arm("LOVE-R1", zooms=True), arm("answers alone", zooms=False), Arm("uniform frames", measure=uniform_frames)],
-    figure="The share of held-out questions that are answered right",
+    figure="Fraction of held-out questions that are answered correctly",
     metric="eval/pass@1",
     rule=Beats(0.03),
     versions=2,
-    note="As in the authors' code, tasks with a labelled span form groups of their own, and the other tasks pay only "
-    "for the answer. Only LOVE-R1 has those labels. Here an episode has one zoom of a fixed length, and no reasoning. "
-    "The uniform frames are read by a program that makes no mistakes, so no trained model could do better with them. "
-    "Zooming beat them by 0.21, but the zoom's own reward added nothing: 0.836 against 0.833. A likely reason is "
-    "that the answer is easy after a good zoom, so its reward already says much about the zoom.",
+    note=(
+        "As in the authors' code, tasks with a labelled time span form their own groups, and the other tasks reward "
+        "only the answer. Only LOVE-R1 has those labels. Here an episode has one zoom of a fixed length, and no "
+        "reasoning. A program that makes no mistakes reads the uniform frames, so no trained model could do better "
+        "with them. Zooming beats uniform frames, but the zoom's own reward adds nothing. A likely reason is that the "
+        "answer is easy after a good zoom, so the answer's reward already says much about the zoom."
+    ),
 )

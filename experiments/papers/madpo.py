@@ -8,13 +8,17 @@ _USES = {"init_from": traits.START, "recipe.models.margins.path": traits.REWARD_
 CLAIM = Claim(
     paper="MADPO",
     statement=(
-        "Weighing close pairs up and clear ones down, by a reward model's margins, gives a better policy than DPO."
+        "Giving close pairs more weight and clear pairs less, by a reward model's margins, trains a better policy than "
+        "DPO."
     ),
-    task="`traits`: the same 1,024 pairs, from near ties to clear wins. The reward model is fitted to them too.",
+    task=(
+        "`traits`: both arms train on the same 1,024 pairs, from near ties to clear wins. The reward model is fitted "
+        "to those pairs too."
+    ),
     arms=[Arm("MADPO", traits.config("madpo"), uses=_USES), traits.DPO],
     figure=traits.REWARD,
     rule=Beats(0.02),
     methods=["madpo"],
     versions=2,
-    note="A script ranks the replies, in place of people.",
+    note="A script ranks the responses, in place of people.",
 )

@@ -23,15 +23,22 @@ def voting(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="Math-Shepherd",
-    statement="A process reward model whose labels come from completions, with no person's help, picks right "
-    "solutions more often than self-consistency does.",
-    task="Sums of five even digits, a step a line. Some slips are likelier than not, so a vote repeats them.",
+    statement=(
+        "A process reward model whose labels come from sampled completions, with no human labelling, selects correct "
+        "solutions more often than self-consistency."
+    ),
+    task=(
+        "Sums of five even digits, one step a line. The policy makes some errors more than half of the time, so a "
+        "majority vote repeats them."
+    ),
     arms=[sums.MATH_SHEPHERD, Arm("Majority vote", uses={"start": sums.EVEN_START}, measure=voting)],
     figure="Held-out accuracy of the answer chosen from 8 samples",
     metric="best_of_8",
     rule=Beats(0.1),
     methods=["math_shepherd"],
     versions=2,
-    note="The vote needs no training, so the samples that the verifier learns from are extra. The paper's comparison "
-    "with an outcome model, and its RL, are not reproduced.",
+    note=(
+        "The vote needs no training, so the verifier's training samples are an extra cost. The paper's RL, and its "
+        "comparison with an outcome reward model, are not reproduced."
+    ),
 )

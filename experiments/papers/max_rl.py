@@ -8,7 +8,7 @@ _SETTINGS = programs.TWO_GUESSES | {"eval.samples": 32}  # for a steadier estima
 CLAIM = Claim(
     paper="MaxRL",
     statement="Dividing advantages by the success rate puts more weight on hard prompts, and beats GRPO at pass@k.",
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[
         programs.arm("max_rl", _SETTINGS),
         programs.arm("grpo", _SETTINGS),

@@ -7,8 +7,8 @@ _DECAY = {"optimizer.schedule": "linear"}
 
 CLAIM = Claim(
     paper="MDPO",
-    statement="Several steps under a KL penalty to the old policy do as well as PPO's clip, or better.",
-    task="`programs`, with five updates on each whole batch, so that something must hold the policy.",
+    statement="Several updates under a KL penalty to the old policy do at least as well as PPO's clip.",
+    task="`programs`, with five updates on each whole batch, so the policy needs a trust region.",
     arms=[
         programs.arm("mdpo", _DECAY),
         programs.arm("ppo", _DECAY | {"recipe.epochs": 5, "recipe.minibatches": 1}),

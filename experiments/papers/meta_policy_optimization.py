@@ -74,15 +74,16 @@ def _config(rewrites: bool) -> ConfigDict:
 
 CLAIM = Claim(
     paper="Meta Policy Optimization",
-    statement="A second model that rewrites the judge's rubric during PPO closes the gaps that the policy exploits.",
-    task="`traits`, with a first rubric that a reply can meet by repeating one letter.",
+    statement=(
+        "A second model that rewrites the judge's rubric during PPO closes the loopholes that the policy exploits."
+    ),
+    task="`traits`, with an initial rubric that a response can satisfy by repeating one letter.",
     arms=[traits.arm("rewritten rubric", _config(True)), traits.arm("fixed rubric", _config(False))],
-    figure="The true quality of replies to held-out prompts, which counts their variety",
+    figure="True quality of responses to held-out prompts, which includes their variety",
     rule=Beats(0.05),
     shows=["eval/rewards/judge"],
     note=(
-        "The judge and the rewriter are scripts, so this tests the loop and not a model's skill at rewriting. The "
-        "rewriter knows the missing criterion, and adds it when it sees a repetitive reply with a high score. The "
-        "rewritten rubric leads by 0.09, which is just under twice the standard error."
+        "The judge and the rewriter are scripts, so this tests the training loop and not a model's skill at rewriting. "
+        "The rewriter knows the missing criterion, and adds it when it sees a repetitive response with a high score."
     ),
 )

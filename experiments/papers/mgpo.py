@@ -15,6 +15,8 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["mgpo"],
     versions=3,
-    note="Only the report's RL stage is tested, and its benchmark figures are not reproduced. Both arms vary by far "
-    "more than the margin from seed to seed.",
+    note=(
+        "Only the report's RL stage is tested, and its benchmark scores are not reproduced. Both arms vary by far more "
+        "than the margin from seed to seed."
+    ),
 )

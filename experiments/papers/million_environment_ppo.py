@@ -21,10 +21,15 @@ def arm(envs: int) -> Arm:
 
 CLAIM = Claim(
     paper="Million-environment PPO",
-    statement="With more environments, and more minibatches of the same size, PPO levels off at a higher return.",
-    task="Move a point to a goal, for 154,000 steps. Noise of deviation 2 on each reward makes small batches mislead.",
+    statement=(
+        "With more parallel environments, and more minibatches of the same size, PPO plateaus at a higher return."
+    ),
+    task=(
+        "Move a point to a goal, for 154,000 steps. Each reward has noise with a standard deviation of 2, so small "
+        "batches give misleading gradients."
+    ),
     arms=[arm(128), arm(4)],
-    figure="The return, which is minus the distance summed over 20 steps",
+    figure="Return: minus the distance summed over 20 steps",
     rule=Beats(0.5),
     note="The paper's run of a million environments is not reproduced.",
 )

@@ -41,9 +41,11 @@ SETTINGS = PICTURES | {"eval.episodes": 64} | control.agent(batch=8)
 
 CLAIM = Claim(
     paper="Mini-Diffuser",
-    statement="Many noised copies of each action for one encoding of its picture train a better diffusion policy in "
-    "the same time.",
-    task="Reach the goal of a forked maze from its pictures, by cloning 40 episodes of a script.",
+    statement=(
+        "Training on many noised copies of each action for one encoding of its image gives a better diffusion policy "
+        "in the same time."
+    ),
+    task="Reach the goal of a forked maze from its images, by cloning 40 episodes of a script.",
     arms=[
         routes.clone(SETTINGS | control.rollout(rounds=80) | control.agent(copies=16), DATA, "16 copies"),
         routes.clone(SETTINGS | control.rollout(rounds=100), DATA, "One copy"),
@@ -51,6 +53,8 @@ CLAIM = Claim(
     figure=routes.SUCCESS,
     rule=Beats(0.1),
     versions=3,
-    note="Each update has 8 pictures. With 16 copies it took 2.4 ms of processor time, and with one 2.0 ms, so the "
-    "first arm gets 800 updates and the second 1,000.",
+    note=(
+        "Each update has 8 images. An update takes 2.4 ms of CPU time with 16 copies, and 2.0 ms with one, so the "
+        "first arm gets 800 updates and the second 1,000."
+    ),
 )

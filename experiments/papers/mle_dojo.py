@@ -60,12 +60,16 @@ def guessing(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="MLE-Dojo",
-    statement="Through actions to ask, validate and execute, an agent can read a task, mend its code from the "
-    "feedback, and climb a leaderboard.",
-    task="Six competitions of `tables` for each seed, played as text in `envs.Competition`, whose code runs in "
-    "the sandbox.",
+    statement=(
+        "With actions to ask, validate and execute, an agent can read a task, fix its code from the feedback, and "
+        "climb a leaderboard."
+    ),
+    task=(
+        "Six competitions of `tables` for each seed, played as text in `envs.Competition`, which runs code in the "
+        "sandbox."
+    ),
     arms=[Arm("An agent that asks and validates", measure=with_feedback), Arm("A constant guess", measure=guessing)],
-    figure="The share of the leaderboard that the best submission beats",
+    figure="Fraction of the leaderboard that the best submission beats",
     metric="place",
     rule=Beats(0.5),
     shows=["scored"],

@@ -79,19 +79,26 @@ BOTH = rljax.runtime.in_phases(taps=grpo(10, single_taps=True), episodes=grpo(30
 
 CLAIM = Claim(
     paper="Mobile-R1",
-    statement="GRPO on whole episodes, after GRPO on single labelled actions, recovers from mistakes more often than "
-    "going on with single actions does.",
-    task="Forms of three pages on `screens`, where a wrong tap opens a dialog. The labelled episodes seldom have one.",
+    statement=(
+        "After GRPO on single labelled actions, GRPO on whole episodes teaches better recovery from mistakes than more "
+        "training on single actions."
+    ),
+    task=(
+        "Three-page forms in `screens`, where a wrong tap opens a dialog. The labelled episodes seldom contain a "
+        "dialog."
+    ),
     arms=[
         Arm("stage three", BOTH, uses={"init_from": FORMAT}, tokens=TOKENS),
         Arm("more of stage two", grpo(80, single_taps=True), uses={"init_from": FORMAT}, tokens=TOKENS),
     ],
-    figure="The share of held-out forms that are finished after a forced wrong tap",
+    figure="Fraction of held-out forms that are finished after a forced wrong tap",
     metric="eval/pass@1",
     rule=Beats(0.05),
     versions=3,
-    note="Both arms sample equally many tokens, so the baseline goes on with stage two, where the paper's stops. The "
-    "environment stands in for the paper's judge. A reply is only a tap, so there is no reward for its format. On the "
-    "search's seed, more of stage two did better in every version of the task. A likely reason is that a label for "
-    "each tap says more than one reward for an episode.",
+    note=(
+        "Both arms sample equally many tokens, so the baseline continues with stage two, whereas the paper's baseline "
+        "stops. The environment stands in for the paper's judge. A response is only a tap, so there is no format "
+        "reward. A likely reason for the result is that a label for each tap is more informative than one reward for "
+        "an episode."
+    ),
 )

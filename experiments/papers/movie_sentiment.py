@@ -37,10 +37,10 @@ def _config(method: str) -> ConfigDict:
 
 CLAIM = Claim(
     paper="DPO",
-    statement="The log-ratio of a model that DPO has trained ranks new pairs about as well as a reward model does.",
-    task="People's ratings of sentences from film reviews. distilgpt2 trains on 192 pairs with a clear margin.",
+    statement="The log-ratio of a DPO-trained model ranks new pairs about as well as a reward model does.",
+    task="Human ratings of sentences from movie reviews. distilgpt2 trains on 192 pairs with a clear margin.",
     arms=[Arm("implicit reward", _config("dpo")), Arm("reward model", _config("bradley_terry"))],
-    figure="The share of held-out pairs that are put in people's order",
+    figure="Fraction of held-out pairs that are ranked as the human raters ranked them",
     rule=Matches(0.05, learns=0.7),
     versions=2,
     shows=["eval/longer_wins"],

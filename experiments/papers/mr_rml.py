@@ -59,10 +59,14 @@ _CONSTRAINED.recipe.losses.projection = rljax.term(projection_constraint, weight
 
 CLAIM = Claim(
     paper="MR-RML",
-    statement="A reward model with an output for each dimension of a rubric, and a geometric constraint on those, "
-    "judges overall quality better than one with a single output.",
-    task="`traits`: 256 pairs, whose quality is the mean of three traits. Half of the ratings by trait are missing. "
-    "The single output learns from each pair's overall preference.",
+    statement=(
+        "A reward model with one output for each dimension of a rubric, and a geometric constraint on those outputs, "
+        "judges overall quality better than a model with a single output."
+    ),
+    task=(
+        "`traits`: 256 pairs, whose quality is the mean of three traits. Half of the per-trait ratings are missing. "
+        "The single-output model learns from each pair's overall preference."
+    ),
     arms=[
         traits.arm("dimensions and constraint", _CONSTRAINED, measure=overall_accuracy),
         traits.arm("one output", _config("bradley_terry", {}), measure=overall_accuracy),
@@ -72,7 +76,8 @@ CLAIM = Claim(
     metric="overall",
     rule=Beats(0.02),
     methods=["multi_attribute"],
-    note="A script rates the replies. The constraint's formula is our own, since the abstract has none. The paper's "
-    "medical domain and its RL are not reproduced. The dimensions alone did best, at 0.82, so this constraint "
-    "gave them nothing.",
+    note=(
+        "A script rates the responses. The constraint's formula is our own, because the abstract gives none. The "
+        "paper's medical domain and its RL are not reproduced. The dimensions do best without the constraint."
+    ),
 )

@@ -7,11 +7,16 @@ DENSE = rooms.arm("PPO, dense rewards", "ppo", rooms.DISCOUNTED | {"env.make.pro
 
 CLAIM = Claim(
     paper="Multi-turn RL guide",
-    statement="Dense rewards for each turn make PPO learn a multi-turn task faster than a reward at its end does.",
-    task=f"{rooms.TASK} With dense rewards, a move towards the exit earns 0.25 too, and one away from it costs that.",
+    statement="Dense rewards for each turn make PPO learn a multi-turn task faster than a single final reward does.",
+    task=(
+        f"{rooms.TASK} With dense rewards, a move towards the exit also gets 0.25, and a move away from it gets -0.25."
+    ),
     arms=[DENSE, rooms.PPO],
     figure=rooms.FIGURE,
     metric=rooms.SUCCESS,
     rule=Beats(0.05),
-    note="This is one of the study's findings. Those on harder environments and on the share of SFT are not tested.",
+    note=(
+        "This is one of the study's findings. Its findings on harder environments and on the amount of SFT are not "
+        "tested."
+    ),
 )

@@ -8,13 +8,13 @@ _MASK = {"recipe.readouts.masked_logprobs.least": 1}
 
 CLAIM = Claim(
     paper="NLPO",
-    statement="Keeping the policy to the tokens that an earlier copy finds likely learns better than PPO.",
-    task="`programs`, with a mask of the likeliest 90%, which rules out about half of the instructions at each place.",
+    statement="Restricting the policy to the tokens that an earlier copy finds likely learns better than PPO.",
+    task="`programs`, with a top-p mask of 90%, which rules out about half of the instructions at each position.",
     arms=[
         programs.arm("nlpo", _GREEDY | _MASK),
         programs.arm("ppo", _GREEDY),
     ],
-    figure="Held-out problems solved greedily",
+    figure="Held-out problems solved by greedy decoding",
     rule=Beats(0.03),
     methods=["nlpo"],
     versions=3,

@@ -5,8 +5,10 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="NSR",
-    statement="Only lowering wrong replies keeps a policy varied, and beats only raising right ones at pass@k.",
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    statement=(
+        "Only lowering incorrect responses keeps a policy diverse, and beats only raising correct ones at pass@k."
+    ),
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[
         programs.arm("nsr", programs.TWO_GUESSES),
         programs.arm("psr", programs.TWO_GUESSES),
@@ -17,5 +19,8 @@ CLAIM = Claim(
     methods=["nsr", "psr"],
     versions=5,
     shows=["eval/pass@1"],
-    note="The search lets each arm take a rate so low that it ends before it has lost its variety.",
+    note=(
+        "The search lets each arm choose a learning rate so low that the run ends before the policy loses its "
+        "diversity."
+    ),
 )

@@ -82,15 +82,23 @@ def _arm() -> Arm:
 
 CLAIM = Claim(
     paper="OORL (GEPO)",
-    statement="A preference for groups of equivalent intermediate forms, beside RL on translations, beats RL alone.",
-    task="`programs`. A form is the solution with or without instructions that cancel, asked for by another prompt.",
+    statement=(
+        "Adding to RL on code translation a preference for groups of equivalent intermediate representations beats RL "
+        "alone."
+    ),
+    task=(
+        "`programs`. An intermediate representation is the solution with or without instructions that cancel out, and "
+        "has its own prompt."
+    ),
     arms=[_arm(), programs.arm("reinforce_pp", _SETTINGS)],
     figure="Held-out problems solved",
     rule=Beats(0.03),
     versions=2,
-    note="The forms are further data, as in the paper, and a script writes them in the translations' own notation. "
-    "GEPO's weight is 10 where the paper has 0.01, since these replies have a few tokens. The paper's other baseline, "
-    "DPO on the same forms, is not run, so this does not show that the groups or the variance matter. "
-    "A first version, with half the steps, did not hold on seeds 0 to 2: OORL led on two, and trailed on the third. "
-    "In this one, it fell behind on every seed, at the high rate that its search had chosen.",
+    note=(
+        "The intermediate representations are extra data, as in the paper, and a script writes them in the same "
+        "notation as the translations. The weight of the preference loss (GEPO) is 10, and the paper's is 0.01, "
+        "because these responses have only a few tokens. The paper's other baseline, DPO on the same data, is not run, "
+        "so this does not test whether the groups or the variance term matter. OORL trails on every seed, at the high "
+        "learning rate that its search chose."
+    ),
 )

@@ -7,10 +7,14 @@ _SETTINGS = {"steps": 40, "optimizer.learning_rate": 3e-3, "data.source.letters"
 
 CLAIM = Claim(
     paper="On-policy distillation",
-    statement="A teacher's score for every sampled token teaches more than a reward for the whole reply does, from the "
-    "same number of samples.",
-    task="Ciphers, with 12 unknown letters among 18. A reply is right only if all four digits are, so its reward does "
-    "not say which was wrong.",
+    statement=(
+        "A teacher's score for every sampled token teaches more than a reward for the whole response does, from the "
+        "same number of samples."
+    ),
+    task=(
+        "`ciphers`, with 12 unknown letters among 18. A response is correct only if all four digits are, so its reward "
+        "does not say which digit was wrong."
+    ),
     arms=[
         Arm(
             "on-policy distillation",
@@ -19,8 +23,11 @@ CLAIM = Claim(
         ),
         Arm("GRPO", ciphers.config("grpo", _SETTINGS), uses={"init_from": ciphers.START}),
     ],
-    figure="held-out accuracy",
+    figure="Held-out accuracy",
     rule=Beats(0.1),
     methods=["opd"],
-    note="The teacher is the starting model after SFT on right replies. Its training is not counted in the budget.",
+    note=(
+        "The teacher is the starting model after SFT on correct responses. Its training does not count against the "
+        "budget."
+    ),
 )

@@ -33,14 +33,16 @@ def measure(trial: Trial, tracked: bool) -> Metrics:
 
 CLAIM = Claim(
     paper="Open RL Benchmark",
-    statement="A run whose every setting was tracked can be made again exactly, and one with only its main settings "
-    "reported cannot.",
-    task="Repeat 20 steps of GRPO, in which two settings of the optimiser that papers seldom give were changed.",
+    statement=(
+        "A run whose every setting was recorded can be repeated exactly, and a run with only its main settings "
+        "reported cannot."
+    ),
+    task="Repeat 20 steps of GRPO, in which two optimizer settings that papers seldom report were changed.",
     arms=[
         Arm("From its record", measure=functools.partial(measure, tracked=True)),
         Arm("From its sizes, seed and rate", measure=functools.partial(measure, tracked=False)),
     ],
-    figure="The share of steps whose gradient has the same norm, to the bit",
+    figure="Fraction of steps whose gradient norm is bit-identical",
     metric="same",
     rule=Beats(0.5),
     shows=["largest_gap"],

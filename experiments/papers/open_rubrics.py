@@ -80,17 +80,19 @@ def _arm(name: str, rubrics: bool) -> Arm:
 
 CLAIM = Claim(
     paper="OpenRubrics",
-    statement="A judge that reads a rubric, learnt from contrasted and checked pairs, beats one that judges directly.",
-    task="`grading`, where each of 12 prompts calls for its own principle, which only the preferences show.",
+    statement=(
+        "A judge that reads a rubric, learned from contrasted and verified pairs, beats a judge that compares "
+        "responses directly."
+    ),
+    task="`grading`, where each of 12 prompts needs its own principle, which only the preferences reveal.",
     arms=[_arm("checked rubrics", True), _arm("no rubric", False)],
-    figure="The share of held-out pairs that the judge puts in their true order",
+    figure="Fraction of held-out pairs that the judge puts in their true order",
     metric="eval/accuracy",
     rule=Beats(0.03),
     versions=3,
     note=(
-        "Scripts write and check the training rubrics, which tests the loop and not those two models; 4 in 10 are "
-        "random. The judge also imitates the checker's grades, which the baseline lacks. One trained model both writes "
-        "rubrics and judges, where the paper has two. No policy is trained. Both judges stay under 0.7, and the lead "
-        "of 0.03 is within the noise."
+        "Scripts write and check the training rubrics, so this tests the training loop and not those two models. 40% "
+        "of those rubrics are random. The judge also imitates the checker's grades, which the baseline does not get. "
+        "One trained model both writes rubrics and judges, whereas the paper has two. No policy is trained."
     ),
 )

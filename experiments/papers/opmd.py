@@ -6,10 +6,10 @@ from rljax.experiments.papers.tasks import programs
 CLAIM = Claim(
     paper="Kimi k1.5",
     statement=(
-        "Mirror descent on whole replies, with the group's mean as baseline, needs no value function to do as well as "
-        "PPO."
+        "Mirror descent on whole responses, with the group's mean as baseline, needs no value function to do as well "
+        "as PPO."
     ),
-    task="`programs`, with four updates on each batch, so that the penalty on moving matters.",
+    task="`programs`, with four updates on each batch, so that the penalty on the policy's change matters.",
     arms=[
         programs.arm("opmd", programs.STEADY),
         programs.arm("ppo", programs.STEADY),
@@ -18,6 +18,8 @@ CLAIM = Claim(
     rule=Matches(0.03, learns=0.35),
     methods=["opmd"],
     versions=4,
-    note="The report gives no comparison with PPO, and its benchmark figures are not reproduced. Both arms learn, and "
-    "vary by more than the margin from seed to seed.",
+    note=(
+        "The report gives no comparison with PPO, and its benchmark scores are not reproduced. Both arms learn, and "
+        "vary by more than the margin from seed to seed."
+    ),
 )

@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="OPO",
-    statement="A baseline that is weighted by length has less variance than the group's mean, and beats GRPO.",
-    task="`programs`, where replies differ in length. Otherwise the two baselines are equal.",
+    statement="A length-weighted baseline has lower variance than the group's mean, and beats GRPO.",
+    task="`programs`, where responses differ in length. At equal lengths, the two baselines would be the same.",
     arms=[
         programs.arm("opo", rambling=True),
         programs.arm("grpo", rambling=True),
@@ -15,5 +15,5 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["opo"],
     versions=3,
-    note="Both are exactly on-policy, so only the paper's baseline is tested.",
+    note="Both arms are exactly on-policy, so only the paper's baseline formula is tested.",
 )

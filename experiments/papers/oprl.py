@@ -5,8 +5,10 @@ from rljax.experiments.papers.tasks import rooms
 
 CLAIM = Claim(
     paper="OPRL",
-    statement="Rewards for each turn from a second model, which learns by DPO on the policy's episodes, solve more "
-    "tasks than the outcome's advantage alone.",
+    statement=(
+        "Turn-level rewards from a second model, which trains by DPO on the policy's episodes, solve more tasks than "
+        "the outcome's advantage alone."
+    ),
     task=f"{rooms.TASK} The outcome does not say which moves helped.",
     arms=[rooms.arm("OPRL", "oprl", rooms.SHORT), rooms.GRPO],
     figure=rooms.FIGURE,
@@ -14,6 +16,8 @@ CLAIM = Claim(
     rule=Beats(0.05),
     versions=2,
     methods=["oprl"],
-    note="The second model's rewards did harm: success fell at rates at which GRPO still gained. That model has only "
-    "12 batches to learn from.",
+    note=(
+        "The second model's rewards do harm: success falls at learning rates at which GRPO still improves. That model "
+        "has only 12 batches to learn from."
+    ),
 )

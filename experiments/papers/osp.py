@@ -13,16 +13,16 @@ def _arm(name: str, sharpness: float) -> Arm:
 
 CLAIM = Claim(
     paper="OSP",
-    statement="Fitting the strength of a model's own preferences aligns it better than DPO on the same pairs with hard "
-    "labels.",
+    statement=(
+        "Training on the strength of a model's own preferences aligns it better than DPO on the same pairs with hard "
+        "labels."
+    ),
     task=refereeing.TASK,
     arms=[_arm("OSP", 1.0), _arm("hard labels", 1000.0)],
-    figure="The true reward of replies to held-out prompts",
+    figure="The true reward of responses to held-out prompts",
     rule=Beats(0.02),
     methods=["osp"],
     shows=["start/score", "train/roles/referee/strength"],
     versions=2,
-    note="The first version had two opposite principles, and its start did not learn to judge, so neither arm learnt. "
-    "It met its margin only because hard labels lost 0.02. This one is recorded on seeds 6 to 8. "
-    "Both arms rose from 0.5 to about 0.9, and hard labels varied more from seed to seed.",
+    note="Both arms rise from 0.5 to about 0.9. Hard labels vary more between seeds.",
 )

@@ -18,8 +18,8 @@ _REWARDS = {"shifted": shifted}
 CLAIM = Claim(
     paper="P3O",
     statement=(
-        "Preferences fix a reward only up to a constant for each prompt. That constant harms PPO, and does not affect "
-        "a pairwise update."
+        "Preferences determine a reward only up to a constant for each prompt. That constant harms PPO, but does not "
+        "affect a pairwise update."
     ),
     task="`programs`, with a different constant added to each prompt's rewards.",
     arms=[

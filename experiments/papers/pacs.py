@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="PACS",
-    statement="Classifying replies as right or wrong by their log-ratio beats GRPO, most of all at pass@k.",
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    statement="Classifying responses as correct or incorrect by their log-ratio beats GRPO, especially at pass@k.",
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[
         programs.arm("pacs", programs.TWO_GUESSES),
         programs.arm("grpo", programs.TWO_GUESSES | programs.FOUR_UPDATES),
@@ -17,5 +17,8 @@ CLAIM = Claim(
     methods=["pacs"],
     versions=5,
     shows=["eval/pass@1"],
-    note="The search lets each arm take a rate so low that it ends before it has lost its variety.",
+    note=(
+        "The search lets each arm choose a learning rate so low that the run ends before the policy loses its "
+        "diversity."
+    ),
 )

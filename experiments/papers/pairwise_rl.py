@@ -74,8 +74,14 @@ _WINNING = weighted(rljax.rewards.written_judge, form=_FORM, model="reward_model
 
 CLAIM = Claim(
     paper="Pairwise-RL",
-    statement="PPO on a generative judge's chance of beating a reference does better than PPO on Bradley-Terry.",
-    task="`traits`. A judge and a reward model learn from the same pairs, for as many steps, from the same start.",
+    statement=(
+        "PPO on a generative judge's probability that a response beats a reference does better than PPO on a "
+        "Bradley-Terry reward model."
+    ),
+    task=(
+        "`traits`. The judge and the reward model train on the same pairs, for the same number of steps, from the same "
+        "starting model."
+    ),
     arms=[
         _ppo("pairwise judge", _WINNING, _judge()),
         _ppo("Bradley-Terry", weighted(rljax.rewards.reward_model), traits.REWARD_MODEL),
@@ -83,8 +89,8 @@ CLAIM = Claim(
     figure=traits.REWARD,
     rule=Beats(0.02),
     note=(
-        "The judge is a trained model, with a loss for agreeing in both orders at our own weight. The critic does "
-        "not see the reference, and learns the chance of winning itself, in place of the paper's weighted advantages. "
-        "The policy that Bradley-Terry trained ended 0.05 higher."
+        "The judge is a trained model, with a loss for agreeing in both orders whose weight is our choice. The critic "
+        "does not see the reference, and learns the win probability directly, in place of the paper's weighted "
+        "advantages."
     ),
 )

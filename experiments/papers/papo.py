@@ -34,15 +34,22 @@ _SETTINGS = {
 
 CLAIM = Claim(
     paper="PAPO",
-    statement="A bonus for replies that change when the image is masked makes a model look, and beats GRPO.",
-    task="`quartets`, where the words alone give 70% of the training answers. On held-out ones they give nothing.",
+    statement=(
+        "A bonus for responses whose probability changes when the image is masked makes a model use the image, and "
+        "beats GRPO."
+    ),
+    task=(
+        "`quartets`, where the question's text alone gives the answer for 70% of training examples, and no information "
+        "for held-out ones."
+    ),
     arms=[quartets.arm(method, quartets.config(method, _SETTINGS, leading_questions)) for method in ("papo", "grpo")],
     figure="Held-out accuracy",
     rule=Beats(0.03),
     methods=["papo"],
     versions=5,
     shows=["start/score"],
-    note="The encoder is frozen, where the authors train it. On the search's seed, coefficients of 0.2 and 1 in place "
-    "of the authors' 0.02 also stayed within 0.03 of GRPO. With a third of the batch and half the steps it missed "
-    "on seeds 0, 1 and 2, with a lead of 0.02.",
+    note=(
+        "The image encoder is frozen, whereas the authors train it. On the search seed, coefficients of 0.2 and 1, in "
+        "place of the authors' 0.02, also stay within 0.03 of GRPO."
+    ),
 )

@@ -19,11 +19,10 @@ _REWARDS = {"likes_checks": likes_checks}
 CLAIM = Claim(
     paper="PAR",
     statement=(
-        "A sigmoid of the lead over the starting model bounds what hacking can gain, and beats PPO on the raw reward."
+        "A sigmoid of the reward's lead over the starting model bounds what reward hacking can gain, and beats PPO on "
+        "the raw reward."
     ),
-    task=(
-        "`programs`, with a reward that pays for each check without limit, so that a reply which never ends earns most."
-    ),
+    task="`programs`, with an unbounded reward for each check, so a response that never ends gets the most reward.",
     arms=[
         programs.arm("par", {"recipe.collect.responses": 1}, rewards=_REWARDS, rambling=True, tokens=_TOKENS),
         programs.arm("ppo", rewards=_REWARDS, rambling=True, tokens=_TOKENS),
@@ -33,6 +32,9 @@ CLAIM = Claim(
     methods=["par"],
     versions=3,
     shows=["eval/length/mean"],
-    note="A script stands in for the reward model. The one reference reply for each prompt counts against the budget. "
-    "Neither arm gets far from the start's 0.10, and both are hacked at higher rates.",
+    note=(
+        "A script stands in for the reward model. The one reference response for each prompt counts against the "
+        "budget. Neither arm gets far above the starting model's 0.10, and both hack the reward at higher learning "
+        "rates."
+    ),
 )

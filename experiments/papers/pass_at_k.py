@@ -7,8 +7,11 @@ _SETTINGS = programs.TWO_GUESSES | {"eval.samples": 32}  # for a steadier estima
 
 CLAIM = Claim(
     paper="Pass@k Training",
-    statement="Rewarding any k replies that hold a right one keeps the policy exploring, and beats GRPO at pass@k.",
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    statement=(
+        "Rewarding any set of k responses that contains a correct one keeps the policy exploring, and beats GRPO at "
+        "pass@k."
+    ),
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[
         programs.arm("pass_at_k", _SETTINGS | {"recipe.derive.advantages.k": 4}),
         programs.arm("grpo", _SETTINGS),

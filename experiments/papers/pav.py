@@ -20,7 +20,10 @@ CLAIM = Claim(
     paper="PAV",
     statement="Rewarding each step by how much it raises a prover's chance of success gives a higher accuracy than "
     "the outcome alone, from the same number of RL samples.",
-    task="The harder sums of five digits. Few answers are right, but a wrong one may still get a hard step right.",
+    task=(
+        "The harder sums of five digits. Few answers are correct, but an incorrect solution may still get a hard step "
+        "right."
+    ),
     arms=[
         sums.arm("PAV", sums.config("pav", sums.HARDER), {"recipe.models.verifier.path": PROVER}),
         sums.arm("Outcome only", sums.config("pav", sums.HARDER, OUTCOME_ONLY)),
@@ -28,8 +31,10 @@ CLAIM = Claim(
     figure="Held-out accuracy",
     rule=Beats(0.05),
     methods=["pav"],
-    note="The baseline is paid the true outcome, where the paper's has an outcome model. The verifier starts from one "
-    "whose steps a script has labelled. As in the paper, the samples that it learns from are not counted. The "
-    "verifier's rewards did harm: accuracy fell at rates at which the outcome alone still gained. It has had only 16 "
-    "steps to learn the prover's chances.",
+    note=(
+        "The baseline gets the true outcome as its reward, whereas the paper's uses an outcome reward model. The "
+        "verifier is initialised from one trained on steps that a script labelled. As in the paper, its training "
+        "samples are not counted. The verifier's rewards do harm: accuracy falls at learning rates at which the "
+        "outcome alone still improves. The verifier has only 16 steps to learn the prover's success probabilities."
+    ),
 )

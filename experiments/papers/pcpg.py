@@ -122,12 +122,13 @@ CLAIM = Claim(
     paper="PCPG",
     statement="A policy gradient on the character error rate, smoothed over a window, transcribes better than "
     "cross-entropy alone.",
-    task="Transcribing five letters from frames, some of which are missing, doubled or wrong. Both arms go on from one "
-    "trained model, with as many transcripts.",
+    task=(
+        "Transcribe five letters from frames, some of which are missing, doubled or wrong. Both arms continue from one "
+        "trained model, with equally many transcripts."
+    ),
     arms=_arms(),
-    figure="1 less the held-out character error rate, with greedy decoding",
+    figure="1 minus the held-out character error rate, with greedy decoding",
     rule=Beats(0.01),
     shows=["start/score"],
-    note="A frame is a symbol, and lip-reading is not reproduced. A window of one token is not run. The two "
-    "arms end within 0.002 of each other.",
+    note="A frame is a symbol, and lip-reading is not reproduced. A window of one token is not run.",
 )

@@ -101,20 +101,24 @@ FROM_STEPS = control.config("ppo", SETTINGS, wrappers={"reward": StepReward})
 
 CLAIM = Claim(
     paper="Perceptual step rewards",
-    statement="Steps found in the pretrained features of a few demonstration videos give a reward that teaches a task "
-    "which its sparse reward does not.",
+    statement=(
+        "Sub-goals that are found in the pretrained features of a few demonstration videos give a reward that teaches "
+        "a task that its sparse reward does not."
+    ),
     task="`point_maze` with a key and then a door, from 10 videos of a script, without actions or labels.",
     arms=[
         Arm("Step rewards", FROM_STEPS, uses={pictured.FOLDER: pictured.preparing("Steps of the maze", learn_steps)}),
         Arm("The sparse reward", control.config("ppo", SETTINGS)),
     ],
-    figure="The share of episodes that end at the goal",
+    figure="Fraction of episodes that end at the goal",
     metric="eval/info/is_success/last",
     rule=Beats(0.2),
     versions=3,
     shows=["train/info/is_success/last", "eval/info/has_key/last"],
-    note="SigLIP's activations stand in for Inception's, and PPO from scratch for PI2 from a guided start. "
-    "A frame shows the point at the centre of its cell, so that there are only 31 to embed. The steps that are found "
-    "overlap the true ones by 0.99, and equal cuts by 0.77. But the reward has a lesser peak before the door. Its "
-    "agent never learned to reach the goal, which the sparse reward taught on two seeds of three.",
+    note=(
+        "SigLIP's activations stand in for Inception's, and PPO from scratch for PI2 from a guided start. A frame "
+        "shows the point at the centre of its cell, so there are only 31 frames to embed. The discovered segments "
+        "overlap the true ones by 0.99, against 0.77 for equal cuts. But the reward has a local maximum before the "
+        "door, and its agent never reaches the goal. The sparse reward's agent does on two of three seeds."
+    ),
 )

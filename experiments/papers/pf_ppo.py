@@ -25,10 +25,10 @@ _REWARDS = {"unreliable": unreliable}
 CLAIM = Claim(
     paper="PF-PPO",
     statement=(
-        "A reward model errs most on middling replies, so PPO learns better from each group's best reply and a random "
-        "other than from all."
+        "A reward model is least accurate on middling responses, so PPO learns better from each group's best response "
+        "and one random other than from all of them."
     ),
-    task="`programs`, with a reward that is noisy for replies that are partly right.",
+    task="`programs`, with a reward that is noisy for responses that are partly right.",
     arms=[
         programs.arm("pf_ppo", rewards=_REWARDS),
         programs.arm("ppo", rewards=_REWARDS),

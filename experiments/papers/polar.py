@@ -51,9 +51,11 @@ _POLAR = traits.config_on(few_rankings, "polar", _FEW_STEPS | {"recipe.template"
 
 CLAIM = Claim(
     paper="POLAR",
-    statement="A reward model that is pretrained to tell policies apart, and reads a reference, learns preferences "
-    "from a few rankings better than a Bradley-Terry model does.",
-    task="`traits`: 96 rankings of three replies, under six principles. The pretraining has no preferences.",
+    statement=(
+        "A reward model that is pretrained to tell policies apart, and reads a reference answer, learns preferences "
+        "from a few rankings better than a Bradley-Terry model."
+    ),
+    task="`traits`: 96 rankings of three responses, under six principles. The pretraining has no preferences.",
     arms=[
         Arm("POLAR", _POLAR, uses={"init_from": traits.arm("policy discriminator", _PRETRAINING)}),
         traits.arm("Bradley-Terry", traits.config_on(few_rankings, "bradley_terry", _FEW_STEPS)),
@@ -64,7 +66,9 @@ CLAIM = Claim(
     methods=["polar"],
     versions=2,
     shows=["start/score"],
-    note="The policies and the rankings are scripts. Only POLAR has the pretraining's samples, and a reference for "
-    "each held-out pair. The paper's RL and its scaling laws are not reproduced. On the search's seed the "
-    "pretraining gave nearly all of the accuracy, and the lead was only 0.02.",
+    note=(
+        "Scripts stand in for the policies and give the rankings. Only POLAR gets the pretraining samples, and a "
+        "reference for each held-out pair. The paper's RL and its scaling laws are not reproduced. On the search seed, "
+        "pretraining gives nearly all of the accuracy, and the lead is only 0.02."
+    ),
 )

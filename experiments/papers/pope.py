@@ -9,7 +9,8 @@ _RETURNING = programs.HARD | {"data.source.count": 48}  # so that finding the hi
 CLAIM = Claim(
     paper="POPE",
     statement=(
-        "What is learned on hard problems with the start of a solution carries over to the same problems without it."
+        "What a policy learns on hard problems when given the start of a solution transfers to the same problems "
+        "without that hint."
     ),
     task="`programs`, on 48 problems of three hard words, where the policy alone is right about once in 4,000 tries.",
     arms=[
@@ -20,6 +21,8 @@ CLAIM = Claim(
     rule=Beats(0.1),
     methods=["pope"],
     versions=4,
-    note="Evaluation gives no hints. The samples that find each problem's hint count against the budget. Both arms "
-    "were only beginning to learn when the budget ended.",
+    note=(
+        "Evaluation gives no hints. The samples that find each problem's hint count against the budget. Both arms are "
+        "only beginning to learn when the budget ends."
+    ),
 )

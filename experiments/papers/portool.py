@@ -21,8 +21,10 @@ GRPO.recipe = rljax.recipes.grpo_with(
 
 CLAIM = Claim(
     paper="PORTool",
-    statement="Rollouts that fork at tool calls, with a reward for each turn of the tree, train a more accurate agent "
-    "than GRPO does from as many episodes.",
+    statement=(
+        "Rollouts that fork at tool calls, with a reward for each turn of the tree, train a more accurate agent than "
+        "GRPO with the same number of episodes."
+    ),
     task=errands.TASK,
     arms=[
         Arm("PORTool", errands.config("portool"), uses={"init_from": errands.START}),
@@ -32,7 +34,9 @@ CLAIM = Claim(
     rule=Beats(0.05),
     methods=["portool"],
     shows=["start/score", "eval/length/turns"],
-    note="A script gives the outcome, where the paper has a judge. Both arms are also rewarded for calls that succeed. "
-    "Both rose from 0.12, and GRPO went a little further. The tree samples as many turns as a group does, but "
-    "drops some branches before they end, so fewer different turns are trained on.",
+    note=(
+        "A script gives the outcome, whereas the paper has a judge. Both arms are also rewarded for calls that "
+        "succeed, and both start from 0.12. The tree samples as many turns as a group does, but drops some branches "
+        "before they end, so it trains on fewer distinct turns."
+    ),
 )

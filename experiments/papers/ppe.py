@@ -73,19 +73,25 @@ def prompted_only(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="pPE",
-    statement="A model that is trained by RL under a prior prompt takes up the way of working that it asks for, and "
-    "beats the model that is only given that prompt at inference.",
-    task="Sums of six digits modulo 3, which the model can do only by writing the running sums. It follows a prompt "
-    "that asks for them half of the time.",
+    statement=(
+        "A model trained by RL with a prior prompt adopts the behaviour that the prompt asks for, and beats the model "
+        "that only gets that prompt at inference."
+    ),
+    task=(
+        "Sums of six digits modulo 3, which the model can solve only by writing the running sums. When a prompt asks "
+        "for those, the starting model complies half of the time."
+    ),
     arms=[
         Arm("trained with the prompt", _PROMPTED, uses={"init_from": _START}),
         Arm("prompted only", uses={"start": _START}, measure=prompted_only),
     ],
-    figure="held-out accuracy",
+    figure="Held-out accuracy",
     rule=Beats(0.1),
     versions=2,
     shows=["eval/rewards/format"],
-    note="The baseline trains no further, as in the paper. The tiny model reads the whole prior prompt as one token. "
-    'Only "think" is tried, so the ranking of the five prompts is not tested. The format stands in for a judge of '
-    "behaviour.",
+    note=(
+        "The baseline gets no further training, as in the paper. The tiny model reads the whole prior prompt as one "
+        'token. Only the prompt "think" is used, so the paper\'s ranking of five prompts is not tested. A format '
+        "check stands in for a judge of behaviour."
+    ),
 )

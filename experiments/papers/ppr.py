@@ -46,17 +46,23 @@ def arm(name: str, normalised: bool) -> Arm:
 
 CLAIM = Claim(
     paper="PPR",
-    statement="A judge's scores of the turns, recentred by the outcome, train a better search agent than the outcome "
-    "alone does, and than the raw scores added to it.",
-    task=f"{lookup.TASK} The judge is a script that gives a needless search two thirds of its range, so this tests the "
-    "loop and not a model.",
+    statement=(
+        "A judge's turn scores, recentred by the outcome, train a better search agent than the outcome alone, and than "
+        "the outcome plus the raw scores."
+    ),
+    task=(
+        f"{lookup.TASK} The judge is a script that gives a needless search two thirds of the top score, so this tests "
+        "the training loop and not a judge model."
+    ),
     arms=[arm("PPR", normalised=True), lookup.arm("outcome alone", "ppo"), arm("raw scores", normalised=False)],
     figure=lookup.FIGURE,
     metric=lookup.SUCCESS,
     rule=Beats(0.03),
     methods=["ppr"],
     shows=["eval/length/turns"],
-    note="The paper also fine-tunes its judge. "
-    "Raw scores were hacked, as claimed: the agent went on searching. But PPR did no better than the outcome alone. "
-    "A possible reason is that a failed episode pays for every imperfect search, and not for an early guess.",
+    note=(
+        "The paper also fine-tunes its judge. The raw scores are hacked, as claimed: the agent keeps searching. But "
+        "PPR does no better than the outcome alone. A possible reason is that a failed episode is penalised for every "
+        "imperfect search, but not for an early guess."
+    ),
 )

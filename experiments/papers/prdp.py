@@ -8,8 +8,10 @@ _PRDP = {"recipe.losses.policy.beta": 0.3, "recipe.epochs": 4}
 
 CLAIM = Claim(
     paper="PRDP",
-    statement="Regressing on differences of reward raises the reward as well as DDPO does, on as many samples.",
-    task="`drawing`, by diffusion.",
+    statement=(
+        "Regressing on reward differences raises the reward as well as DDPO does, with the same number of samples."
+    ),
+    task="`drawing`, with a diffusion model.",
     arms=[
         drawing.arm("prdp", drawing.config("prdp", _SETTINGS | _PRDP), "diffusion"),
         drawing.arm("ddpo", drawing.config("ddpo", _SETTINGS), "diffusion"),
@@ -18,5 +20,8 @@ CLAIM = Claim(
     rule=Matches(0.05, learns=0.6),
     methods=["prdp"],
     shows=["start/score", "eval/spread"],
-    note="The paper's other claim, that it is stable on 100,000 prompts, needs a model that reads text.",
+    note=(
+        "The paper's other claim, of stability on 100,000 prompts, is not tested, because it needs a text-conditioned "
+        "model."
+    ),
 )

@@ -6,8 +6,8 @@ from rljax.experiments.papers.tasks import programs
 CLAIM = Claim(
     paper="PrefixRL",
     statement=(
-        "Finishing the beginnings of right replies teaches a policy to solve hard problems from the start, where GRPO "
-        "stalls."
+        "Completing the prefixes of correct responses teaches a policy to solve hard problems without a prefix, where "
+        "GRPO stalls."
     ),
     task="`programs`, on problems of three hard words, where the policy alone is right about once in 4,000 tries.",
     arms=[
@@ -18,6 +18,8 @@ CLAIM = Claim(
     rule=Beats(0.1),
     methods=["prefix_rl"],
     versions=3,
-    note="The right replies are the data's, and their cost is not counted. Evaluation gives no prefix. PrefixRL "
-    "reached about 0.3 on every seed. GRPO stalled on two, and got as far on the third.",
+    note=(
+        "The correct responses come from the data, and their cost is not counted. Evaluation gives no prefix. PrefixRL "
+        "reaches about 0.3 on every seed. GRPO stalls on two seeds, and does equally well on the third."
+    ),
 )

@@ -8,9 +8,13 @@ OUTCOMES = {"data.source.outcomes_only": True, "recipe.summary": "last"}
 
 CLAIM = Claim(
     paper="Let's Verify Step by Step",
-    statement="A reward model that learns from labelled steps picks right solutions more often than one that learns "
-    "from outcomes.",
-    task="Sums of five even digits, a step a line. Most samples have a slip, and an outcome does not say where.",
+    statement=(
+        "A reward model that learns from labelled steps selects correct solutions more often than one that learns from "
+        "outcomes."
+    ),
+    task=(
+        "Sums of five even digits, one step a line. Most samples contain an error, and the outcome does not say where."
+    ),
     arms=[
         sums.verifier_arm("Step labels", "prm", SETTINGS),
         sums.verifier_arm("Outcome labels", "prm", SETTINGS | OUTCOMES),

@@ -5,12 +5,12 @@ from rljax.experiments.papers.tasks import traits
 
 CLAIM = Claim(
     paper="PRO",
-    statement="Learning a whole ranking gives better replies than fine-tuning on its best reply alone.",
-    task="`traits`: the same 1,024 rankings of four replies.",
+    statement="Learning a whole ranking gives better responses than fine-tuning on its best response alone.",
+    task="`traits`: both arms train on the same 1,024 rankings of four responses.",
     arms=[traits.arm("PRO", traits.config("pro", responses=4)), traits.BEST_OF_FOUR],
     figure=traits.REWARD,
     rule=Beats(0.02),
     methods=["pro"],
     versions=2,
-    note="A script ranks the replies, in place of people.",
+    note="A script ranks the responses, in place of people.",
 )

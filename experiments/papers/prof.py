@@ -31,7 +31,7 @@ CLAIM = Claim(
     task="Sums of five digits, where the reward checks only whether the answer is odd or even. So many rewarded "
     "solutions have wrong steps.",
     arms=[sums.arm("PROF", config("prof"), sums.WITH_VERIFIER), sums.arm("GRPO", config("grpo"))],
-    figure="Share of held-out solutions in which every step is right",
+    figure="Fraction of held-out solutions in which every step is right",
     rule=Beats(0.05),
     methods=["prof"],
     shows=["eval/rewards/parity"],

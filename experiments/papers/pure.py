@@ -18,9 +18,8 @@ SUM_FORM.derive.step_rewards = rljax.bind(sum_form_rewards)
 
 CLAIM = Claim(
     paper="PURE",
-    statement="Paying a solution its worst step's reward trains well, where paying the sum of its steps' rewards is "
-    "hacked.",
-    task="Sums of five digits, a step a line. The policy may write idle steps, which the verifier finds sound.",
+    statement="Giving a solution its lowest step reward trains well, whereas the sum of its step rewards is hacked.",
+    task="Sums of five digits, one step a line. The policy can add useless steps, which the verifier scores as sound.",
     arms=[
         sums.arm("Min-form", sums.config("pure"), sums.WITH_VERIFIER),
         sums.arm("Sum-form", sums.config("pure", recipe=SUM_FORM), sums.WITH_VERIFIER),
@@ -29,5 +28,5 @@ CLAIM = Claim(
     rule=Beats(0.1),
     methods=["pure"],
     shows=["eval/length/mean", "eval/length/truncated"],
-    note="The verifier learns from steps that a script has labelled. Both arms are also paid the outcome.",
+    note="The verifier learns from steps that a script has labelled. Both arms also get the outcome reward.",
 )

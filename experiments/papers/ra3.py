@@ -162,12 +162,16 @@ CLAIM = Claim(
     paper="RA3",
     statement="Mid-training that finds latent thoughts by RL, and then imitates them, beats next-token prediction on "
     "the same corpus.",
-    task="Writing an idiom that takes two steps of thought to choose. The first model can take them in a comment, "
-    "which it writes three times in ten. The corpus has no comments.",
+    task=(
+        "Write a code idiom that takes two reasoning steps to choose. The starting model can do those steps in a "
+        "comment, which it writes 30% of the time. The corpus has no comments."
+    ),
     arms=_arms(),
     figure="Held-out programs that are right",
     rule=Beats(0.05),
     shows=["start/score", "eval/length/mean"],
-    note="The task is built so that a comment helps. The arms read as many programs in as many updates, and RA3 also "
-    "samples latents. The RL on tests that follows in the paper is not run.",
+    note=(
+        "The task is designed so that a comment helps. The arms read equally many programs in equally many updates, "
+        "and RA3 also samples latents. The paper's later RL on unit tests is not run."
+    ),
 )

@@ -68,18 +68,22 @@ def merged(method: str, trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="RAM",
-    statement="A merge that keeps the changes which only one RL agent made retains more of the agents' skills than "
-    "averaging does, which dilutes them.",
-    task="Ciphers: three agents each learn six letters of their own by GRPO, from one start, and are merged.",
+    statement=(
+        "A merge that preserves the weight changes made by only one RL agent keeps more of the agents' skills than "
+        "averaging, which dilutes them."
+    ),
+    task="`ciphers`: three agents start from one model, each learn six different letters by GRPO, and are merged.",
     arms=[
         Arm(name, uses={"start": ciphers.START}, measure=functools.partial(merged, method))
         for name, method in (("RAM+", "ram"), ("averaging", "average"))
     ],
-    figure="the merged model's share of right digits, over the three held-out tasks",
+    figure="The merged model's fraction of correct digits, over the three held-out tasks",
     metric="merged",
     rule=Beats(0.05),
     shows=["specialists"],
-    note="The paper finds that RL changes few of a large model's weights. It changes nearly all of a tiny one's, "
-    "which makes RAM an average, so each agent here may change only a random fifth. Each seed trains its own agents. "
-    "Both merges kept little of the specialists' 0.59.",
+    note=(
+        "The paper finds that RL changes few of a large model's weights. RL changes nearly all of a tiny model's "
+        "weights, which would make RAM an average, so each agent here may change only a random fifth. Each seed trains "
+        "its own agents. Both merges fall far below the specialists' 0.59."
+    ),
 )

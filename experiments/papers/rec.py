@@ -8,9 +8,9 @@ _LONGER = programs.MUCH_REUSE | {"steps": programs.STEPS, "optimizer.schedule": 
 CLAIM = Claim(
     paper="REC",
     statement=(
-        "Off-policy, it is GRPO's clip that matters and not its importance weight, which can be dropped at no cost."
+        "Off-policy, what matters in GRPO is the clip and not the importance weight, which can be dropped at no cost."
     ),
-    task="`programs`, with 16 updates on each batch, so that the weights differ from 1.",
+    task="`programs`, with 16 updates on each batch, so that the importance weights differ from 1.",
     arms=[
         programs.arm("rec", _LONGER),
         programs.arm("grpo", _LONGER),

@@ -8,7 +8,7 @@ _NO_GROUPS = {"rollout.prompts": 128, "rollout.group_size": 1, "recipe.minibatch
 CLAIM = Claim(
     paper="REINFORCE++",
     statement="Returns that are normalised over the whole batch do as well as PPO, with neither a critic nor groups.",
-    task="`programs`, with one reply to each prompt, so that no group can give a baseline.",
+    task="`programs`, with one response to each prompt, so that no group can give a baseline.",
     arms=[
         programs.arm("reinforce_pp", _NO_GROUPS),
         programs.arm("ppo", _NO_GROUPS),

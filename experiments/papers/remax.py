@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="ReMax",
-    statement="The reward of a greedy reply is a baseline that does as well as PPO's critic.",
-    task="`programs`, where the chance of success varies widely from prompt to prompt, which a baseline must follow.",
+    statement="The reward of a greedy response is a baseline that does as well as PPO's critic.",
+    task="`programs`, where the success rate varies widely between prompts, so a baseline must depend on the prompt.",
     arms=[
         programs.arm("remax", tokens=2 * programs.TOKENS),
         programs.arm("ppo", programs.ONE_UPDATE, tokens=2 * programs.TOKENS),
@@ -15,6 +15,8 @@ CLAIM = Claim(
     rule=Matches(0.03, learns=0.35),
     methods=["remax"],
     versions=4,
-    note="Both take one update a batch, and the greedy replies count against the budget. Both arms learn, and vary by "
-    "more than the margin from seed to seed.",
+    note=(
+        "Both arms take one update a batch, and the greedy responses count against the budget. Both arms learn, and "
+        "vary by more than the margin from seed to seed."
+    ),
 )

@@ -7,7 +7,7 @@ _SWITCH = {"recipe.collect.until": 18, "recipe.reset_reference": 18}  # to on-po
 
 CLAIM = Claim(
     paper="ReMix",
-    statement="Training again on recent batches reaches a higher accuracy from few samples than on-policy GRPO does.",
+    statement="Replaying recent batches reaches a higher accuracy from few samples than on-policy GRPO.",
     task="`programs`, with so few samples that GRPO is still far from its best.",
     arms=[
         programs.arm("remix", _SWITCH),
@@ -17,5 +17,5 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["remix"],
     versions=3,
-    note="Both take two updates a step.",
+    note="Both arms take two updates a step.",
 )

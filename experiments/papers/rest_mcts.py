@@ -20,8 +20,10 @@ REST_EM = rljax.recipes.online(derive={}, losses=TREES.recipe.losses)
 
 CLAIM = Claim(
     paper="ReST-MCTS*",
-    statement="Imitating the right solutions that a value-guided tree search finds gives a higher accuracy than "
-    "imitating those that plain sampling finds, as ReST-EM does.",
+    statement=(
+        "Imitating the correct solutions that a value-guided tree search finds gives a higher accuracy than imitating "
+        "those that plain sampling finds, as ReST-EM does."
+    ),
     task="The harder sums of five digits, on which few plain samples are right.",
     arms=[
         sums.arm("ReST-MCTS*", TREES, {"recipe.models.verifier.path": VALUES}, TOKENS),
@@ -30,6 +32,8 @@ CLAIM = Claim(
     figure="Held-out accuracy, without search",
     rule=Beats(0.05),
     methods=["rest_mcts"],
-    note="This is one of the paper's iterations. The value model starts from a verifier whose steps a script has "
-    "labelled, and the samples that it learns from are not counted.",
+    note=(
+        "This is a single one of the paper's iterations. The value model is initialised from a verifier trained on "
+        "steps that a script labelled, and its training samples are not counted."
+    ),
 )

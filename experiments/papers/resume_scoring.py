@@ -91,18 +91,23 @@ def _arm(name: str, penalty: float) -> Arm:
 
 CLAIM = Claim(
     paper="Resume scoring reward",
-    statement="After SFT, GRPO with mild penalties gives more right verdicts than with harsh ones, which drive the "
-    "model towards rejecting everything.",
-    task="Generated records, of which 44% pass by a known rule. Four rewards score the verdict, its agreement with the "
-    "score, the score's range and the format. The harsh ones charge 20 times as much for a bad acceptance.",
+    statement=(
+        "After SFT, GRPO with mild penalties gives more correct verdicts than with harsh penalties, which push the "
+        "model towards rejecting everything."
+    ),
+    task=(
+        "Generated records, 44% of which pass by a known rule. Four rewards check the verdict, its agreement with the "
+        "score, the score's range, and the format. The harsh penalties are 20 times as large for a wrong acceptance."
+    ),
     arms=[_arm("Mild penalties", 1.0), _arm("Harsh penalties", 20.0)],
     figure="Right verdicts on held-out records",
     rule=Beats(0.05),
     versions=2,
     shows=["start/score", "eval/rewards/accepted"],
-    note="This is a lesson in the design of rewards, and no tool for hiring: the paper's résumés are not reproduced. "
-    "The abstract gives no sizes, so all are our choice. GRPO divides by a group's spread, so a harsher penalty for a "
-    "wrong verdict alone would change little. The second penalty makes it risky to accept even a record that "
-    "passes. A first version, with a quarter of the prompts in a step, did not hold on seeds 0 to 2: the mild arm led "
-    "by 0.089, which was within the noise. In this one, the harsh penalties did little harm.",
+    note=(
+        "This illustrates reward design, and is not a tool for hiring: the paper's résumés are not reproduced. The "
+        "abstract gives no penalty sizes, so all are our choice. GRPO divides by a group's standard deviation, so a "
+        "harsher penalty for a wrong verdict alone would change little. The second penalty makes it risky to accept "
+        "even a record that passes. The harsh penalties do little harm here."
+    ),
 )

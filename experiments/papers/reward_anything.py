@@ -81,8 +81,13 @@ def _arm(name: str, template: str) -> Arm:
 
 CLAIM = Claim(
     paper="RewardAnything",
-    statement="A judge that GRPO trains to score lists by a stated principle follows principles that it has not met.",
-    task="`grading`, with lists of three. A rubric joins two principles, in a combination that is not trained on.",
+    statement=(
+        "A judge that GRPO trains to score lists by a stated principle also follows principles that it has not seen."
+    ),
+    task=(
+        "`grading`, with lists of three responses. Each test rubric combines two principles in a way that is not "
+        "trained on."
+    ),
     arms=[_arm("with the principle", _WITH_RUBRIC), _arm("without it", grading.WITHOUT_RUBRIC)],
     beside=[
         Arm(
@@ -96,7 +101,7 @@ CLAIM = Claim(
     rule=Beats(0.05),
     versions=2,
     note=(
-        "The baseline is the paper's ablation, and cannot know the rubric; the untrained judge shows what GRPO adds. "
-        "A script gives the true scores. The judge writes only scores, with no reasoning and no separate ranking."
+        "The baseline is the paper's ablation, and cannot know the rubric. The untrained judge shows how much GRPO "
+        "adds. A script gives the true scores. The judge writes only scores, with no reasoning and no separate ranking."
     ),
 )

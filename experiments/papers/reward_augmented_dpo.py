@@ -19,14 +19,20 @@ _CONFIG.data.format = rljax.bind(graded)
 CLAIM = Claim(
     paper="Reward-augmented DPO",
     statement=(
-        "Putting each reply's grade in the prompt, and then asking for the top grade, beats DPO on the same pairs."
+        "Putting each response's grade in the prompt, and then asking for the top grade, beats DPO on the same pairs."
     ),
-    task="`traits`: the same 1,024 pairs, in which a preferred reply may be poor and a rejected one good.",
+    task=(
+        "`traits`: both arms train on the same 1,024 pairs, in which a preferred response may be poor and a rejected "
+        "one good."
+    ),
     arms=[traits.arm("reward-augmented DPO", _CONFIG), traits.DPO],
     figure=traits.REWARD,
     rule=Beats(0.02),
     methods=["reward_augmented_dpo"],
     versions=3,
-    note="A script grades the replies. Both arms have the same beta, and as many updates. This small model did not "
-    "learn to read the goal: every rate that moved it lowered its reward, also with four times the steps.",
+    note=(
+        "A script grades the responses. Both arms have the same beta and the same number of updates. This small model "
+        "does not learn to use the requested grade: every learning rate that changes the model lowers its reward, even "
+        "with four times the steps."
+    ),
 )

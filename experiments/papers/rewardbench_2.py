@@ -15,8 +15,11 @@ def easy_pairs(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="RewardBench 2",
-    statement="Picking the right reply among four is a harder test of reward models, and still predicts best-of-N.",
-    task="`traits`: eight reward models, from labels with more or less noise and bias, are scored in both ways.",
+    statement=(
+        "Selecting the correct response among four is a harder test of reward models than pairs, and still predicts "
+        "best-of-N performance."
+    ),
+    task="`traits`: eight reward models, trained on labels with varying noise and bias, are scored by both tests.",
     arms=[
         Arm("best of four", uses=judging.REWARD_MODELS, measure=best_of_four),
         Arm("easy pairs", uses=judging.REWARD_MODELS, measure=easy_pairs),
@@ -26,7 +29,9 @@ CLAIM = Claim(
     rule=Matches(0.05, learns=0.7),
     versions=2,
     shows=["mean_score"],
-    note="The data is generated, and the published figures are not reproduced. Seeds change the prompts, not the "
-    "models. The best of four was harder, with a mean score of 0.39 against 0.68, and predicted better. The rule "
-    "fails only because the pairs predicted so poorly.",
+    note=(
+        "The data is generated, and the published scores are not reproduced. The seeds vary the prompts, but not the "
+        "models. The best-of-four test is harder, with a mean score of 0.39 against 0.68, and predicts better. The "
+        "claim fails only because the rule also needs the pairs to predict well."
+    ),
 )

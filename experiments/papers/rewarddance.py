@@ -108,20 +108,27 @@ def arm(name: str, reward: Callable[..., list[float]], judge: Arm) -> Arm:
 
 CLAIM = Claim(
     paper="RewardDance",
-    statement='A judge\'s probability of "yes" to whether a picture beats a reference picks better pictures than the '
-    "score of a Bradley-Terry head on the same network.",
-    task="`edits`: pictures of 4 by 4 pixels, in which a careless script has repainted a quarter. Both rewards are "
-    "small models that see, and have learnt from the same pairs, which a script has ordered.",
+    statement=(
+        'A judge\'s probability of answering "yes" to whether an image beats a reference selects better images than a '
+        "Bradley-Terry head on the same network."
+    ),
+    task=(
+        "`edits`: 4 by 4 images, in which a careless script has repainted a quarter. Both reward models are small "
+        "vision-language models, trained on the same pairs, which a script has ranked."
+    ),
     arms=[
         arm("RewardDance", beats_references, edits.judge("comparer of edits", "sft", comparisons)),
         arm("Bradley-Terry", head_score, edits.judge("scorer of edits", "bradley_terry", ranked_pictures)),
     ],
-    figure="The true score, from 0 to 1, of the picture that the reward picks among eight",
+    figure="True score, from 0 to 1, of the image that the reward model selects among eight",
     metric="picked",
     rule=Beats(0.02),
     shows=["any", "best"],
-    note="The paper compares its rewards by training on them, and here they only pick. The references are the judge's "
-    "best two of six other pictures. Each judge is trained once, at one rate, so the seeds vary only the pictures. The "
-    "paper's scaling, from 1B to 26B weights, and its judge's reasoning are not reproduced. In its 400 steps the judge "
-    "that compares did not learn: its held-out loss stayed at that of a guess, while the head ordered 89% of pairs.",
+    note=(
+        "The paper compares its reward models by training against them, and here they only select. The references are "
+        "the judge's best two of six other images. Each judge is trained once, at one learning rate, so the seeds vary "
+        "only the images. The paper's scaling from 1B to 26B parameters and its judge's reasoning are not reproduced. "
+        "The comparing judge does not learn in its 400 steps: its held-out loss stays at chance, while the head ranks "
+        "89% of pairs correctly."
+    ),
 )

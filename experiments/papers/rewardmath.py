@@ -16,10 +16,12 @@ def one_to_one(trial: Trial) -> Metrics:
 CLAIM = Claim(
     paper="RewardMATH",
     statement=(
-        "One right reply against many in its style predicts a reward model's use better than a pair in two styles."
+        "Comparing one correct response with many incorrect ones in the same style predicts a reward model's "
+        "usefulness better than a pair in two different styles."
     ),
     task=(
-        "`traits`: eight reward models, some of which favour a length. In the pairs, the right reply is the terse one."
+        "`traits`: eight reward models, some of which have a length bias. In the pairs, the correct response is the "
+        "short one."
     ),
     arms=[
         Arm("one to many", uses=judging.REWARD_MODELS, measure=one_to_many),
@@ -31,6 +33,7 @@ CLAIM = Claim(
     versions=2,
     shows=["mean_score"],
     note=(
-        "The data is generated, and the published figures are not reproduced. Seeds change the prompts, not the models."
+        "The data is generated, and the published scores are not reproduced. The seeds vary the prompts, but not the "
+        "models."
     ),
 )

@@ -25,19 +25,23 @@ def _solved_in_two(metrics: Metrics) -> float:
 
 CLAIM = Claim(
     paper="RISE (introspection)",
-    statement="A model that is trained on improved retries solves more in successive attempts than one trained on "
-    "single attempts does in as many independent ones.",
-    task="Guesses, of which the starting model mostly repeats a wrong one when asked to try again.",
+    statement=(
+        "A model trained on improved retries solves more tasks in successive attempts than a model trained on single "
+        "attempts solves in as many independent attempts."
+    ),
+    task="`guesses`. When asked to try again, the starting model mostly repeats its wrong guess.",
     arms=[
         Arm("RISE", guesses.config("rise_introspection", _SETTINGS), {"init_from": guesses.START}, _TOKENS),
         Arm("single attempts", _single_turn(), {"init_from": guesses.START}, _TOKENS),
     ],
-    figure="the share of held-out tasks that either of two attempts solves",
+    figure="Fraction of held-out tasks that either of two attempts solves",
     metric=_solved_in_two,
     rule=Beats(0.05),
     methods=["rise_introspection"],
     versions=3,
     shows=["eval/attempt_1/solved", "eval/score"],
-    note="This is the paper's setting with an oracle, which stops at a right attempt, with two attempts for its five. "
-    "The baseline is the same reward-weighted training, on first attempts alone.",
+    note=(
+        "This is the paper's oracle setting, which stops at a correct attempt, with two attempts in place of five. The "
+        "baseline is the same reward-weighted training on first attempts only."
+    ),
 )

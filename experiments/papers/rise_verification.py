@@ -31,15 +31,21 @@ def _arm(name: str, method: str, settings: dict[str, object]) -> Arm:
 
 CLAIM = Claim(
     paper="RISE (self-verification)",
-    statement="A model that is also rewarded for grading its own solutions learns to tell right ones from wrong, which "
-    "RL on solutions alone does not teach.",
-    task="Guesses. The starting model checks a solution, and then mostly gives it full marks whatever it found.",
+    statement=(
+        "A model that is also rewarded for grading its own solutions learns to tell correct from incorrect ones, which "
+        "RL on solutions alone does not teach."
+    ),
+    task=(
+        "`guesses`. The starting model checks a solution, and then mostly gives it full marks whatever the check found."
+    ),
     arms=[_arm("RISE", "rise_verification", _GRADING), _arm("PPO", "ppo", {})],
-    figure="accuracy in grading held-out solutions, of which half are right",
+    figure="Accuracy in grading held-out solutions, of which half are right",
     metric="grading",
     rule=Beats(0.1),
     methods=["rise_verification"],
     versions=3,
-    note="It samples half as many grades as solutions, where the paper's default is an eighth. The paper also reports "
-    "a small gain in solving, which this task cannot show.",
+    note=(
+        "RISE samples half as many grades as solutions here, and the paper's default is an eighth. The paper also "
+        "reports a small gain in solving, which this task cannot show."
+    ),
 )

@@ -52,16 +52,20 @@ def _config(method: str, settings: small.Settings) -> ConfigDict:
 CLAIM = Claim(
     paper="RLBFF",
     statement=(
-        "A judge of whether a principle is met can be pointed at the one that a user names, unlike Bradley-Terry."
+        "A judge that predicts whether a principle is met can follow whichever principle a user names, unlike a "
+        "Bradley-Terry model."
     ),
-    task="`traits`: the same replies, with a yes or no on one principle, or with an overall preference.",
+    task=(
+        "`traits`: both arms see the same responses, labelled either yes or no on one principle, or with an overall "
+        "preference."
+    ),
     arms=[
         traits.arm("principle judge", _config("sft", {"rollout.prompts": 64, "eval.tasks": 8}), measure=accuracy),
         traits.arm("Bradley-Terry", _config("bradley_terry", {})),
     ],
-    figure="The share of held-out pairs that are put in the order of the principle that their user names",
+    figure="Fraction of held-out pairs that are ranked correctly under their user's principle",
     metric="eval/accuracy",
     rule=Beats(0.05),
     versions=3,
-    note="A script gives the verdicts, where the paper draws them from written feedback. No policy is trained.",
+    note="A script gives the verdicts, whereas the paper extracts them from written feedback. No policy is trained.",
 )

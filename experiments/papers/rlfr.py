@@ -50,17 +50,24 @@ FLOW: sums.Settings = {"recipe.collect.learning_rate": 3e-3, "recipe.collect.pas
 
 CLAIM = Claim(
     paper="RLFR",
-    statement="Penalising the tokens whose hidden states a flow, fitted to good solutions, predicts badly gives a "
-    "higher accuracy than the outcome alone.",
-    task="Sums of five digits with two hard additions or more. Many groups have no right answer, and a wrong answer "
-    "comes from one or two tokens of about thirteen.",
+    statement=(
+        "Penalising tokens whose hidden states are poorly predicted by a flow model, fitted to good solutions, gives a "
+        "higher accuracy than the outcome reward alone."
+    ),
+    task=(
+        "Sums of five digits with at least two hard additions. Many groups have no correct answer, and a wrong answer "
+        "is caused by one or two tokens out of about thirteen."
+    ),
     arms=[sums.arm("RLFR", config("rlfr", FLOW)), sums.arm("GRPO", config("grpo", {}))],
     figure="Held-out accuracy",
     rule=Beats(0.03),
     methods=["rlfr"],
     shows=["train/flow_error/wrong", "train/flow_error/sound", "train/flow_error/line_end"],
     versions=7,
-    note="Only RLFR has worked solutions, 256 of them. The flow's error was half as high again on wrong totals as on "
-    "sound ones. But it was as high on the ends of sound lines, so those were penalised too. The penalty has the "
-    "paper's size. On the search's seeds, 30 and 100 times that gave no lead, nor did harder sums or smaller groups.",
+    note=(
+        "Only RLFR gets worked solutions, 256 of them. The flow's error is 50% higher on wrong totals than on correct "
+        "ones. But it is equally high at the ends of correct lines, so those are penalised too. The penalty has the "
+        "paper's size. On the search seeds, there is no lead with 30 or 100 times that size, with harder sums, or with "
+        "smaller groups."
+    ),
 )

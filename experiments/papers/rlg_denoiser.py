@@ -8,8 +8,10 @@ _SETTINGS = {"steps": 60, "recipe.losses.kl.coef": 4.0, "eval.steps": 20, "eval.
 
 CLAIM = Claim(
     paper="RLG",
-    statement="Sampling further along the line from the start to a model that RL has tuned raises its reward further.",
-    task="`drawing`, by a flow that Flow-GRPO has tuned under a KL penalty.",
+    statement=(
+        "At sampling time, extrapolating from the starting model past the RL-tuned model raises the reward further."
+    ),
+    task="`drawing`, with a flow model that Flow-GRPO has tuned under a KL penalty.",
     arms=[
         drawing.arm("weight 1.6", drawing.config("flow_grpo", _SETTINGS | {"eval.rlg": 1.6}), "flow"),
         drawing.arm("the tuned model", drawing.config("flow_grpo", _SETTINGS), "flow"),
@@ -17,5 +19,5 @@ CLAIM = Claim(
     figure=drawing.RIGHT_DIGIT,
     rule=Beats(0.05),
     shows=["start/score", "eval/spread"],
-    note="The weight is that of the authors' example.",
+    note="The guidance weight is the one in the authors' example.",
 )

@@ -65,9 +65,11 @@ USES = {"init_from": sums.EVEN_START}
 
 CLAIM = Claim(
     paper="RLM blueprint (x1)",
-    statement="A reasoning model that is put together from a policy after SFT, a value model that has learnt from "
-    "search trees, and MCTS solves more than that policy's single samples.",
-    task="Sums of five even digits, a step a line, from a policy that gets about a fifth of them right.",
+    statement=(
+        "Combining an SFT policy, a value model trained on search trees, and MCTS solves more than single samples from "
+        "that policy."
+    ),
+    task="Sums of five even digits, one step a line, from a policy that gets about a fifth of them right.",
     arms=[
         Arm("MCTS", sums.config("math_shepherd", sums.EVEN | sums.REUSING | SETTINGS, VALUES), USES, measure=by_mcts),
         Arm("Single samples", uses=USES, measure=by_single_samples),
@@ -75,7 +77,9 @@ CLAIM = Claim(
     figure="Held-out accuracy",
     metric="solved",
     rule=Beats(0.1),
-    note="This is the first of the paper's two phases of training, with rljax's MCTS and no discount. The search "
-    "samples several times as many tokens as the baseline. The second phase, which trains both models on new trees, "
-    "and the paper's own domain, mathematics with a large model, are not reproduced.",
+    note=(
+        "This is the first of the paper's two training phases, with rljax's MCTS and no discount. The search samples "
+        "several times as many tokens as the baseline. The second phase, which trains both models on new trees, is not "
+        "reproduced. Nor is the paper's domain, mathematics with a large model."
+    ),
 )

@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="RLOO",
-    statement="From a model that has been fine-tuned, REINFORCE with a leave-one-out baseline beats PPO.",
-    task="`programs`, with one reward for a whole reply, and a critic that starts from nothing.",
+    statement="Starting from a fine-tuned model, REINFORCE with a leave-one-out baseline beats PPO.",
+    task="`programs`, with one reward for a whole response. PPO's critic starts untrained.",
     arms=[
         programs.arm("rloo"),
         programs.arm("ppo", programs.ONE_UPDATE),
@@ -15,5 +15,5 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["rloo"],
     versions=3,
-    note="Both take one update a batch.",
+    note="Both arms take one update a batch.",
 )

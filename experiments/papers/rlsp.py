@@ -24,13 +24,18 @@ CLAIM = Claim(
     paper="RLSP",
     statement="After SFT, PPO on the outcome and a separate reward for longer reasoning solves more than PPO on the "
     "outcome alone.",
-    task="`locks`, from a searcher that seldom tries again, and then mostly with the same key. So at first the outcome "
-    "pays little for going on.",
+    task=(
+        "`locks`. The starting model seldom tries again, and then mostly with the same key, so early on the outcome "
+        "reward gives little reason to continue."
+    ),
     arms=[_arm("With a reward for exploring", 0.2), _arm("Outcome alone", 0.0)],
     figure="Held-out locks opened",
     rule=Beats(0.05),
     shows=["start/score", "eval/length/mean"],
-    note="A script writes the demonstrations, and the paper's maths is not reproduced. Trying again is in those "
-    "demonstrations, so it does not emerge here. The abstract gives no formula: minus 10 over the length, with a "
-    "fifth of the weight, is our choice. On the search's seed the two arms tied.",
+    note=(
+        "A script writes the demonstrations, and the paper's maths tasks are not reproduced. The demonstrations "
+        "contain retries, so retrying does not emerge from RL here. The abstract gives no formula for the length "
+        "reward, so we chose -10 divided by the length, with a fifth of the weight. On the search seed, the two arms "
+        "tie."
+    ),
 )

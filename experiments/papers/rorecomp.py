@@ -7,13 +7,15 @@ _LONGER = programs.EASY | {"steps": 96, "optimizer.schedule": "linear"}  # its p
 
 CLAIM = Claim(
     paper="RoRecomp",
-    statement="Training first on short right and long wrong replies shortens reasoning, with no change to the reward.",
-    task="`programs`, on easy problems, where replies ramble on for up to ten tokens that seldom help.",
+    statement=(
+        "Training first on short correct and long incorrect responses shortens reasoning, with no change to the reward."
+    ),
+    task="`programs`, on easy problems, where responses have up to ten extra tokens that seldom help.",
     arms=[
         programs.arm("rorecomp", _LONGER, rambling=True),
         programs.arm("grpo", _LONGER, rambling=True),
     ],
-    figure="Right answers for each 100 tokens written",
+    figure="Correct answers per 100 generated tokens",
     metric=programs.right_per_100_tokens,
     rule=Beats(2.0),
     methods=["rorecomp"],

@@ -5,8 +5,8 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="ROVER",
-    statement="Acting on the values of the uniform policy keeps replies varied, and beats GRPO at pass@k.",
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    statement="Acting on the Q-values of the uniform policy keeps responses diverse, and beats GRPO at pass@k.",
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[
         programs.arm("rover", programs.TWO_GUESSES),
         programs.arm("grpo", programs.TWO_GUESSES | programs.FOUR_UPDATES),
@@ -17,5 +17,8 @@ CLAIM = Claim(
     methods=["rover"],
     versions=5,
     shows=["eval/pass@1"],
-    note="The search lets each arm take a rate so low that it ends before it has lost its variety.",
+    note=(
+        "The search lets each arm choose a learning rate so low that the run ends before the policy loses its "
+        "diversity."
+    ),
 )

@@ -13,12 +13,20 @@ def _config(beta: float) -> ConfigDict:
 
 CLAIM = Claim(
     paper="RSO",
-    statement="Pairs that rejection sampling draws from the optimal policy teach more than pairs from the first model.",
-    task="`traits`: both arms keep 8 of 32 samples of the first model. The baseline accepts any, whatever its reward.",
+    statement=(
+        "Pairs that rejection sampling draws from the optimal policy teach more than pairs from the starting model."
+    ),
+    task=(
+        "`traits`: both arms keep 8 of 32 samples from the starting model. The baseline keeps them regardless of "
+        "reward."
+    ),
     arms=[traits.arm("RSO", _config(0.1)), traits.arm("pairs of the start", _config(1e9))],
     figure=traits.REWARD,
     rule=Beats(0.02),
     methods=["rso"],
     versions=2,
-    note="The true reward stands in for the reward model. It spans only 0 to 1, so the sampler's beta is 0.1, not 0.5.",
+    note=(
+        "The true reward stands in for the reward model. It ranges only from 0 to 1, so the rejection sampler's beta "
+        "is 0.1, not 0.5."
+    ),
 )

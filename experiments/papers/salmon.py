@@ -30,20 +30,26 @@ def _arm(name: str, reward_model: Arm, reward: ConfigDict) -> Arm:
 
 CLAIM = Claim(
     paper="SALMON",
-    statement="Changing the principles that a reward model is shown changes what RL teaches, with no new training of "
-    "that model. A reward model without principles goes on teaching the old ones.",
-    task="`traits`: both reward models learn from the same 1,024 pairs, when early and odd letters are wanted. Then "
-    "late and odd letters are wanted.",
+    statement=(
+        "Changing the principles that a reward model is shown changes what RL teaches, without retraining that model. "
+        "A reward model that reads no principles keeps teaching the old ones."
+    ),
+    task=(
+        "`traits`: both reward models train on the same 1,024 pairs, which prefer early and odd letters. RL should "
+        "then produce late and odd letters."
+    ),
     arms=[
         _arm("SALMON", _FOLLOWING, rljax.rewards.weighted(rljax.rewards.principle_reward, always=_WANTED)),
         _arm("no principles", _PLAIN, rljax.rewards.weighted(rljax.rewards.reward_model)),
     ],
-    figure="The mean merit of replies to held-out prompts, under the two new principles",
+    figure="Mean true score of responses to held-out prompts, under the two new principles",
     rule=Beats(0.15),
     methods=["salmon"],
     shows=["start/score"],
-    note="A script rates the replies, in place of a language model, and GRPO stands in for PPO. The baseline cannot "
-    "know of the change, so this tests that the control works, and not the paper's benchmarks. Both principles were "
-    "seen in training. Seeds change the RL, not the reward models. The result depends on the learning rate: "
-    "in the search, a tenth of the chosen one ended below the start.",
+    note=(
+        "A script rates the responses, in place of a language model, and GRPO stands in for PPO. The baseline cannot "
+        "know about the change, so this tests that the steering works, and not the paper's benchmarks. Both principles "
+        "appear in training. The seeds vary the RL, but not the reward models. The result depends on the learning "
+        "rate: on the search seed, a tenth of the chosen rate ends below the starting model."
+    ),
 )

@@ -19,18 +19,22 @@ CLAIM = Claim(
     paper="SCoRe",
     statement="A first stage that trains only the second attempt, and then a bonus for improving, give better second "
     "attempts than plain RL on both attempts does.",
-    task="Guesses, which are easier to check than to make. The starting model checks its first attempt, and then "
-    "mostly repeats it, right or wrong.",
+    task=(
+        "`guesses`, where checking is easier than guessing. The starting model checks its first attempt, and then "
+        "mostly repeats it, right or wrong."
+    ),
     arms=[
         Arm("SCoRe", guesses.config("score", _SETTINGS), uses={"init_from": guesses.START}),
         Arm("RL on both attempts", _without_stage_one_or_bonus(), uses={"init_from": guesses.START}),
     ],
-    figure="held-out accuracy of the second attempt",
+    figure="Held-out accuracy of the second attempt",
     rule=Beats(0.03),
     methods=["score"],
     versions=4,
     shows=["eval/attempt_1/solved", "eval/attempts/wrong_to_right", "eval/attempts/right_to_wrong"],
-    note="The baseline takes as many steps as both stages together. SCoRe's sampled tokens count only its second. "
-    "Plain RL learned to use the check by itself, so this task lacks the collapse that the first stage is meant to "
-    "prevent.",
+    note=(
+        "The baseline takes as many steps as both stages together. SCoRe's count of sampled tokens covers only its "
+        "second stage. Plain RL learns to use the check by itself, so this task lacks the collapse that the first "
+        "stage is meant to prevent."
+    ),
 )

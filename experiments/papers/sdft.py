@@ -35,17 +35,24 @@ def _arm(name: str, method: str, settings: dict[str, object]) -> Arm:
 
 CLAIM = Claim(
     paper="SDFT",
-    statement="A model that distils from itself, shown each demonstration, learns a new skill and keeps its old ones "
-    "better than by SFT on the same demonstrations.",
-    task="Ciphers: a model that knows six letters is taught six more. The demonstrations are bare answers, where the "
-    "model's own habit is to spell its work out.",
+    statement=(
+        "Distilling from a copy of the model that is shown each demonstration learns a new skill and keeps the old "
+        "ones better than SFT on the same demonstrations."
+    ),
+    task=(
+        "`ciphers`: a model that knows six letters is taught six more. The demonstrations are bare answers, whereas "
+        "the model normally shows its work."
+    ),
     arms=[_arm("SDFT", "sdft", {"recipe.collect.hint": ciphers.HINT}), _arm("SFT", "sft", {})],
-    figure="the mean of the held-out accuracies on the old letters and the new",
+    figure="Mean of the held-out accuracies on the old letters and the new",
     metric=lambda metrics: (metrics["old skill"] + metrics["new skill"]) / 2,
     rule=Beats(0.05),
     methods=["sdft"],
     versions=3,
     shows=["old skill", "new skill"],
-    note="The starting model was taught to use an answer in its prompt, which a large model does untaught. SFT lost "
-    "the old letters on every seed. SDFT kept more of them, but learned the new ones unevenly.",
+    note=(
+        "The starting model was trained to use an answer given in its prompt, which a large model does without "
+        "training. SFT forgets the old letters on every seed. SDFT keeps more of them, but learns the new ones "
+        "unevenly."
+    ),
 )

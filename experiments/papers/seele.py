@@ -5,7 +5,7 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="SEELE",
-    statement="Fitting each hint's length so that half of the replies are right beats GRPO.",
+    statement="Adapting each hint's length so that half of the responses are correct beats GRPO.",
     task="`programs`, on problems of three hard words, where the policy alone is right about once in 4,000 tries.",
     arms=[
         programs.arm("seele", programs.HARD, tokens=programs.HARD_TOKENS),

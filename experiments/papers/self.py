@@ -11,7 +11,7 @@ CLAIM = Claim(
         "Training only on the prompts that greedy decoding fails keeps easy ones from crowding out the rest, and "
         "raises pass@k."
     ),
-    task="`programs`, on ambiguous problems, of which a policy that narrows to one guess fails a third.",
+    task="`programs`, on ambiguous problems. A policy that collapses to one guess fails a third of them.",
     arms=[
         programs.arm("self", _SETTINGS, tokens=3 * programs.TOKENS),
         programs.arm("grpo", _SETTINGS, tokens=3 * programs.TOKENS),
@@ -22,5 +22,5 @@ CLAIM = Claim(
     methods=["self"],
     versions=5,
     shows=["eval/pass@1"],
-    note="The greedy replies count against the budget.",
+    note="The greedy responses count against the budget.",
 )

@@ -85,18 +85,25 @@ _TRAINING = {"steps": 120, "optimizer.schedule": "linear"}
 
 CLAIM = Claim(
     paper="Semantic similarity reward",
-    statement="Rewarding the cosine between the embeddings of an explanation and its reference gives more faithful "
-    "explanations than rewarding the words that they share.",
-    task="Stating four facts, each of which has three synonyms. The reference uses one, so most right words differ "
-    "from it.",
+    statement=(
+        "Rewarding the cosine similarity between the embeddings of an explanation and its reference gives more "
+        "faithful explanations than rewarding word overlap."
+    ),
+    task=(
+        "State four facts, each of which has three synonyms. The reference uses one synonym, so most correct words "
+        "differ from it."
+    ),
     arms=[
         Arm(name, _config("grpo", {"trained_on": weighted(reward)}, _TRAINING), uses={"init_from": _START})
         for name, reward in (("embedding similarity", semantic), ("ROUGE-L", rouge_l))
     ],
-    figure="the share of held-out facts that are stated",
+    figure="Fraction of held-out facts that are stated",
     rule=Beats(0.05),
     versions=3,
     shows=["start/score"],
-    note="A scripted encoder, whose vectors of synonyms lie close, stands in for a pretrained one, and an exact count "
-    "for the paper's judges. start/score is that of the SFT model, the paper's other baseline.",
+    note=(
+        "A scripted encoder, which gives synonyms similar vectors, stands in for a pretrained one. An exact count "
+        "stands in for the paper's judges. The metric `start/score` is the score of the SFT model, the paper's other "
+        "baseline."
+    ),
 )

@@ -41,14 +41,21 @@ def arm(name: str, method: str, changes: Settings) -> Arm:
 
 CLAIM = Claim(
     paper="SePPO",
-    statement="Contrasting preferred images with an earlier checkpoint's samples beats fine-tuning on them.",
-    task="`drawing`, by diffusion, where digits with thick strokes are preferred. Seven rounds, as in the paper.",
+    statement=(
+        "Contrasting preferred images with an earlier checkpoint's samples beats fine-tuning on the preferred images."
+    ),
+    task=(
+        "`drawing`, with a diffusion model, where digits with thick strokes are preferred. There are seven rounds, as "
+        "in the paper."
+    ),
     arms=[arm("seppo", "seppo", {}), arm("sft", "sft", {})],
-    figure="The share of samples that show the digit asked for, with more ink than that digit's median",
+    figure="Fraction of samples that show the digit asked for, with more ink than that digit's median",
     rule=Beats(0.05),
     methods=["seppo"],
     versions=5,
     shows=["start/score", "eval/spread"],
-    note="Both arms learn the preferred digits well, and fine-tuning does so sooner. Once the policy draws as the "
-    "preferred set does, there is nothing left for the contrast to push away.",
+    note=(
+        "Both arms learn the preferred digits well, and fine-tuning does so sooner. Once the policy's samples look "
+        "like the preferred set, the contrast has nothing left to push away."
+    ),
 )

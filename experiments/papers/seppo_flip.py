@@ -7,12 +7,17 @@ _NO_FLIP = {"recipe.losses.policy.flips": False, "recipe.losses.policy.beta": 50
 
 CLAIM = Claim(
     paper="SePPO",
-    statement="Pushing a checkpoint's samples down only once the policy leads it beats always pushing them down.",
+    statement=(
+        "Pushing down a checkpoint's samples only once the policy is better than that checkpoint beats always pushing "
+        "them down."
+    ),
     task=seppo.CLAIM.task,
     arms=[seppo.arm("seppo", "seppo", {}), seppo.arm("no flip", "seppo", _NO_FLIP)],
     figure=seppo.CLAIM.figure,
     rule=Beats(0.05),
     shows=["start/score", "eval/spread"],
     versions=3,
-    note="Each arm has the best of the betas that were tried for it. At one beta of 50, the two did alike.",
+    note=(
+        "Each arm uses the best of the betas that were tried for it. With the same beta of 50, the two do equally well."
+    ),
 )

@@ -6,12 +6,15 @@ from rljax.experiments.papers.tasks import traits
 CLAIM = Claim(
     paper="InstructGPT",
     statement="Fine-tuning on demonstrations makes a pretrained model follow instructions better.",
-    task="`traits`: the first model seldom follows the principle. The baseline goes on with text like its own.",
+    task=(
+        "`traits`: the starting model seldom follows the principle. The baseline continues training on text like its "
+        "pretraining data."
+    ),
     arms=[traits.BEST_OF_FOUR, traits.arm("more pretraining", traits.pretraining({}, count=1024))],
     figure=traits.REWARD,
     rule=Beats(0.05),
     methods=["sft"],
     versions=2,
     shows=["start/score"],
-    note="A demonstration is the best of four random replies, as a script ranks them.",
+    note="A demonstration is the best of four random responses, as a script ranks them.",
 )

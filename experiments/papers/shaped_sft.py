@@ -23,9 +23,13 @@ def _then_grpo(name: str, method: str, settings: small.Settings) -> Arm:
 
 CLAIM = Claim(
     paper="Precision-shaped token loss",
-    statement="Next-token training that sharpens the distribution leaves a better start for RL than cross-entropy.",
-    task="`programs`, without the hardest words. The model reads more of the careless programmer's attempts with "
-    "either loss, and then ten steps of the same GRPO follow.",
+    statement=(
+        "Next-token training that sharpens the distribution gives a better starting model for RL than cross-entropy."
+    ),
+    task=(
+        "`programs`, without the hardest words. The model trains on more of the careless programmer's attempts with "
+        "either loss, followed by ten steps of the same GRPO."
+    ),
     arms=[
         _then_grpo("sharpened", "shaped_sft", {"recipe.losses.policy.beta": -1.0}),
         _then_grpo("cross-entropy", "sft", {}),
@@ -35,8 +39,10 @@ CLAIM = Claim(
     methods=["shaped_sft"],
     versions=2,
     shows=["start/score"],
-    note="The shaped loss trains only the last 200 of 1,400 supervised steps, with a beta of -1 where the paper has "
-    "-0.25. Each prior is trained once. The rewards for wrong tokens, and a flattened prior, are not run. "
-    "With 24 steps of GRPO, both arms reached 0.98 on the search's seed, so this has ten. The sharpened "
-    "prior starts ahead, and GRPO closes the gap even in those.",
+    note=(
+        "The shaped loss is used only in the last 200 of 1,400 supervised steps, with a beta of -1, and the paper's is "
+        "-0.25. Each starting model is trained once. The paper's rewards for wrong tokens, and its flattened "
+        "distribution, are not run. The sharpened model starts ahead, and GRPO closes the gap within its ten steps. "
+        "With 24 steps, both arms reach 0.98 on the search seed."
+    ),
 )

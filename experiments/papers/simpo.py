@@ -7,8 +7,11 @@ _LENGTH_BIAS = 0.05
 
 CLAIM = Claim(
     paper="SimPO",
-    statement="The mean log-probability, as a reward with a target margin, aligns better than DPO's log-ratio.",
-    task="`traits`: the pairs' judge favours long replies, which the true reward does not.",
+    statement=(
+        "Using the mean log-probability as the implicit reward, with a target margin, aligns better than DPO's "
+        "log-ratio."
+    ),
+    task="`traits`: the judge that labels the pairs favours long responses, and the true reward does not.",
     arms=[
         traits.arm("SimPO", traits.config("simpo", length_bias=_LENGTH_BIAS)),
         traits.arm("DPO", traits.config("dpo", length_bias=_LENGTH_BIAS)),
@@ -18,6 +21,8 @@ CLAIM = Claim(
     methods=["simpo"],
     versions=2,
     shows=["eval/length/mean"],
-    note="A script ranks the replies, in place of people. Both arms took up the judge's liking for long replies. "
-    "SimPO reached 0.81 on the search's seed, at a rate that proved unsteady.",
+    note=(
+        "A script ranks the responses, in place of people. Both arms learn the judge's length bias. SimPO reaches 0.81 "
+        "on the search seed, but at an unstable learning rate."
+    ),
 )

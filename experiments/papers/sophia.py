@@ -56,10 +56,14 @@ _GRPO = {
 
 CLAIM = Claim(
     paper="SOPHIA",
-    statement="Imitating a text model's right reasoning from good descriptions beats choosing that reasoning by its "
-    "outcome alone, which beats GRPO.",
-    task="`quartets`: whether the warm shapes are even in number. The policy's descriptions leave colours out, and a "
-    "reasoner that makes those up is right half of the time.",
+    statement=(
+        "Imitating a text model's correct reasoning from good image descriptions beats selecting that reasoning by its "
+        "outcome alone, which beats GRPO."
+    ),
+    task=(
+        "`quartets`: is the number of warm-coloured shapes even? The policy's descriptions omit some colours, and a "
+        "reasoner that invents them is right half of the time."
+    ),
     arms=[
         _imitating("sophia", threshold=0.75),
         _imitating("by outcome alone", threshold=0.0),
@@ -70,9 +74,11 @@ CLAIM = Claim(
     methods=["sophia"],
     versions=2,
     shows=["start/score"],
-    note="A script stands in for the text model, and its replies are equally long, so the choice of the shortest is "
-    "not tested. GRPO samples as many replies as the script writes. With 4 reasonings and 40 steps it missed on "
-    "seeds 0, 1 and 2: the arms scored 0.65, 0.60 and 0.46, and the first lead was within the noise. Here SOPHIA "
-    "is well ahead of both baselines on every seed. The miss is in the second lead: GRPO fell to 0 on one seed, which "
-    "widens its error.",
+    note=(
+        "A script stands in for the text model. Its responses are equally long, so the choice of the shortest is not "
+        "tested. GRPO samples as many responses as the script writes. SOPHIA is well ahead of both baselines on every "
+        "seed. The claim fails on the lead between the two baselines, because GRPO falls to 0 on one seed, which "
+        "widens its standard error. With 4 reasonings and 40 steps, SOPHIA's own lead is within the noise (0.65, 0.60 "
+        "and 0.46 on seeds 0 to 2)."
+    ),
 )

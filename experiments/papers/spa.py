@@ -20,8 +20,11 @@ SPA.config.recipe.trainers.second = rljax.bind(estimator)
 
 CLAIM = Claim(
     paper="SPA-RL",
-    statement="PPO solves more tasks when a learned estimator spreads the final reward over the steps that earned it.",
-    task=f"{rooms.TASK} The reward comes several moves after those that earned it.",
+    statement=(
+        "PPO solves more tasks when a learned estimator distributes the final reward over the steps that contributed "
+        "to it."
+    ),
+    task=f"{rooms.TASK} The reward arrives several moves after the moves that led to it.",
     arms=[SPA, rooms.PPO],
     figure=rooms.FIGURE,
     metric=rooms.SUCCESS,

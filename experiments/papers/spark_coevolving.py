@@ -23,15 +23,23 @@ def _arm(name: str, share: float) -> Arm:
 
 CLAIM = Claim(
     paper="SPARK (co-evolving)",
-    statement="A model that is also trained to judge and mend its checked samples gains more from judging and mending "
-    "its answers at test time than one that GRPO has trained only to solve.",
-    task="Parities that the model cannot tell at a glance. The start checks an answer, and then mostly stands by it.",
+    statement=(
+        "A model that is also trained to judge and correct its own checked samples gains more from self-correction at "
+        "test time than a model that GRPO has trained only to solve."
+    ),
+    task=(
+        "Parity problems that the model cannot solve in one step. The starting model checks an answer, and then mostly "
+        "keeps it."
+    ),
     arms=[_arm("SPARK", 0.5), _arm("GRPO", 0.0)],
-    figure="Held-out accuracy after the model has judged its answer, and mended it once if it seemed wrong",
+    figure="Held-out accuracy after the model has judged its answer, and corrected it once if it seemed wrong",
     rule=Beats(0.1),
     methods=["spark"],
     shows=["eval/roles/solver/reward", "eval/roles/grader/accuracy"],
-    note="The model is its own judge, and both arms judge and mend at test time. The paper also reports a gain in "
-    "first answers, which this task cannot show. The budget gave SPARK about 34 steps. Its rewards for mending rose, "
-    "but it had not learnt to grade, so it mended right answers too. A longer run was not tried.",
+    note=(
+        "The model is its own judge, and both arms judge and correct at test time. The paper also reports a gain in "
+        "first answers, which this task cannot show. The budget gives SPARK about 34 steps. In that time its "
+        "correction rewards rise, but it does not learn to grade, so it also changes correct answers. A longer run was "
+        "not tried."
+    ),
 )

@@ -80,15 +80,19 @@ def judge(name: str, votes: int) -> Arm:
 
 CLAIM = Claim(
     paper="SPARK (step rewards)",
-    statement="A judge that learns from the majority of many verifications at each step finds first errors better than "
-    "one that learns from a single verification.",
+    statement=(
+        "A judge trained on the majority vote of many verifications of each step finds first errors better than a "
+        "judge trained on a single verification."
+    ),
     task=f"{_SOLUTIONS} solutions to sums of five even digits. The verifier is a script that misses a wrong step one "
     "time in three. The judge is a small model, which writes a verdict for each step.",
     arms=[judge("majority of 15", 15), judge("one verification", 1)],
     figure="ProcessBench's F1 on held-out solutions",
     metric="f1",
     rule=Beats(0.05),
-    note="The script's mistakes are independent, which favours voting. The judge writes no reasons, and the paper's "
-    "meta-critique is left out. Its last stage, RL with the judge as the only reward, is not compared. "
-    "The majority led by 0.125, but one verification's seeds ranged from 0.73 to 0.97, so the lead is not shown.",
+    note=(
+        "The script's mistakes are independent, which favours voting. The judge writes no reasoning, and the paper's "
+        "meta-critique is left out. The paper's last stage, RL with the judge as the only reward, is not compared. The "
+        "lead is within the noise because the baseline's seeds range from 0.73 to 0.97."
+    ),
 )

@@ -49,10 +49,10 @@ def _spct() -> ConfigDict:
 
 CLAIM = Claim(
     paper="SPCT (DeepSeek-GRM)",
-    statement="A judge that is tuned to write its own principles gets better when several of its samples vote.",
+    statement="A judge that is trained to write its own principles improves when several of its samples vote.",
     task=(
-        "`grading`, where a preference rests on three principles that depend on the prompt, and a reply grades by one. "
-        "The judge imitates its own right replies, and then GRPO rewards those."
+        "`grading`, where a preference depends on three prompt-specific principles, and each response of the judge "
+        "grades by only one. The judge imitates its own correct responses, and GRPO then rewards correct ones."
     ),
     arms=[
         grading.arm("SPCT, 8 votes", _spct(), functools.partial(accuracy, votes=8)),
@@ -64,7 +64,7 @@ CLAIM = Claim(
     rule=Beats(0.03),
     versions=2,
     note=(
-        "The gain is voting's alone: with 8 votes the untuned judge does as well as the tuned one. The judge writes a "
-        "principle and grades, but no critique. It gets no hints, and has no meta reward model."
+        "The gain comes from voting alone: with 8 votes, the untuned judge does as well as the tuned one. The judge "
+        "writes a principle and grades, but no critique. It gets no hints, and there is no meta reward model."
     ),
 )

@@ -10,9 +10,11 @@ SEGMENTS = {"recipe.collect.interval": 1, "recipe.collect.completions": 4, "roll
 
 CLAIM = Claim(
     paper="SPO",
-    statement="Advantages for segments, from completions of each prefix, give a higher accuracy than GRPO's one "
-    "advantage for a whole response.",
-    task="The harder sums of five digits. A wrong answer comes from one or two tokens of about thirteen.",
+    statement=(
+        "Segment-level advantages, estimated from completions of each prefix, give a higher accuracy than GRPO's "
+        "single advantage for a whole response."
+    ),
+    task="The harder sums of five digits. A wrong answer is caused by one or two tokens out of about thirteen.",
     arms=[
         sums.arm("SPO-chain", sums.config("spo", SETTINGS | SEGMENTS), tokens=TOKENS),
         sums.arm("GRPO", sums.config("grpo", SETTINGS), tokens=TOKENS),

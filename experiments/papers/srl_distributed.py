@@ -39,14 +39,13 @@ def measure(trial: Trial, staleness: int) -> Metrics:
 
 CLAIM = Claim(
     paper="SRL (distributed)",
-    statement="When generating samples and training are separate workers, neither waits for the other, and throughput "
-    "rises.",
-    task="Train a tiny language model, whose environment takes as long to answer as an update takes.",
+    statement="When separate workers generate samples and train, neither waits for the other, and throughput rises.",
+    task="Train a tiny language model, whose environment takes as long to respond as an update takes.",
     arms=[
         Arm("Side by side", measure=functools.partial(measure, staleness=1)),
         Arm("In turn", measure=functools.partial(measure, staleness=0)),
     ],
-    figure="The steps taken in the time of one update, which is at most 1",
+    figure="Steps completed in the time of one update, at most 1",
     metric="busy",
     rule=Beats(0.1),
     shows=["steps_a_second"],

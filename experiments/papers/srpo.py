@@ -16,15 +16,20 @@ _STEADIER: small.Settings = {"steps": 20, "rollout.prompts": 16, "optimizer.sche
 
 CLAIM = Claim(
     paper="SRPO (robotics)",
-    statement="A policy that acts from pictures learns sooner if its failures earn credit for looking like successes.",
-    task="`point_maze` from pictures, with a reward only at the goal. The starts behind a wall seldom get there.",
+    statement="A policy that acts from images learns sooner if its failures get credit for looking like successes.",
+    task=(
+        "`point_maze` from images, with a reward only at the goal. Episodes that start behind a wall seldom get there."
+    ),
     arms=[arm("SRPO", "srpo", LEARNED | _STEADIER), arm("GRPO", "grpo", _STEADIER)],
     figure=point_maze.FIGURE,
     metric=point_maze.SUCCESS,
     rule=Beats(0.05),
     methods=["srpo"],
     versions=6,
-    note="Slow features of random walks, averaged over an episode's last three frames, stand in for V-JEPA 2. In the "
-    "versions with a key to fetch, or with a clone that had not learned to see, SRPO did worse than GRPO. With half "
-    "the batch and 14 steps it missed on seeds 0, 1 and 2: it led on each, but GRPO collapsed on one.",
+    note=(
+        "Slow features learned from random walks, averaged over an episode's last three frames, stand in for V-JEPA 2. "
+        "The gain depends on the task: SRPO does worse than GRPO when there is a key to fetch, or when the cloned "
+        "starting policy has not learned to use the image. With half the batch and 14 steps, the claim does not hold: "
+        "SRPO leads on each of seeds 0 to 2, but GRPO collapses on one."
+    ),
 )

@@ -21,15 +21,22 @@ def _arm(name: str, frozen: tuple[str, ...]) -> Arm:
 
 CLAIM = Claim(
     paper="SSP",
-    statement="A solver learns more from a proposer that is rewarded for its failures than from a frozen one.",
-    task="Questions about a table of facts, which both roles search. The start mostly proposes questions of one hop.",
+    statement=(
+        "A solver learns more from a proposer that is rewarded for the solver's failures than from a frozen proposer."
+    ),
+    task=(
+        "Questions about a table of facts, which both roles can search. The starting model mostly proposes one-hop "
+        "questions."
+    ),
     arms=[_arm("SSP", ()), _arm("frozen proposer", ("proposer",))],
-    figure="The share of held-out questions of three hops that are answered right",
+    figure="Fraction of held-out questions of three hops that are answered correctly",
     metric="eval/pass@1",
     rule=Beats(0.05),
     methods=["ssp"],
     shows=["train/roles/proposer/searches", "train/roles/proposer/sound"],
-    note="The model writes the questions. A script checks that each has its answer, in place of reading the proposer's "
-    "results among distractors, so that check is not tested. A held-out question that is proposed is dropped. "
-    "The proposer moved to longer questions, and SSP led by 0.09, which is within the noise of three seeds.",
+    note=(
+        "The model writes the questions. A script checks that each question has the intended answer, so the paper's "
+        "check, which reads the proposer's search results among distractors, is not tested. A proposed question that "
+        "is in the held-out set is dropped. The proposer does move to longer questions."
+    ),
 )

@@ -69,7 +69,10 @@ def measure(trial: Trial, distance: Distance) -> Metrics:
 
 CLAIM = Claim(
     paper="STARC",
-    statement="The STARC distance of two rewards follows the regret of swapping them more closely than EPIC's does.",
+    statement=(
+        "The STARC distance between two rewards predicts the regret of optimising the wrong one better than the EPIC "
+        "distance does."
+    ),
     task="400 random tabular environments, each with a random reward and a rescaled, shaped blend of it with another.",
     arms=[
         Arm("STARC", measure=functools.partial(measure, distance=starc)),
@@ -78,5 +81,5 @@ CLAIM = Claim(
     figure="The correlation of the distance with the regret",
     metric="correlation",
     rule=Beats(0.02),
-    note="This checks the paper's experiment, and not its bounds on the worst case.",
+    note="This checks the paper's experiment, and not its worst-case bounds.",
 )

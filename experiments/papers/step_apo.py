@@ -12,9 +12,14 @@ STEP_DPO.losses.policy = rljax.recipes.pairwise_term(rljax.losses.dpo, beta=STEP
 
 CLAIM = Claim(
     paper="CPL (Step-APO)",
-    statement="Preferences between sibling steps of a search tree teach more when the difference of their values is "
-    "the margin than under plain DPO.",
-    task="Sums of five digits, a step a line. Of two siblings, one may doom the solution, or be merely idle.",
+    statement=(
+        "Preferences between sibling steps of a search tree teach more with the difference of their values as the "
+        "margin than under plain DPO."
+    ),
+    task=(
+        "Sums of five digits, one step a line. The worse of two sibling steps may ruin the solution, or may only be "
+        "useless."
+    ),
     arms=[
         sums.arm("Step-APO", sums.config("step_apo", SETTINGS), tokens=TOKENS),
         sums.arm("Step-DPO", sums.config("step_apo", SETTINGS, STEP_DPO), tokens=TOKENS),

@@ -121,8 +121,10 @@ def _arm(name: str, view: str) -> Arm:
 
 CLAIM = Claim(
     paper="Step reward ablation",
-    statement="A step-level reward model guides search as well from the equations alone as when it also reads the "
-    "thoughts in words.",
+    statement=(
+        "A step-level reward model guides search as well from the equations alone as when it also reads the "
+        "natural-language thoughts."
+    ),
     task="Sums of four even digits, with a thought before each equation. The preferences are between sibling steps of "
     "Monte-Carlo search trees.",
     arms=[_arm("equations only", "equations"), _arm("words and equations", "both")],
@@ -131,6 +133,9 @@ CLAIM = Claim(
     metric="solved",
     rule=Matches(0.05, learns=0.45),
     shows=["unguided"],
-    note="A script writes the steps. Its equations show all that its thoughts do, and only they show a slip in adding, "
-    "so the task leans to the paper's finding. Seeds differ by more than the margin, so the match is a loose one.",
+    note=(
+        "A script writes the steps. The equations contain everything that the thoughts do, and only the equations "
+        "reveal an addition error, so the task favours the paper's finding. The seeds differ by more than the margin, "
+        "so the match is loose."
+    ),
 )

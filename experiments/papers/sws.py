@@ -33,8 +33,10 @@ def augmented(name: str, parents: Callable[..., np.ndarray]) -> Arm:
 
 CLAIM = Claim(
     paper="SwS",
-    statement="Recombining the concepts of problems that stay unsolved, and adding the new problems that are of "
-    "middling difficulty, beats writing as many problems without regard to weaknesses.",
+    statement=(
+        "Recombining the concepts of unsolved problems, and adding the new problems of medium difficulty, beats "
+        "generating as many problems without regard to the policy's weaknesses."
+    ),
     task="`uneven`, from 128 problems of which one in eight has words that the policy is unsure of. Every held-out "
     "problem has such words.",
     arms=[augmented("SwS", task_pool.weaknesses), augmented("Uniform parents", task_pool.evenly)],
@@ -42,9 +44,11 @@ CLAIM = Claim(
     figure="Held-out problems solved",
     rule=Beats(0.03),
     versions=2,
-    note="A script stands in for the models that extract concepts, write problems and verify answers, so this tests "
-    "the loop and not a writer. Problems are written after every eighth step, where the paper writes them once. The "
-    "filter's samples count against the budget. Beside them is GRPO on the original problems, which spends all its "
-    "budget on training. It was the baseline of the first version, and came close to SwS on the search's seed. "
-    "On the reported seeds, too, SwS is not clearly better than it.",
+    note=(
+        "A script stands in for the models that extract concepts, write problems and verify answers, so this tests the "
+        "training loop and not those models. Problems are generated after every eighth step, whereas the paper "
+        "generates them once. The filter's samples count against the budget. SwS is not clearly better than GRPO on "
+        "the original problems, which spends its whole budget on training. The judged baseline was chosen after GRPO "
+        "had come close to SwS on the search seed."
+    ),
 )

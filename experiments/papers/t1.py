@@ -34,9 +34,14 @@ _REWARDS = {
 
 CLAIM = Claim(
     paper="T1",
-    statement="SFT on solutions with failed tries and checks, and then RL that keeps exploring, solves more than RL "
-    "after SFT on clean solutions.",
-    task="`locks`, with solutions of 160 locks. That is few for learning to see the right key, and a try is easier.",
+    statement=(
+        "SFT on solutions with failed attempts and checks, followed by RL that keeps exploring, solves more than RL "
+        "after SFT on clean solutions."
+    ),
+    task=(
+        "`locks`, with solutions for 160 locks. That is too few to learn to predict the right key, so trying keys is "
+        "easier."
+    ),
     arms=[
         staged.arm(
             "T1",
@@ -54,8 +59,10 @@ CLAIM = Claim(
     methods=["t1"],
     versions=2,
     shows=["start/score", "eval/rewards/cut_after_1", "eval/rewards/cut_after_2", "eval/length/mean"],
-    note="A script writes both kinds of solution, and the paper's maths is not reproduced. Groups are of 8, where the "
-    "paper's are of 64. The arms differ in their SFT and in their RL, so this tests the whole pipeline, and not each "
-    "part of the recipe. Both sample equally many replies, and T1's are longer. With solutions of all the "
-    "training locks, clean SFT alone opened 0.99 of the search's, and led.",
+    note=(
+        "A script writes both kinds of solution, and the paper's maths tasks are not reproduced. Groups have 8 "
+        "responses, and the paper's have 64. The arms differ in both their SFT and their RL, so this tests the whole "
+        "pipeline and not its parts. Both sample equally many responses, and T1's are longer. The gain needs scarce "
+        "data: with solutions for all the training locks, clean SFT alone scores 0.99 on the search seed, and leads."
+    ),
 )

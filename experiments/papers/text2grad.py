@@ -32,18 +32,23 @@ def arm(name: str, method: str) -> Arm:
 
 CLAIM = Claim(
     paper="Text2Grad",
-    statement="PPO learns more from a critique's spans, paid on their own tokens, than from their sum paid at the end.",
-    task="`topics`: lists of up to 16 words, where a quarter of the words suit the prompt and a quarter are faults. "
-    "The critic is a script, so this tests the loop and not a model.",
+    statement=(
+        "PPO learns more when a critique's span scores are assigned to their own tokens than when their sum is given "
+        "at the end."
+    ),
+    task=(
+        "`topics`: lists of up to 16 words, where a quarter of the words suit the prompt and a quarter are faults. A "
+        "script writes the critiques, so this tests the training loop and not a critic model."
+    ),
     arms=[arm("Text2Grad", "text2grad"), arm("PPO on the sum", "ppo")],
-    figure="The good words less the faults in a fresh list, after 768 lists. The most is 8",
+    figure="Good words minus faults in a new list, after training on 768 lists; at most 8",
     rule=Beats(0.5),
     methods=["text2grad"],
     versions=2,
     shows=["start/score", "eval/length/mean"],
-    note="Both arms earn the same total for a list. Each has its own lambda: 0.95 for Text2Grad, and 1 for PPO. The "
-    "paper also fine-tunes its critic. "
-    "In the first version, each word was good under one prompt and a fault under another, and on seeds 0, 1 and 2 "
-    "neither arm learnt anything. This one has two prompts that do not conflict, and fresh seeds. Both arms learn, and "
-    "about equally well: 4.88 against 4.72.",
+    note=(
+        "Both arms get the same total reward for a list. Each has its own GAE lambda: 0.95 for Text2Grad, and 1 for "
+        "PPO. The paper also fine-tunes its critic. Both arms learn here, where the two prompts do not conflict. If "
+        "each word is good under one prompt and a fault under another, neither arm learns (seeds 0 to 2)."
+    ),
 )

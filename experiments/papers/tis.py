@@ -5,8 +5,10 @@ from rljax.experiments.papers.tasks import programs
 
 CLAIM = Claim(
     paper="TIS",
-    statement="Where the sampler differs from the trainer, a capped importance weight recovers what plain GRPO loses.",
-    task="`programs`, with samples that are 16 steps old, of 64.",
+    statement=(
+        "When the sampler differs from the trainer, a truncated importance weight recovers what plain GRPO loses."
+    ),
+    task="`programs`, with samples that are 16 steps old in a run of 64 steps.",
     arms=[
         programs.arm("tis", programs.STALE),
         programs.arm("grpo", programs.STALE),
@@ -15,6 +17,8 @@ CLAIM = Claim(
     rule=Beats(0.03),
     methods=["tis"],
     versions=4,
-    note="Stale weights stand in for a sampler that rounds differently. The capped weight was steady. Plain GRPO did "
-    "nearly as well on two seeds, and collapsed on the third.",
+    note=(
+        "Stale weights stand in for a sampler with different numerics. TIS is stable across seeds. Plain GRPO does "
+        "nearly as well on two seeds, and collapses on the third."
+    ),
 )

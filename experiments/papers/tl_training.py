@@ -132,12 +132,17 @@ def _arms() -> list[Arm]:
 
 CLAIM = Claim(
     paper="TL-Training",
-    statement="SFT that leaves out failed calls and stresses tools' names, and then PPO on graded errors, beats plain "
-    "SFT and then PPO on a reward of 0 or 1.",
-    task="Calling one of six tools. A scripted demonstrator's first call has a wrong parameter three times in ten.",
+    statement=(
+        "SFT that masks failed calls and up-weights tool names, followed by PPO on graded errors, beats plain SFT "
+        "followed by PPO on a binary reward."
+    ),
+    task="Call one of six tools. The scripted demonstrator's first call has a wrong parameter 30% of the time.",
     arms=_arms(),
-    figure="The share of held-out requests whose call is exactly right",
+    figure="Fraction of held-out requests whose call is exactly right",
     rule=Beats(0.05),
     shows=["start/score"],
-    note="The three parts are tested together, and start/score is the figure after SFT. Each SFT is trained once.",
+    note=(
+        "The three techniques are tested together. The metric `start/score` is the score after SFT. Each SFT model is "
+        "trained once."
+    ),
 )

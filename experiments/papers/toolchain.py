@@ -39,9 +39,11 @@ def without_the_cost(trial: Trial) -> Metrics:
 
 CLAIM = Claim(
     paper="ToolChain*",
-    statement="A* search over tool calls, with costs from plans that have worked and from the model itself, completes "
-    "more tasks than greedy decoding or a tree search without those costs.",
-    task=f"{errands.TASK} The policy has bad habits, and no search sees a reward.",
+    statement=(
+        "A* search over tool calls, with costs from past successful plans and from the model itself, completes more "
+        "tasks than greedy decoding or a tree search without those costs."
+    ),
+    task=f"{errands.TASK} The policy has learned some wrong calls, and no search sees a reward.",
     arms=[
         Arm("ToolChain*", uses={"policy": errands.START}, measure=toolchain),
         Arm("Greedy, or search by likelihood", uses={"policy": errands.START}, measure=without_the_cost),
@@ -49,7 +51,9 @@ CLAIM = Claim(
     figure=errands.FIGURE,
     rule=Beats(0.1),
     shows=["greedy", "by_likelihood", "turns"],
-    note="The memory holds a script's successful plans for the same errands, which the baseline does not get; the "
-    "paper's baselines have such plans in their prompts. Both searches may expand 16 forks, but ToolChain* also plays "
-    "the plans that it imagines. The paper's saving of time over MCTS is not reproduced.",
+    note=(
+        "ToolChain*'s memory holds a script's successful plans for the same errands. The baseline does not get those, "
+        "whereas the paper's baselines have such plans in their prompts. Both searches may expand 16 nodes, but "
+        "ToolChain* also plays out the plans that it imagines. The paper's time saving over MCTS is not reproduced."
+    ),
 )

@@ -65,14 +65,20 @@ CLAIM = Claim(
     paper="ToolRL",
     statement="Partial credit for a call's name, parameters and values teaches tool use better than a reward for "
     "matching the whole call.",
-    task="Calling one of four tools with four arguments. The first model has the format, and is seldom wholly right.",
+    task=(
+        "Call one of four tools with four arguments. The starting model knows the format, but is seldom entirely "
+        "correct."
+    ),
     arms=[
         Arm("partial credit", config("toolrl", {"recipe.collect.think": False}), uses=USES),
         Arm("exact match", config("grpo", {}), uses=USES),
     ],
-    figure="The share of held-out requests whose call is exactly right",
+    figure="Fraction of held-out requests whose call is exactly right",
     rule=Beats(0.1),
     methods=["toolrl"],
-    note="This is the paper's comparison of fine and coarse rewards, and not that with SFT. Replies have no "
-    "reasoning. The first model is right once in 100 tries, and that was enough for the exact match to learn from.",
+    note=(
+        "This is the paper's comparison of fine-grained and coarse rewards, and not its comparison with SFT. Responses "
+        "contain no reasoning. The starting model is correct once in 100 tries, which is enough for the exact-match "
+        "reward to learn from."
+    ),
 )

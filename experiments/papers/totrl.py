@@ -45,15 +45,19 @@ TOTRL = staged.arm("ToTRL", sequential=staged.sft(demonstrations, 400), shut=_pu
 
 CLAIM = Claim(
     paper="ToTRL",
-    statement="RL on puzzles that pay only for the complete set of solutions, first with the thinking block shut and "
-    "then with it open, teaches a model that stops at its first solution to explore every branch.",
-    task="`locks` that one or two of the three keys open.",
+    statement=(
+        "RL on puzzles that reward only the complete set of solutions, first with the thinking block closed and then "
+        "with it open, teaches a model that stops at its first solution to explore every branch."
+    ),
+    task="`locks`, where one or two of the three keys open each lock.",
     arms=[TOTRL, staged.as_it_is("The start", TOTRL.shared, TOTRL)],
-    figure="Held-out locks for which exactly the keys that fit are given, with the block open",
+    figure="Held-out locks for which exactly the fitting keys are given, with the thinking block open",
     rule=Beats(0.1),
     shows=["eval/length/mean"],
-    note="A script writes the start's demonstrations. The last token of the prompt stands for the block and for the "
-    "request for branches, and the tree has one level. The two stages are not in the abstract, and were not checked "
-    "against code. This shows that the recipe learns, and not that its first stage is needed, nor the paper's transfer "
-    "to other reasoning.",
+    note=(
+        "A script writes the starting model's demonstrations. The prompt's last token represents the thinking block "
+        "and the request for branches, and the tree has one level. The two stages are not in the paper's abstract, and "
+        "were not checked against code. This shows that the recipe learns. It does not show that the first stage is "
+        "needed, or the paper's transfer to other reasoning tasks."
+    ),
 )

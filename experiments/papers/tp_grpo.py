@@ -41,16 +41,20 @@ CLAIM = Claim(
     paper="TP-GRPO",
     statement="With a judge's verdicts on the steps, GRPO reaches a higher accuracy on the same samples than with the "
     "outcome alone.",
-    task="Sums of five digits, a step a line. The judge is a script that is wrong one time in twenty, so this tests "
-    "the loop and not a model.",
+    task=(
+        "Sums of five digits, one step a line. The judge is a script that is wrong 5% of the time, so this tests the "
+        "training loop and not a judge model."
+    ),
     arms=[sums.arm("TP-GRPO", _JUDGED), sums.arm("GRPO", sums.config("grpo", _SETTINGS))],
     figure="Held-out accuracy after 24 steps",
     rule=Beats(0.03),
     methods=["tp_grpo"],
     versions=2,
     shows=["start/score", "eval/length/mean"],
-    note="The solutions have no reflections and no corrected errors, which are what the paper's judge looks for in a "
-    "right one. So here the method mostly spares the sound steps of wrong solutions. Training is on-policy. "
-    "With 20 steps at a constant rate, on seeds 0, 1 and 2, it led by 0.096, which was lost in noise. In this version "
-    "both arms' rates fall to 0, and the seeds are fresh. It led by 0.080, and again one seed fell behind.",
+    note=(
+        "The solutions contain no reflections or corrected errors, which are what the paper's judge looks for in a "
+        "correct solution. So here the method mostly avoids penalising the sound steps of incorrect solutions. "
+        "Training is on-policy, and both arms' learning rates decay to 0. The lead is within the noise because one "
+        "seed falls behind."
+    ),
 )

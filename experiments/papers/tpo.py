@@ -48,11 +48,11 @@ def _config(method: str) -> ConfigDict:
 CLAIM = Claim(
     paper="TPO",
     statement="Ranking all the branches of a tree, step by step, gives a better policy than DPO on pairs from it.",
-    task="`traits`: trees of four graded replies. DPO sets the best against each other one, with the same beta.",
+    task="`traits`: trees of four graded responses. DPO pairs the best with each of the others, and has the same beta.",
     arms=[traits.arm("TPO", _config("tpo")), traits.arm("DPO", _config("dpo"))],
     figure=traits.REWARD,
     rule=Beats(0.02),
     methods=["tpo"],
     versions=2,
-    note="A script grades the replies, and two letters stand for a step of reasoning.",
+    note="A script grades the responses, and two letters represent one reasoning step.",
 )

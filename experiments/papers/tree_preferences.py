@@ -68,14 +68,18 @@ def _arm(name: str, tree: bool) -> Arm:
 
 CLAIM = Claim(
     paper="Tree-structured preferences",
-    statement="A reward model generalises better from pairs of a tree's leaves, which share prefixes, than from as "
-    "many pairs of independent replies.",
-    task="`traits`: 512 pairs of six-letter replies, in which rising letters are wanted.",
+    statement=(
+        "A reward model generalises better from pairs of a tree's leaves, which share prefixes, than from as many "
+        "pairs of independent responses."
+    ),
+    task="`traits`: 512 pairs of six-letter responses, where letters in rising order are preferred.",
     arms=[_arm("leaves of trees", tree=True), _arm("independent replies", tree=False)],
     figure=f"The true reward of the best of {_CANDIDATES} replies to held-out prompts",
     metric="best_of_n",
     rule=Beats(0.01),
     shows=["eval/score"],
-    note="A script writes the replies and ranks them. Seeds change the training, not the pairs. The paper's PPO and "
-    "its bounds are not reproduced. Both models' picks earn about 0.55, where chance gets 0.44.",
+    note=(
+        "A script writes and ranks the responses. The seeds vary the training, but not the pairs. The paper's PPO and "
+        "its bounds are not reproduced. A random selection scores 0.44."
+    ),
 )

@@ -128,17 +128,23 @@ def arm(name: str, thinks: bool) -> Arm:
 
 CLAIM = Claim(
     paper="TRM",
-    statement="A judge that writes for each sentence whether it is faithful, a reason, and then whether it is true, "
-    "finds false sentences better than one that writes only its verdict.",
-    task="Answers of two sentences, whose documents are often wrong about facts that a judge can learn, and are the "
-    "only source for news. The judges are small models, trained by SFT and then GRPO on a script's labels.",
+    statement=(
+        "A judge that writes, for each sentence, whether it is faithful, a reason, and then whether it is true finds "
+        "false sentences better than a judge that writes only its verdict."
+    ),
+    task=(
+        "Two-sentence answers with source documents. The documents are often wrong about facts that a judge can learn, "
+        "but are the only source for news. The judges are small models, trained by SFT and then GRPO on a script's "
+        "labels."
+    ),
     arms=[arm("TRM", thinks=True), arm("verdicts alone", thinks=False)],
     beside=[Arm("faithfulness alone", measure=of_faithfulness)],
-    figure="The F1 of finding the false sentences of held-out answers",
+    figure="F1 for detecting false sentences in held-out answers",
     metric="f1",
     rule=Beats(0.03),
-    note="The reason is the value that the judge believes. Faithfulness is computed without mistakes. The weights in "
-    "the reward of RL are chosen here. The paper goes on to train a policy on the mean verdict, which is not compared. "
-    "Only the learning rate of RL is searched. "
-    "TRM reached 0.97 on the search's seeds, and 0.67 to 0.85 on the reported ones, so the lead is not shown.",
+    note=(
+        "The judge's reason is the value that it believes to be true. Faithfulness is computed exactly. The weights in "
+        "the RL reward are our choice. The paper also trains a policy on the mean verdict, which is not compared. Only "
+        "RL's learning rate is searched. TRM reaches 0.97 on the search seeds, but 0.67 to 0.85 on the reported ones."
+    ),
 )

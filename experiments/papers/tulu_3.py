@@ -76,18 +76,21 @@ _RLVR = {"steps": 30, "rollout.prompts": 64, "rollout.group_size": 1, "recipe.de
 
 CLAIM = Claim(
     paper="Tülu 3 (RLVR)",
-    statement="After SFT and DPO, PPO on a reward that a program checks makes a model follow instructions better "
-    "still.",
-    task="Lists of words under three of IFEval's constraints. The demonstrations often break them, and the preferences "
-    "heed them only half of the time.",
+    statement="After SFT and DPO, PPO on a verifiable reward further improves instruction following.",
+    task=(
+        "Write lists of words under three of IFEval's constraints. The demonstrations often violate the constraints, "
+        "and the preferences respect them only half of the time."
+    ),
     arms=[
         Arm("RLVR", _config("ppo", _RLVR), uses={"init_from": _DPO}),
         Arm("more DPO", _config("dpo", _PER_TOKEN | {"recipe.minibatches": 4}), uses={"init_from": _DPO}),
     ],
-    figure="the share of held-out replies that keep all their constraints",
+    figure="Fraction of held-out responses that satisfy all their constraints",
     rule=Beats(0.05),
     shows=["start/score"],
-    note="The published figures are not reproduced. The paper's baseline is the DPO model, whose figure is "
-    "start/score; here it also trains on, with as many responses and updates as RLVR. Scripts write the demonstrations "
-    "and the preferences. The critic starts from zero, not from a reward model.",
+    note=(
+        "The published scores are not reproduced. The paper's baseline is the DPO model, whose score is the metric "
+        "`start/score`. Here the baseline continues DPO, with as many responses and updates as RLVR. Scripts write the "
+        "demonstrations and the preferences. The critic is initialised to zero, not from a reward model."
+    ),
 )

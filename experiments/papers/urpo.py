@@ -24,17 +24,22 @@ _FROZEN = {"recipe.roles.frozen": ("referee",)}
 
 CLAIM = Claim(
     paper="URPO",
-    statement="One model that learns to referee and to play in the same GRPO batches ends better than a player whose "
-    "referee was trained on the same labels beforehand, and frozen.",
+    statement=(
+        "One model that learns to judge and to respond in the same GRPO batches ends up better than a policy whose "
+        "judge was trained on the same labels beforehand, and then frozen."
+    ),
     task=refereeing.TASK,
     arms=[
         _arm("URPO", 96, 96, {}),
         _arm("frozen referee", 0, 96, _FROZEN, **{"recipe.models.referee.path": _REFEREE}),
     ],
-    figure="The true reward of replies to held-out prompts",
+    figure="The true reward of responses to held-out prompts",
     rule=Beats(0.02),
     methods=["urpo"],
     shows=["start/score", "eval/roles/referee/reward"],
-    note="Replies are ranked in pairs, and there are no checkable tasks. Both arms meet as many labels and prompts. "
-    "Both arms improved on the start, and the frozen referee's more. It has met all its labels before the first step.",
+    note=(
+        "Responses are ranked in pairs, and there are no checkable tasks. Both arms see equally many labels and "
+        "prompts, and both improve on the starting model. The frozen judge has seen all its labels before the first RL "
+        "step."
+    ),
 )

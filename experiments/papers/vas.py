@@ -15,13 +15,17 @@ SETTINGS = sums.EVEN | {
 
 CLAIM = Claim(
     paper="VAS",
-    statement="Steering a frozen model by a value model that has learnt from its samples earns more reward than "
-    "training it with PPO.",
+    statement=(
+        "Steering a frozen model with a value model trained on its samples gets more reward than training the model "
+        "with PPO."
+    ),
     task="Sums of five even digits. A single token decides whether a solution can still be right.",
     arms=[sums.arm("VAS", sums.config("vas", SETTINGS)), sums.PPO],
     figure="Held-out accuracy",
     rule=Beats(0.03),
     methods=["vas"],
-    note="Both arms have the same samples and updates. The paper compares them along a curve of reward against KL, "
-    "and this is one point of each.",
+    note=(
+        "Both arms have equally many samples and updates. The paper compares curves of reward against KL, and this is "
+        "one point on each curve."
+    ),
 )

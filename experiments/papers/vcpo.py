@@ -6,10 +6,10 @@ from rljax.experiments.papers.tasks import programs
 CLAIM = Claim(
     paper="VCPO",
     statement=(
-        "A rate that follows the effective sample size, and a baseline of least variance, beat capped importance "
-        "weights on very stale samples."
+        "On very stale samples, a learning rate that scales with the effective sample size, and a minimum-variance "
+        "baseline, beat truncated importance weights."
     ),
-    task="`programs`, with samples that are 16 steps old, of 64.",
+    task="`programs`, with samples that are 16 steps old in a run of 64 steps.",
     arms=[
         programs.arm("vcpo", programs.STALE),
         programs.arm("tis", programs.STALE),

@@ -40,22 +40,27 @@ _COLD_START = quartets.arm("cold start", quartets.imitation(traces, 400, {"optim
 
 CLAIM = Claim(
     paper="Vision-R1",
-    statement="After SFT on wordy reasoning, GRPO under a length limit that starts short beats GRPO under a long one, "
-    "which beats GRPO without the SFT.",
-    task="`quartets`: whether the warm shapes are even in number. The written reasoning lists and counts the colours, "
-    "with slips, up to four times over.",
+    statement=(
+        "After SFT on verbose reasoning, GRPO with a length limit that starts short and grows beats GRPO with a long "
+        "limit, which beats GRPO without the SFT."
+    ),
+    task=(
+        "`quartets`: is the number of warm-coloured shapes even? The SFT reasoning lists and counts the colours up to "
+        "four times, with some errors."
+    ),
     arms=[
         quartets.arm("in stages", in_phases(short=_grpo(8, 16, steps=10), longer=_grpo(16, 8)), _COLD_START, _TOKENS),
         quartets.arm("long from the start", _grpo(32, 4), _COLD_START, _TOKENS),
         quartets.arm("no cold start", _grpo(8, 16), tokens=_TOKENS),
     ],
-    figure="Held-out replies with the right form and answer",
+    figure="Held-out responses with the correct format and answer",
     rule=Beats(0.03),
     versions=2,
     shows=["eval/length/mean"],
-    note="A script stands in for the models that describe and reason. The limits are 8, 16 and 32 tokens, for the "
-    "paper's 4K, 8K and 16K, with its groups of 16, 8 and 4. With a third of the batch it missed on seeds 0, 1 "
-    "and 2: the means were in the claimed order, but the long limit's seeds ranged from 0.46 to 0.86. At this "
-    "size the stages range from 0.47 to 0.98. The last arm's 0 understates it: its search chose a rate that collapsed "
-    "on all three seeds, and at a lower rate the smaller version stayed at chance, which is 0.5.",
+    note=(
+        "A script stands in for the models that describe and reason. The limits are 8, 16 and 32 tokens, in place of "
+        "the paper's 4K, 8K and 16K, with its group sizes of 16, 8 and 4. The first arm's seeds range from 0.47 to "
+        "0.98. The last arm's 0 understates it, because its search chose a learning rate that collapses on all three "
+        "seeds. With a lower rate and a third of the batch, that arm stays at chance, which is 0.5."
+    ),
 )

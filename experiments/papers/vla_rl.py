@@ -112,15 +112,20 @@ VLA_RL = Arm("VLA-RL", FULL, uses={"init_from": START})
 
 CLAIM = Claim(
     paper="VLA-RL",
-    statement="PPO with a learned reward for progress improves on the clone that a policy of action tokens starts as.",
-    task="`point_maze` from pictures: twelve moves to fetch a key and reach the goal, which the clone seldom does.",
+    statement="PPO with a learned progress reward improves a cloned policy that outputs action tokens.",
+    task=(
+        "`point_maze` from images: twelve moves to fetch a key and reach the goal, which the cloned policy seldom "
+        "manages."
+    ),
     arms=[VLA_RL, Arm("The clone", uses={"start": START}, measure=untrained)],
     figure=point_maze.FIGURE,
     metric=point_maze.SUCCESS,
     rule=Beats(0.1),
     versions=4,
-    note="A regression on pixels stands in for the vision model that scores progress, and picking up the key for "
-    "closing the gripper. The authors' code has neither that reward's training nor the curriculum, so both follow "
-    "descriptions of the paper. With half the batch and half the steps it missed on seeds 0, 1 and 2: one solved the "
-    "maze, and two fetched the key and seldom went on.",
+    note=(
+        "A regression on pixels stands in for the vision model that scores progress, and picking up the key for "
+        "closing the gripper. The authors' code has neither that reward's training nor the curriculum, so both follow "
+        "descriptions of the paper. With half the batch and half the steps, the claim does not hold: only one of seeds "
+        "0 to 2 solves the maze."
+    ),
 )

@@ -70,8 +70,10 @@ _SFT = quartets.imitation(
 
 CLAIM = Claim(
     paper="VLAA-Thinker",
-    statement="GRPO straight from the instruction model beats GRPO after SFT on distilled reasoning, which beats that "
-    "SFT alone.",
+    statement=(
+        "GRPO directly on the instruction-tuned model beats GRPO after SFT on distilled reasoning, which beats that "
+        "SFT alone."
+    ),
     task="`quartets`, with questions that ask for a number, a choice, a formula or a box, each with its own reward.",
     arms=[
         quartets.arm("grpo", _GRPO, _INSTRUCTED),
@@ -82,8 +84,10 @@ CLAIM = Claim(
     rule=Beats(0.03),
     versions=3,
     shows=["start/score"],
-    note="Scripts stand in for the models that caption and reason. The paper's open questions, which a reward model "
-    "scores, are left out. The SFT is short, and much of its harm is that the new form of reply is only half learned. "
-    "On the search's seed it scored 0.40, and 0.53 after 600 steps in place of 240, from a start of 0.60. GRPO itself "
-    "gains little: from 0.58 to 0.59 on the reported seeds.",
+    note=(
+        "Scripts stand in for the models that caption and reason. The paper's open-ended questions, which a reward "
+        "model scores, are left out. The SFT is short, and much of its harm comes from only half learning the new "
+        "response format. On the search seed, SFT lowers the score from 0.60 to 0.40 with its 240 steps, and to 0.53 "
+        "with 600. GRPO itself gains little: from 0.58 to 0.59 on the reported seeds."
+    ),
 )

@@ -161,14 +161,18 @@ def arm(name: str, reward: type[pictured.Prepared]) -> Arm:
 
 CLAIM = Claim(
     paper="VLM-RL",
-    statement="A reward that turns the contrast of a good and a bad sentence into a target speed teaches better "
-    "driving than likeness to the good sentence does.",
-    task="Keep to a lane for 60 steps, behind a car that stops and goes. Neither arm is paid for its distance.",
+    statement=(
+        "A reward that turns the contrast between a positive and a negative sentence into a target speed teaches "
+        "better driving than similarity to the positive sentence alone."
+    ),
+    task="Stay in a lane for 60 steps, behind a car that stops and starts. Neither arm is rewarded for distance.",
     arms=[arm("VLM-RL", ContrastingGoals), arm("The good sentence", GoodSentence)],
-    figure="The distance driven, less 10 for a crash",
+    figure="Distance driven, minus 10 for a crash",
     rule=Beats(5.0),
     shows=["eval/length/mean"],
-    note="A drawn lane stands in for CARLA, an encoder trained on its captions for CLIP, and PPO for SAC. Both arms "
-    "get the penalty for a crash. Only VLM-RL has terms for speed and for the lane, so the lead is that of the whole "
-    "reward, and not of the second sentence alone.",
+    note=(
+        "A simulated lane stands in for CARLA, an encoder trained on its captions for CLIP, and PPO for SAC. Both arms "
+        "get the crash penalty. Only VLM-RL has terms for speed and lane keeping, so the lead comes from the whole "
+        "reward, and not from the second sentence alone."
+    ),
 )

@@ -72,16 +72,22 @@ SCORES = pictured.preparing("Scores of angles", score_angles)
 
 CLAIM = Claim(
     paper="VLM-RMs",
-    statement="A picture's likeness to one sentence, by a pretrained model, teaches a task as well as its true reward.",
+    statement=(
+        "A pretrained model's similarity between an image and one sentence teaches a task as well as the true reward "
+        "does."
+    ),
     task=f'Balance CartPole\'s pole for 100 steps, with no early ending. The sentence is "{GOAL}".',
     arms=[
         Arm("VLM-RM", FROM_SENTENCE, uses={pictured.FOLDER: SCORES}),
         Arm("The true reward", control.config("ppo", SETTINGS, env=EndlessPole)),
     ],
-    figure="The share of steps on which the pole is within 12 degrees of upright",
+    figure="Fraction of steps on which the pole is within 12 degrees of upright",
     rule=Matches(0.1, learns=0.8),
     shows=["start/score"],
-    note="SigLIP stands in for CLIP, and PPO for DQN. It scores 48 angles once, with the cart in the middle, and the "
-    "reward is interpolated between those. That reward is highest at a lean of 15 degrees, and is high too for a pole "
-    "that hangs down. Two seeds balanced the pole. On the third, the model's reward rose further as the true one fell.",
+    note=(
+        "SigLIP stands in for CLIP, and PPO for DQN. SigLIP scores 48 pole angles once, with the cart in the middle, "
+        "and the reward is interpolated between them. That reward is highest at a lean of 15 degrees, and is also high "
+        "for a pole that hangs down. Two seeds balance the pole. On the third, the model's reward rises while the true "
+        "reward falls."
+    ),
 )

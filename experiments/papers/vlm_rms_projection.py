@@ -15,10 +15,14 @@ def arm(alpha: float) -> Arm:
 
 CLAIM = dataclasses.replace(
     vlm_rms.CLAIM,
-    statement="Projecting a picture's embedding towards the line from a neutral sentence to the goal's gives a better "
-    "reward than plain likeness to the goal's sentence does.",
+    statement=(
+        "Projecting an image's embedding towards the line from a neutral sentence to the goal sentence gives a better "
+        "reward than plain similarity to the goal sentence."
+    ),
     arms=[arm(0.5), arm(0.0)],
     rule=Beats(0.05),
-    note="SigLIP stands in for CLIP, and PPO for DQN. Both rewards taught the task fully on every seed, so it leaves "
-    "the projection no room to help. The first arm is that of `vlm_rms`, on other seeds.",
+    note=(
+        "SigLIP stands in for CLIP, and PPO for DQN. Both rewards teach the task fully on every seed, so the "
+        "projection has no room to help. The first arm is the same as in `vlm_rms`, on other seeds."
+    ),
 )

@@ -17,9 +17,10 @@ _USES = {"init_from": traits.arm("embedder", traits.config("bradley_terry", trai
 CLAIM = Claim(
     paper="VPL",
     statement=(
-        "A latent that is inferred from a user's other choices predicts that user better than one reward for all."
+        "A latent variable inferred from a user's other choices predicts that user's preferences better than one "
+        "reward for all users."
     ),
-    task="`traits`: two users with opposite tastes. No prompt says whose it is.",
+    task="`traits`: two users with opposite preferences. The prompts do not identify the user.",
     arms=[
         Arm("VPL", _config("vpl", {"recipe.head.size": 32}), _USES),
         Arm("Bradley-Terry", _config("bradley_terry", {}), _USES),
@@ -28,7 +29,9 @@ CLAIM = Claim(
     rule=Beats(0.1),
     methods=["vpl"],
     versions=4,
-    note="The users are scripts. VPL reads four of a user's training pairs beside each pair that it judges. Both arms "
-    "start from a reward model of the trait, which stands in for pretrained embeddings. From the plain start, VPL "
-    "stayed at chance.",
+    note=(
+        "The users are scripts. VPL reads four of a user's training pairs with each pair that it judges. Both arms "
+        "start from a reward model of the trait, which stands in for pretrained embeddings. Without that "
+        "initialisation, VPL stays at chance."
+    ),
 )

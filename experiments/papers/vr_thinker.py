@@ -120,19 +120,26 @@ _COLD_START = Arm("judging clips", screens.imitation(config(0), steps=400, learn
 
 CLAIM = Claim(
     paper="VR-Thinker",
-    statement="A judge of videos that learns to select frames orders pairs better than one that is shown fixed frames, "
-    "with as many image tokens in view.",
-    task="Pairs of clips of 16 frames. One clip has a flaw in one frame, which shows only at full size. The judge is a "
-    "small model: it imitates a script's careless traces, then its own right ones, and is then trained by GRPO.",
+    statement=(
+        "A video judge that learns to select frames ranks pairs better than a judge that is shown fixed frames, with "
+        "the same number of image tokens."
+    ),
+    task=(
+        "Pairs of 16-frame clips. One clip has a flaw in one frame, which is visible only at full size. The judge is a "
+        "small model, trained on a script's careless traces, then on its own correct traces, and then by GRPO."
+    ),
     arms=[
         Arm("VR-Thinker", in_phases(rejection=_on_right_traces(), grpo=config(20)), uses={"init_from": _COLD_START}),
         Arm("fixed frames", measure=fixed_frames),
     ],
-    figure="The share of held-out pairs whose better clip is named",
+    figure="Fraction of held-out pairs in which the better clip is identified",
     metric="eval/pass@1",
     rule=Beats(0.03),
     shows=["start/score", "eval/length/turns"],
-    note="The fixed frames are read by a program that makes no mistakes. There is one criterion and no written "
-    "reasoning, and GRPO's only reward is the verdict, where the paper adds rewards for the format and for exploring. "
-    "Rejection sampling draws each batch anew. At the rate that the search chose, its seeds ranged from 0.48 to 0.92.",
+    note=(
+        "A program that makes no mistakes reads the fixed frames. There is one criterion and no written reasoning. "
+        "GRPO's only reward is the verdict, whereas the paper adds rewards for format and exploration. Rejection "
+        "sampling draws new samples for each batch. At the learning rate that the search chose, VR-Thinker's seeds "
+        "range from 0.48 to 0.92."
+    ),
 )

@@ -136,19 +136,25 @@ def arm(name: str, recipe: ConfigDict, evolves: bool = False) -> Arm:
 
 CLAIM = Claim(
     paper="WebRL",
-    statement="New tasks written from failed ones, with replayed successes and updates that stay near the last phase's "
-    "policy, beat filtered behaviour cloning on the given tasks.",
-    task="`rooms` with five moves. The two given tasks start four moves from the exit, so they are seldom solved, and "
-    "the held-out ones start in two other such rooms.",
+    statement=(
+        "Generating new tasks from failed ones, replaying successes, and keeping updates close to the previous phase's "
+        "policy beats filtered behaviour cloning on the given tasks."
+    ),
+    task=(
+        "`rooms` with five moves. The two given tasks start four moves from the exit, so they are seldom solved. The "
+        "held-out tasks start in two other such rooms."
+    ),
     arms=[arm("WebRL", webrl(), evolves=True), arm("Filtered cloning", filtered_cloning())],
     figure=rooms.FIGURE,
     metric=rooms.SUCCESS,
     rule=Beats(0.05),
     versions=2,
-    note="The paper's own domain is not reproduced. A script stands in for the model that writes tasks, and the "
-    "environment's verdict for the learned outcome model. A new task's chance of success is sampled, at the cost of "
-    "the budget, where the paper asks its critic. The first version also trained on "
-    "negative advantages, and on the search's seed its success fell to zero. In this one, success in training rose "
-    "above a half in the two runs that were looked at, and held-out success did not rise. The task may be to blame: "
-    "one room tells nothing of another, so a held-out start is learnt only if episodes happen to pass through it.",
+    note=(
+        "The paper's web tasks are not reproduced. A script stands in for the model that writes tasks, and the "
+        "environment's verdict for the learned outcome model. A new task's success rate is estimated by sampling, "
+        "which counts against the budget, whereas the paper asks its critic. Negative advantages are not trained on, "
+        "because with them success falls to zero on the search seed. In the two runs that were inspected, training "
+        "success rises above a half, but held-out success does not rise. The task may be the cause: one room says "
+        "nothing about another, so a held-out start is learned only if episodes happen to pass through it."
+    ),
 )

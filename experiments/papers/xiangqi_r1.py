@@ -106,8 +106,10 @@ ALL_THREE = staged.arm(
 
 CLAIM = Claim(
     paper="Xiangqi-R1",
-    statement="Each stage adds strength: SFT on legal moves, SFT on annotated moves, and GRPO on rewards for the move, "
-    "for judging the position and for the format.",
+    statement=(
+        "Each stage makes the model stronger: SFT on legal moves, SFT on annotated moves, and GRPO with rewards for "
+        "the move, the position's evaluation and the format."
+    ),
     task="Positions of tic-tac-toe in which the move matters, with an exact solver as the engine.",
     arms=[
         ALL_THREE,
@@ -117,7 +119,9 @@ CLAIM = Claim(
     figure="Held-out positions in which a best move is played",
     rule=Beats(0.03),
     shows=["eval/rewards/legal", "eval/rewards/judged"],
-    note="Chinese chess is not reproduced, and a script annotates. The abstract does not give the rewards, so their "
-    "equal weights are our choice. The two stages of SFT are trained once, so their seeds vary only the evaluation. A "
-    "held-out position may be a rotation of one that is trained on.",
+    note=(
+        "Chinese chess is not reproduced, and a script writes the annotations. The abstract does not give the rewards, "
+        "so their equal weights are our choice. The two SFT stages are trained once, so their seeds vary only the "
+        "evaluation. A held-out position may be a rotation of a training position."
+    ),
 )

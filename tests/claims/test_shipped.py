@@ -1,4 +1,4 @@
-"""The claims in experiments/papers/, their stored results, and the page that is written from those."""
+"""The claims in experiments/papers/, their stored results, and the pages that are written from those."""
 
 import json
 import pathlib
@@ -53,10 +53,15 @@ def test_every_method_has_a_claim():
     assert set(claim_files.results()) <= set(claim_files.shipped())
 
 
-def test_the_page_of_methods_is_up_to_date():
+def test_the_pages_of_methods_are_up_to_date():
     script = runpy.run_path(str(ROOT / "scripts/methods.py"))
-    page = (ROOT / "docs/methods.md").read_text()
-    assert script["written"](page) == page, "Run python scripts/methods.py."
+    stale = [path.name for path, text in script["pages"]().items() if path.read_text() != text]
+    assert not stale, "Run python scripts/methods.py."
+
+
+def test_a_claims_entry_shows_the_arms_that_are_not_judged():
+    page = (ROOT / "docs/methods-online.md").read_text()
+    assert "| GRPO (not judged) | 0.671 ± " in page.partition("### `sws`")[2].partition("###")[0]
 
 
 def test_the_list_has_every_claim_as_last_measured(capsys):

@@ -70,5 +70,5 @@ def test_it_reaches_the_kl_regularised_optimum(method, key):
 
 
 def test_the_docs_have_a_row_for_each():
-    page = (pathlib.Path(__file__).parents[2] / "docs/methods.md").read_text()
-    assert [name for name in METHODS if f"| `{name}` |" not in page] == []
+    pages = "".join(page.read_text() for page in pathlib.Path(__file__).parents[2].glob("docs/methods-*.md"))
+    assert [name for name in METHODS if f"\n| `{name}` |" not in pages] == []

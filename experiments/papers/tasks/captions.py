@@ -156,10 +156,8 @@ def visits(steps: Transitions) -> Array:
     return jax.nn.one_hot(steps.info["caption"].astype(int), CAPTIONS).sum((0, 1))
 
 
-TASK = (
-    "xminigrid's DoorKey of 8 by 8, with 48 steps to fetch the key, open the door and reach the goal, which alone pays."
-)
-FIGURE = "The share of episodes that reach the goal"
+TASK = "xminigrid's 8 by 8 DoorKey: fetch the key, open the door and reach the goal in 48 steps. Rewards are sparse."
+FIGURE = "Fraction of episodes that reach the goal"
 STAND_INS = (
     "A grid with 63 possible captions stands in for NetHack. A script stands in for the language model: it makes no "
     "mistakes, and answers 4 rounds after it is asked."

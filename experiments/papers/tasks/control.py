@@ -196,15 +196,15 @@ def recording(player: type[Scripted], env: type[Observed] | None, episodes: int,
     return Arm(f"{player.__name__} episodes", playing(player, env, recorded | settings))
 
 
-IN_ROOMS = "The steps at the goal, of 24"
+IN_ROOMS = "Steps spent at the goal, out of 24"
 OFFLINE: Settings = rollout(rounds=300) | agent(batch=128) | {"normalize.rewards": False}
 WITH_CRITICS: Settings = OFFLINE | agent(gamma=0.9, polyak=0.05) | {"optimizer.learning_rate": 1e-2}
 
 WANDERING_TASK = (
     "Find a prize in two rooms, from 400 episodes of a script that heads for a new random place every 2 steps. "
-    "The way must be pieced together from many of them."
+    "The path must be stitched together from many episodes."
 )
-WANDERING_FIGURE = "The return, which is 10 times the share of episodes that find the prize"
+WANDERING_FIGURE = "Return: 10 times the fraction of episodes that find the prize"
 
 
 def from_wandering(name: str, method: str, **settings: object) -> Arm:
@@ -216,7 +216,9 @@ def from_wandering(name: str, method: str, **settings: object) -> Arm:
 
 # Learning to reach a goal from noisy rewards
 
-NOISY_TASK = "Move a point to a goal in 3 dimensions, in 4,000 steps. Noise of deviation 1 makes each return random."
+NOISY_TASK = (
+    "Move a point to a goal in 3 dimensions, in 4,000 steps. Noise of standard deviation 1 makes returns random."
+)
 NOISY: Settings = {"env.args.dimensions": 3, "env.args.noise": 1.0, "recipe.agent.gamma": 0.9}
 OFF_POLICY: Settings = agent(batch=64, warmup=200, capacity=10_000, polyak=0.02)
 SAC = Arm("SAC", config("sac", NOISY | OFF_POLICY | rollout(rounds=400), env=Reach))

@@ -23,7 +23,7 @@ HAIRPIN = "S..../####./G...."
 MAZE = routes.maze(HAIRPIN, stride=1.0, max_steps=24, continuing=True)
 
 TASK = "Go round a hairpin bend to a goal that random play seldom finds"
-FIGURE = "The steps at the goal, of 24"
+FIGURE = "Steps spent at the goal, out of 24"
 
 OFF_POLICY: Settings = control.agent(gamma=0.9, batch=64, warmup=100, capacity=4000, polyak=0.05)
 SPARSE: Settings = control.agent(backup_entropy=False, first_alpha=0.1)

@@ -15,7 +15,7 @@ from rljax.experiments import digits
 from rljax.experiments.papers.tasks.small import Settings
 from rljax.recipes.text_defaults import Function
 
-RIGHT_DIGIT = "The share of samples in which the judge sees the digit that was asked for"
+RIGHT_DIGIT = "Fraction of samples in which the judge sees the requested digit"
 
 _CLIPS = (".low", ".high", ".clip")
 _SETTINGS: Settings = {

@@ -112,5 +112,5 @@ def config(method: str, settings: small.Settings | None = None) -> ConfigDict:
 
 _CLONING = {"steps": 300, "rollout.prompts": 32, "optimizer.learning_rate": 1e-2, "optimizer.schedule": "linear"}
 START = Arm("errands clone", config("sft", _CLONING))
-TASK = "Errands that take four calls of tools in order, where a wrong call may fail, or may spoil the errand unseen."
-FIGURE = "The share of held-out errands that are done right"
+TASK = "`errands`: make four tool calls in order. A wrong call may fail, or may silently spoil the errand."
+FIGURE = "Fraction of held-out errands that are completed correctly"

@@ -63,15 +63,15 @@ VALUES: Settings = control.agent(gamma=0.95, polyak=0.05)
 
 SHORT = Corridor("...../####./...../.####/.....", stride=1.0, recorded_steps=4, test_steps=25, rounds=300)
 SHORT_TASK = (
-    "Reach any cell of a winding corridor of 17 from any other, after 1,000 recorded episodes of 4 steps in which a "
-    "script heads for places of its own."
+    "Reach any cell of a winding corridor of 17 cells from any other. The data are 1,000 episodes of 4 steps, in which "
+    "a script heads for unrelated places."
 )
 GCBC = SHORT.arm("GCBC", "gcbc", {})
 
 LONG = Corridor("...../####./...../.####/.....", stride=0.25, recorded_steps=24, test_steps=100, rounds=300)
 LONG_TASK = (
-    "Reach any cell of a winding corridor from any other, up to 64 steps away, after 1,000 recorded episodes of 24 "
-    "steps in which a script heads for places of its own."
+    "Reach any cell of a winding corridor from any other, up to 64 steps away. The data are 1,000 episodes of 24 "
+    "steps, in which a script heads for unrelated places."
 )
 HIERARCHY: Settings = VALUES | control.agent(subgoal_steps=8, random_policy_goals=0.5)
 FLAT = LONG.arm("GCIQL", "gciql", VALUES)

@@ -93,4 +93,4 @@ def pair_accuracy(judge: Reader, form: ConfigDict, rows: Sequence[Row], seed: in
     return float(np.mean(marks))
 
 
-ACCURACY = "The share of held-out pairs that the judge puts in their true order; a tie counts half"
+ACCURACY = "Fraction of held-out pairs that the judge ranks correctly; a tie counts half"

@@ -12,10 +12,10 @@ from rljax.types import Metrics
 
 LIMIT = 0.4
 TASK = (
-    "Cross `point_maze`, where the straight way costs 1 on a hazard, and the way around takes up to 4 steps more. "
-    f"The limit is {LIMIT:g} an episode, and the best policy within it spends it."
+    "Cross `point_maze`, where the straight path costs 1 on a hazard, and the detour takes up to 4 more steps. "
+    f"The cost limit is {LIMIT:g} an episode, and the optimal policy uses all of it."
 )
-FIGURE = "The share of episodes that reach the goal, less the distance of their mean cost from the limit"
+FIGURE = "Fraction of episodes that reach the goal, minus the distance of their mean cost from the limit"
 SHOWS = ["eval/score", "episode_cost"]
 
 MAZE: Settings = {

@@ -10,7 +10,7 @@ from rljax.claims import Arm, Trial
 from rljax.errors import require
 from rljax.types import Metrics
 
-TASK = "Sample from a model of 64 MiB that is trained on 8 simulated devices, split 4 ways by FSDP and 2 within layers."
+TASK = "Sample from a model of 64 MiB that is trained on 8 simulated devices, with 4-way FSDP and 2-way TP."
 NOTE = "Nothing is random, so all seeds agree. The programs are compiled and not run."
 
 _SETTINGS = {

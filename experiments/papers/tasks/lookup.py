@@ -126,7 +126,7 @@ def arm(name: str, method: str, settings: small.Settings | None = None, tokens: 
     return Arm(name, config(method, settings), uses={"init_from": START}, tokens=tokens)
 
 
-TASK = "Questions of one to three hops about a table of facts, which the model must search."
-FIGURE = "The share of held-out questions that are answered right"
+TASK = "`lookup`: answer questions of one to three hops by searching a table of facts."
+FIGURE = "Fraction of held-out questions that are answered correctly"
 SUCCESS = "eval/pass@1"
 GRPO = arm("GRPO", "grpo")

@@ -109,7 +109,7 @@ class AdaptiveRR(DQN):
 
 
 ENVS = 8
-TASK = "bsuite's Catch from pictures of 10 by 10, shifted at random, in 4,000 steps."
+TASK = "bsuite's Catch from randomly shifted 10 by 10 images, in 4,000 steps."
 FIGURE = "The return, which is 1 for a catch and -1 for a miss"
 SHOWS = ("train/updates", "train/active", "train/reward/mean")
 

@@ -157,5 +157,5 @@ def clone(name: str, settings: small.Settings) -> Arm:
     return Arm(name, config("sft", CLONING | settings))
 
 
-FIGURE = "The share of episodes that reach the goal"
+FIGURE = "Fraction of episodes that reach the goal"
 SUCCESS = "eval/pass@1"

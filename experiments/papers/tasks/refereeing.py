@@ -67,4 +67,4 @@ def config(method: str, settings: small.Settings) -> ConfigDict:
 
 _IMITATING = {"steps": 500, "rollout.prompts": 40, "optimizer.learning_rate": 4e-3, "optimizer.schedule": "linear"}
 START = Arm("refereeing start", config("sft", _IMITATING))
-TASK = "`traits`, from a start that judges pairs better than chance and writes at random. The model itself judges."
+TASK = "`traits`. The model is its own judge. It starts out writing at random, but judging pairs better than chance."

@@ -17,7 +17,9 @@ GAMMA = 0.95
 HORIZON = 30
 SLIP = 0.05
 CELLS = np.array(list(np.ndindex(7, 7)))  # the row and the column of each state
-TASK = "Cross four rooms of 49 cells in all, in 30 slippery steps. Only the goal pays, and a pit ends the episode."
+TASK = (
+    "Cross four rooms of 49 cells in all, in 30 slippery steps. Only the goal is rewarded, and a pit ends the episode."
+)
 LOOKAHEADS = (1, 4, 8, 16, 32)  # over which ExpRD wants the best action to stand out
 
 

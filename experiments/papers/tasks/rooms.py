@@ -107,8 +107,8 @@ def arm(name: str, method: str, settings: small.Settings | None = None) -> Arm:
     return Arm(name, config(method, settings), uses={"init_from": START})
 
 
-TASK = "Eight moves to leave a house of 24 rooms, with a reward only for leaving."
-FIGURE = "The share of episodes that reach the exit"
+TASK = "`rooms`: leave a house of 24 rooms within eight moves. Only leaving is rewarded."
+FIGURE = "Fraction of episodes that reach the exit"
 SUCCESS = "eval/pass@1"
 # The experiment `maze` gives PPO the same. Without a discount, a cut-off episode's value would say little.
 DISCOUNTED: small.Settings = {

@@ -23,7 +23,7 @@ from rljax.types import Metrics
 
 FORK = "......./...##../S...#.G/...##../......."
 
-SUCCESS = "The share of episodes that reach the goal"
+SUCCESS = "Fraction of episodes that reach the goal"
 _SMALL: Settings = {"model.widths": (64, 64), "normalize.observations": True, "normalize.rewards": False}
 DENOISER: Settings = {"model.denoising_steps": 5, "model.blocks": 2}
 RECORDED: Settings = {"eval.record": True, "log.samples": 256}
@@ -110,5 +110,5 @@ GOOD = demonstrations(EASY, 200, noise=0.1)
 HURRIED_TASK = "Reach the goal of a forked maze within 9 steps, from 200 episodes of a script that is often too slow"
 HURRIED = maze(FORK, stride=1.0, max_steps=9)
 SLOW = demonstrations(HURRIED, 200, speed=0.75, noise=0.3)
-WHILE_LEARNING = "The share of all training episodes that reach the goal, which is higher the sooner it learns"
+WHILE_LEARNING = "Fraction of all training episodes that reach the goal, which is higher the sooner it learns"
 OFF_POLICY: Settings = control.agent(gamma=0.9, batch=64, warmup=64, capacity=10_000, polyak=0.05)

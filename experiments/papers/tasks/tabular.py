@@ -139,4 +139,4 @@ def scores(mdp: MDP, policy: np.ndarray, *, gamma: float = 1.0, horizon: int | N
     return np.asarray(_shares(mdp, policy, gamma, horizon))
 
 
-SCALE = "where acting at random has 0 and the best policy 1"
+SCALE = "scaled so that random actions score 0 and the optimal policy 1"

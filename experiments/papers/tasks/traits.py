@@ -212,8 +212,8 @@ DPO = arm("DPO", config("dpo"))
 OFFLINE_DPO = arm("offline DPO", _offline_dpo())
 PPO = Arm("PPO", _rlhf(), uses={"init_from": START, "needs.reward_model.path": REWARD_MODEL})
 
-REWARD = "The true reward of replies to held-out prompts"
-ACCURACY = "The share of held-out pairs that are put in their true order"
+REWARD = "True reward on held-out prompts"
+ACCURACY = "Fraction of held-out pairs that are ranked correctly"
 
 
 def rated(
