@@ -1,4 +1,8 @@
-"""Tool calls, and the ways in which models write them."""
+"""Tool calls, and the ways in which models write them.
+
+A model that is caught in a loop may repeat an opening mark thousands of times. So each pattern takes the end of the
+text in place of its closing mark, or it would search that far again from every opening one.
+"""
 
 import ast
 import dataclasses
@@ -6,6 +10,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
+
+from rljax.chat import json_values
 
 Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
 
@@ -15,6 +21,8 @@ NO_MATCH = "(?!)"  # a pattern that matches nothing
 # The key of a call's arguments, as OpenAI, Llama, LangChain and Anthropic name it.
 ARGUMENTS = ("arguments", "parameters", "args", "input")
 SHAPE = 'a call must be JSON like {"name": ..., "arguments": {...}}'
+_NOT_SPACE = re.compile(r"\S")
+_DECODER = json.JSONDecoder()
 
 
 class Call(NamedTuple):
@@ -29,7 +37,9 @@ class Call(NamedTuple):
 
     def tagged(self) -> str:
         """Returns the call as JSON in <tool_call> tags, which is the form for templates that have none."""
-        return json.dumps(self._asdict(), ensure_ascii=False, default=str).join(TAGS)
+        written = json.dumps(self._asdict(), ensure_ascii=False, default=str)
+        # In an argument, these tags would end the call or the reasoning. JSON allows a slash to be escaped.
+        return re.sub("</(?=(?:tool_call|think)>)", r"<\\/", written).join(TAGS)
 
 
 def as_call(value: object) -> Call:
@@ -49,7 +59,9 @@ def as_call(value: object) -> Call:
         arguments = json.loads(arguments.strip() or "{}")
     if not isinstance(arguments, dict):
         raise ValueError(SHAPE)
-    return Call(value["name"], arguments)
+    call = Call(value["name"], arguments)
+    json_values.check(call, "a call")
+    return call
 
 
 def properties_of(name: str, tools: Sequence[Tool]) -> dict[str, Any]:
@@ -64,9 +76,13 @@ def admits(schema: object, type_name: str) -> bool:
     """Whether a JSON schema allows values of a type, such as "string" or "null"."""
     if not isinstance(schema, dict):
         return False
-    if type_name in (schema.get("type") or "") or (type_name == "null" and schema.get("nullable")):
+    types = schema.get("type")
+    if isinstance(types, str | list | tuple) and type_name in types:
         return True
-    return any(admits(choice, type_name) for key in ("anyOf", "oneOf") for choice in schema.get(key) or ())
+    if type_name == "null" and schema.get("nullable"):
+        return True
+    unions = [schema[key] for key in ("anyOf", "oneOf") if isinstance(schema.get(key), list | tuple)]
+    return any(admits(choice, type_name) for choices in unions for choice in choices)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,23 +116,31 @@ class Syntax:
 def _json_calls(text: str) -> list[Call]:
     """Parses JSON calls that stand one after another, or in a list."""
     values = []
-    rest = text.strip()
-    while rest:
-        value, end = json.JSONDecoder().raw_decode(rest)
+    end = 0
+    while start := _NOT_SPACE.search(text, end):
+        value, end = _DECODER.raw_decode(text, start.start())
         values += value if isinstance(value, list) else [value]
-        rest = rest[end:].lstrip()
     return list(map(as_call, values))
 
 
 def _named_json(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
+    if found["arguments"] is None:
+        raise ValueError("a call is not closed")
     return [as_call({"name": found["name"], "arguments": found["arguments"]})]
 
 
-def _from_texts(name: str, texts: Iterable[tuple[str, str]], tools: Sequence[Tool]) -> Call:
-    """Makes a call from arguments that are written without quotes. Only the schema can tell the text "7" from 7."""
+def _from_tags(name: str, body: str, opening: str, closing: str, tools: Sequence[Tool]) -> Call:
+    """Makes a call from arguments that stand between tags, without quotes. Only the schema can tell "7" from 7.
+
+    `opening` and `closing` are the patterns of the tags, and the first has a group for the argument's name.
+    """
     schemas = properties_of(name, tools)
-    arguments = {key: text if admits(schemas.get(key), "string") else _value(text) for key, text in texts}
-    return Call(name, arguments)
+    arguments = {}
+    for key, text, closed in re.findall(rf"{opening}(.*?)(?:({closing})|\Z)", body, re.DOTALL):
+        if not closed:
+            raise ValueError("an argument is not closed")
+        arguments[key] = text if admits(schemas.get(key), "string") else _value(text)
+    return as_call({"name": name, "arguments": arguments})
 
 
 def _value(text: str) -> Any:
@@ -132,19 +156,21 @@ def _value(text: str) -> Any:
 def _tagged(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
     body = found[1].strip()
     if qwen := re.fullmatch(r"<function=([^>]+)>(.*)</function>", body, re.DOTALL):
-        arguments = re.findall(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", qwen[2], re.DOTALL)
-        return [_from_texts(qwen[1], arguments, tools)]
+        return [_from_tags(qwen[1], qwen[2], r"<parameter=([^<>]+)>\n?", r"\n?</parameter>", tools)]
     return _json_calls(body)
 
 
 def _glm(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
-    arguments = re.findall(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", found[2], re.DOTALL)
-    return [_from_texts(found[1], arguments, tools)]
+    if not found["closed"]:
+        raise ValueError("a call is not closed")
+    return [_from_tags(found[1], found[2], r"<arg_key>([^<>]*)</arg_key>\s*<arg_value>", "</arg_value>", tools)]
 
 
 def _invoked(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
-    arguments = re.findall(r'<[^<>]*parameter name="([^"]+)"[^>]*>(.*?)</[^<>]*parameter>', found[2], re.DOTALL)
-    return [_from_texts(found[1], arguments, tools)]
+    if not found["closed"]:
+        raise ValueError("a call is not closed")
+    opening = r'<[^<>]{0,40}parameter name="([^"]+)"[^<>]*>'
+    return [_from_tags(found[1], found[2], opening, "</[^<>]*parameter>", tools)]
 
 
 def _mistral(found: re.Match[str], tools: Sequence[Tool]) -> list[Call]:
@@ -192,15 +218,15 @@ SYNTAXES = (
     Syntax(r"\[TOOL_CALLS\](.*?)(?=\[TOOL_CALLS\]|\Z)", _mistral),
     Syntax(r"<\|tool_call>(.*?)(?:<tool_call\|>|\Z)", _gemma),
     Syntax(  # gpt-oss names the tool before or after the channel
-        r"(?:<\|channel\|>\w+)? ?to=functions\.(?P<name>[\w.-]+).*?<\|message\|>(?P<arguments>.*)",
+        r"(?:<\|channel\|>\w+)? ?to=functions\.(?P<name>[\w.-]++).{0,200}?<\|message\|>(?P<arguments>.*)",
         _named_json,
         noise=r"<\|start\|>assistant|<\|channel\|>.{0,40}?<\|message\|>",
     ),
     Syntax(r"<function_calls>(.*?)(?:</function_calls>|\Z)", _python),  # OLMo 3
     Syntax(r"<\|tool_call_start\|>(.*?)(?:<\|tool_call_end\|>|\Z)", _python),  # LFM2
-    Syntax(r"<tool_call>([\w.-]+)\s*(|<arg_key>.*?)</tool_call>", _glm),
+    Syntax(r"<tool_call>([\w.-]+)\s*(|<arg_key>.*?)(?:(?P<closed></tool_call>)|\Z)", _glm),
     Syntax(  # DeepSeek V4 and Muse
-        r'<[^<>/]*invoke name="([^"]+)">(.*?)</[^<>]*invoke>',
+        r'<[^<>/]*invoke name="([^"]+)">(.*?)(?:(?P<closed></[^<>]*invoke>)|\Z)',
         _invoked,
         noise=r"</?[^<>]*calls>|<\|start\|>assistant| ?to=[\w.-]+<\|message\|>",
     ),
@@ -223,5 +249,5 @@ def learnt_syntax(written: str, call: Call) -> Syntax | None:
     if not arguments or not before.strip():
         return None
     start = re.escape(before.lstrip())
-    body = rf"(?P<name>[\w.-]+){re.escape(between)}(?P<arguments>\{{.*?\}}){re.escape(after.rstrip())}"
-    return Syntax(rf"{start}{body}(?=[\s,;]*(?:{start}|\Z))", _named_json)
+    whole = rf"(?P<arguments>\{{.*?\}}){re.escape(after.rstrip())}(?=[\s,;]*(?:{start}|\Z))"
+    return Syntax(rf"{start}(?P<name>[\w.-]+){re.escape(between)}(?:{whole}|\{{.*)", _named_json)

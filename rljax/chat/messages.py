@@ -102,7 +102,7 @@ def _without_stray_nulls(value: Any, schema: Any) -> Any:
         return [_without_stray_nulls(item, schema.get("items")) for item in value]
     if not isinstance(value, dict):
         return value
-    properties = schema.get("properties") or {}
+    properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
     kept = {key: member for key, member in value.items() if member is not None or admits(properties.get(key), "null")}
     return {key: _without_stray_nulls(member, properties.get(key)) for key, member in kept.items()}
 

@@ -1,11 +1,11 @@
 """The tools that a conversation offers, from the forms in which files and programs hold them."""
 
 import ast
-import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rljax.chat import json_values
 from rljax.chat.calls import Tool, admits
 from rljax.chat.messages import Prompt
 
@@ -67,11 +67,14 @@ def _from_json(value: Any, name: str) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value.strip() or "null")
-    except ValueError as error:
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(value.strip())  # as pandas writes it into a CSV file
-        raise ValueError(f"{name!r} is text, but not JSON: {error}") from error
+        parsed = json.loads(value.strip() or "null")
+    except (ValueError, RecursionError) as error:
+        try:
+            parsed = ast.literal_eval(value.strip())  # as pandas writes it into a CSV file
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            raise ValueError(f"{name!r} is text, but not JSON: {error}") from error
+    json_values.check(parsed, repr(name))
+    return parsed
 
 
 def _tool(value: Any) -> Tool:
@@ -91,6 +94,9 @@ def _tool(value: Any) -> Tool:
         if not isinstance(function["parameters"], dict):
             raise ValueError(f"the parameters of the tool {function['name']!r} must be a JSON schema")
         function["parameters"] = _as_schema(function["parameters"])
+        if not isinstance(function["parameters"].get("properties") or {}, dict):
+            raise ValueError(f"the 'properties' of the tool {function['name']!r} must be an object")
+    json_values.check(function, "a tool")
     return {"type": "function", "function": function}
 
 

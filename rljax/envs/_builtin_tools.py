@@ -28,6 +28,7 @@ def calculator(expression: str) -> str:
     text = text.replace("\N{MULTIPLICATION SIGN}", "*").replace("^", "**")
     operators = simpleeval.DEFAULT_OPERATORS | {ast.Pow: _power}
     try:
+        ast.parse(text.strip(), mode="eval")  # of several lines, simpleeval would work out only the first
         result = simpleeval.simple_eval(text, operators, _FUNCTIONS, {"pi": math.pi})
         return str(int(result)) if isinstance(result, int) else f"{result:.12g}"
     except Exception as error:  # whatever it is, the expression is at fault

@@ -156,7 +156,7 @@ def check_tests(rows: Sequence[Row], sandbox: Sandbox) -> None:
 
 def failure(reply: str, tests: Tests, sandbox: Sandbox, cancelled: threading.Event | None = None) -> str:
     """Returns why a reply does not pass, or "" if it does. Raises a UsageError if the tests are at fault."""
-    code = _code_in(reply, tests.own)
+    code = code_in(reply, tests.own)
     if _defines(code, tests.own):
         outcome = _run(tests.stub, code, tests, sandbox, cancelled)
     else:  # it is a function's body, which goes on from the stub
@@ -166,7 +166,7 @@ def failure(reply: str, tests: Tests, sandbox: Sandbox, cancelled: threading.Eve
     return outcome.reason
 
 
-def _code_in(reply: str, names: Sequence[str]) -> str:
+def code_in(reply: str, names: Sequence[str]) -> str:
     """Picks the last block of Python that defines one of `names`, or else the last block, or else the whole reply."""
     fenced = re.findall(r"```(\w*)[ \t]*\r?\n(.*?)(?:```|\Z)", reply, re.DOTALL)
     blocks = [text for tag, text in fenced if tag.lower() in ("", "py", "python", "python3")]

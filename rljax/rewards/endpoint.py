@@ -22,6 +22,7 @@ from rljax.errors import Unavailable, require
 from rljax.rewards import _parallel_requests
 from rljax.rewards.credentials import OPENAI_KEY, Credentials
 from rljax.rewards.failures import CannotSee
+from rljax.rewards.verdicts import option_in
 
 if TYPE_CHECKING:
     import openai
@@ -324,12 +325,11 @@ def _read_log_odds(choice: _Json, first: str, second: str) -> float:
 def _read_verdict(choice: _Json, first: str, second: str) -> str:
     """Reads the option on the reply's last line. It must stand alone, since a sentence may hold either by chance."""
     lines = _read_reply(choice).strip().split("\n")
-    # It may have markup around it, and a label before it, as in "**Answer:** Response A."
-    found = re.fullmatch(rf"\W*(?:[\w ]+:\W*)?(?:response\s+)?({first}|{second})\W*", lines[-1], re.IGNORECASE)
+    found = option_in(lines[-1], first, second)
     cut_off_while_reasoning = choice.get("finish_reason") == "length" and len(lines) > 1
     if not found or cut_off_while_reasoning:
         raise ValueError(f"its reply must end with a line of only {first!r} or {second!r}, not {lines[-1][-80:]!r}")
-    return found[1]
+    return found
 
 
 def _spells(token: _Json, option: str) -> bool:

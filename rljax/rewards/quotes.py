@@ -1,5 +1,6 @@
 """Finding a text's steps and sentences, and the places in it that a judge has quoted."""
 
+import collections
 import difflib
 import itertools
 import re
@@ -8,11 +9,15 @@ from typing import NamedTuple
 
 SENTENCES = "sentences"  # as a separator, it cuts after each sentence and each line
 
-_SENTENCE_END = re.compile(r"""[.!?]+["'”’)]*(?=\s)|[。！？]+|\n""")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]++["'”’)]*(?=\s)|[。！？]+|\n""")  # noqa: RUF001
 _WORD = re.compile(r"\w+")
+_NOT_SPACE = re.compile(r"\S")
 _ELLIPSIS = re.compile(r"\.{3,}|…")
 _FEWEST_WORDS = 4  # of a quote that may have wrong ones
 _LEAST_SHARE = 0.75  # of its words that must then be right
+# The search for a misquotation takes quadratic time where both texts repeat themselves, as those of a looping model do.
+_MOST_WORDS = 1000  # of a quote that is not exact
+_MOST_EQUAL_WORDS = 1_000_000  # pairs of a word of the quote and the same word in the text
 
 Place = tuple[int, int]  # the characters `text[start:end]`
 
@@ -34,16 +39,19 @@ def steps_of(text: str, separator: str = "\n\n") -> list[Place]:
         raise ValueError("The separator of steps must not be empty.")
     ending = _SENTENCE_END if separator == SENTENCES else re.compile(re.escape(separator))
     starts = [0]
+    first = _NOT_SPACE.search(text)  # of the present step
     for found in ending.finditer(text):
-        before = text[starts[-1] : found.start()].strip()
-        numbers_an_item = separator == SENTENCES and before.isdigit() and found[0] == "."
-        if not before or numbers_an_item:
+        if not first or found.start() <= first.start():
+            continue
+        before = text[first.start() : found.start()].strip()
+        if separator == SENTENCES and before.isdigit() and found[0] == ".":  # it numbers an item
             continue
         end = found.end()
         while end < len(text) and text[end] == "\n":  # a space stays with the next word, as it does in a token
             end += 1
         starts.append(end)
-    if not text[starts[-1] :].strip():
+        first = _NOT_SPACE.search(text, end)
+    if not first:
         starts.pop()
     return list(itertools.pairwise([*starts, len(text)])) if starts else []
 
@@ -58,13 +66,14 @@ def places_of(quote: str, text: str) -> list[Place]:
     quote = quote.strip() or quote
     if not quote:
         return []
-    exact = re.escape(quote)
-    opening = r"(?<!\w)" if _WORD.match(quote[0]) else ""
-    closing = r"(?!\w)" if _WORD.match(quote[-1]) else ""
-    for pattern in (opening + exact + closing, exact):
-        places = [found.span() for found in re.finditer(pattern, text)]
-        if places:
-            return places
+    if quote in text:
+        exact = re.escape(quote)
+        opening = r"(?<!\w)" if _WORD.match(quote[0]) else ""
+        closing = r"(?!\w)" if _WORD.match(quote[-1]) else ""
+        as_words = [found.span() for found in re.finditer(opening + exact + closing, text)]
+        return as_words or [found.span() for found in re.finditer(exact, text)]
+    if len(_WORD.findall(quote)) > _MOST_WORDS:
+        return []
     return _with_same_words(quote, text) or _with_most_words(quote, text)
 
 
@@ -91,6 +100,9 @@ def _with_most_words(quote: str, text: str) -> list[Place]:
         return []
     found = list(_WORD.finditer(text))
     words = [word[0].casefold() for word in found]
+    counts = collections.Counter(words)
+    if sum(counts[word] for word in wanted) > _MOST_EQUAL_WORDS:
+        return []
     anchor = difflib.SequenceMatcher(None, words, wanted, autojunk=False).find_longest_match()
     # Only the words near the longest common run count, lest common words far away stretch the passage.
     slack = len(wanted) // _FEWEST_WORDS
@@ -110,7 +122,8 @@ def locate(quotes: Iterable[tuple[str, float]], text: str) -> tuple[list[Span], 
     """
     scores: dict[Place, float] = {}
     missed = []
-    for quote, score in sorted(quotes, key=lambda scored: scored[1] < 0):
+    distinct = dict.fromkeys((quote, float(score)) for quote, score in quotes)
+    for quote, score in sorted(distinct, key=lambda scored: scored[1] < 0):
         places = places_of(quote, text)
         if not places:
             missed.append(quote)

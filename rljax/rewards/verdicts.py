@@ -48,6 +48,18 @@ def last_line(reply: str, label: str) -> str:
     return found[1].strip(_MARKUP)
 
 
+def option_in(line: str, first: str, second: str) -> str | None:
+    """Returns the option that stands alone on a line, or None.
+
+    It may have markup around it, and a label before it, as in "**Answer:** Response A."
+    """
+    options = f"({re.escape(first)})|{re.escape(second)}"
+    found = re.fullmatch(rf"\W*(?:\w[\w ]*+:\W*)?(?:response\s+)?(?:{options})\W*", line, re.IGNORECASE)
+    if not found:
+        return None
+    return first if found[1] else second
+
+
 def _bare(verdict: str) -> str:
     """Takes off the markup, and any box or brackets around the whole."""
     verdict = verdict.strip(_MARKUP)
@@ -102,7 +114,10 @@ class Grades:
 
     def _score(self, grade: str) -> float:
         if self.words:
-            return [word.lower() for word in self.words].index(grade.lower()) / (len(self.words) - 1)
+            words = [word.lower() for word in self.words]
+            if grade.lower() not in words:  # IGNORECASE also takes look-alikes, such as a dotless i
+                raise ValueError(f"its grade {grade!r} is not {self.instruction}")
+            return words.index(grade.lower()) / (len(words) - 1)
         if not self.low <= float(grade) <= self.high:
             raise ValueError(f"its grade {grade[:20]} is not from {self.low} to {self.high}")
         return (float(grade) - self.low) / (self.high - self.low)
@@ -162,7 +177,10 @@ class Quotes:
         found = re.findall(_QUOTE, verdict)
         if not found or not re.fullmatch(_BETWEEN, re.sub(_QUOTE, "", verdict)):
             raise ValueError(f'its verdict must be like +"good", -"poor", or be none. It is {verdict[:80]!r}')
-        quotes = [(json.loads(written, strict=False), float(f"{sign}1")) for sign, written in found]
+        try:
+            quotes = [(json.loads(written, strict=False), float(f"{sign}1")) for sign, written in found]
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it has a quotation that is no JSON string ({error.msg}): {verdict[:80]!r}") from error
         scores, missed = by_character(quotes, text)
         if missed and (self.strict or not any(scores)):
             raise ValueError(f"it quotes what is not in the response: {verdict[:80]!r}")
