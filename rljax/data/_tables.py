@@ -1,6 +1,7 @@
 """Rows from CSV and its relatives. Every cell stays text, unless it is a whole list of chat messages."""
 
 import ast
+import collections
 import contextlib
 import csv
 import io
@@ -11,6 +12,7 @@ import tokenize
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple, TextIO
 
+from rljax.chat.json_values import too_deep
 from rljax.data.json_rows import MOST_CHARACTERS, TOO_LONG, Row
 from rljax.errors import UsageError
 
@@ -49,13 +51,14 @@ def parse_list(text: str) -> list[Any] | None:
     """Parses a list that is written as JSON or as a Python literal. Returns None for any other text."""
     with contextlib.suppress(ValueError, RecursionError):
         value = json.loads(text)
-        return value if isinstance(value, list) else None
+        return value if isinstance(value, list) and not too_deep(value) else None
     with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
         value = ast.literal_eval(text.strip())
         # NumPy prints ['a' 'b'], which Python would read as ['ab'].
         tokens = tokenize.generate_tokens(io.StringIO(text.strip()).readline)
         kinds = [token.type for token in tokens if token.type != tokenize.NL]
-        if isinstance(value, list) and (tokenize.STRING, tokenize.STRING) not in itertools.pairwise(kinds):
+        lacks_commas = (tokenize.STRING, tokenize.STRING) in itertools.pairwise(kinds)
+        if isinstance(value, list) and not lacks_commas and not too_deep(value):
             return value
     return None
 
@@ -114,8 +117,8 @@ def rows_under_header(
         records = itertools.chain([(header_line, header)], records)
         header = [str(i + 1) for i in range(len(header))]
     names = [plain_name(cell) for cell in header]
-    for name in names:
-        if name and names.count(name) > 1:
+    for name, count in collections.Counter(names).items():
+        if name and count > 1:
             raise UsageError(f"{path}, line {header_line} has two columns named {name!r}. Rename one.")
     width = max(i for i, name in enumerate(names, 1) if name)
     for line, cells in records:
@@ -148,7 +151,7 @@ def _quoting(path: str, file: TextIO, first_line: int, dialect: dict[str, Any]) 
     """Chooses how to read quotes in a file whose every line could be a row, where a quote may be ordinary text."""
     try:
         records = _records(path, file, first_line, **dialect)
-        joining = [line for line, cells in records if re.search(r"[\r\n].*\S", "".join(cells), re.DOTALL)]
+        joining = [line for line, cells in records if re.search(r"[\r\n]", "".join(cells).rstrip())]
     except UsageError:
         if dialect["delimiter"] == "\t":  # many programs write TSV with no quoting at all
             return csv.QUOTE_NONE

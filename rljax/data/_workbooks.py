@@ -11,12 +11,15 @@ from rljax.data import _tables
 from rljax.data.json_rows import Row
 from rljax.errors import UsageError, require
 
+# What zipfile, the XML parsers and openpyxl raise for a damaged workbook. They have no common error of their own.
+_DAMAGE = (zipfile.BadZipFile, RuntimeError, SyntaxError, LookupError, ValueError, TypeError, OverflowError)
+
 
 def size(path: str, file: IO[bytes]) -> int:
     """Returns the number of bytes that the workbook unpacks to."""
     try:
         archive = zipfile.ZipFile(file)
-    except zipfile.BadZipFile as error:
+    except _DAMAGE as error:
         raise UsageError(f"{path} is not a whole workbook: {error}.") from error
     require(
         "xl/workbook.xml" in archive.namelist(),
@@ -47,7 +50,9 @@ def rows(path: str, file: IO[bytes], known: Collection[str]) -> Iterator[tuple[s
         for title in titles:
             records = itertools.islice(_records(path, book[title]), headers[title].position, None)
             yield from _tables.rows_under_header(path, records, known)
-    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:  # XML parsers raise SyntaxError
+    except UsageError:
+        raise
+    except _DAMAGE as error:
         raise UsageError(f"{path} is not a whole workbook: {error}.") from error
 
 

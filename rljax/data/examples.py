@@ -11,9 +11,9 @@ from rljax import images
 from rljax.chat import Template
 from rljax.chat.contexts import written_turns
 from rljax.chat.replies import without_reasoning
-from rljax.data.fields import comparisons
 from rljax.data.input_template import InputTemplate
 from rljax.data.json_rows import Row
+from rljax.data.rankings import comparisons
 from rljax.data.tasks import naming
 from rljax.data.tokenized import Tokenized
 from rljax.errors import require

@@ -183,7 +183,7 @@ class _File:
                 _workbooks.size(self.path, file)  # raises if the archive is no workbook
                 yield from _workbooks.rows(self.path, file, self.known)
             elif start.startswith(_COLUMNAR):
-                rows = (row for batch in self._batches(file, start) for row in batch.to_pylist())
+                rows = (row for batch in self._batches(file, start, as_rows=True) for row in batch)
                 for number, row in enumerate(rows, 1):
                     yield f"row {number}", row
             else:
@@ -209,20 +209,23 @@ class _File:
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise UsageError(f"Cannot read {self.path}: {getattr(error, 'strerror', None) or error}.") from error
 
-    def _batches(self, file: IO[bytes], start: bytes) -> Iterator[Any]:
-        """Yields the record batches of a Parquet or Arrow file."""
+    def _batches(self, file: IO[bytes], start: bytes, as_rows: bool = False) -> Iterator[Any]:
+        """Yields the record batches of a Parquet or Arrow file; or `as_rows`, a list of rows for each."""
         import pyarrow
         import pyarrow.parquet
 
         try:
             if start.startswith(_PARQUET):
-                yield from pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(1024)
+                batches = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(1024)
             elif start.startswith(_ARROW_FILE):
                 reader = pyarrow.ipc.open_file(file)
-                yield from map(reader.get_batch, range(reader.num_record_batches))
+                batches = map(reader.get_batch, range(reader.num_record_batches))
             else:
-                yield from pyarrow.ipc.open_stream(file)
-        except (pyarrow.ArrowException, OSError) as error:
+                batches = pyarrow.ipc.open_stream(file)
+            for batch in batches:
+                batch.validate(full=True)  # a damaged offset would have pyarrow read outside its buffers, and crash
+                yield batch.to_pylist() if as_rows else batch
+        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             kind = "Parquet" if start.startswith(_PARQUET) else "Arrow"
             raise UsageError(f"{self.path} is not a whole {kind} file: {error}") from error
 

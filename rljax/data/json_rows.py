@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from rljax.chat.json_values import MOST_DEPTH, too_deep
 from rljax.errors import UsageError, require
 
 Row = dict[str, Any]
 
 MOST_CHARACTERS = 1 << 22  # in a row
-MOST_DEPTH = 32
 TOO_LONG = f"is longer than {MOST_CHARACTERS:,} characters, the limit for a row"
 _TOO_DEEP = f"is nested more than {MOST_DEPTH} deep, the limit for a row"
 # What may lie between two rows: white space, commas, comment lines, and Markdown's fences.
@@ -78,7 +78,7 @@ def rows(path: str, file: TextIO) -> Iterator[tuple[str, Row]]:
         if position - start > MOST_CHARACTERS:
             raise UsageError(f"{path}, line {line} {TOO_LONG}.")
         brackets = window.count("[", start, position) + window.count("{", start, position)
-        if brackets > MOST_DEPTH and _too_deep(row):  # counting is much quicker than walking the row
+        if brackets > MOST_DEPTH and too_deep(row):  # counting is much quicker than walking the row
             raise UsageError(f"{path}, line {line} {_TOO_DEEP}.")
         if row:
             yield f"line {line}", row
@@ -95,13 +95,3 @@ def _inside_wrapper(text: str) -> int:
     except (ValueError, RecursionError):  # too long to be a row's column; any other fault is met again in its row
         return wrapper.end()
     return wrapper.end() if text[end:].strip() == "}" else 0
-
-
-def _too_deep(row: Row) -> bool:
-    level: list[Any] = [row]
-    for _ in range(MOST_DEPTH):
-        children: list[Any] = []
-        for container in level:
-            children += container.values() if isinstance(container, dict) else container
-        level = [child for child in children if isinstance(child, dict | list)]
-    return bool(level)

@@ -108,7 +108,7 @@ def _as_one_problem(rows: Sequence[Row]) -> Row:
 
 
 def standard(row: Row, purpose: Purpose) -> Row:
-    """Returns the row in one of the shapes that `Fields` reads."""
+    """Returns the row in one of the shapes that `_kinds` converts."""
     if not NAMES.isdisjoint(row):
         _refuse_media(row)
         row = _with_whole_prompt(_under_usual_names(row), purpose)

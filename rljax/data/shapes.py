@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from rljax.data import fields, layouts, sets, values
+from rljax.data import _kinds, fields, layouts, sets, values
+from rljax.data._cells import Cells
 from rljax.data._tables import plain_name
-from rljax.data.fields import Fields, is_plain_pair
 from rljax.data.json_rows import Row
 from rljax.errors import require, unknown
 
-KINDS = ("prompts", "chats", "pairs", "labels", "rankings", "ratings", "steps", "episodes")
+KINDS = tuple(_kinds.CONVERTERS)
 _NAMES = fields.NAMES | layouts.NAMES | {sets.COLUMN}
 
 
@@ -117,17 +117,17 @@ class Shaper:
         chat = self.chat or (is_question and self.questions_as_chats)
         if is_question and not chat:
             self.plain_questions = True
-        # The commonest shapes come out as they would from `Fields`, in far less time.
-        if self.kind == "prompts" and fields.is_lone_prompt(row, columns):
-            return [fields.lone_prompt(row, columns["prompt"], chat)]
-        if self.kind in ("pairs", "rankings") and not chat and is_plain_pair(row):
+        # The commonest shapes come out as they would from their converters, in far less time.
+        if self.kind == "prompts" and _kinds.is_lone_prompt(row, columns):
+            return [_kinds.lone_prompt(row, columns["prompt"], chat)]
+        if self.kind in ("pairs", "rankings") and not chat and _kinds.is_plain_pair(row):
             if self.kind == "pairs":
                 return [row]
             row = dict(row)
             row["responses"] = [row.pop("chosen"), row.pop("rejected")]
             row["scores"] = [1.0, 0.0]
             return [row]
-        return getattr(Fields(row, chat, self.conventions.solution, self.conventions.nulls_yield), self.kind)()
+        return _kinds.CONVERTERS[self.kind](Cells(row, chat, self.conventions.solution, self.conventions.nulls_yield))
 
     def check_all_mapped(self) -> None:
         """Refuses a column of `data.columns` that none of the rows so far has had."""

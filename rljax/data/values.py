@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from rljax import images
+from rljax.chat import json_values
 from rljax.chat.calls import TAGGED, TAGS
 from rljax.chat.messages import Message, reasoning_of, with_read_calls, with_tagged_calls
 from rljax.chat.reasoning import THINK
@@ -54,7 +55,10 @@ def messages(value: object, name: str) -> list[Message]:
             continue
         if not isinstance(message, dict) or not {"role", "from"} & set(message):
             raise ValueError(f"the messages of {name!r} must each have a 'role' and a 'content', not {brief(message)}")
-        result.append(_message(message, name))
+        read = _message(message, name)
+        if len(read) > 2:  # its role and its content have been checked
+            json_values.check(read, f"a message of {name!r}")
+        result.append(read)
     return result
 
 
@@ -116,7 +120,7 @@ def is_standard(message: object) -> bool:
 
 
 def _is_text_part(part: Any) -> bool:
-    return isinstance(part, dict) and isinstance(part.get("text"), str) and "text" in (part.get("type") or "text")
+    return isinstance(part, dict) and isinstance(part.get("text"), str) and "text" in str(part.get("type") or "text")
 
 
 def sequence(value: object, name: str) -> list[Any]:

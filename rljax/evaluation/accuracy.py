@@ -10,7 +10,7 @@ import scipy.stats
 from rljax.data import sets
 from rljax.data.digests import digest
 from rljax.data.examples import Example
-from rljax.data.fields import comparisons
+from rljax.data.rankings import comparisons
 from rljax.data.values import last_reply
 from rljax.evaluation.by_set import SetScores
 from rljax.types import Batch, Metrics, Sample

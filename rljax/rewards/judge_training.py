@@ -8,8 +8,8 @@ import numpy as np
 
 from rljax import marks
 from rljax.data.examples import as_group
-from rljax.data.fields import comparisons
 from rljax.data.json_rows import Row
+from rljax.data.rankings import comparisons
 from rljax.data.values import Text, as_chat, brief, sequence
 from rljax.errors import require
 from rljax.rewards._reply_text import answer_text

@@ -10,7 +10,7 @@ from helpers import smoke
 
 from rljax import UsageError, data
 from rljax.data.examples import as_group
-from rljax.data.fields import comparisons
+from rljax.data.rankings import comparisons
 from rljax.experiments import arithmetic, gsm8k
 from rljax.learners import TextLearner
 

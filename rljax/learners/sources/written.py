@@ -13,10 +13,10 @@ from rljax.collection.scoring import mean
 from rljax.config import Stage, at_least
 from rljax.data import loading
 from rljax.data.examples import Example, Writer, as_group, encode_examples
-from rljax.data.fields import comparisons
 from rljax.data.input_template import InputTemplate
 from rljax.data.json_rows import Row
 from rljax.data.order import Order
+from rljax.data.rankings import comparisons
 from rljax.data.shapes import Conventions
 from rljax.data.streams import Rows
 from rljax.data.tokenized import Tokenized

@@ -5,8 +5,8 @@ from ml_collections import ConfigDict
 
 from rljax import losses
 from rljax.config import bind
-from rljax.data.fields import comparisons
 from rljax.data.json_rows import Row
+from rljax.data.rankings import comparisons
 from rljax.learners import term
 from rljax.recipes._offline import dpo, run_of
 from rljax.recipes._online import online

@@ -8,8 +8,8 @@ from ml_collections import ConfigDict
 from rljax import losses
 from rljax.chat.replies import without_reasoning
 from rljax.data import ratings
-from rljax.data.fields import comparisons
 from rljax.data.json_rows import Row
+from rljax.data.rankings import comparisons
 from rljax.data.values import Text, last_reply
 from rljax.errors import require
 from rljax.recipes._offline import offline, pairwise_term
