@@ -81,6 +81,19 @@ def checks_samples(check: Callable[..., Any]) -> Callable[[Function], Function]:
     return _marking("check_samples", check)
 
 
+def checks_evaluation(check: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Gives a reward function a check that runs at set-up if the reward is the one that gives `eval/score`.
+
+    The check gets the reward's name and its settings, and may raise `UsageError`.
+    """
+    return _marking("check_evaluation", check)
+
+
+def names_a_phase(fn: Function) -> Function:
+    """Marks a function for `config.needs` that names an earlier phase. `text_config` keeps it for every method."""
+    return _marking("names_a_phase", True)(fn)
+
+
 def grades_against(column: str) -> Callable[[Function], Function]:
     """Marks a reward function that gives None only where it cannot read the gold answer in this column."""
     return _marking("gold_column", column)

@@ -18,8 +18,6 @@ from rljax.types import RunState
 COLUMNS = ["Gradient norm", "Resumed", "Beside the first release"]
 _RELEASED = pathlib.Path(__file__).parents[2] / "tests/stored/format_1/methods.jsonl"
 _SETTINGS = {"checkpoint.every": 1, "checkpoint.keep": 3, "eval.every": 2}
-# A random model writes no readable score or question, so all its replies earn the same under these methods.
-_OF_A_METHOD = {name: {"recipe.losses.entropy.coef": 0.01} for name in ("comas", "ssp")}
 
 Lines = list[dict[str, Any]]
 
@@ -27,13 +25,12 @@ Lines = list[dict[str, Any]]
 def row(method: str, folder: pathlib.Path, settings: dict[str, Any]) -> list[str]:
     """Runs a method in `folder`, and returns its cells under `COLUMNS`. A control agent is named like "control:ppo"."""
     kind, _, name = method.rpartition(":")
-    if name in DENOISER_METHODS and not kind:
-        kind = "digits"
-    experiment = importlib.import_module(f"rljax.experiments.{kind or rljax.recipes.METHODS[name].experiment}")
+    methods = rljax.recipes.METHODS | DENOISER_METHODS
+    experiment = importlib.import_module(f"rljax.experiments.{kind or methods[name].experiment}")
     config = experiment.get_config(f"{name},smoke")
     if phases.has_phases(config):  # the method's own phase, from a new network
         config = config.phases.rl
-    config = rljax.config.override(config, {**_SETTINGS, **_OF_A_METHOD.get(name, {}), **settings})
+    config = rljax.config.override(config, {**_SETTINGS, **settings})
     whole = folder / method.replace(":", "_") / "whole"
     weights = _weights(rljax.train(config, whole))
     metrics = _metrics(whole)

@@ -1,6 +1,7 @@
 """The methods that a variant can name, which are the rows of `rljax list`."""
 
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
@@ -49,14 +50,33 @@ from rljax.recipes.reward_models import _cooper, _multi_attribute, _polar, _salm
 from rljax.recipes.roles import _comas, _osp, _spark, _ssp, _urpo
 from rljax.recipes.vision import _acting, _grounding, _papo, _sophia
 
+Settings = Mapping[str, object]  # config values by dotted key
+
 
 class Method(NamedTuple):
-    """A named method: the function that makes its recipe, its paper, and a shipped experiment that runs it."""
+    """A named method. Whatever a config needs to know about one method belongs here, and not in the config's builder.
+
+    Attributes:
+      recipe: makes the method's recipe.
+      paper: its title or its arXiv number.
+      experiment: a shipped experiment that runs the method.
+      settings: the method's defaults for keys outside the recipe. An experiment's own settings override them.
+      smoke_settings: values that a `smoke` run needs in order to learn anything from a random model.
+      smoke_limits: upper limits on the method's own sizes in a `smoke` run.
+      env_recipe: replaces `recipe` in an experiment that has an environment.
+    """
 
     recipe: Callable[[], ConfigDict]
     paper: str
     experiment: str = "arithmetic"
+    settings: Settings = types.MappingProxyType({})
+    smoke_settings: Settings = types.MappingProxyType({})
+    smoke_limits: Mapping[str, int] = types.MappingProxyType({})
+    env_recipe: Callable[[], ConfigDict] | None = None
 
+
+# A random model writes no readable score or question, so all its responses get the same reward and no gradient.
+_ENTROPY_BONUS = {"recipe.losses.entropy.coef": 0.01}
 
 METHODS = {
     "grpo": Method(_online.grpo, "DeepSeekMath, arXiv:2402.03300"),
@@ -117,7 +137,7 @@ METHODS = {
     "decoupled_ppo": Method(_stale.decoupled_ppo, "AReaL, arXiv:2505.24298"),
     "vcpo": Method(_stale.vcpo, "Stable Asynchrony"),
     "oapl": Method(_lagged.oapl, "KARL, arXiv:2603.05218"),
-    "sft": Method(_offline.sft, "InstructGPT, arXiv:2203.02155", "sft"),
+    "sft": Method(_offline.sft, "InstructGPT, arXiv:2203.02155", "sft", env_recipe=_recorded.cloning),
     "shaped_sft": Method(_shaped_sft.shaped_sft, "Diversity or Precision?, arXiv:2512.22955", "sft"),
     "dpo": Method(_offline.dpo, "Direct Preference Optimization, arXiv:2305.18290", "preference"),
     "ipo": Method(_written_pairs.ipo, "A General Theoretical Paradigm, arXiv:2310.12036", "preference"),
@@ -150,15 +170,30 @@ METHODS = {
     "empg": Method(_turn_credit.empg, "Entropy-Modulated Policy Gradients, arXiv:2509.09265", "maze"),
     "g_ra": Method(_turn_credit.g_ra, "Gated Rewards, arXiv:2508.10548", "tools"),
     "igpo": Method(_turn_credit.igpo, "Information Gain-based Policy Optimization, arXiv:2510.14967", "tools"),
-    "spa": Method(_learned_credit.spa, "SPA-RL: Stepwise Progress Attribution, arXiv:2505.20732", "maze"),
+    "spa": Method(
+        _learned_credit.spa,
+        "SPA-RL: Stepwise Progress Attribution, arXiv:2505.20732",
+        "maze",
+        smoke_limits={"recipe.estimator.steps": 1},
+    ),
     "oprl": Method(_learned_credit.oprl, "Online Process Reward Learning (iStar), arXiv:2509.19199", "maze"),
     "portool": Method(_trees.portool, "PORTool, arXiv:2510.26020", "tools"),
     "best_first_iteration": Method(_trees.best_first_iteration, "BFS-Prover-V2, arXiv:2509.06493", "maze"),
-    "toolrl": Method(_tool_use.toolrl, "ToolRL, arXiv:2504.13958", "tools"),
+    "toolrl": Method(
+        _tool_use.toolrl,
+        "ToolRL, arXiv:2504.13958",
+        "tools",
+        smoke_settings={"recipe.collect.task_weight": 1.0},  # a random model never earns ToolRL's own reward
+    ),
     "score": Method(_retrying.score, "Training Language Models to Self-Correct, arXiv:2409.12917", "gsm8k"),
     "rise_introspection": Method(_retrying.rise_introspection, "Recursive Introspection, arXiv:2407.18219", "gsm8k"),
     "rise_verification": Method(_self_verification.rise_verification, "Trust, But Verify, arXiv:2505.13445", "gsm8k"),
-    "archer": Method(_archer.archer, "ArCHer, arXiv:2402.19446", "maze"),
+    "archer": Method(
+        _archer.archer,
+        "ArCHer, arXiv:2402.19446",
+        "maze",
+        smoke_limits={"recipe.critic_model.batch": 8, "recipe.critic_model.steps": 2, "recipe.critic_model.warmup": 1},
+    ),
     "ilql": Method(_token_values.ilql, "Implicit Language Q-Learning, arXiv:2206.11871", "maze"),
     "mc_returns": Method(_token_values.mc_returns, "LMRL Gym, arXiv:2311.18232", "maze"),
     "filtered_bc": Method(_recorded.filtered_bc, "LMRL Gym, arXiv:2311.18232", "maze"),
@@ -179,9 +214,14 @@ METHODS = {
     "rest_grpo": Method(_self_training.rest_grpo, "ReST-RL, arXiv:2508.19576", "search"),
     "text2grad": Method(_judged_parts.text2grad, "Text2Grad, arXiv:2505.22338", "topics"),
     "tp_grpo": Method(_judged_parts.tp_grpo, "Good Learners Think Their Thinking, arXiv:2507.23317", "topics"),
-    "ppr": Method(_judged_parts.ppr, "Hybrid Reward Normalization, arXiv:2509.25598", "topics"),
-    "comas": Method(_comas.comas, "CoMAS, arXiv:2510.08529", "gsm8k"),
-    "ssp": Method(_ssp.ssp, "Search Self-play, arXiv:2510.18821", "tools"),
+    "ppr": Method(
+        _judged_parts.ppr,
+        "Hybrid Reward Normalization, arXiv:2509.25598",
+        "topics",
+        smoke_settings={"recipe.collect.bounded": False},  # the reward that `smoke` adds can exceed 1
+    ),
+    "comas": Method(_comas.comas, "CoMAS, arXiv:2510.08529", "gsm8k", smoke_settings=_ENTROPY_BONUS),
+    "ssp": Method(_ssp.ssp, "Search Self-play, arXiv:2510.18821", "tools", smoke_settings=_ENTROPY_BONUS),
     "spark": Method(_spark.spark, "SPARK: Policy And Reward Co-Evolving, arXiv:2509.22624", "gsm8k"),
     "urpo": Method(_urpo.urpo, "URPO, arXiv:2507.17515", "gsm8k"),
     "osp": Method(_osp.osp, "Online Self-Preferring Language Models, arXiv:2405.14103", "gsm8k"),
@@ -195,14 +235,10 @@ METHODS = {
 # Methods that were built from an abstract or a description of their paper, and not checked against its authors' code.
 FROM_DESCRIPTION = frozenset(
     {
-        "brpo", "clip_delta", "copg", "crm", "dno", "dpa", "g_ra", "mgpo", "opmd", "p3o", "pav", "pope", "prefix_rl",
-        "remix", "rorecomp", "salt", "score", "seele", "sophia", "tpo", "control:decision_transformer",
-        "control:recoil", "control:aloe", "control:diffusion_bc", "control:ota", "control:ippo",
-        "ppr", "tp_grpo",
-        "multi_attribute", "polar",
-        "dragon", "prdp", "seppo", "portool",
-        "t1",
-        "comas", "osp", "urpo",
-        "bepa", "oapl", "shaped_sft",
+        "bepa", "brpo", "clip_delta", "comas", "copg", "crm", "dno", "dpa", "dragon", "g_ra", "mgpo", "multi_attribute",
+        "oapl", "opmd", "osp", "p3o", "pav", "polar", "pope", "portool", "ppr", "prdp", "prefix_rl", "remix",
+        "rorecomp", "salt", "score", "seele", "seppo", "shaped_sft", "sophia", "t1", "tp_grpo", "tpo", "urpo",
+        "control:aloe", "control:decision_transformer", "control:diffusion_bc", "control:ippo", "control:ota",
+        "control:recoil",
     }
 )  # fmt: skip

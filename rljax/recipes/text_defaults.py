@@ -16,9 +16,8 @@ from rljax.evaluation import searching
 from rljax.learners.learner import START
 from rljax.learners.task_pool import drawing
 from rljax.policies.decoder import SCRATCH
-from rljax.recipes._catalog import METHODS
+from rljax.recipes._catalog import METHODS, Method
 from rljax.recipes._online import bound
-from rljax.recipes.agents._recorded import cloning
 from rljax.rewards import episode_return, lower_case, weighted
 from rljax.rewards.grading import ENVIRONMENT
 from rljax.sampling import Boundaries
@@ -30,6 +29,13 @@ DEVICES: dict[str, Any] = dict(
     mesh=dict(fsdp=0, tp=0, sampling_fsdp=0, sampling_tp=0, sampling_devices=0),
     distributed=dict(coordinator="", num_processes=0, process_id=0),
 )
+# Keys that the configs of language models and of denoisers share.
+RUN: dict[str, Any] = dict(
+    seed=0, steps=100, epochs=0.0, staleness=0, init_from="", branch_from="", profile=False, compile_cache="auto"
+)
+COMPUTE: dict[str, Any] = dict(micro_batch_tokens=0, skip_rows=True)
+SCORING: dict[str, Any] = dict(correct=dict(reward="", at=1.0), scoring=dict(timeout=1800.0))
+_FAMILIES = ("online", "offline", "scorers")  # keys of `method_settings` that stand for many methods
 
 
 def text_config(
@@ -49,33 +55,38 @@ def text_config(
     schedule: Callable[..., optax.Schedule] | ConfigDict | None = None,
     pool: Mapping[str, object] | None = None,
 ) -> ConfigDict:
-    """The config of an experiment in which a language model learns from rewards or from written responses.
+    """Returns the config of an experiment in which a language model learns from rewards or from written responses.
 
     Args:
-      variant: comma-separated words: a method, and `smoke` for a run of seconds on a tiny model.
-      method: the one to use if the variant names none.
-      rewards: reward functions, as a list or by name, where `rewards.weighted` may wrap them. The first that applies
-        to a task says whether it is solved.
-      env: an environment, or what makes one, which may ask for `name`. Its return is the last reward, named "env".
-      needs: other models, by name. Each is a function with the setting `path`; while that is empty, it is called with
-        the `config`, and returns that of a run which trains the model. The run begins with the one named "start".
-      source: `source(split)` gives the rows of "train" or "test", unless `data.path` names a file. It may also ask for
-        the `kind` of rows wanted, and for `data`, the config's node, in which case it reads any files itself. With an
-        environment, it can ask for `env` and `max_turns`, and is `envs.rows` by default. A dict of such functions
-        gives several data sets, by name. One that never ends is read as far as the run needs.
-      format: `format(row)` turns a row of either into one of the shapes of docs/data.md. It may also ask for
-        `as_task`, which reads a row in any usual layout as one with a `prompt`.
-      smoke_source: stands in for a `source` that downloads, under `smoke`.
+      variant: comma-separated words: a method's name, and `smoke` for a run of seconds on a tiny model.
+      method: the method to use if the variant names none.
+      rewards: reward functions, as a list or as a dict by name. `rewards.weighted` gives a function its weight and
+        settings. The first reward that applies to a task decides whether a response is correct.
+      env: an environment, or a function that makes one and may take `name`. The episode's return is added as the last
+        reward, named "env".
+      needs: other models that the run uses, by name. Each is a function with the setting `path`. If `path` is empty,
+        the function is called with the `config`, and returns the config of a run that trains the model first. The
+        model named "start" gives the policy its initial weights.
+      source: `source(split)` returns the rows of "train" or "test". It is not used if `data.path` names a file. The
+        function may also take `kind`, the kind of rows that the method needs, and `data`, the config's node; with
+        `data`, it reads any files itself. With an environment, it may take `env` and `max_turns`, and the default is
+        `envs.rows`. A dict of such functions gives several datasets, by name. An endless source is read only as far
+        as the run needs.
+      format: `format(row)` converts a row of the source or the file into one of the layouts of docs/data.md. It may
+        also take `as_task`, a function that converts a row of any usual layout into a row with a `prompt`.
+      smoke_source: replaces `source` under `smoke`, so that a smoke run downloads nothing.
       settings: the experiment's own defaults, by dotted key.
-      method_settings: further ones for some methods, by name. Those under "online", "offline" (for language models)
-        and "scorers" (for reward models) come first.
-      model: `model(seed)` returns a Flax module, NNX or Linen, and its tokenizer. It takes the place of `model.name`.
-      optimizer: `optimizer(learning_rate)` returns an optax transformation, which takes the place of AdamW.
+      method_settings: further defaults, by the name of the method that they apply to. The keys "online", "offline" and
+        "scorers" (methods that train reward models) apply to a whole family, and a method's own entry overrides them.
+      model: `model(seed)` returns a Flax module, NNX or Linen, and its tokenizer. It replaces `model.name`.
+      optimizer: `optimizer(learning_rate)` returns an optax transformation, which replaces AdamW.
       schedule: `schedule(learning_rate, steps)` returns an optax schedule, for the steps after any warm-up.
       pool: the keys of `config.pool`, such as `skip` and the function `write`. docs/task-pool.md describes them.
     """
     method, smoke = read_variant(variant, METHODS, method)
-    recipe = METHODS[method].recipe()
+    by_method = checked_method_settings(method_settings, (*METHODS, *_FAMILIES))
+    chosen = method_named(method, METHODS)
+    recipe = chosen.env_recipe() if env is not None and chosen.env_recipe else chosen.recipe()
     rewards = by_name(rewards)
     needs = dict(needs or {})
     if env is not None:
@@ -83,9 +94,7 @@ def text_config(
         source = source or envs.rows
         if not isinstance(env, ConfigDict) and not callable(env):
             env = _given(env)
-        if method == "sft":
-            recipe = cloning()
-    if START in needs and hasattr(bound(needs[START]).fn, "names_a_phase"):
+    if START in needs and hasattr(bound(needs[START]).fn, "names_a_phase"):  # see `marks.names_a_phase`
         pass  # the experiment has chosen this phase's start, whatever its method
     elif START in needs and START in recipe.models:
         recipe.models[START] = bound(needs.pop(START))
@@ -96,14 +105,7 @@ def text_config(
         source = smoke_source or source
 
     config = node(
-        seed=0,
-        steps=100,
-        epochs=0.0,
-        staleness=0,
-        init_from="",
-        branch_from="",
-        profile=False,
-        compile_cache="auto",
+        **RUN,
         model=dict(
             name="HuggingFaceTB/SmolLM2-135M-Instruct",
             make=None,
@@ -149,7 +151,7 @@ def text_config(
             workers=64,
             lockstep=False,
         ),
-        rewards={name: weighted(fn) if callable(fn) else fn for name, fn in rewards.items()},
+        rewards=reward_nodes(rewards),
         needs={name: bound(fn) for name, fn in needs.items()},
         recipe=recipe,
         rollout=dict(
@@ -169,11 +171,10 @@ def text_config(
         optimizer=optimizers.DEFAULTS,
         boundaries=dataclasses.asdict(Boundaries()),
         search=searching.DEFAULTS,
-        compute=dict(micro_batch_tokens=0, skip_rows=True),
+        compute=COMPUTE,
         **DEVICES,
         eval=dict(every=0, tasks=256, samples=1, temperature=1.0, reward="", kl=False),
-        correct=dict(reward="", at=1.0),
-        scoring=dict(timeout=1800.0),
+        **SCORING,
         checkpoint=dict(every=50, minutes=10.0, keep=2, best=True),
         log=dict(samples=4, sample_bytes=500_000, show_every=10, wandb=""),
     )
@@ -188,10 +189,9 @@ def text_config(
         require("optimizer.schedule" not in settings, "Give either `schedule` or optimizer.schedule, not both.")
         with config.ignore_type():
             config.optimizer.schedule = maker("schedule", schedule)
-    by_method = method_settings or {}
-    for changes in (settings, by_method.get(_family(recipe), {}), by_method.get(method, {})):
+    for changes in (chosen.settings, settings, by_method.get(_family(recipe), {}), by_method.get(method, {})):
         config = override(config, changes)
-    return _smoke(config) if smoke else config
+    return _smoke(config, chosen) if smoke else config
 
 
 def _sources(source: Function | Mapping[str, Function] | None) -> ConfigDict | None:
@@ -227,6 +227,28 @@ def by_name(rewards: Rewards) -> dict[str, Function]:
     return named
 
 
+def reward_nodes(rewards: Mapping[str, Function]) -> dict[str, ConfigDict]:
+    """Returns `config.rewards`, in which a bare function has the weight 1."""
+    return {name: weighted(fn) if callable(fn) else fn for name, fn in rewards.items()}
+
+
+def method_named(name: str, methods: Mapping[str, Method]) -> Method:
+    """Looks up a method, and raises for a misspelt one."""
+    if name not in methods:
+        raise unknown("method", name, methods)
+    return methods[name]
+
+
+def checked_method_settings(
+    method_settings: Mapping[str, Mapping[str, object]] | None, known: Collection[str]
+) -> Mapping[str, Mapping[str, object]]:
+    """Returns `method_settings`. Raises for a misspelt method, whose settings would otherwise be silently ignored."""
+    for name in method_settings or {}:
+        if name not in known:
+            raise unknown("method in method_settings", name, known)
+    return method_settings or {}
+
+
 def _family(recipe: ConfigDict) -> str:
     """The key of `method_settings` that a recipe falls under, beside its own name."""
     if recipe.scorer:
@@ -243,7 +265,7 @@ def maker(name: str, make: object) -> ConfigDict:
     return bound(make)
 
 
-def _smoke(config: ConfigDict) -> ConfigDict:
+def _smoke(config: ConfigDict, method: Method) -> ConfigDict:
     """The config, shrunk to a run of seconds."""
     changes: dict[str, Any] = dict(_SMOKE)
     if config.model.make:
@@ -252,16 +274,17 @@ def _smoke(config: ConfigDict) -> ConfigDict:
         del changes["optimizer.schedule"]
     if config.pool.write:  # so that the writer has its turn
         changes |= {"pool.every": min(config.pool.every, 2), "pool.count": min(config.pool.count, 4)}
-    for key, value in leaves(config):
-        if key in _SMOKE_MOST:
-            changes[key] = min(value, _SMOKE_MOST[key])
-        elif key.startswith(("needs.", "recipe.models.")) and key.endswith(_SIZES_OF_A_RUN):
+    for key, _ in leaves(config):
+        if key.startswith(("needs.", "recipe.models.")) and key.endswith(_SIZES_OF_A_RUN):
             changes[key] = "0"  # which makes a run that it needs as small as its own
-        elif key == "recipe.collect.task_weight":  # toolrl's own reward is beyond a random model
-            changes[key] = 1.0
-        elif key == "recipe.collect.bounded":  # ppr wants outcomes up to 1, and lower_case has no such limit
-            changes[key] = False
-    return override(config, changes)
+    return override(config, changes | smoke_changes(config, method, _SMOKE_LIMITS))
+
+
+def smoke_changes(config: ConfigDict, method: Method, limits: Mapping[str, int]) -> dict[str, object]:
+    """Returns the changes that hold a config's sizes to `limits` and to the method's own, and its smoke settings."""
+    limits = {**limits, **method.smoke_limits}
+    limited = {key: min(value, limits[key]) for key, value in leaves(config) if key in limits}
+    return {**limited, **method.smoke_settings}
 
 
 def variant_words(variant: str) -> list[str]:
@@ -290,14 +313,7 @@ def _given(env: object) -> Callable[[], object]:
 
 
 _SIZES_OF_A_RUN = (".steps", ".learning_rate", ".prompts", ".episodes")
-_SMOKE_MOST = {
-    "env.max_turns": 3,
-    "data.source.episodes": 16,
-    "recipe.critic_model.batch": 8,
-    "recipe.critic_model.steps": 2,
-    "recipe.critic_model.warmup": 1,
-    "recipe.estimator.steps": 1,
-}
+_SMOKE_LIMITS = {"env.max_turns": 3, "data.source.episodes": 16}
 _SMOKE = {
     "steps": 3,
     "model.name": SCRATCH,

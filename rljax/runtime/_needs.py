@@ -11,7 +11,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from rljax import hosts
+from rljax import hosts, marks
 from rljax.config import Stage, bind, override
 from rljax.errors import UsageError, require
 from rljax.learners.learner import START
@@ -29,6 +29,7 @@ log = logging.getLogger("rljax")
 Version = dict[str, Any]  # of a model: its "step" if it is a run's, and a "digest"
 
 
+@marks.names_a_phase
 def earlier_phase(*, name: str) -> str:
     """For `needs` or `recipe.models` of a phase: the model that the earlier phase of this `name` ended with.
 
@@ -36,9 +37,6 @@ def earlier_phase(*, name: str) -> str:
     run starts from. It is no path, so the workdir may move.
     """
     return name
-
-
-earlier_phase.names_a_phase = True  # type: ignore[attr-defined]  # for `text_config`, which cannot import it
 
 
 def phases_needed(config: ConfigDict) -> dict[str, str]:

@@ -2,7 +2,9 @@
 
 import importlib
 
-from rljax import recipes
+import pytest
+
+from rljax import UsageError, recipes
 from rljax.runtime.workdir import function_names
 from rljax.runtime.workdir._renamed import RENAMED
 
@@ -12,6 +14,13 @@ def test_each_method_is_the_public_function_of_its_name():
         assert name in recipes.__all__
         assert getattr(recipes, name) is method.recipe
         assert method.recipe.__name__ == name
+
+
+@pytest.mark.parametrize("make", [recipes.text_config, recipes.denoiser_config])
+@pytest.mark.parametrize("arguments", [dict(method="gpro"), dict(method_settings={"gpro": {"steps": 1}})])
+def test_a_misspelt_method_is_refused(make, arguments):
+    with pytest.raises(UsageError, match="Did you mean 'grpo'"):
+        make(**arguments)
 
 
 def test_each_renamed_function_is_found_and_is_not_a_method():
