@@ -100,18 +100,18 @@ class Carrier:
         """What is recorded for a model's tokens. Only the policy's can be stale, and others get -1."""
         return self.version if parts_of(model)[0] is self.policy else -1
 
-    def sample(self, request: Request, turn: Callable[[], contextlib.AbstractContextManager[None]]) -> Samples:
-        """Finishes the groups of this step's request. `turn` is held while the devices sample."""
+    def sample(self, request: Request, device_lock: Callable[[], contextlib.AbstractContextManager[None]]) -> Samples:
+        """Finishes the groups of this step's request. `device_lock` is held while the devices sample."""
         limit = request.sampler.max_new_tokens
         own = self._groups(self.step, request)
         if not any(group.going(limit).any() for group in own):
-            with turn():  # an update that waits for sampling to begin may then go ahead
+            with device_lock():  # an update that waits for sampling to begin may then go ahead
                 return as_samples(own, limit)
         later = {step: asked for step, asked in self.later() if isinstance(asked, Request) and alike(asked, request)}
         of_later = {step: self._groups(step, asked) for step, asked in later.items()}
         groups = own + [group for groups in of_later.values() for group in groups]
         continuation = Continuation(request.sampler, request.model, groups, len(own), self.version_of(request.model))
-        with turn():
+        with device_lock():
             continuation.run()
         self.drawn += continuation.drawn
         self.room += continuation.room

@@ -77,7 +77,7 @@ class Forks:
     def __enter__(self) -> Self:
         rollout = self.rollout
         carried = rollout.open_episodes.most if rollout.open_episodes else 0
-        with rollout.turn():  # even if nothing is sampled, since an update may wait for that
+        with rollout.device_lock():  # even if nothing is sampled, since an update may wait for that
             self._session = ForkingSession(self._sampler, rollout.model, rollout.max_tokens)
         with contextlib.ExitStack() as stack:
             self._positions = Positions(stack.enter_context(Games.open(rollout.env)), rollout.env.sessions - carried)
@@ -250,7 +250,7 @@ class Forks:
             wave = forks[first : first + self._session.room]
             prompts = {row: fork.prompt for row, fork in enumerate(wave) if fork.prompt}
             self._session.keep_only({fork.cached for fork in (*self._kept, *forks[first:])})
-            with self.rollout.timed("time/sample"), self.rollout.turn(), jax.profiler.TraceAnnotation("sample"):
+            with self.rollout.timed("time/sample"), self.rollout.device_lock(), jax.profiler.TraceAnnotation("sample"):
                 draws += as_draws(self._session(prompts, self._keys(wave), self._choices(wave)))
             for row, prompt in prompts.items():
                 wave[row].cached = tuple(prompt[:-1])

@@ -37,7 +37,7 @@ class PathRollout(Scoring):
     policy: DenoiserPolicy  # internal
     drawer: Drawer  # internal
     budget: int  # internal: the steps in a lane's micro-batch, for `logprobs`
-    turn: Callable[[], contextlib.AbstractContextManager[None]]  # internal: held while the devices sample
+    device_lock: Callable[[], contextlib.AbstractContextManager[None]]  # internal: held while the devices sample
     prompt_ids: Callable[[str], int]  # internal: a number for each distinct training prompt
     evaluated: Denoiser | Blend | None = None  # internal: in an evaluation, what samples. It then keeps no paths.
 
@@ -65,7 +65,7 @@ class PathRollout(Scoring):
         if temperature is not None:
             drawer = dataclasses.replace(drawer, sampler=drawer.sampler.at_temperature(temperature))
         starts = np.arange(len(tasks) * size) // (size if same_noise else 1)
-        with self.timed("time/sample"), self.turn():
+        with self.timed("time/sample"), self.device_lock():
             paths = drawer.paths(model or self.model, _labels(tasks, size), starts, self.next_key())
         self.counts["sampled_tokens"] += paths.logprobs.size
         paths = jax.tree.map(lambda array: array.reshape(len(tasks), size, *array.shape[1:]), paths)
@@ -81,7 +81,7 @@ class PathRollout(Scoring):
     ) -> np.ndarray:
         """Returns a group of samples [P, G, ...] for each task, without their paths, and unscored."""
         size = group_size or self.group_size
-        with self.timed("time/sample"), self.turn():
+        with self.timed("time/sample"), self.device_lock():
             samples = self.drawer.samples(model or self.evaluated or self.model, _labels(tasks, size), self.next_key())
         self.counts["sampled_tokens"] += len(samples) * self.drawer.sampler.steps
         return samples.reshape(len(tasks), size, *samples.shape[1:])
@@ -147,7 +147,7 @@ class PathRollout(Scoring):
     def logprobs(self, batch: Rollouts, model: Denoiser | None = None) -> np.ndarray:
         """Returns the log-probability of each step of a batch, [P, G, T], by default under the policy."""
         constants = Constants((model or self.model).weights, {})
-        with self.turn():
+        with self.device_lock():
             return read_outputs(self.policy, {}, constants, batch, (), self.drawer.mesh, self.budget)["logprobs"]
 
     def rewards_of_samples(self, batch: Rollouts) -> np.ndarray:
@@ -160,7 +160,7 @@ class PathRollout(Scoring):
 
     def reward_of_set(self, tasks: Sequence[DenoisingTask], samples: np.ndarray) -> float:
         """Returns the weighted sum of the rewards that are marked `of_set`, for one sample [P, ...] of each task."""
-        return self.set_reward(self._columns(tasks, samples[:, None]))
+        return self.whole_set_reward(self._columns(tasks, samples[:, None]))
 
     def _columns(self, tasks: Sequence[DenoisingTask], samples: np.ndarray) -> Columns:
         columns = self.task_columns([task for task in tasks for _ in range(samples.shape[1])])

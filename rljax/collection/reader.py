@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 from rljax import images
 from rljax import mesh as meshes
-from rljax.chat import Template
+from rljax.chat import Reply, Template
 from rljax.collection import assembly
 from rljax.data.examples import Example, Writer
 from rljax.data.input_template import InputTemplate
@@ -26,7 +26,7 @@ from rljax.errors import UsageError, require
 from rljax.models import LanguageModel
 from rljax.policies.making import outputs_of
 from rljax.rewards.failures import CannotSee
-from rljax.sampling import Sampler
+from rljax.sampling import Sampler, Samples
 from rljax.types import Rollouts
 
 if TYPE_CHECKING:
@@ -62,7 +62,9 @@ class Reader:
     tokenizer: "PreTrainedTokenizerBase"
     mesh: Mesh | None = None
     template_args: Mapping[str, object] = dataclasses.field(default_factory=dict)
-    turn: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext  # held while the devices work
+    device_lock: Callable[[], contextlib.AbstractContextManager[None]] = (
+        contextlib.nullcontext
+    )  # held while the devices work
     reference: LanguageModel | None = None  # of an implicit process reward model
 
     def scores(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:
@@ -186,14 +188,18 @@ class Reader:
 
     def replies(self, chats: Sequence[Text], max_new_tokens: int, seed: int) -> list[str]:
         """Samples a reply to each chat, and returns its text without any reasoning."""
+        return [reply.answer for reply in self.sample_replies(chats, max_new_tokens, seed)]
+
+    def sample_replies(self, chats: Sequence[Text], max_new_tokens: int, seed: int) -> list[Reply]:
+        """Internal: samples a reply to each chat, and returns it parsed."""
         self._require_sight(chats)
         template = self._template
         sampler = Sampler(max_new_tokens, stop_ids=template.stop_ids, mesh=self.mesh)
         prompts = list(map(template.encode, chats))
-        with self.turn():
+        with self.device_lock():
             samples = sampler(self.model, prompts, jax.random.key(seed))
         return [
-            template.read_after(tokens, prompt, chat).answer
+            template.read_after(tokens, prompt, chat)
             for tokens, prompt, chat in zip(samples.rows(), prompts, chats, strict=True)
         ]
 
@@ -206,23 +212,13 @@ class Reader:
         """
         self._require_sight(chats)
         template = self._template
-        chats = list(map(self._template.vocabulary.harmless_prompt, chats))
-        prompts = list(map(template.encode, chats))
-        positions = self.model.architecture.max_positions
-        too_long = ValueError(f"The text and {max_new_tokens} new tokens exceed the judge's {positions} positions.")
-        replies: list[list[str | Exception]] = [[too_long] * samples for _ in chats]
-        fitting = [i for i, prompt in enumerate(prompts) if len(prompt) + max_new_tokens <= positions]
-        if not fitting:
-            return replies
-        sampler = Sampler(max_new_tokens, temperature, stop_ids=template.stop_ids, mesh=self.mesh)
-        with self.turn():
-            sampled = sampler(self.model, [prompts[i] for i in fitting], jax.random.key(seed), samples)
-        for ((row, sample), finished), tokens in zip(np.ndenumerate(sampled.finished), sampled.rows(), strict=True):
-            i = fitting[row]
-            reply = template.read_after(tokens, prompts[i], chats[i])
-            cut_off = f"The judge was cut off after {max_new_tokens} tokens (max_new_tokens), at {reply.text[-80:]!r}"
-            replies[i][sample] = reply.answer if finished else ValueError(cut_off)
-        return replies
+
+        def sample(prompts: list[list[int]]) -> Samples:
+            sampler = Sampler(max_new_tokens, temperature, stop_ids=template.stop_ids, mesh=self.mesh)
+            with self.device_lock():
+                return sampler(self.model, prompts, jax.random.key(seed), samples)
+
+        return written_replies(chats, template, sample, samples, max_new_tokens, self.model.architecture.max_positions)
 
     @functools.cached_property
     def _template(self) -> Template:
@@ -268,9 +264,34 @@ class Reader:
         mesh = self.mesh or meshes.single()
         lengths = batch.prompt_mask.sum(-1)[:, None] + (batch.turn_ids >= 0).sum(-1)
         fits = lengths <= model.architecture.max_positions
-        with self.turn():
+        with self.device_lock():
             (outputs,) = outputs_of(model, batch.replace(valid=batch.valid & fits), mesh).values()
         return np.where(np.expand_dims(fits, tuple(range(2, outputs.ndim))), outputs, np.float32("nan"))
+
+
+def written_replies(
+    chats: Sequence[Text],
+    template: Template,
+    sample: Callable[[list[list[int]]], Samples],
+    samples: int,
+    max_new_tokens: int,
+    positions: int,
+) -> list[list[str | Exception]]:
+    """Implements `Reader.write`. `sample(prompts)` draws the groups, from a model with so many `positions`."""
+    chats = list(map(template.vocabulary.harmless_prompt, chats))
+    prompts = list(map(template.encode, chats))
+    too_long = ValueError(f"The text and {max_new_tokens} new tokens exceed the model's {positions} positions.")
+    replies: list[list[str | Exception]] = [[too_long] * samples for _ in chats]
+    fitting = [i for i, prompt in enumerate(prompts) if len(prompt) + max_new_tokens <= positions]
+    if not fitting:
+        return replies
+    sampled = sample([prompts[i] for i in fitting])
+    for ((row, column), finished), tokens in zip(np.ndenumerate(sampled.finished), sampled.rows(), strict=True):
+        i = fitting[row]
+        reply = template.read_after(tokens, prompts[i], chats[i])
+        cut_off = f"The model was cut off after {max_new_tokens} tokens (max_new_tokens), at {reply.text[-80:]!r}"
+        replies[i][column] = reply.answer if finished else ValueError(cut_off)
+    return replies
 
 
 def _groups(

@@ -36,7 +36,7 @@ class Rollout(Scoring):
 
     model: LanguageModel
     sampler: Sampler
-    turn: Callable[[], contextlib.AbstractContextManager[None]]  # internal: held while the devices sample
+    device_lock: Callable[[], contextlib.AbstractContextManager[None]]  # internal: held while the devices sample
     reworded: Callable[[Task, str], Task]  # the task with more text at the end of the user's message
     budget: int  # internal: the tokens in a lane's micro-batch, for `logprobs` and `readout`
     contexts: ContextRenderer  # renders what the model reads before each of its replies
@@ -99,9 +99,9 @@ class Rollout(Scoring):
             carrier.stop(request)
         with self.timed("time/sample"), jax.profiler.TraceAnnotation("sample"):
             if carrier:
-                samples = carrier.sample(request, self.turn)
+                samples = carrier.sample(request, self.device_lock)
             else:
-                with self.turn():
+                with self.device_lock():
                     samples = sampler(model, prompts, request.key, request.group_size)
         self.counts["sampled_tokens"] += int(samples.lengths.sum())
         return samples
@@ -246,7 +246,7 @@ class Rollout(Scoring):
         if tasks:
             batch = batch.replace(**prompt_arrays(tasks))
         temperature = self.sampler.temperature or 1.0
-        with self.turn():
+        with self.device_lock():
             return outputs_of(model, batch, self.sampler.mesh, self.budget, temperature, **readouts)
 
     def texts(self, batch: Rollouts) -> list[list[str]]:

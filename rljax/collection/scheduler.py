@@ -57,7 +57,10 @@ class Scheduler:
         self.routines = routines
         self._resume(range(len(routines)))
         self._hear(set(range(len(routines))), _LEAST_PATIENCE_SECONDS)
-        with self.rollout.timed("time/sample"), self.rollout.turn():  # in any case, since an update may wait for that
+        with (
+            self.rollout.timed("time/sample"),
+            self.rollout.device_lock(),
+        ):  # in any case, since an update may wait for that
             session = self._session(starts)
         while self.ready:
             started = time.perf_counter()
@@ -152,7 +155,7 @@ class Scheduler:
         padded = np.zeros((len(seats), width, self.sampler.max_new_tokens), np.int32)
         keys = np.zeros((len(self.routines), 2), np.uint32)
         prompts = {}
-        with self.rollout.timed("time/sample"), self.rollout.turn(), jax.profiler.TraceAnnotation("sample"):
+        with self.rollout.timed("time/sample"), self.rollout.device_lock(), jax.profiler.TraceAnnotation("sample"):
             for index, seat in enumerate(seats):
                 player, prompts[seat] = self.ready.pop(seat)
                 keys[seat] = player.key_at(len(player.draws))

@@ -119,9 +119,9 @@ class Scoring:
         for row in self.transcripts[-batch.valid.size :]:
             row["origin"] = origin
 
-    def set_reward(self, columns: Columns) -> float:
+    def whole_set_reward(self, columns: Columns) -> float:
         """Internal: the weighted sum of the rewards of a whole set, or NaN if one fails. It logs nothing."""
-        scorer = self.scorer.of_sets
+        scorer = self.scorer.whole_set_scorer
         if scorer is None:
             return 0.0
         with self.timed("time/score"):
@@ -144,8 +144,12 @@ class Scoring:
             **{f"reward_weights/{name}": self.scorer.weights[name] for name in self.scorer.schedules},
             "reward/unscored": int((sampled & ~rollouts.valid).sum()),
             **self.counts,
-            **{f"logged/{name}": mean(np.array(values)) for name, values in sorted(self.logged.items())},
+            **self.logged_means(),
         }
+
+    def logged_means(self) -> Metrics:
+        """Internal: returns the mean of each metric that the rewards have given to `log_metric`."""
+        return {f"logged/{name}": mean(np.array(values)) for name, values in sorted(self.logged.items())}
 
 
 def mean(values: np.ndarray) -> float:

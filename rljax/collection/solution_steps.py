@@ -46,7 +46,7 @@ class Steps:
         This is the `generate` that the searches of `rljax.sampling` take.
         """
         before = self.brancher.sampled
-        with self.rollout.timed("time/sample"), self.rollout.turn():
+        with self.rollout.timed("time/sample"), self.rollout.device_lock():
             found = self.brancher(prefixes, count, whole)
         self.rollout.counts["sampled_tokens"] += self.brancher.sampled - before
         return found

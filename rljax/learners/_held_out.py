@@ -9,7 +9,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import Reader, Rollout
-from rljax.collection.scoring import mean
 from rljax.config import Stage
 from rljax.data import sets
 from rljax.data.shapes import Conventions
@@ -47,11 +46,6 @@ def set_names(held_out: Tokenized[Item], batch: Rollouts) -> list[str]:
     return [sets.name_of(held_out.rows[task_id]) for task_id in batch.extras["task_ids"].tolist()]
 
 
-def logged(rollout: Rollout) -> Metrics:
-    """The means of what the rewards have given to `log_metric`."""
-    return {f"logged/{name}": mean(np.array(values)) for name, values in sorted(rollout.logged.items())}
-
-
 def copies(config: ConfigDict) -> set[str]:
     """Which of the policy's copies `by_sampling` reads."""
     if config.eval.kl or "reference" in Stage.of(config.recipe.evaluate).needs:
@@ -84,7 +78,7 @@ def by_sampling(
         tasks = sorted(chosen(config, held_out), key=lambda task: len(task.tokens))
         if config.search.methods:
             found = searching.evaluate(config.search, rollout, tasks, readers or engine.lent, set_scores(engine))
-            return Batch(found.data, found.metrics | logged(rollout), found.samples)
+            return Batch(found.data, found.metrics | rollout.logged_means(), found.samples)
         evaluate = Stage.of(config.recipe.evaluate)
         inputs: dict[str, Any] = engine.lent | {"rollout": rollout, "tasks": tasks, "recipe": config.recipe}
         if further_inputs:
@@ -102,7 +96,7 @@ def by_sampling(
     scores.check_scored(batch)
     names = set_names(held_out, batch)
     summary = set_scores(engine)(functools.partial(_summary, engine, batch, names), names)
-    return Batch(batch, summary | metrics | logged(rollout), rollout.transcripts)
+    return Batch(batch, summary | metrics | rollout.logged_means(), rollout.transcripts)
 
 
 def _summary(engine: Engine, batch: Rollouts, names: list[str], places: np.ndarray) -> Metrics:

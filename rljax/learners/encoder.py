@@ -22,8 +22,14 @@ from rljax.policies import making
 _PROMPTS = "prompts.json"  # among a workdir's assets
 
 
+def asked_stop_ids(config: ConfigDict) -> tuple[int, ...] | None:
+    """Returns `rollout.stop_ids`, which may be a single id, as a tuple. None stands for the model's own."""
+    asked = config.rollout.stop_ids
+    return None if asked is None else tuple(np.ravel(asked).tolist())
+
+
 class Encoder:
-    """It reads the model's files only when they are first needed, so that a mistake in the data shows sooner.
+    """Tokenises a run's rows. It reads the model's files only on first use, so that a mistake in the data shows sooner.
 
     Args:
       config: of the run.
@@ -62,8 +68,8 @@ class Encoder:
     @property
     def stop_ids(self) -> tuple[int, ...]:
         """The tokens that end a response."""
-        asked = self.config.rollout.stop_ids
-        return self.policy.model.architecture.stop_ids if asked is None else tuple(np.ravel(asked).tolist())
+        asked = asked_stop_ids(self.config)
+        return self.policy.model.architecture.stop_ids if asked is None else asked
 
     @functools.cached_property
     def template(self) -> Template:

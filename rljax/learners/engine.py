@@ -1,7 +1,6 @@
 """The rollout engine: a run's sampler and its other models, on the devices that sample."""
 
 import contextlib
-import copy
 import dataclasses
 import enum
 import functools
@@ -27,7 +26,7 @@ from rljax.models import weights as weights_lib
 from rljax.models.weights import Weights
 from rljax.policies.placement import Placement
 from rljax.policies.protocol import Model
-from rljax.rewards.grading import Grader, History
+from rljax.rewards.grading import Grader
 from rljax.rewards.scorer import Scorer, TrainerState
 from rljax.sampling import Boundaries, Sampler
 from rljax.training import Trainer, TrainState
@@ -213,7 +212,6 @@ class Engine(BaseEngine[LanguageModel]):
         config = self.config
         encoder = self.encoder
         sampler = self.sampler if temperature is None else dataclasses.replace(self.sampler, temperature=temperature)
-        history = History(**copy.deepcopy(actor.reward_history or {}))
         kind: Callable[..., Rollout] = Rollout
         if encoder.env:
             kind = functools.partial(Playing, env=encoder.env, open_episodes=self.open_episodes)
@@ -221,11 +219,11 @@ class Engine(BaseEngine[LanguageModel]):
             model=model,
             sampler=sampler,
             scorer=self.scorer,
-            grader=Grader(self.scorer, config.eval.reward, config.correct.reward, config.correct.at, history),
+            grader=Grader.of(config, self.scorer, actor.reward_history),
             group_size=group_size,
             key=key,
             trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.order.epoch_size),
-            turn=self.lock.sampling,
+            device_lock=self.lock.sampling,
             reworded=self._reworded,
             budget=self.trainer.budget,
             contexts=encoder.contexts,

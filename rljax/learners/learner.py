@@ -123,7 +123,7 @@ class PolicyLearner(Generic[Model, AnySource, AnyEngine]):
         if callable(source):
             loaded = source(self.mesh)
             require(loaded.tokenizer is not None, f"The {name} has no tokenizer files.")
-            source = Reader(loaded.model, loaded.tokenizer, self.mesh, turn=self.engine.lock.sampling)
+            source = Reader(loaded.model, loaded.tokenizer, self.mesh, device_lock=self.engine.lock.sampling)
         self.engine.lent[name] = source
         if self.source.scorer:
             self.source.scorer.models[name] = source

@@ -8,7 +8,6 @@ import pathlib
 from collections.abc import Callable, Mapping
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
@@ -21,7 +20,7 @@ from rljax.evaluation import searching
 from rljax.learners import _held_out, learner, schedule
 from rljax.learners import state as states
 from rljax.learners._saved_samples import SampleSaver
-from rljax.learners.encoder import Encoder
+from rljax.learners.encoder import Encoder, asked_stop_ids
 from rljax.learners.engine import Engine, sampler_of
 from rljax.learners.learner import START, PolicyLearner
 from rljax.learners.sources.source import SOLVER, TextSource
@@ -54,12 +53,11 @@ def check_sizes(config: ConfigDict) -> None:
 def trainer_of(config: ConfigDict, policy: TextPolicy, mesh: Mesh, objective: Objective | None = None) -> Trainer:
     """The trainer that a config describes, for a policy that has no heads yet."""
     objective = objective or Objective.of_config(config)
-    asked = config.rollout.stop_ids
     policy = dataclasses.replace(
         policy,
         heads=objective.heads,
         temperature=config.rollout.temperature,
-        stop_ids=None if asked is None else tuple(np.ravel(asked).tolist()),
+        stop_ids=asked_stop_ids(config),
     )
     return learner.plain_trainer(config, policy, mesh, objective)
 

@@ -1,11 +1,13 @@
 """How many tokens a device can train on at once."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from rljax import mesh as meshes
-from rljax.models import Decoder, FlaxModel
+from rljax.models import Decoder, Denoiser, FlaxModel
 from rljax.models import weights as weights_lib
 from rljax.models.architecture import LayerKind
 from rljax.models.packed import bucket
@@ -41,18 +43,38 @@ def for_denoiser(step_bytes: int, mesh: Mesh, trained: int, frozen: int) -> int:
 def bytes_per_token(model: FlaxModel) -> int:
     """What a module's backward pass stores for a token, with its features and their gradient. It runs nothing."""
     length = min(_PROBE_LENGTH, model.architecture.max_positions)
-    weights = weights_lib.weights_of(model)
-    trained = {name: weight for name, weight in weights.items() if model.trains(name)}
+
+    def backward(weights: weights_lib.Weights, rows: int) -> object:
+        trained = {name: weight for name, weight in weights.items() if model.trains(name)}
+        tokens = jnp.zeros((rows, length), jnp.int32)
+        return jax.vjp(lambda own: weights_lib.filled(model, weights | own).features(tokens), trained)
+
+    return _bytes_per_row(backward, weights_lib.weights_of(model)) // length + 8 * model.architecture.width
+
+
+def bytes_per_step(model: Denoiser, guidance: float) -> int:
+    """What a denoiser's backward pass stores for one step of one row. It runs nothing."""
+
+    def backward(weights: weights_lib.Weights, rows: int) -> object:
+        trained = {name: weight for name, weight in weights.items() if model.trains(name)}
+        x = jnp.zeros((rows, *model.shape))
+
+        def run(own: weights_lib.Weights) -> jax.Array:
+            return model.holding(weights | own).predictor(jnp.zeros(rows, jnp.int32), guidance)(x, jnp.zeros(rows))
+
+        return jax.vjp(run, trained)
+
+    return _bytes_per_row(backward, model.weights)
+
+
+def _bytes_per_row(backward: Callable[[weights_lib.Weights, int], object], weights: weights_lib.Weights) -> int:
+    """The bytes that one more row adds to the result of `backward(weights, rows)`, which is only traced."""
 
     def stored(rows: int) -> int:
-        def backward(trained: weights_lib.Weights, weights: weights_lib.Weights, tokens: jax.Array) -> object:
-            return jax.vjp(lambda own: weights_lib.filled(model, weights | own).features(tokens), trained)
-
-        shapes = jax.eval_shape(backward, trained, weights, jax.ShapeDtypeStruct((rows, length), jnp.int32))
+        shapes = jax.eval_shape(lambda weights: backward(weights, rows), weights)
         return sum(like.size * like.dtype.itemsize for like in jax.tree.leaves(shapes))
 
-    # The difference leaves out the weights, which are among what is stored.
-    return (stored(3) - stored(2)) // length + 8 * model.architecture.width
+    return stored(3) - stored(2)  # the difference leaves out the weights, which are among what is stored
 
 
 def _room(mesh: Mesh, trained: int, frozen: int) -> float:

@@ -242,19 +242,4 @@ def _inputs(batch: Rollouts, rows: np.ndarray, room: int) -> Inputs:
 
 @functools.lru_cache(16)
 def _bytes_per_step(policy: DenoiserPolicy) -> int:
-    """What the backward pass stores for one step of one row. It runs nothing."""
-
-    def stored(rows: int) -> int:
-        def backward(model: Denoiser) -> object:
-            x = jnp.zeros((rows, *model.shape))
-            trained = {name: weight for name, weight in model.weights.items() if model.trains(name)}
-
-            def run(own: Weights) -> jax.Array:
-                predict = model.holding(model.weights | own).predictor(jnp.zeros(rows, jnp.int32), policy.guidance)
-                return predict(x, jnp.zeros(rows))
-
-            return jax.vjp(run, trained)
-
-        return sum(like.size * like.dtype.itemsize for like in jax.tree.leaves(jax.eval_shape(backward, policy.model)))
-
-    return stored(3) - stored(2)  # the difference leaves out the weights
+    return budget.bytes_per_step(policy.model, policy.guidance)

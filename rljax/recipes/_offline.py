@@ -84,6 +84,13 @@ def run_of(
     return run
 
 
+def reading_file(config: ConfigDict, path: str) -> ConfigDict:
+    """Returns a copy of a config that trains on the file at `path`, without the settings of its own files."""
+    config = override(config, {"data.path": path, "data.eval_path": "", "data.columns": ""})
+    config.data.shares = {}
+    return config
+
+
 def sft() -> ConfigDict:
     """Supervised fine-tuning: the mean negative log-likelihood of the assistant's tokens, its stop tokens too."""
     return offline(

@@ -33,15 +33,20 @@ from rljax.rewards.pictures import (
 )
 from rljax.rewards.prior_prompts import behaviour_shares, prior_format, prior_prompt
 from rljax.rewards.puzzles import puzzle_answer
-from rljax.rewards.scorer import weighted
 from rljax.rewards.sets import of_set
 from rljax.rewards.tool_calls import graded_call
 from rljax.rewards.voting import Judgement, ScriptedJudge, Voting, judge_cases
+from rljax.rewards.weights import weighted
 from rljax.rewards.written_judges import written_judge
 
-__all__ = [  # noqa: RUF022
+__all__ = [
+    "Case",
+    "Form",
+    "Judgement",
     "Parts",
+    "ScriptedJudge",
     "Unavailable",
+    "Voting",
     "answer_text",
     "behaviour_shares",
     "box_reward",
@@ -56,10 +61,14 @@ __all__ = [  # noqa: RUF022
     "graded_call",
     "implicit_reward",
     "judge",
+    "judge_cases",
+    "judge_rows",
+    "list_form",
     "lower_case",
     "math_answer",
     "math_classes",
     "of_set",
+    "pair_form",
     "pairwise_judge",
     "pretrained",
     "principle_judge",
@@ -71,14 +80,19 @@ __all__ = [  # noqa: RUF022
     "regex_format",
     "reply_text",
     "reward_model",
+    "right_verdict",
+    "score_form",
     "siglip_likeness",
+    "span_form",
+    "span_judge",
     "split_steps",
+    "step_form",
+    "step_judge",
     "tag_format",
+    "turn_form",
+    "turn_judge",
     "unit_tests",
     "vendi_diversity",
     "weighted",
-    # Judges that write.
-    "span_judge", "step_judge", "turn_form", "turn_judge",
-    "Case", "Form", "Judgement", "ScriptedJudge", "Voting", "judge_cases", "judge_rows", "list_form", "pair_form",
-    "right_verdict", "score_form", "span_form", "step_form", "written_judge",
-]  # fmt: skip
+    "written_judge",
+]

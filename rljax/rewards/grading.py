@@ -4,18 +4,21 @@ A failure never pays: a reply that a reward or an environment fails on gets the 
 is lower. Only a failure that says nothing of the reply, such as an outage, leaves its row out.
 """
 
+import copy
 import dataclasses
 import enum
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from rljax.data import sets
+from rljax.rewards.calls import Columns, Scores
 from rljax.rewards.failures import Failure
-from rljax.rewards.scorer import Columns, Scorer, Scores
+from rljax.rewards.scorer import Scorer
 
 log = logging.getLogger("rljax")
 
@@ -85,6 +88,12 @@ class Grader:
     rows: int = 0  # graded so far
     causes: list[str] = dataclasses.field(default_factory=list)  # of the failures in those, but for mere cut-offs
     _lowest: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: ConfigDict, scorer: Scorer, history: Mapping[str, Any] | None) -> "Grader":
+        """Returns the grader that a config describes. It works on a copy of the stored fields of a `History`."""
+        own_history = History(**copy.deepcopy(history or {}))
+        return cls(scorer, config.eval.reward, config.correct.reward, config.correct.at, own_history)
 
     def __call__(
         self,

@@ -5,7 +5,6 @@ explains the other settings. A row that lacks a column of the template gets None
 has failed.
 """
 
-import dataclasses
 import functools
 import itertools
 import statistics
@@ -18,11 +17,9 @@ from rljax.chat.replies import whole_text
 from rljax.data.json_rows import Row
 from rljax.data.values import Text, as_chat
 from rljax.errors import Unavailable, require, unknown
-from rljax.rewards._judge_settings import check_shown, own_temperature
-from rljax.rewards._model_rewards import named
+from rljax.rewards._judge_call import TRANSCRIPT, JudgeCall, Judges, LogExtra, LogMetric, check_shown, own_temperature
 from rljax.rewards._reply_text import answer_text, reply_text
 from rljax.rewards.judge_forms import (
-    RUBRIC,
     Case,
     Form,
     FormLike,
@@ -35,20 +32,16 @@ from rljax.rewards.judge_forms import (
 from rljax.rewards.parts import Parts, split_steps
 from rljax.rewards.quoting import as_shown
 from rljax.rewards.scorer import TrainerState
-from rljax.rewards.voting import Judgement, Voting, WritingJudge, judge_cases
+from rljax.rewards.voting import Judgement, Voting
 
 _TOTALS: dict[str, Callable[[Sequence[float]], float]] = {"mean": statistics.fmean, "min": min}
-_TRANSCRIPT = "transcript"  # the column in which an episode has all that follows its prompt
 _PRINCIPLES = (
     "The response is one turn of a longer task. It uses what the conversation has shown so far, and invents nothing. "
     "Any call or query in it is well formed, and asks for something that is needed and not yet known. It answers if, "
     "and only if, enough is known."
 )
 
-_Models = Mapping[str, WritingJudge | None]
 _Columns = Mapping[str, Sequence[object]]
-_LogMetric = Callable[[str, float], None]
-_LogExtra = Callable[[str, Sequence[object]], None]
 _Result = Parts | Exception | None
 
 
@@ -70,43 +63,30 @@ def _check(
 
 
 def _check_rows(rows: Sequence[Row], *, form: FormLike, **settings: object) -> None:
-    check_shown(form_of(form).columns - {_TRANSCRIPT}, rows, settings)
+    check_shown(form_of(form).columns, rows, settings)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Panel:
-    """Asks a judge about the responses of one call of a reward, and logs what it wrote."""
+def _judging(*units: str) -> Callable[[marks.Function], marks.Function]:
+    """Gives a reward the checks of a judge whose form must score one of these `units`."""
 
-    name: str
-    models: _Models
-    form: Form
-    voting: Voting
-    columns: _Columns
-    state: TrainerState | None
-    log_metric: _LogMetric | None
-    log_extra: _LogExtra | None
+    def mark(fn: marks.Function) -> marks.Function:
+        marks.checked_by(functools.partial(_check, *units))(fn)
+        marks.checks_rows(_check_rows)(fn)
+        return marks.shows_prompts_to("model")(fn)
 
-    def __call__(self, asked: Sequence[Sequence[tuple[Text, Sequence[str]]]]) -> list[list[float] | Exception | None]:
-        """Takes the prompts and texts of each response's cases, which may be none. Returns their scores, joined."""
-        shown = self.form.columns | {RUBRIC}
-        rows = [{name: cells[i] for name, cells in self.columns.items() if name in shown} for i in range(len(asked))]
-        applying = [i for i, row in enumerate(rows) if not self.form.lacks(row)]
-        cases = [Case(prompt, texts, rows[i]) for i in applying for prompt, texts in asked[i]]
-        step = self.state.global_step if self.state else 0
-        judged = iter(judge_cases(named(self.models, self.name), self.form, cases, self.voting, step))
-        by_row = {i: [next(judged) for _ in asked[i]] for i in applying}
-        self._log(by_row, len(asked))
-        return [_joined(by_row[i]) if i in by_row else None for i in range(len(asked))]
+    return mark
 
-    def _log(self, by_row: Mapping[int, Sequence[Judgement]], count: int) -> None:
-        if self.log_extra:
-            self.log_extra(
-                f"{self.name}_wrote", ["\n\n".join(each.text for each in by_row.get(i, ())) for i in range(count)]
-            )
-        if self.log_metric:
-            for judgement in itertools.chain(*by_row.values()):
-                for ballot in judgement.ballots:
-                    self.log_metric(f"{self.name}_unreadable", isinstance(ballot.scores, ValueError))
+
+def _part_scores(
+    judge: JudgeCall, columns: _Columns, asked: Sequence[Sequence[tuple[Text, Sequence[str]]]]
+) -> list[list[float] | Exception | None]:
+    """Takes the prompts and texts of each response's cases, which may be none. Returns their scores, joined."""
+    rows = judge.rows(columns, len(asked))
+    applying = [i for i, row in enumerate(rows) if not judge.form.lacks(row)]
+    judged = iter(judge.ask([Case(prompt, texts, rows[i]) for i in applying for prompt, texts in asked[i]]))
+    by_row = {i: [next(judged) for _ in asked[i]] for i in applying}
+    judge.log_replies(["\n\n".join(each.text for each in by_row.get(i, ())) for i in range(len(asked))])
+    return [_joined(by_row[i]) if i in by_row else None for i in range(len(asked))]
 
 
 def _joined(judgements: Sequence[Judgement]) -> list[float] | Exception:
@@ -137,7 +117,7 @@ def _last_replies(
 ) -> list[tuple[Text, str]]:
     """Returns the text of each response, or of an episode's last reply, after what came before it."""
     results = []
-    transcripts: Sequence[Sequence[Row] | None] = columns.get(_TRANSCRIPT) or [None] * len(prompts)  # type: ignore[assignment]
+    transcripts: Sequence[Sequence[Row] | None] = columns.get(TRANSCRIPT) or [None] * len(prompts)  # type: ignore[assignment]
     for prompt, completion, transcript in zip(prompts, completions, transcripts, strict=True):
         if "turn_rewards" in columns and transcript:
             turns = _turns(prompt, transcript)
@@ -147,16 +127,14 @@ def _last_replies(
     return results
 
 
-@marks.checked_by(functools.partial(_check, "span"))
-@marks.checks_rows(_check_rows)
-@marks.shows_prompts_to("model")
+@_judging("span")
 def span_judge(
     prompts: Sequence[Text],
     completions: Sequence[Text],
-    models: _Models,
+    models: Judges,
     trainer_state: TrainerState | None = None,
-    log_metric: _LogMetric | None = None,
-    log_extra: _LogExtra | None = None,
+    log_metric: LogMetric | None = None,
+    log_extra: LogExtra | None = None,
     *,
     form: FormLike = span_form,
     model: str = "judge",
@@ -167,15 +145,16 @@ def span_judge(
     max_new_tokens: int = 512,
     **columns: Sequence[object],
 ) -> list[_Result]:
-    """Gives 1 to the spans that a judge quotes as good, and -1 to the poor ones. Votes are counted by character.
+    """Scores the spans that a judge quotes from a response: 1 for a good span and -1 for a poor one.
 
-    The total is the sum of the spans' scores, with neighbours that score alike counted as one span. The judge sees the
-    `reasoning` only if that is set. A reply that shows it nothing has failed, lest silence be safer than an attempt.
+    Votes are counted for each character. The total is the sum of the spans' scores, where adjacent spans with the same
+    score count once. The judge sees the response's reasoning only if `reasoning` is set. A response with no text to
+    judge counts as failed, so that an empty answer is never safer than an attempt.
     """
     voting = Voting(votes, majority, temperature=own_temperature(temperature), max_new_tokens=max_new_tokens)
-    panel = _Panel(model, models, form_of(form), voting, columns, trainer_state, log_metric, log_extra)
+    judge = JudgeCall(model, models, form_of(form), voting, trainer_state, log_metric, log_extra)
     replies = _last_replies(prompts, completions, columns, reasoning)
-    judged = panel([[(prompt, [text])] if text.strip() else [] for prompt, text in replies])
+    judged = _part_scores(judge, columns, [[(prompt, [text])] if text.strip() else [] for prompt, text in replies])
     results: list[_Result] = []
     for (_, text), scores in zip(replies, judged, strict=True):
         if not isinstance(scores, list):
@@ -189,16 +168,14 @@ def span_judge(
     return results
 
 
-@marks.checked_by(functools.partial(_check, "step"))
-@marks.checks_rows(_check_rows)
-@marks.shows_prompts_to("model")
+@_judging("step")
 def step_judge(
     prompts: Sequence[Text],
     completions: Sequence[Text],
-    models: _Models,
+    models: Judges,
     trainer_state: TrainerState | None = None,
-    log_metric: _LogMetric | None = None,
-    log_extra: _LogExtra | None = None,
+    log_metric: LogMetric | None = None,
+    log_extra: LogExtra | None = None,
     *,
     form: FormLike = step_form,
     model: str = "judge",
@@ -211,32 +188,32 @@ def step_judge(
     max_new_tokens: int = 512,
     **columns: Sequence[object],
 ) -> list[_Result]:
-    """Gives each step of a reply a judge's score from 0 to 1. Votes are counted by step.
+    """Gives each step of a response a judge's score from 0 to 1. Votes are counted for each step.
 
-    Steps end with the `separator`, or are "sentences". They include the `reasoning` only if that is set. The `total` is
-    their "mean" or their "min", and 0 for a reply that has none.
+    Each step ends with `separator`. With the separator "sentences", each sentence is a step. The steps include the
+    response's reasoning only if `reasoning` is set. `total` is "mean" or "min", and a response with no steps gets 0.
     """
     voting = Voting(votes, majority, temperature=own_temperature(temperature), max_new_tokens=max_new_tokens)
-    panel = _Panel(model, models, form_of(form), voting, columns, trainer_state, log_metric, log_extra)
+    judge = JudgeCall(model, models, form_of(form), voting, trainer_state, log_metric, log_extra)
     replies = _last_replies(prompts, completions, columns, reasoning)
     steps = [split_steps(text, separator) for _, text in replies]
-    judged = panel([[(prompt, own)] if own else [] for (prompt, _), own in zip(replies, steps, strict=True)])
+    judged = _part_scores(
+        judge, columns, [[(prompt, own)] if own else [] for (prompt, _), own in zip(replies, steps, strict=True)]
+    )
     return [
         Parts.of_steps(text, scores, separator, _TOTALS[total](scores or [0.0])) if isinstance(scores, list) else scores
         for (_, text), scores in zip(replies, judged, strict=True)
     ]
 
 
-@marks.checked_by(functools.partial(_check, "response", "step"))
-@marks.checks_rows(_check_rows)
-@marks.shows_prompts_to("model")
+@_judging("response", "step")
 def turn_judge(
     prompts: Sequence[Text],
     transcript: Sequence[Sequence[Row] | None],
-    models: _Models,
+    models: Judges,
     trainer_state: TrainerState | None = None,
-    log_metric: _LogMetric | None = None,
-    log_extra: _LogExtra | None = None,
+    log_metric: LogMetric | None = None,
+    log_extra: LogExtra | None = None,
     *,
     form: FormLike = turn_form,
     model: str = "judge",
@@ -256,8 +233,8 @@ def turn_judge(
     """
     form = form_of(form)
     voting = Voting(votes, majority, temperature=own_temperature(temperature), max_new_tokens=max_new_tokens)
-    columns[_TRANSCRIPT] = transcript
-    panel = _Panel(model, models, form, voting, columns, trainer_state, log_metric, log_extra)
+    columns[TRANSCRIPT] = transcript
+    judge = JudgeCall(model, models, form, voting, trainer_state, log_metric, log_extra)
     asked: list[list[tuple[Text, Sequence[str]]]] = []
     for prompt, messages in zip(prompts, transcript, strict=True):
         turns = _turns(prompt, messages or ())[: None if last else -1]
@@ -267,5 +244,5 @@ def turn_judge(
             asked.append([(before, [answer]) for before, answer, _ in turns])
     return [
         Parts.of_turns(scores, _TOTALS[total](scores or [0.0])) if isinstance(scores, list) else scores
-        for scores in panel(asked)
+        for scores in _part_scores(judge, columns, asked)
     ]

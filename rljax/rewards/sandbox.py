@@ -18,9 +18,9 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
+from rljax.cores import usable_cores
 from rljax.errors import Unavailable, UsageError, require
 from rljax.rewards import _sandbox_supervisor
-from rljax.rewards._cores import usable_cores
 from rljax.rewards._sandbox_supervisor import MOST_FILES, TOO_MANY_FILES
 
 OUTPUT_BYTES = 1 << 20  # and the size of any file

@@ -1,74 +1,24 @@
-"""Calling users' reward functions, so that one bad row costs that row and nothing more."""
+"""The reward functions of a run: checking them at set-up, and scoring a batch with all of them."""
 
-import asyncio
 import collections
-import concurrent.futures
 import copy
 import dataclasses
 import functools
-import inspect
 import logging
-import math
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from rljax import hosts, watchdog
-from rljax.config import Stage, bind, listed
+from rljax.config import Stage
 from rljax.data import sets as data_sets
-from rljax.data.values import brief
-from rljax.errors import UsageError, require
-from rljax.rewards import parts
-from rljax.rewards.background_loop import event_loop
-from rljax.rewards.failures import CannotSee, Failure
-from rljax.rewards.schedules import WeightSchedule
+from rljax.errors import require
+from rljax.rewards.calls import SUPPLIED, BatchCalls, Columns, Scores, required_inputs
+from rljax.rewards.weights import WeightSchedule, sets_of, weight_of
 
 log = logging.getLogger("rljax")
-
-# What every reward function may ask for, besides the data's own columns.
-ROW_NAMES = ("prompts", "completions", "completion_ids", "finished")
-_CALL_NAMES = ("trainer_state", "log_metric", "log_extra")
-_ON_REQUEST = ("models", "group_size", "training_set")  # only for a function that names them, and not for its **columns
-
-Columns = Mapping[str, Sequence[Any]]  # each has an entry for each completion, of the type that the data gave it
-
-
-def weighted(
-    fn: Callable[..., object],
-    weight: float = 1.0,
-    *,
-    sets: str | Sequence[str] = (),
-    final_weight: float | None = None,
-    weight_schedule: str = "linear",
-    **settings: object,
-) -> ConfigDict:
-    """Makes a config node of a reward function.
-
-    Args:
-      fn: the function.
-      weight: its factor in the sum of rewards.
-      sets: the names of the data sets that it scores. By default it scores all.
-      final_weight: its factor at the last step of the run, or of the phase. `weight` is then that at the first.
-      weight_schedule: the way from the one to the other: "linear" or "cosine".
-      **settings: its keyword-only parameters.
-    """
-    result = bind(fn, **settings)
-    for name in ("weight", "sets", "final_weight", "weight_schedule"):
-        require(name not in result, f"A reward function may not have a setting named {name!r}.")
-    for name in {*ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST} & set(
-        result
-    ):  # the scorer supplies these, so they are no settings
-        del result[name]
-    result.weight = float(weight)
-    if sets:
-        result.sets = listed(sets)
-    require(final_weight is not None or weight_schedule == "linear", "A weight_schedule needs a final_weight.")
-    if final_weight is not None:
-        result.final_weight = float(final_weight)
-        result.weight_schedule = weight_schedule
-    return result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,16 +28,6 @@ class TrainerState:
     global_step: int  # the steps that have been trained so far
     max_steps: int
     epoch: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    """What the reward functions returned for a batch of N rows."""
-
-    values: dict[str, np.ndarray]  # [N] for each function; NaN where it did not apply, or failed
-    failures: dict[str, dict[int, Failure]]  # by function, then by row
-    metrics: dict[str, list[float]]  # from `log_metric`
-    extras: list[dict[str, Any]]  # from `log_extra` and `Parts`, a dict for each row
 
 
 class Scorer:
@@ -105,9 +45,9 @@ class Scorer:
     ):
         require(config or optional, "config.rewards is empty. Give it at least one reward function.")
         self.stages = {name: Stage.of(node) for name, node in config.items()}
-        self.weights = {name: _weight(node) for name, node in config.items()}
+        self.weights = {name: weight_of(node) for name, node in config.items()}
         self.schedules = {name: schedule for name, node in config.items() if (schedule := WeightSchedule.of(node))}
-        self.sets = {name: _sets(node) for name, node in config.items()}  # empty for a function that scores all
+        self.sets = {name: sets_of(node) for name, node in config.items()}  # empty for a function that scores all
         self.columns = set(columns)
         self.timeout = timeout
         self.models: dict[str, Any] = {}  # of `config.needs`; the learner fills it
@@ -123,14 +63,14 @@ class Scorer:
         return any("models" in stage.needs for stage in self.stages.values())
 
     @property
-    def scores_sets(self) -> bool:
+    def has_whole_set_rewards(self) -> bool:
         """Whether any function scores a batch as one set, which must then not be split."""
         return any(hasattr(stage.fn, "of_whole_set") for stage in self.stages.values())
 
     @functools.cached_property
-    def of_sets(self) -> "Scorer | None":
+    def whole_set_scorer(self) -> "Scorer | None":
         """A scorer with only those functions, each giving every row the whole set's score. None if there are none."""
-        if not self.scores_sets:
+        if not self.has_whole_set_rewards:
             return None
         scorer = copy.copy(self)
         scorer.stages = {
@@ -185,7 +125,8 @@ class Scorer:
         # A process that left a model's computation would keep the others waiting in it.
         may_leave = not self.uses_models or hosts.count() == 1
         with watchdog.watching("A reward", self.timeout, heeds_sigterm=may_leave) as watch:
-            batch = _Batch(self, columns, state, watch, scores)
+            on_request = {"models": self.models, "training_set": self.training_set}
+            batch = BatchCalls(self.stages, self.columns, columns, state, on_request, watch, scores)
             # Everything is started before anything is awaited, so that async functions overlap.
             own_rows = {name: self._own_rows(name, columns) for name in self.stages}
             calls = [batch.start(name, rows, group_size) for name, rows in own_rows.items() if rows]
@@ -211,193 +152,12 @@ class Scorer:
         return [row for row, cell in enumerate(cells) if data_sets.as_name(cell) in self.sets[name]]
 
 
-def _sets(node: ConfigDict | Callable[..., object]) -> tuple[str, ...]:
-    return () if callable(node) else listed(node.get("sets", ()))
-
-
-def _weight(node: ConfigDict | Callable[..., object]) -> float:
-    return 1.0 if callable(node) else node.get("weight", 1.0)
-
-
 def _check_parameters(name: str, stage: Stage, columns: Collection[str], of: str) -> None:
     """Refuses a function with a required parameter that nothing will supply."""
-    known = {*columns, *ROW_NAMES, *_CALL_NAMES, *_ON_REQUEST}
-    for column in _required(stage):
+    known = {*columns, *SUPPLIED}
+    for column in required_inputs(stage):
         require(
             column in known,
             f"The reward {name!r} needs {column!r}, which is not a column of {of}. "
             f"It can have: {', '.join(sorted(known))}.",
         )
-
-
-def _required(stage: Stage) -> list[str]:
-    """Returns the names of the values that a function cannot be called without."""
-    required = []
-    for parameter in inspect.signature(stage.fn).parameters.values():
-        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        has_value = parameter.default is not parameter.empty or parameter.name in stage.settings
-        if not is_variadic and not has_value:
-            required.append(stage.inputs.get(parameter.name, parameter.name))
-    return required
-
-
-@dataclasses.dataclass
-class _Call:
-    """One call of a reward function on some rows. An `async` one may still be running."""
-
-    name: str
-    rows: Sequence[int]
-    result: concurrent.futures.Future[object] = dataclasses.field(default_factory=concurrent.futures.Future)
-    # What it logs is held here, and counts only if the call succeeds.
-    metrics: list[tuple[str, float]] = dataclasses.field(default_factory=list)
-    extras: dict[str, list[object]] = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Batch:
-    """A batch that is being scored. Finishing a call writes its results into `scores`."""
-
-    scorer: Scorer
-    columns: Columns
-    state: TrainerState
-    watch: watchdog.Watch
-    scores: Scores
-
-    def start(self, name: str, rows: Sequence[int], group_size: int) -> _Call:
-        """Calls one function on some rows. A plain function runs to its end, and an `async` one is only started."""
-        call = _Call(name, rows)
-        arguments = self._arguments(call, group_size)
-        self.watch.what = f"The reward {name!r}"
-        try:
-            result = self.scorer.stages[name].fn(**arguments)
-            if inspect.iscoroutine(result):
-                self.watch.coroutines.append(result)
-                call.result = asyncio.run_coroutine_threadsafe(_await_list(result), event_loop())
-            else:
-                call.result.set_result(_as_list(result))
-        except (Exception, SystemExit) as error:
-            call.result.set_exception(error)
-        return call
-
-    def finish(self, call: _Call) -> Failure | None:
-        """Waits for a call and stores its scores. If the call failed as a whole, it returns why instead."""
-        name = call.name
-        self.watch.what = f"The reward {name!r}"
-        error = call.result.exception()
-        if isinstance(error, SystemExit):
-            raise UsageError(f"The reward {name!r} tried to end the program: {Failure.of(error).cause}")
-        if isinstance(error, CannotSee):
-            raise CannotSee(f"In the reward {name!r}: {error}") from error
-        if error is not None:
-            return Failure.of(error)
-        values = call.result.result()
-        if not isinstance(values, list):
-            raise UsageError(
-                f"The reward {name!r} returned {type(values).__name__} {brief(values)}. It must return a list with a "
-                "number or None for each completion."
-            )
-        if len(values) != len(call.rows):
-            return Failure(f"it returned {len(values)} rewards for {len(call.rows)} completions")
-
-        for row, value in zip(call.rows, values, strict=True):
-            if isinstance(value, Mapping):
-                raise UsageError(
-                    f"The reward {name!r} gave the dict {brief(value)} for a completion. It must give a number or "
-                    "None. Other figures can go to `log_metric`."
-                )
-            score = _as_score(value)
-            if isinstance(score, Failure):
-                self.scores.failures[name][row] = score
-            else:
-                self.scores.values[name][row] = score
-            if isinstance(value, parts.Parts):
-                self.scores.extras[row].setdefault(parts.COLUMN, {})[name] = list(map(dataclasses.asdict, value.parts))
-        for key, value in call.metrics:
-            self.scores.metrics[key].append(value)
-        for key, column in call.extras.items():
-            for row, value in zip(call.rows, column, strict=False):
-                self.scores.extras[row][key] = value
-        return None
-
-    def retry_in_parts(self, whole: _Call, group_size: int) -> list[int]:
-        """Scores what it can after a call on the whole batch has failed. Returns the rows that fail even alone."""
-        failed = self._call_on_parts(whole.name, whole.rows, group_size)
-        if group_size > 1:
-            failed = self._call_on_parts(whole.name, list(failed), 1)
-        failures = self.scores.failures[whole.name]
-        failures.update(failed)
-        # A function may compare the replies of a group, so what is left of each group is scored together again.
-        for group in sorted({row // group_size for row in failed}):
-            rest = [row for row in range(group * group_size, (group + 1) * group_size) if row not in failures]
-            if len(rest) > 1:
-                self.finish(self.start(whole.name, rest, len(rest)))
-        return list(failed)
-
-    def _call_on_parts(self, name: str, rows: Sequence[int], size: int) -> dict[int, Failure]:
-        """Calls a function on each `size` rows apart. Returns the rows of the calls that failed, and why."""
-        calls = [self.start(name, rows[first : first + size], size) for first in range(0, len(rows), size)]
-        failed: dict[int, Failure] = {}
-        for call in calls:
-            failure = self.finish(call)
-            if failure is not None:
-                failed |= dict.fromkeys(call.rows, failure)
-        return failed
-
-    def _arguments(self, call: _Call, group_size: int) -> dict[str, object]:
-        stage = self.scorer.stages[call.name]
-        parameters = inspect.signature(stage.fn).parameters
-        arguments: dict[str, Any] = {key: [values[row] for row in call.rows] for key, values in self.columns.items()}
-        for column in self.scorer.columns.intersection(_required(stage)):
-            arguments.setdefault(column, [None] * len(call.rows))  # this batch may have no row of the sets that have it
-        for key in ("prompts", "completions"):  # a function that edits its chats must not change the data set
-            arguments[key] = list(map(_copied, arguments[key]))
-        arguments["trainer_state"] = self.state
-        arguments["log_metric"] = lambda name, value: call.metrics.append((name, float(value)))
-        arguments["log_extra"] = lambda column, values: call.extras.update({column: list(values)})
-        # `rljax.use` can feed a parameter from a column of another name.
-        arguments |= {key: arguments[source] for key, source in stage.inputs.items() if source in arguments}
-        for key, value in stage.settings.items():
-            if value is not None or key not in arguments:  # a setting that is None gives way to a column
-                arguments[key] = value
-        if "models" in parameters:
-            arguments["models"] = self.scorer.models
-        if "training_set" in parameters:
-            arguments["training_set"] = self.scorer.training_set
-        if "group_size" in parameters:
-            arguments["group_size"] = group_size
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return arguments
-        return {key: value for key, value in arguments.items() if key in parameters}
-
-
-def _copied(value: object) -> object:
-    """A chat with copies of its messages, or a copy of a picture or an array. Text cannot be changed."""
-    if isinstance(value, list | tuple):
-        return list(map(copy.copy, value))
-    return value if isinstance(value, str) else value.copy()  # type: ignore[attr-defined]
-
-
-def _as_score(value: Any) -> float | Failure:
-    """Reads what a function gave for one completion. None, for "does not apply", becomes NaN."""
-    if value is None:
-        return math.nan
-    if isinstance(value, Exception):
-        return Failure.of(value)
-    try:
-        score = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return Failure(f"it gave {brief(value)}, which is not a number")
-    if abs(score) <= np.finfo(np.float32).max:
-        return score
-    return Failure(f"it gave {score}, which is not finite")
-
-
-def _as_list(result: Any) -> object:
-    """Makes a list of a result that has its scores in order, such as an array. A generator's code runs only now."""
-    if isinstance(result, Mapping | Set | str | bytes) or not np.iterable(result):
-        return result
-    return list(result)
-
-
-async def _await_list(result: Awaitable[object]) -> object:
-    return _as_list(await result)

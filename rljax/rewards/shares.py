@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from rljax import hosts
+from rljax.rewards.calls import Columns, Scores
 from rljax.rewards.failures import Failure
-from rljax.rewards.scorer import Columns, Scorer, Scores, TrainerState
+from rljax.rewards.scorer import Scorer, TrainerState
 
 
 def score_in_shares(scorer: Scorer, columns: Columns, state: TrainerState, group_size: int) -> Scores:
@@ -23,7 +24,7 @@ def score_in_shares(scorer: Scorer, columns: Columns, state: TrainerState, group
         return list(map(_from_json, gathered))
 
     all_rows = list(range(len(columns["completions"])))
-    if scorer.uses_models or scorer.scores_sets:
+    if scorer.uses_models or scorer.has_whole_set_rewards:
         # A model lies on all the group's devices, and a set cannot be split. So every process runs every row, and the
         # first one's scores count.
         return _concatenate(score_and_gather(all_rows)[:1])

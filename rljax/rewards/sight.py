@@ -1,6 +1,7 @@
 """Refusing a judge or a reward model that cannot see the images that it would be shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rljax import images
 from rljax.data import sets
@@ -8,7 +9,6 @@ from rljax.data.json_rows import Row
 from rljax.rewards.failures import CannotSee
 from rljax.rewards.judge_forms import form_of
 from rljax.rewards.scorer import Scorer
-from rljax.rewards.written_judges import written_judge
 
 
 def check_blind_model(name: str, scorer: Scorer, rows: Iterable[Row]) -> None:
@@ -19,14 +19,19 @@ def check_blind_model(name: str, scorer: Scorer, rows: Iterable[Row]) -> None:
     with_images = {sets.name_of(row) for row in rows if images.within(row["prompt"])}
     for reward in sorted({reward for set_name in with_images for reward in scorer.applying_to(set_name)}):
         stage = scorer.stages[reward]
-        if "{prompt}" not in stage.settings.get("template", "{prompt}"):
+        if not hasattr(stage.fn, "shows_prompts_to") or not _shows_prompt(stage.settings):
             continue
-        if stage.fn is written_judge and not form_of(stage.settings["form"]).shows_prompt:
-            continue
-        for setting in getattr(stage.fn, "shows_prompts_to", ()):
+        for setting in stage.fn.shows_prompts_to:
             named = stage.settings.get(setting, ())
             if name in ([named] if isinstance(named, str) else named):
                 raise CannotSee(
                     f"The prompts have images, and the reward {reward!r} shows them to the model of needs.{name}, "
-                    "which cannot see. Give it one that can."
+                    "which cannot see images. Use a vision-language model there."
                 )
+
+
+def _shows_prompt(settings: Mapping[str, Any]) -> bool:
+    """Whether a reward shows its model the prompt. A judge's form or template may leave it out."""
+    if "form" in settings:
+        return form_of(settings["form"]).shows_prompt
+    return "{prompt}" in settings.get("template", "{prompt}")

@@ -1,8 +1,9 @@
 """The reward that a judge gives in writing."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import PIL.Image
@@ -12,13 +13,13 @@ from rljax.config import bind
 from rljax.data.json_rows import Row
 from rljax.data.values import Text
 from rljax.errors import require
-from rljax.rewards._judge_settings import check_shown, own_temperature
+from rljax.rewards._judge_call import JudgeCall, Judges, LogExtra, LogMetric, check_shown, own_temperature
 from rljax.rewards._model_rewards import named
-from rljax.rewards.judge_forms import RUBRIC, Case, Form, FormLike, form_of, require_recordable, score_form
+from rljax.rewards.judge_forms import Case, Form, FormLike, form_of, require_recordable, score_form
 from rljax.rewards.judges import HARMLESS, mean_outcome
 from rljax.rewards.quoting import judged_text
-from rljax.rewards.scorer import Scorer, TrainerState
-from rljax.rewards.voting import Judgement, Voting, WritingJudge, judge_cases, two_verdicts
+from rljax.rewards.scorer import TrainerState
+from rljax.rewards.voting import Judgement, Voting, two_verdicts
 
 _Ask = Callable[[Sequence[Case]], list[Judgement]]
 _SCORE_FORM = bind(score_form)
@@ -37,20 +38,30 @@ def _check(*, form: FormLike, against: str, most: int, **settings: object) -> No
 
 
 def _check_rows(rows: Sequence[Row], *, form: FormLike, against: str, **settings: object) -> None:
-    check_shown(form_of(form).columns - {"transcript"} | {against} - {""}, rows, {"against", *settings})
+    check_shown(form_of(form).columns | {against} - {""}, rows, {"against", *settings})
+
+
+def _check_evaluation(name: str, *, form: FormLike, against: str, **_: object) -> None:
+    require(
+        against or form_of(form).unit != "pair",
+        f"The reward {name!r} compares a group's responses with each other, so its mean is always a half, and it "
+        f"cannot evaluate. Set rewards.{name}.against to a column of responses to compare with, or name another "
+        "reward in eval.reward.",
+    )
 
 
 @marks.checked_by(_check)
+@marks.checks_evaluation(_check_evaluation)
 @marks.checks_rows(_check_rows)
 @marks.shows_prompts_to("model", "meta_model")
 def written_judge(
     prompts: Sequence[Text],
     completions: Sequence[Text | PIL.Image.Image],
-    models: Mapping[str, WritingJudge | None],
+    models: Judges,
     group_size: int = 1,
     trainer_state: TrainerState | None = None,
-    log_metric: Callable[[str, float], None] | None = None,
-    log_extra: Callable[[str, Sequence[object]], None] | None = None,
+    log_metric: LogMetric | None = None,
+    log_extra: LogExtra | None = None,
     *,
     form: FormLike = _SCORE_FORM,
     model: str = "judge",
@@ -65,103 +76,87 @@ def written_judge(
     by_odds: bool = False,
     **columns: Sequence[object],
 ) -> list[float | Exception | None]:
-    """A score from 0 to 1, which is read from what a judge writes. docs/judges.md has the details.
+    """Returns a score from 0 to 1 for each response, parsed from a judge's written verdict. See docs/judges.md.
 
-    `form` makes the question and its parser, and `model` names the judge in `config.needs`. A `score_form` shows each
-    response alone. A `pair_form` shows each pair of a group, and a `list_form` the whole group, in lists of at `most`
-    so many. With `against`, either shows each response beside the text in that column. `meta_model` names a
-    reward model that picks the better half of the votes. `Voting` explains the rest.
+    `form` makes the judge's prompt and the parser of its verdict, and `model` names the judge in `config.needs`. A
+    `score_form` shows the judge one response at a time. A `pair_form` shows every pair of responses in a group. A
+    `list_form` shows the whole group, split into lists of at most `most` responses. With `against`, a pair or list form
+    instead compares each response with the text in that column. `meta_model` names a reward model that keeps the better
+    half of the votes. `Voting` describes the other settings.
 
-    A row that lacks a column of the template gets None. A response whose verdict is unreadable has failed.
+    A row that lacks a column of the template gets None. If a verdict cannot be parsed, the response counts as failed.
     """
     form = form_of(form)
-    judge = named(models, model)
     meta = named(models, meta_model) if meta_model else None
     voting = Voting(votes, majority, both_orders, own_temperature(temperature), max_new_tokens, by_odds)
-    step = trainer_state.global_step if trainer_state else 0
+    judge = JudgeCall(model, models, form, voting, trainer_state, log_metric, log_extra)
+    ask = functools.partial(judge.ask, meta=meta)  # type: ignore[arg-type]
     texts = list(map(judged_text, completions))
-    shown = form.columns | {RUBRIC, against}
-    rows = [{name: cells[i] for name, cells in columns.items() if name in shown} for i in range(len(texts))]
+    rows = judge.rows(columns, len(texts), also=against)
 
-    def ask(cases: Sequence[Case]) -> list[Judgement]:
-        judgements = judge_cases(judge, form, cases, voting, step, meta)  # type: ignore[arg-type]
-        for ballot in itertools.chain.from_iterable(judgement.ballots for judgement in judgements):
-            if log_metric:
-                log_metric(f"{model}_unreadable", isinstance(ballot.scores, ValueError))
-        return judgements
-
-    heats = [heat for heat in _heats(form, len(texts), group_size, against, most) if not form.lacks(rows[heat[0]])]
-    cases = [Case(prompts[heat[0]], [texts[i] for i in heat], rows[heat[0]]) for heat in heats]
+    lineups = [
+        lineup for lineup in _lineups(form, len(texts), group_size, against, most) if not form.lacks(rows[lineup[0]])
+    ]
+    cases = [Case(prompts[lineup[0]], [texts[i] for i in lineup], rows[lineup[0]]) for lineup in lineups]
     if against:
         rivals = [judged_text(case.columns.get(against)) for case in cases]  # type: ignore[arg-type]
-        heats = list(itertools.compress(heats, rivals))
+        lineups = list(itertools.compress(lineups, rivals))
         beside = zip(cases, rivals, strict=True)
         cases = [dataclasses.replace(case, texts=[*case.texts, rival]) for case, rival in beside if rival]
     judgements = ask(cases)
 
-    if log_extra:
-        written = {i: judgement.text for heat, judgement in zip(heats, judgements, strict=True) for i in heat}
-        log_extra(f"{model}_wrote", [written.get(i) for i in range(len(texts))])
-    outcomes = _outcomes(ask, heats, cases, judgements)
+    written = {i: judgement.text for lineup, judgement in zip(lineups, judgements, strict=True) for i in lineup}
+    judge.log_replies([written.get(i) for i in range(len(texts))])
+    outcomes = _outcomes(ask, lineups, cases, judgements)
     return [mean_outcome(outcomes.get(i, [])) for i in range(len(texts))]
 
 
-def check_evaluates(scorer: Scorer, name: str) -> None:
-    """Refuses as the evaluation's reward a judge that only compares the pairs of a group."""
-    stage = scorer.stages[name]
-    if stage.fn is written_judge and form_of(stage.settings["form"]).unit == "pair":
-        require(
-            stage.settings["against"],
-            f"The reward {name!r} compares a group's responses with each other, so its mean is always a half, and it "
-            f"cannot evaluate. Set rewards.{name}.against to a column of rivals, or name another in eval.reward.",
-        )
-
-
-def _heats(form: Form, count: int, group_size: int, against: str, most: int) -> list[tuple[int, ...]]:
-    """Returns the places of the responses that are shown together."""
+def _lineups(form: Form, count: int, group_size: int, against: str, most: int) -> list[tuple[int, ...]]:
+    """Returns the lineups: each has the indices of responses that the judge is shown together."""
     if against or not form.compares:
         return [(i,) for i in range(count)]
-    heats: list[tuple[int, ...]] = []
+    lineups: list[tuple[int, ...]] = []
     for first in range(0, count, group_size):
         group = range(first, first + group_size)
         if form.unit == "pair":
-            heats += itertools.combinations(group, 2)
+            lineups += itertools.combinations(group, 2)
         else:
-            heats += [tuple(part.tolist()) for part in np.array_split(group, -(-group_size // most))]
-    return heats
+            lineups += [tuple(part.tolist()) for part in np.array_split(group, -(-group_size // most))]
+    return lineups
 
 
 def _outcomes(
-    ask: _Ask, heats: Sequence[tuple[int, ...]], cases: Sequence[Case], judgements: Sequence[Judgement]
+    ask: _Ask, lineups: Sequence[tuple[int, ...]], cases: Sequence[Case], judgements: Sequence[Judgement]
 ) -> dict[int, list[float | Exception]]:
-    """Returns each response's score in each of its heats, or why it has none.
+    """Returns each response's score in each of its lineups, or why it has none.
 
-    A poor response must not pull its rivals down by making their verdict unreadable. So each of such a heat is shown
-    beside a harmless text. Those that are unreadable even there have failed, and the rest are judged without them.
+    A poor response must not pull the others down by making their verdict unreadable. So each response of that lineup
+    is shown beside a harmless text. Those that are unreadable even there have failed, and the rest are judged without
+    them.
     """
     suspects = {}
-    for heat, case, judgement in zip(heats, cases, judgements, strict=True):
-        if len(heat) > 1 and isinstance(judgement.scores, ValueError):
-            for i, text in zip(heat, case.texts, strict=True):
+    for lineup, case, judgement in zip(lineups, cases, judgements, strict=True):
+        if len(lineup) > 1 and isinstance(judgement.scores, ValueError):
+            for i, text in zip(lineup, case.texts, strict=True):
                 suspects[i] = dataclasses.replace(case, texts=[text, HARMLESS])
     alone = dict(zip(suspects, ask(list(suspects.values())), strict=True))
     culprits = {i: found.scores for i, found in alone.items() if isinstance(found.scores, ValueError)}
 
     settled = []
     again = {}
-    for heat, case, judgement in zip(heats, cases, judgements, strict=True):
-        rest = [place for place, i in enumerate(heat) if i not in culprits]
-        if len(rest) == len(heat) or not isinstance(judgement.scores, ValueError):
-            settled.append((heat, judgement))
+    for lineup, case, judgement in zip(lineups, cases, judgements, strict=True):
+        rest = [place for place, i in enumerate(lineup) if i not in culprits]
+        if len(rest) == len(lineup) or not isinstance(judgement.scores, ValueError):
+            settled.append((lineup, judgement))
         elif len(rest) == 1:
-            settled.append(((heat[rest[0]],), alone[heat[rest[0]]]))
+            settled.append(((lineup[rest[0]],), alone[lineup[rest[0]]]))
         elif rest:
-            again[tuple(heat[place] for place in rest)] = case.in_order(rest)
+            again[tuple(lineup[place] for place in rest)] = case.in_order(rest)
     settled += zip(again, ask(list(again.values())), strict=True)
 
     outcomes: dict[int, list[float | Exception]] = {}
-    for heat, judgement in settled:
-        for place, i in enumerate(heat):
+    for lineup, judgement in settled:
+        for place, i in enumerate(lineup):
             scores = judgement.scores
             outcomes.setdefault(i, []).append(scores if isinstance(scores, Exception) else float(scores[place]))
     return outcomes | {i: [error] for i, error in culprits.items()}

@@ -20,7 +20,7 @@ from rljax.errors import UsageError, require
 from rljax.learners import PolicyLearner, TextLearner
 from rljax.models import LanguageModel
 from rljax.rewards.failures import Failure
-from rljax.rewards.schedules import WeightSchedule
+from rljax.rewards.weights import WeightSchedule
 from rljax.runtime import _cluster, _memory, _phase_checks, _start, phases
 from rljax.runtime._loop import Loop
 from rljax.runtime.logs import writers

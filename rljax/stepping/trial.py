@@ -9,7 +9,6 @@ same in a worker.
 import contextlib
 import copy
 import logging
-import os
 import pathlib
 import statistics
 import sys
@@ -20,6 +19,7 @@ from typing import Any
 import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
 
+from rljax.cores import usable_cores
 from rljax.stepping import global_generators
 from rljax.stepping.copies import Copies
 
@@ -47,7 +47,7 @@ def processes_for(make: Callable[[], gymnasium.Env], actions: gymnasium.Space, c
         with global_generators.kept():
             before = global_generators.state()
             expected, seconds = _play(make, actions, processes=1)
-            processes = min(int(count * seconds / _LEAST_SECONDS), count, _cores(), _MOST_PROCESSES)
+            processes = min(int(count * seconds / _LEAST_SECONDS), count, usable_cores(), _MOST_PROCESSES)
             if processes < 2 or seconds < _LEAST_STEP_SECONDS or global_generators.state() != before:
                 return 1
             found, _ = _play(make, actions, processes=2)
@@ -70,7 +70,3 @@ def _play(make: Callable[[], gymnasium.Env], actions: gymnasium.Space, processes
             results += copies.step(pair)
             seconds.append((time.perf_counter() - started) / 2)
     return results, statistics.median(seconds)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

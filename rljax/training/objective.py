@@ -11,6 +11,7 @@ from rljax import types
 from rljax.config import Stage
 from rljax.errors import require
 from rljax.policies import Heads, denoiser
+from rljax.rewards.weights import weight_of
 from rljax.training.loss import Arrays, Loss, Term, check_shape
 from rljax.types import Field
 
@@ -135,7 +136,7 @@ class Objective:
         """That of a whole experiment, whose collector or evaluation may need the reference too."""
         recipe = config.recipe
         asked = "reference" in Stage.of(recipe.collect).needs | Stage.of(recipe.evaluate).needs
-        rewards = {name: 1.0 if callable(node) else node.get("weight", 1.0) for name, node in config.rewards.items()}
+        rewards = {name: weight_of(node) for name, node in config.rewards.items()}
         if denoises(recipe):  # RLG can use the reference of any run
             return cls.of(recipe, rewards=rewards, keep_reference=True)
         objective = cls.of(

@@ -14,9 +14,10 @@ import pytest
 from helpers import run_forked
 
 import rljax
+import rljax.cores
 from rljax import envs
 from rljax.experiments import coding
-from rljax.rewards import Unavailable, _cores, sandbox, unit_tests
+from rljax.rewards import Unavailable, sandbox, unit_tests
 
 STUB = 'import math\n\ndef double(x):\n    """Twice x."""\n'
 TEST = "def check(candidate):\n    assert candidate(2) == 4\n    assert double([1]) == [1, 1]\n"
@@ -135,11 +136,11 @@ def test_a_sandbox_that_cannot_start_is_not_the_replys_fault(monkeypatch):
 def test_workers_follow_the_cores_of_the_process(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3}, raising=False)
-    monkeypatch.setattr(_cores, "_CGROUPS", tmp_path)
-    assert _cores.usable_cores() == 4
+    monkeypatch.setattr(rljax.cores, "_CGROUPS", tmp_path)
+    assert rljax.cores.usable_cores() == 4
     for quota, cores in (("max 100000", 4), ("150000 100000", 2), ("800000 100000", 4)):
         (tmp_path / "cpu.max").write_text(quota)
-        assert _cores.usable_cores() == cores
+        assert rljax.cores.usable_cores() == cores
 
 
 @sandboxed

@@ -69,7 +69,7 @@ def test_a_reward_model_is_trained_first_on_labelled_responses_as_it_will_read_t
     assert Stage.of(config.recipe.models.second)({"config": config}) is None
 
     asked = {"recipe.models.second.labelled": str(file), "recipe.reward_model.template": "{prompt} {answer}:"}
-    config = rljax.config.override(config, asked)
+    config = rljax.config.override(config, asked | {"data.shares.sums": 1.0})  # a set that the labelled file lacks
     with pytest.raises(rljax.UsageError, match="give it steps"):
         Stage.of(config.recipe.models.second)({"config": config})
     config.recipe.models.second.steps = 5

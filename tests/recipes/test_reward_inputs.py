@@ -17,7 +17,7 @@ import rljax
 from rljax import UsageError, rewards
 from rljax.chat import Template
 from rljax.cli import main
-from rljax.data import InputTemplate, ratings
+from rljax.data import InputTemplate, ratings, tokenized
 from rljax.data.examples import Writer
 from rljax.data.shapes import Shaper
 from rljax.evaluation import dimensions
@@ -79,7 +79,19 @@ def test_a_long_response_does_not_take_the_others_to_its_prompt_with_it(messages
     rows = [{"prompt": "p", "response": "r" * n, "good": n, "long": 1} for n in (1, 50, 2)]
     source = learner_on(rows, recipe__dimensions=("good", "long"), data__max_tokens=20).source
     assert [row["responses"] for row in source.tasks.rows] == [["r", "rr"]]
+    assert source.batch_of([source.tasks[0]]).extras["ratings"].tolist() == [[[1, 1], [2, 1]]]
     assert any(line.startswith("Dropped 1 of 2 training examples, which are longer") for line in messages)
+
+
+def test_a_large_set_of_ratings_is_tokenised_only_as_it_is_read(monkeypatch):
+    monkeypatch.setattr(tokenized, "LARGE", 10)
+    monkeypatch.setattr(tokenized, "_SAMPLE", 2)
+    written = []
+    write = Writer.__call__
+    monkeypatch.setattr(Writer, "__call__", lambda self, row: written.append(row["prompt"]) or write(self, row))
+    rows = [{"prompt": f"p{n}", "response": "r", "good": n, "long": 1} for n in range(30)]
+    learner_on(rows, recipe__dimensions=("good", "long"))
+    assert len(written) == 2 + 1  # the sample, and the held-out row
 
 
 def test_a_run_keeps_the_template_and_the_dimensions_that_its_model_has(messages):

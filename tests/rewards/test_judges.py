@@ -26,7 +26,7 @@ from rljax import UsageError, images, rewards
 from rljax.collection.reader import Loaded, Reader
 from rljax.recipes.preference import _brpo
 from rljax.recipes.reward_models import _cooper
-from rljax.rewards import Unavailable, endpoint
+from rljax.rewards import Unavailable, endpoint, sight
 from rljax.rewards.scorer import Scorer, TrainerState
 
 QUICKLY = {"retry-after-ms": "1"}  # the client's own retries then do not sleep
@@ -466,6 +466,26 @@ def test_a_local_judge_sees_or_is_refused():
     learner = config.recipe.learner(rljax.config.override(config, {"model.image_size": 32}))
     with pytest.raises(UsageError, match=r"needs\.judge, which cannot see"):
         learner.lend("judge", lambda mesh: Loaded(*blind))
+
+
+@pytest.mark.parametrize(
+    ("reward", "form"),
+    [
+        (rewards.written_judge, rewards.score_form),
+        (rewards.span_judge, rewards.span_form),
+        (rewards.step_judge, rewards.step_form),
+    ],
+)
+def test_a_judge_need_not_see_images_if_its_form_leaves_the_prompt_out(reward, form):
+    rows = [{"prompt": f"{images.as_text(NOISE)}What?"}]
+
+    def check(template):
+        node = rewards.weighted(reward, form=rljax.bind(form, template=template))
+        sight.check_blind_model("judge", Scorer({"good": node}, set()), rows)
+
+    check("{responses} {format}")
+    with pytest.raises(UsageError, match="cannot see"):
+        check("{prompt} {responses} {format}")
 
 
 def test_a_judge_that_writes_votes_with_seeds_and_sees_a_denoisers_picture(server):

@@ -124,7 +124,7 @@ def test_a_stuck_worker_does_not_outlive_a_killed_run():
     ],
 )
 def test_workers_are_chosen_only_for_copies_that_share_nothing(args, expected, monkeypatch):
-    monkeypatch.setattr(trial, "_cores", lambda: 4)
+    monkeypatch.setattr(trial, "usable_cores", lambda: 4)
     before = np.random.get_state()
     assert trial.processes_for(functools.partial(Dice, seconds=1e-3, **args), Dice.action_space, 8) == expected
     assert_same(np.random.get_state(), before)

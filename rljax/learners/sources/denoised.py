@@ -1,7 +1,6 @@
 """A denoiser's batches: paths that it samples, or data with noise added."""
 
 import collections
-import copy
 import dataclasses
 import itertools
 import logging
@@ -26,13 +25,19 @@ from rljax.errors import require
 from rljax.evaluation import denoisers
 from rljax.learners.engine import BaseEngine, Stream, run_key
 from rljax.learners.sources import set_reports
-from rljax.learners.sources.sampled import COLLECTOR_INPUTS, check_groups, check_rewards, group_metrics
+from rljax.learners.sources.sampled import (
+    COLLECTOR_INPUTS,
+    check_groups,
+    check_rewards,
+    collector_inputs,
+    group_metrics,
+)
 from rljax.learners.sources.source import check_reward_sets, checked, scorer_of
 from rljax.learners.state import ActorState, PolicyState, Snapshot
 from rljax.models.denoisers.denoiser import Blend, Denoiser
 from rljax.policies import denoiser_making
 from rljax.policies.heads import DELAYED
-from rljax.rewards.grading import Grader, History
+from rljax.rewards.grading import Grader
 from rljax.rewards.scorer import Scorer, TrainerState
 from rljax.sampling.denoising import Drawer
 from rljax.training import Objective
@@ -165,16 +170,7 @@ class Denoised:
 
         key = run_key(config.seed, Stream.SAMPLING, step)
         rollout = self._rollout(engine, weights.models["policy"], actor, key, step - 1)
-        inputs = {
-            "rollout": rollout,
-            "tasks": drawn.items,
-            "next_tasks": next_tasks,
-            "set_of": lambda task: self.order.set_of(task.id),
-            "step": step,
-            "recipe": config.recipe,
-            "rng": np.random.default_rng([config.seed, step]),
-            "memory": actor.memory,
-        }
+        inputs = collector_inputs(config, self.order, step, rollout, drawn.items, next_tasks, actor.memory)
         batch = checked(self.collector({**weights.models, **inputs}), self.collector)
         require(
             "times" in batch.extras,
@@ -196,17 +192,16 @@ class Denoised:
         config = self.config
         policy = self.encoder.policy
         scorer = self.scorer or Scorer({}, set(), optional=True)
-        history = History(**copy.deepcopy(actor.reward_history or {}))
         budget = engine.trainer.budget
         return PathRollout(
             model=model,
             policy=policy,
             drawer=Drawer(policy.sampler, policy.guidance, engine.placement.sampling, _ROWS_FOR_A_STEP * budget),
             budget=budget,
-            turn=engine.lock.sampling,
+            device_lock=engine.lock.sampling,
             prompt_ids=lambda prompt: self._prompt_ids.get(prompt, -1),
             scorer=scorer,
-            grader=Grader(scorer, config.eval.reward, config.correct.reward, config.correct.at, history),
+            grader=Grader.of(config, scorer, actor.reward_history),
             group_size=config.rollout.group_size,
             key=key,
             trainer_state=TrainerState(steps_done, config.steps, actor.cursor / self.order.epoch_size),

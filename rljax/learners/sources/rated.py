@@ -50,22 +50,34 @@ class Rated(Written):
         rated = [row for row in rows if any(value is not None for own in row[ratings.RATINGS] for value in own)]
         if len(rated) < len(rows):
             log.warning(f"Left out {len(rows) - len(rated)} of {len(rows)} {split} rows, which have no rating.")
-        shown = self.input_template.columns if self.input_template else ()
-        fitting, too_long = self._by_length(rated)
-        # A row that is too long stays alone, or the rows beside it would be dropped with it.
-        return super()._arranged(ratings.gathered(fitting, ratings.RATINGS, shown) + too_long, split, train)
+        return super()._arranged(self._gathered(rated), split, train)
 
-    def _by_length(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
-        """Returns the rows that fit within the limit on tokens, and the others."""
-        write = self._writer()
-        fitting = []
-        too_long = []
-        for row in rows:
-            if all(example.length <= self._most_tokens for example in write(row)):
-                fitting.append(row)
-            else:
-                too_long.append(row)
-        return fitting, too_long
+    def _gathered(self, rows: Sequence[Row]) -> list[Row]:
+        return ratings.gathered(rows, ratings.RATINGS, self.input_template.columns if self.input_template else ())
+
+    def _writer(self) -> Callable[[Row], list[Example]]:
+        write = super()._writer()
+
+        def fits(examples: Sequence[Example]) -> bool:
+            return all(example.length <= self._most_tokens for example in examples)
+
+        def write_apart_if_too_long(group: Row) -> list[Example]:
+            """A response that is too long becomes an example of its own, so that only that response is dropped."""
+            examples = write(group)
+            if fits(examples):
+                return examples
+            fitting = []
+            too_long = []
+            for response, own in zip(group["responses"], group[ratings.RATINGS], strict=True):
+                alone = group | {"responses": [response], ratings.RATINGS: [own], "scores": [0.0]}
+                examples = write(alone)
+                if fits(examples):
+                    fitting.append(alone)
+                else:
+                    too_long += examples
+            return [example for row in self._gathered(fitting) for example in write(row)] + too_long
+
+        return write_apart_if_too_long
 
     def _compares(self, rows: Sequence[Row]) -> bool:
         return False

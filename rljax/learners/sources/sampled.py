@@ -16,7 +16,7 @@ from rljax import hosts
 from rljax.chat import Template
 from rljax.collection import Rollout, assembly, forks
 from rljax.collection.carrying import Carrier, Lookout
-from rljax.collection.scoring import mean
+from rljax.collection.scoring import Scoring, mean
 from rljax.config import Stage, function_name
 from rljax.data import loading
 from rljax.data.json_rows import Row
@@ -228,17 +228,8 @@ class Sampled:
         def new_task(row: Row | str, like: Task | None = None) -> Task | None:
             return self._maker.task(row, next(numbers), dropped, like)
 
-        inputs = {
-            "new_task": new_task,
-            "rollout": rollout,
-            "tasks": list(tasks),
-            "next_tasks": next_tasks,
-            "set_of": lambda task: self.order.set_of(task.id),
-            "step": step,
-            "recipe": self.config.recipe,
-            "rng": np.random.default_rng([self.config.seed, step]),
-            "memory": memory,
-        }
+        inputs = collector_inputs(self.config, self.order, step, rollout, tasks, next_tasks, memory)
+        inputs["new_task"] = new_task
         batch = self.collector(self._models(engine, weights) | self._further_inputs(engine, weights, rollout) | inputs)
         if "new_task" in self.collector.needs:
             rollout.counts.update({f"new_tasks/{name}": dropped[name] for name in (MALFORMED, HELD_OUT)})
@@ -279,6 +270,28 @@ class Sampled:
 
     def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         return _held_out.by_sampling(engine, state, self.held_out, step)
+
+
+def collector_inputs(
+    config: ConfigDict,
+    order: Order,
+    step: int,
+    rollout: Scoring,
+    tasks: Sequence[Task],
+    next_tasks: Callable[..., Sequence[Task]],
+    memory: HostData | None,
+) -> dict[str, object]:
+    """Returns the values of `COLLECTOR_INPUTS` for one step, except for the models."""
+    return {
+        "rollout": rollout,
+        "tasks": list(tasks),
+        "next_tasks": next_tasks,
+        "set_of": lambda task: order.set_of(task.id),
+        "step": step,
+        "recipe": config.recipe,
+        "rng": np.random.default_rng([config.seed, step]),
+        "memory": memory,
+    }
 
 
 def check_groups(config: ConfigDict, collector: Stage, objective: Objective) -> None:

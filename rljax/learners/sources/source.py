@@ -22,7 +22,6 @@ from rljax.learners.state import ActorState, PolicyState, Snapshot
 from rljax.policies.protocol import Policy
 from rljax.rewards import lower_case
 from rljax.rewards.scorer import Scorer
-from rljax.rewards.written_judges import check_evaluates
 from rljax.types import Batch, Field, Rollouts
 
 SOLVER = "solver"  # the model that does all the sampling in a run that trains a verifier
@@ -100,7 +99,10 @@ def scorer_of(
     for key in ("eval.reward", "correct.reward"):
         if config[key] and config[key] not in scorer.stages:
             raise unknown(key, config[key], scorer.stages)
-    check_evaluates(scorer, config.eval.reward or next(iter(scorer.stages)))
+    evaluating = config.eval.reward or next(iter(scorer.stages))
+    stage = scorer.stages[evaluating]
+    if hasattr(stage.fn, "check_evaluation"):
+        stage.fn.check_evaluation(evaluating, **stage.settings)
     by_set = sets.rows_by_set(rows) if any(scorer.sets.values()) else {}
     for set_name, own in by_set.items():
         _check_set(scorer, set_name, {*_columns(own, env), *supplied})

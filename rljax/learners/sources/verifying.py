@@ -128,7 +128,7 @@ class LabelledSamples(Sampled):
             batch = self.collector(self._models(engine, weights) | inputs)
         names = _held_out.set_names(self.held_out, batch)
         result = _reported(engine, state, _verifier(engine, weights), batch, names, self.held_out, step)
-        return dataclasses.replace(result, metrics=_held_out.logged(rollout) | result.metrics)
+        return dataclasses.replace(result, metrics=rollout.logged_means() | result.metrics)
 
 
 def _step_reading(config: ConfigDict) -> Mapping[str, object]:

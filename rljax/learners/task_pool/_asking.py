@@ -1,6 +1,7 @@
 """A writer of tasks that asks a language model: the policy itself, another model, or an endpoint."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,6 +12,7 @@ from rljax import images, marks
 from rljax.chat import Template
 from rljax.chat.messages import Message
 from rljax.collection import Rollout
+from rljax.collection.reader import written_replies
 from rljax.data import sets
 from rljax.data.json_rows import Row
 from rljax.data.values import Text
@@ -39,23 +41,12 @@ class PolicyWriter:
         self, chats: Sequence[Text], *, samples: int = 1, max_new_tokens: int, temperature: float = 1.0, seed: int
     ) -> list[list[str | Exception]]:
         """In place of a reply that was cut off, or whose chat leaves it no room, there is a ValueError."""
-        prompts = [self.template.encode(self.template.vocabulary.harmless_prompt(chat)) for chat in chats]
-        room = self.rollout.model.architecture.max_positions - max_new_tokens
-        too_long = ValueError(f"the request leaves the policy no room for {max_new_tokens} new tokens")
-        replies: list[list[str | Exception]] = [[too_long] * samples for _ in chats]
-        asked = [index for index, prompt in enumerate(prompts) if len(prompt) <= room]
-        if not asked:
-            return replies
         # The run's stop strings end an answer to a task, and have no meaning here.
         sampler = dataclasses.replace(self.rollout.sampler, max_new_tokens=max_new_tokens, stop=())
         rollout = dataclasses.replace(self.rollout, sampler=sampler, key=jax.random.key(seed), rounds=0)
-        sampled = rollout.sample([prompts[index] for index in asked], samples, temperature)
-        cut_off = ValueError(f"the reply was cut off after {max_new_tokens} tokens (max_new_tokens)")
-        for ((row, sample), finished), tokens in zip(np.ndenumerate(sampled.finished), sampled.rows(), strict=True):
-            index = asked[row]
-            reply = self.template.read_after(tokens, prompts[index], chats[index])
-            replies[index][sample] = reply.answer if finished else cut_off
-        return replies
+        sample = functools.partial(rollout.sample, group_size=samples, temperature=temperature)
+        positions = rollout.model.architecture.max_positions
+        return written_replies(chats, self.template, sample, samples, max_new_tokens, positions)
 
 
 def json_row(reply: str) -> Row | None:

@@ -6,12 +6,12 @@ from ml_collections import ConfigDict
 
 from rljax.config import bind, override
 from rljax.errors import require
-from rljax.recipes._offline import run_of, sft
+from rljax.recipes._offline import reading_file, run_of, sft
 from rljax.recipes._online import bound
 from rljax.recipes.text_defaults import Function, text_config
 from rljax.rewards.judge_forms import form_of, require_recordable
 from rljax.rewards.judge_training import KINDS, judge_rows, right_verdict
-from rljax.rewards.scorer import weighted
+from rljax.rewards.weights import weighted
 
 _SETTINGS = {"eval.reward": "right_verdict", "eval.temperature": 0.0}
 
@@ -85,10 +85,9 @@ def trained_judge(
     run = override(run_of(config, sft(), steps, learning_rate, prompts), _SETTINGS | sampling)
     run = override(run, {"rollout.stop": (), "rollout.carry_over": 0})
     if labelled:
-        run = override(run, {"data.path": labelled, "data.eval_path": "", "data.columns": ""})
+        run = reading_file(run, labelled)
         run.data.source = None
         run.data.format = None
-        run.data.shares = {}
         run.env.make = None
     run.rewards = {"right_verdict": weighted(right_verdict, form=form)}
     run.data.recast = _questions(form, critique, scale)

@@ -12,6 +12,7 @@ from rljax.marks import adds, compares_group
 from rljax.models import LanguageModel
 from rljax.recipes._offline import pairwise_term
 from rljax.recipes._online import online
+from rljax.recipes._pairs import best_over_worst
 from rljax.types import Rollouts
 
 
@@ -30,11 +31,7 @@ def iterative_dpo() -> ConfigDict:
 def best_against_worst(rollout: Rollout, tasks: Sequence[Task]) -> Rollouts:
     """Samples groups, in each of which the best response beats the worst, unless they tie."""
     batch = rollout(tasks)
-    best = np.where(batch.valid, batch.rewards, -np.inf).argmax(-1)
-    worst = np.where(batch.valid, batch.rewards, np.inf).argmin(-1)
-    paired = np.zeros((*batch.valid.shape, batch.valid.shape[1]), bool)
-    paired[np.arange(len(tasks)), best, worst] = True
-    return batch.adding(beats=paired & (_margins(batch.rewards) > 0))
+    return batch.adding(beats=best_over_worst(batch.rewards, batch.valid))
 
 
 def _margins(scores: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from rljax import hosts, losses, rewards
 from rljax.chat.contexts import ContextRenderer
 from rljax.collection import assembly
 from rljax.collection.scoring import mean
-from rljax.config import bind, override
+from rljax.config import bind
 from rljax.data.examples import Writer
 from rljax.data.json_rows import Row
 from rljax.data.values import last_reply, last_text
@@ -21,7 +21,7 @@ from rljax.errors import Unavailable, require
 from rljax.learners import Rollout, Task, Trainee, term
 from rljax.learners.schedule import labelled
 from rljax.marks import adds
-from rljax.recipes._offline import offline, pairwise_term, run_of
+from rljax.recipes._offline import offline, pairwise_term, reading_file, run_of
 from rljax.recipes._online import grpo_with, with_settings
 from rljax.rewards.endpoint import Endpoint
 from rljax.types import Metrics, Rollouts
@@ -142,9 +142,7 @@ def cooper_pretraining(
     )
     rate = learning_rate or settings.rate_scale * config.optimizer.learning_rate
     run = run_of(config, recipe, steps, rate, prompts)
-    if labelled:
-        return override(run, {"data.path": labelled, "data.eval_path": "", "data.columns": ""})
-    return run
+    return reading_file(run, labelled) if labelled else run
 
 
 def with_answers_shown(rows: list[Row], *, template: str) -> list[Row]:

@@ -15,6 +15,7 @@ from rljax.config import Stage, bind, function_name, node, override
 from rljax.data.tasks import Task
 from rljax.errors import require, unknown
 from rljax.learners import Trainee
+from rljax.learners.learner import START
 from rljax.learners.schedule import update_policy
 from rljax.learners.sources import sample_groups
 from rljax.learners.sources.in_roles import InRoles, with_own_weights
@@ -51,7 +52,9 @@ def with_roles(
     for name in names:
         require(name.isidentifier(), f"A role's name is part of config keys, so it cannot be {name!r}.")
         require(name not in (*recipe.models, "opponent"), f"{name!r} names another model, so it cannot name a role.")
-        require(not name.startswith("start"), f"A name such as {name!r} is that of the model that a run starts from.")
+        require(
+            not name.startswith(START), f"A role cannot be named {name!r}, since {START!r} names the initial model."
+        )
     require(recipe.kind == "prompts" and not recipe.scorer, "Roles need an online recipe, such as recipes.grpo().")
     require(
         Stage.of(recipe.schedule).fn is update_policy and Stage.of(recipe.evaluate).fn is sample_groups,

@@ -20,6 +20,7 @@ from rljax.learners import Rollout, Task
 from rljax.marks import adds, compares_group, reads_correct
 from rljax.recipes._offline import pairwise_term
 from rljax.recipes._online import grpo_with, online
+from rljax.recipes._pairs import best_over_worst
 from rljax.types import Rollouts
 
 Embed = Callable[[list[PIL.Image.Image]], ArrayLike]
@@ -185,17 +186,7 @@ def ranked_by_costs(
     by_turn = advantages.by_turn(batch.extras["unfiltered_logprobs"], batch.mask, batch.turn_ids, turns=turns)
     log_likelihood = np.maximum(np.asarray(by_turn), np.log(0.05)).sum(-1)
     scores = success_weight * batch.correct + np.exp(-cost_weight * excess) + likelihood_weight * log_likelihood
-    return batch.adding(beats=_best_over_worst(scores, batch.valid))
-
-
-def _best_over_worst(scores: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """`beats` [P, G, G], with one pair for each group whose valid `scores` [P, G] are not all equal."""
-    groups = np.arange(len(scores))
-    best = np.where(valid, scores, -np.inf).argmax(-1)
-    worst = np.where(valid, scores, np.inf).argmin(-1)
-    beats = np.zeros((*valid.shape, valid.shape[1]), bool)
-    beats[groups, best, worst] = best != worst
-    return beats
+    return batch.adding(beats=best_over_worst(scores, batch.valid))
 
 
 def _excess(costs: ArrayLike, thresholds: Sequence[float]) -> float:

@@ -4,19 +4,16 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from rljax import advantages, images, losses, rewards
-from rljax.chat import Template
 from rljax.errors import require
 from rljax.learners import Reader, Rollout, Task, term
 from rljax.marks import adds, reads_correct, single_turn
 from rljax.models import LanguageModel
 from rljax.recipes._online import online
 from rljax.rewards.endpoint import Chats
-from rljax.sampling import Sampler
 from rljax.types import Rollouts
 
 log = logging.getLogger("rljax")
@@ -84,7 +81,7 @@ def reasoned_from_descriptions(
     if reasoner is None:
         if step == 1:
             log.warning("recipe.models.reasoner has no path and no url, so the policy reasons from its own text.")
-        reasoner = Reader(delayed, rollout.sampler.tokenizer, rollout.sampler.mesh, turn=rollout.turn)
+        reasoner = Reader(delayed, rollout.sampler.tokenizer, rollout.sampler.mesh, device_lock=rollout.device_lock)
     chats = []
     for task, descriptions in zip(tasks, _descriptions(rollout, tasks, delayed, describe), strict=True):
         question = images.without_images(_text_of(task))
@@ -126,13 +123,7 @@ def _whole_replies(reasoner: Reasoner, chats: Chats, max_new_tokens: int, seed: 
     """A local model's `replies` would leave out its reasoning, which is what the policy is to learn."""
     if not isinstance(reasoner, Reader):
         return reasoner.replies(chats, max_new_tokens, seed)
-    template = Template.of_model(reasoner.tokenizer, reasoner.template_args, reasoner.model.architecture.stop_ids)
-    sampler = Sampler(max_new_tokens, stop_ids=template.stop_ids, mesh=reasoner.mesh)
-    prompts = list(map(template.encode, chats))
-    with reasoner.turn():
-        samples = sampler(reasoner.model, prompts, jax.random.key(seed))
-    rows = zip(samples.rows(), prompts, chats, strict=True)
-    return [template.read_after(tokens, prompt, chat).text for tokens, prompt, chat in rows]
+    return [reply.text for reply in reasoner.sample_replies(chats, max_new_tokens, seed)]
 
 
 def _in_groups(rollout: Rollout, tasks: Sequence[Task], replies: Sequence[str | None]) -> Rollouts:
