@@ -17,12 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default="", help="score a Hugging Face name or folder, in place of a checkpoint")
     parser.add_argument("--config", help="evaluate with this experiment, NAME[:VARIANT] or FILE.py[:VARIANT], instead")
     parser.add_argument("--trust", action="store_true", help="run the code that another person's workdir names")
-    parser.add_argument("--gif", default="", metavar="FILE", help="film a control agent's episode, as .gif or .mp4")
+    parser.add_argument("--gif", default="", metavar="FILE", help="save a control episode as a .gif or .mp4 video")
     parser.add_argument(
         "--record",
         default="",
         metavar="FILE",
-        help="save all that was written or played, or a film",
+        help="save every completion or episode, or a video",
     )
     parser.add_argument("--overwrite", action="store_true", help="let --gif and --record replace a file")
     _search.add_arguments(parser)

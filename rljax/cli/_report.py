@@ -1,4 +1,4 @@
-"""Write one HTML file with runs' curves, configs and replies, which opens on what deserves a look.
+"""Write one HTML file with runs' curves, configs and completions, and warnings such as reward hacking.
 
 It needs no server and no network, and is under 20 MB. The runs may still be training.
 """
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", default="report.html", help="an .html file; default: report.html")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
     parser.add_argument(
-        "--trust", action="store_true", help="for pictures of episodes, run the code that another's workdir names"
+        "--trust", action="store_true", help="for videos of episodes, run the code that another's workdir names"
     )
 
 

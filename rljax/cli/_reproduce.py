@@ -1,6 +1,6 @@
 """Check a paper's claim: run its method and its baseline over seeds, and print the verdict.
 
-Run it again to go on where it stopped. --list names the claims, with their last results.
+Run it again to resume. --list names the claims, with their last results.
 """
 
 import argparse

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--template_args", default="{}", help='for the chat template, such as {"enable_thinking": false}'
     )
-    parser.add_argument("--samples", type=int, help="for each prompt; default: 1 reply, or 8 pictures")
+    parser.add_argument("--samples", type=int, help="for each prompt; default: 1 completion, or 8 images")
     parser.add_argument("--max_new_tokens", type=int, default=256)
     parser.add_argument("--temperature", type=float, help="0 is greedy; default: 1, or as a denoiser's run evaluates")
     parser.add_argument("--top_k", type=int, default=0)

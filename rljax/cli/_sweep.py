@@ -1,6 +1,6 @@
 """Train every combination of methods, settings and seeds, and print a table of their last scores.
 
-Run it again to go on where it stopped. Settings for all runs are given as --config.KEY=VALUE.
+Run it again to resume. Settings for all runs are given as --config.KEY=VALUE.
 """
 
 import argparse
