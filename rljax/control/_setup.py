@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from rljax.config import Stage, at_least
 from rljax.control._assets import Conventions
-from rljax.control.agent import Agent, Replaying, layers_of
+from rljax.control.agent import Agent, Replaying, first_learning_round, layers_of
 from rljax.control.networks import ACTIVATIONS
 from rljax.control.restarts import Restarting
 from rljax.control.simulators.protocol import Simulator
@@ -47,6 +47,7 @@ def check_agent(agent: Agent, simulator: Simulator, config: ConfigDict) -> None:
     agent.check(config.rollout)
     kind = agent.spec.action.kind
     for layer in layers_of(agent):
+        layer._check_config(config)
         wanted = ", or ".join(_KINDS_IN_WORDS[own] for own in layer.action_kinds)
         require(
             kind in layer.action_kinds,
@@ -74,10 +75,6 @@ def check_agent(agent: Agent, simulator: Simulator, config: ConfigDict) -> None:
         "normalize.rewards.",
     )
     require(
-        not (config.env.potential and getattr(method, "discounts_chunks", False)),
-        f"{name} discounts whole chunks, so env.potential would change its best policy. Set recipe.agent.executed=1.",
-    )
-    require(
         hasattr(method, "expert_share") or not config.data.expert_path,
         f"data.expert_path is set, but {name} does not tell an expert's episodes from others.",
     )
@@ -97,6 +94,22 @@ def _check_restarts(wrapper: Restarting, method: Agent, simulator: Simulator) ->
         f"{purpose}, but {simulator.name} runs on the host, where its state cannot be set. It needs an environment "
         "that is compiled with the agent, such as gymnax's or point_maze.",
     )
+
+
+def warn_if_too_short(agent: Agent, config: ConfigDict) -> None:
+    """Warns of a run that ends within a warm-up or another opening phase. That is no error: `steps` can be raised."""
+    rounds = config.steps * config.rollout.rounds
+    round_size = config.rollout.envs * config.rollout.length
+    if rounds == 0 or not layers_of(agent)[-1].online:
+        return
+    if first_learning_round(agent, round_size) >= rounds:
+        log.warning(
+            f"This run ends after {rounds * round_size:,} environment steps, within recipe.agent.warmup, so the agent "
+            "never learns. Lower that, or raise steps."
+        )
+    for layer in layers_of(agent):
+        for warning in layer._length_warnings(rounds, rounds * round_size):
+            log.warning(warning)
 
 
 def log_observations(agent: Agent, simulator: Simulator, conventions: Conventions, normalized: bool) -> None:

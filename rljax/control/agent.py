@@ -85,6 +85,13 @@ class Agent:
     def check(self, rollout: ConfigDict) -> None:
         """Raises `UsageError` for settings, or sizes in `config.rollout`, that it cannot work with."""
 
+    def _check_config(self, config: ConfigDict) -> None:
+        """Raises `UsageError` for settings elsewhere in the run's config that it cannot work with."""
+
+    def _length_warnings(self, rounds: int, env_steps: int) -> list[str]:
+        """A warning for each opening phase of its own that would last the whole of a run of this length."""
+        return []
+
     def init(self, key: Array, returns: Array) -> AgentState:
         """The state before any learning. `returns` [2] are the worst and the best of the recorded episodes, if any."""
         raise NotImplementedError

@@ -203,7 +203,7 @@ class Hindsight(Wrapper):
             "from its latest steps. Use a method such as sac, td3 or dqn.",
         )
         require(
-            not hasattr(method, "context"),
+            not getattr(method, "reads_returns", False),
             f"{name} reads the returns of recorded episodes, which Hindsight does not compute for a new goal.",
         )
         require(not getattr(method, "draws_goals", False), f"{name} draws its own goals, so it needs no Hindsight.")

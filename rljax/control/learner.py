@@ -162,6 +162,7 @@ class Control:
         if BASE in self.lent:
             _assets.check_same_spaces(self.lent[BASE], self.agent.spec, config.env.name)
         _setup.log_observations(self.agent, self.simulator, self._conventions, config.normalize.observations)
+        _setup.warn_if_too_short(self.agent, config)
         episodes, _ = self._recorded
         returns = [_recordings.episode_return(episode) for episode in episodes] or [0.0]
         arrays = self._rounds.first_state(np.array([min(returns), max(returns)], np.float32), self._datasets.data)

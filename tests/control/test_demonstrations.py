@@ -14,7 +14,7 @@ from helpers import update
 
 import rljax
 from rljax import UsageError, control
-from rljax.control import _recordings, _saved_states
+from rljax.control import _recordings, _saved_states, _setup
 from rljax.control._recordings import Recordings
 from rljax.control.restarts import Progress, Restart, Restarting
 from rljax.control.rows import where_rows
@@ -280,3 +280,21 @@ def test_h2os_classifiers_learn_the_odds_that_a_transition_is_real():
     # The odds are even from the pairs. With the next observation they are 1 to 3 if simulated, and 4 to 1 if real.
     loss = jax.jit(agent._cross_entropy)(np.zeros(2), np.log([1 / 3, 4]))
     assert loss == pytest.approx(-math.log(0.5 * 0.5 * 0.75 * 0.8))
+
+
+@pytest.mark.parametrize(
+    ("variant", "key", "longest", "words"),
+    [
+        ("sac,snapshots", "recipe.wrappers.snapshots.until", 191, "never trains on whole episodes"),
+        ("sac", "recipe.agent.warmup", 192, "the agent never learns"),
+        ("residual", "recipe.agent.critic_rounds", 11, "the policy never learns"),
+        ("diffusion_ppo", "recipe.agent.critic_rounds", 11, "the policy never learns"),
+    ],
+)
+def test_a_run_that_ends_within_an_opening_phase_is_warned_of(variant, key, longest, words, messages):
+    config = rljax.control_config(f"{variant},smoke", settings=CORRIDOR)  # 12 rounds of 16 steps
+    spec = make_simulator(config.env).spec
+    for length, warnings in ((longest, []), (longest + 1, [True])):
+        changed = rljax.config.override(config, {key: length})
+        _setup.warn_if_too_short(_setup.make_agent(changed, spec), changed)
+        assert [words in line for line in messages] == warnings

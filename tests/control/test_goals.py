@@ -217,6 +217,15 @@ def test_hindsight_refuses_what_it_cannot_relabel(method, parts, message):
         config.recipe.learner(config)
 
 
+def test_hindsight_takes_an_agent_that_merely_has_a_setting_named_context():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class WithContext(rljax.recipes.control.SAC):
+        context: int = 4
+
+    config = rljax.control_config("sac,her,smoke", agent=WithContext, settings=MAZE)
+    assert config.recipe.learner(config).agent.inner.context == 4
+
+
 # The offline methods. Tables and formulas stand in for their networks.
 
 

@@ -42,6 +42,16 @@ def least_of_subset(q: Array, key: Array, subset: int) -> Array:
     return q.min(0)
 
 
+def critic_rounds_warnings(critic_rounds: int, rounds: int) -> list[str]:
+    """The warning, if one is due, for an agent whose policy waits for `critic_rounds` in a run of `rounds`."""
+    if critic_rounds < rounds:
+        return []
+    return [
+        f"This run has {rounds:,} rounds, and recipe.agent.critic_rounds is {critic_rounds:,}, so the policy never "
+        "learns. Lower that, or raise steps."
+    ]
+
+
 def best_of(candidates: Array, values: Array) -> Array:
     """Of each row's `candidates` [N, M, ...], the one with the most of `values` [N, M]."""
     return candidates[jnp.arange(len(values)), values.argmax(1)]

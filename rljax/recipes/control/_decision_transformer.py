@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -66,6 +66,7 @@ class DecisionTransformer(Agent):
     online = False
     needs_data = True
     action_kinds = ACTION_KINDS
+    reads_returns: ClassVar[bool] = True  # internal: so `Hindsight`, which changes rewards, refuses it
     not_inherited = ("best",)  # it takes its aim from the new data
 
     def check(self, rollout: ConfigDict) -> None:

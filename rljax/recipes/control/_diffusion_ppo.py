@@ -13,6 +13,7 @@ from rljax.advantages.control import chunk_gae, chunk_members
 from rljax.control import AgentState, Denoising, Experience, Net, Report, Seen, Tree, merge_reports, within
 from rljax.errors import require
 from rljax.losses.control import diffusion_ppo_clip, squared_td_error
+from rljax.recipes.control._critics import critic_rounds_warnings
 
 
 class Decisions(NamedTuple):
@@ -69,10 +70,15 @@ class DiffusionPPO(Denoising):
         length = self.executed or self.model.chunk
         require(not self.online or rollout.length >= length, f"rollout.length must hold a chunk's {length} actions.")
 
-    @property
-    def discounts_chunks(self) -> bool:
-        """Internal: whether the rewards of several time steps are added up without a discount."""
-        return (self.executed or self.model.chunk) > 1
+    def _check_config(self, config: ConfigDict) -> None:
+        require(
+            not config.env.potential or (self.executed or self.model.chunk) == 1,
+            f"{type(self).__name__} discounts whole chunks, so env.potential would change its best policy. "
+            "Set recipe.agent.executed=1.",
+        )
+
+    def _length_warnings(self, rounds: int, env_steps: int) -> list[str]:
+        return critic_rounds_warnings(self.critic_rounds, rounds)
 
     def from_base(self) -> dict[str, str]:
         return {"base": "actor", "actor": "actor"}

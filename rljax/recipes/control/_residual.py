@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from rljax.advantages.control import td_target
 from rljax.control import AgentState, Experience, Net, Report, Seen, Transitions, Tree, within
 from rljax.recipes.control._bc import BC
+from rljax.recipes.control._critics import critic_rounds_warnings
 from rljax.recipes.control._sac import SAC
 
 
@@ -38,6 +39,9 @@ class Residual(SAC):
     critic_rounds: int = within(7500, 0)
 
     needs_data = True
+
+    def _length_warnings(self, rounds: int, env_steps: int) -> list[str]:
+        return critic_rounds_warnings(self.critic_rounds, rounds)
 
     def from_base(self) -> dict[str, str]:
         return {"base": "actor"}

@@ -38,6 +38,14 @@ class Snapshots(Restarting):
     needs_data = True
     not_inherited = ("slots",)
 
+    def _length_warnings(self, rounds: int, env_steps: int) -> list[str]:
+        if self.until < env_steps:
+            return []
+        return [
+            f"This run has {env_steps:,} environment steps, and starts episodes from snapshots for {self.until:,}, so "
+            "the agent never trains on whole episodes. Set the wrapper's `until` to about a tenth of the run."
+        ]
+
     def init(self, key: Array, returns: Array) -> AgentState:
         return super().init(key, returns) | {"slots": jnp.zeros(_SNAPSHOTS, int)}
 
