@@ -17,7 +17,7 @@ PACKAGES = (advantages, losses)
 MODULES = [
     importlib.import_module(module.name)
     for package in PACKAGES
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
 ]
 PAGE = pathlib.Path(__file__).parents[2] / "docs/formulas.md"
 NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
@@ -44,7 +44,7 @@ def test_each_example_gives_the_result_that_it_shows(module):
     runner = doctest.DocTestRunner(ToThreeDecimals(), verbose=False)
     for examples in doctest.DocTestFinder().find(module, extraglobs={"jnp": jnp}):
         name = examples.name.rpartition(".")[2]
-        if module.__name__.rpartition(".")[2].startswith("_") and inspect.isfunction(examples.globs.get(name)):
+        if re.fullmatch(r"rljax\.\w+\._\w+", module.__name__) and inspect.isfunction(examples.globs.get(name)):
             examples.globs[name] = compiled(examples.globs[name])
         runner.run(examples)
     assert runner.failures == 0
