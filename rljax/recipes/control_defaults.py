@@ -15,6 +15,7 @@ from rljax.control.learner import BASE, EPISODES, Control
 from rljax.errors import require
 from rljax.recipes import control
 from rljax.recipes.control._catalog import CONTROL, WRAPPERS
+from rljax.recipes.control._catalog import WRAPPER_PAPERS as WRAPPER_PAPERS
 from rljax.recipes.control._general import Settings
 from rljax.recipes.control._needs import cloned_policy, pretraining, recording
 from rljax.recipes.text_defaults import DEVICES, read_variant, variant_words

@@ -123,7 +123,9 @@ def test_list(capsys):
     assert (rows["arithmetic", "psr"]["claim"], rows["control", "ppo"]["claim"]) == ("nsr", "control_ppo")
     assert rows["arithmetic", "ghpo"]["holds"] is claim_files.results()["ghpo"]["holds"]
     assert rows["arithmetic", "remix"]["from_description"] and not rows["arithmetic", "grpo"]["from_description"]
-    assert "They are: her, cost_limit" in printed(capsys, "list")
+    table = {line.split()[0]: " ".join(line.split()) for line in printed(capsys, "list").splitlines() if line}
+    assert table["her"] == "her control holds Hindsight Experience Replay, arXiv:1707.01495"
+    assert table["recovery"].startswith("recovery control none Recovery RL")
 
 
 @pytest.mark.parametrize(

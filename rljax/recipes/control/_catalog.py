@@ -50,4 +50,5 @@ _PLAIN = {
 
 _FAMILIES = (goals, costs, world_models, demonstrations, rewards, players)
 CONTROL = _PLAIN | {name: method for family in _FAMILIES for name, method in family.METHODS.items()}
-WRAPPERS = {name: wrapper for family in _FAMILIES for name, wrapper in family.WRAPPERS.items()}
+WRAPPERS = {name: entry.wrapper for family in _FAMILIES for name, entry in family.WRAPPERS.items()}
+WRAPPER_PAPERS = {name: entry.paper for family in _FAMILIES for name, entry in family.WRAPPERS.items()}

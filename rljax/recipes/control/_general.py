@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rljax.control import Agent
+from rljax.control import Agent, Wrapper
 
 Settings = dict[str, object]  # by dotted key
 
@@ -11,6 +11,11 @@ class ControlMethod(NamedTuple):
     agent: type[Agent]
     paper: str
     settings: Settings  # for an environment that has no tuned ones
+
+
+class ControlWrapper(NamedTuple):
+    wrapper: type[Wrapper]
+    paper: str
 
 
 def sized(*, steps: int, envs: int, length: int, rounds: int, rate: float) -> Settings:

@@ -1,9 +1,8 @@
 """The names of this family's methods and wrappers, with the methods' general settings."""
 
-from rljax.control import Wrapper
 from rljax.control.costs import CostLimit
 from rljax.recipes.control import _general as general
-from rljax.recipes.control._general import ControlMethod, Settings
+from rljax.recipes.control._general import ControlMethod, ControlWrapper, Settings
 from rljax.recipes.control.costs import LagrangianPPO, LagrangianSAC, Recovery
 
 # The goal is near enough to be found by chance. A far one is given up once the hazards on the way have a price.
@@ -21,4 +20,7 @@ METHODS: dict[str, ControlMethod] = {
     ),
     "sac_lagrangian": ControlMethod(LagrangianSAC, "OmniSafe, arXiv:2305.09304", general.SAC | _HAZARDS),
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"cost_limit": CostLimit, "recovery": Recovery}
+WRAPPERS = {
+    "cost_limit": ControlWrapper(CostLimit, "Reward Constrained Policy Optimization, arXiv:1805.11074"),
+    "recovery": ControlWrapper(Recovery, "Recovery RL, arXiv:2010.15920"),
+}

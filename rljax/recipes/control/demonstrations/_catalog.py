@@ -1,7 +1,6 @@
 """The names of this family's methods and wrappers, with the methods' general settings."""
 
-from rljax.control import Wrapper
-from rljax.recipes.control._general import CONTINUOUS, PPO, ControlMethod, Settings, sized
+from rljax.recipes.control._general import CONTINUOUS, PPO, ControlMethod, ControlWrapper, Settings, sized
 from rljax.recipes.control.demonstrations import H2O, RLPD, RPD, Snapshots
 
 _RLPD: Settings = {**CONTINUOUS, **sized(steps=50, envs=1, length=1, rounds=5000, rate=3e-4)}
@@ -12,4 +11,4 @@ METHODS: dict[str, ControlMethod] = {
     "rpd": ControlMethod(RPD, "Refined Policy Distillation, arXiv:2503.05833", PPO | CONTINUOUS),
     "h2o": ControlMethod(H2O, "When to Trust Your Simulator, arXiv:2206.13464", _H2O),
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"snapshots": Snapshots}
+WRAPPERS = {"snapshots": ControlWrapper(Snapshots, "Snapshot Reinforcement Learning, arXiv:2403.00673")}

@@ -1,10 +1,9 @@
 """The names of this family's methods and wrappers, with the methods' general settings."""
 
-from rljax.control import Wrapper
 from rljax.control.goals import Hindsight
 from rljax.recipes.control import _general as general
 from rljax.recipes.control import goals
-from rljax.recipes.control._general import ControlMethod, Settings
+from rljax.recipes.control._general import ControlMethod, ControlWrapper, Settings
 
 _TD3: Settings = {**general.CONTINUOUS, **general.sized(steps=100, envs=1, length=2, rounds=5000, rate=3e-4)}
 _OFFLINE: Settings = {
@@ -37,4 +36,4 @@ METHODS: dict[str, ControlMethod] = {
     ),
     "breeze": ControlMethod(goals.BREEZE, "Towards Robust Zero-Shot Reinforcement Learning, arXiv:2510.15382", _BREEZE),
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"her": Hindsight}
+WRAPPERS = {"her": ControlWrapper(Hindsight, "Hindsight Experience Replay, arXiv:1707.01495")}

@@ -1,7 +1,6 @@
 """The names of this family's methods and wrappers, with the methods' general settings."""
 
-from rljax.control import Wrapper
-from rljax.recipes.control._general import ON_POLICY, ControlMethod, Settings, sized
+from rljax.recipes.control._general import ON_POLICY, ControlMethod, ControlWrapper, Settings, sized
 from rljax.recipes.control.players._ippo import IPPO, MAPPO
 from rljax.recipes.control.players._qmix import QMIX
 from rljax.recipes.control.players._self_play import SelfPlay
@@ -22,4 +21,4 @@ METHODS: dict[str, ControlMethod] = {
     "mappo": ControlMethod(MAPPO, "The Surprising Effectiveness of PPO in Cooperative Games, arXiv:2103.01955", _PPO),
     "qmix": ControlMethod(QMIX, "QMIX: Monotonic Value Function Factorisation, arXiv:1803.11485", _QMIX),
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"self_play": SelfPlay}
+WRAPPERS = {"self_play": ControlWrapper(SelfPlay, "Emergent Complexity via Multi-Agent Competition, arXiv:1710.03748")}

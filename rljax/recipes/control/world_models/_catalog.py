@@ -1,7 +1,6 @@
 """The names of this family's methods and wrappers, with the methods' general settings."""
 
-from rljax.control import Wrapper
-from rljax.recipes.control._general import CONTINUOUS, ControlMethod, Settings, sized
+from rljax.recipes.control._general import CONTINUOUS, ControlMethod, ControlWrapper, Settings, sized
 from rljax.recipes.control.world_models._dyna import Dyna
 from rljax.recipes.control.world_models._mbpo import MBPO
 from rljax.recipes.control.world_models._pets import PETS
@@ -19,4 +18,6 @@ METHODS = {
     "pets": ControlMethod(PETS, "Deep RL in a Handful of Trials, arXiv:1805.12114", _PETS),
     "mbpo": ControlMethod(MBPO, "When to Trust Your Model, arXiv:1906.08253", _MBPO),
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"dyna": Dyna}
+WRAPPERS = {
+    "dyna": ControlWrapper(Dyna, "Integrated Architectures for Learning, Planning, and Reacting (Sutton, 1990)")
+}
