@@ -228,7 +228,7 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     changes = dict(leaves(changes))
     if callable(current.get("env.defaults")):
         env_name = changes.get("env.name", current["env.name"])
-        if env_name != current["env.defaults_for"]:
+        if env_name != current.get("env.defaults_for", env_name):
             changes = _switch_environment(config, env_name) | changes
     for key, value in changes.items():
         path, _, last = key.rpartition(".")
@@ -344,7 +344,7 @@ def _literal(text: str) -> Any:
     """Returns the Python literal that `text` spells, or else the text itself."""
     try:
         return ast.literal_eval({"true": "True", "false": "False", "inf": "1e999"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
 
 

@@ -19,6 +19,7 @@ from rljax.runtime.workdir.folder import Workdir
 _OF_THE_MODEL = ("normalize", "seeds", "boundaries")  # keys outside `model` that the weights depend on
 _OF_ACTING = ("model", "normalize", "recipe", "env", "eval")  # the sections that a trained control agent reads
 _PATHS = (".path", ".eval_path", ".image_folder", "init_from")
+_INFINITIES = ("inf", "-inf")  # as they are recorded
 
 
 class Untrusted(UsageError):
@@ -39,8 +40,10 @@ def revived(workdir: str, trusted: bool) -> ConfigDict:
         raise Untrusted(f"{foreign} run {experiment!r}")
     defaults: ConfigDict | dict[str, Any] = {}
     if experiment:
-        defaults = phases.run_named(experiment_files.load(experiment)(header["variant"]), header.get("phase", ""))
-    config = node(**_revive(header["config"], defaults))
+        defaults = phases.run_named(
+            experiment_files.load(experiment)(header.get("variant", "")), header.get("phase", "")
+        )
+    config = _as_config(header["config"], defaults)
     if not may_run_code:
         doubts = trust.doubts(header, record(defaults))
         listed = ", ".join(doubts[:5])
@@ -68,18 +71,20 @@ def for_acting(workdir: str, trusted: bool, *, with_env: bool) -> ConfigDict:
     header = Workdir(workdir).header()
     saved = header["config"]
     shipped = {*map(function_name, WRAPPERS.values()), *(function_name(method.agent) for method in CONTROL.values())}
-    has_shipped_agent = all(name in shipped for key, name in leaves(saved["recipe"]) if key.endswith(".fn"))
+    has_shipped_agent = all(str(name) in shipped for key, name in leaves(saved["recipe"]) if key.endswith(".fn"))
     has_own_denoiser = isinstance(saved["model"].get("denoiser"), dict)
     if not has_shipped_agent or has_own_denoiser or (with_env and not trust.has_plain_env(header)):
         return revived(workdir, trusted)
     sections = {key: saved[key] for key in _OF_ACTING}
     sections["env"] = saved["env"] | {"make": None, "potential": None, "defaults": None}
-    return node(**_revive(sections, {}))
+    return _as_config(sections, {})
 
 
 def _with_paths_from(directory: str, config: ConfigDict) -> ConfigDict:
     """Takes relative paths from the `directory` in which the run was started, where they still exist there."""
     paths = {key: value for key, value in leaves(config) if value and key.endswith(_PATHS)}
+    for key, path in paths.items():
+        require(isinstance(path, str), f"In the run's config.json, {key} must be a path, not {repr(path)[:60]}.")
     return override(config, {key: seen_from(directory, config, key, path) for key, path in paths.items()})
 
 
@@ -112,7 +117,7 @@ def under(experiment: str, workdir: str) -> ConfigDict:
 
 def for_this_machine(config: ConfigDict) -> ConfigDict:
     """Resets a run's mesh, staleness and compile cache. Its devices may not be here, and compiled programs are code."""
-    if "defaults" in config.get("env", ()):
+    if "defaults" in (config.get("env") or ()):
         config.env.defaults = None  # the networks must stay as they are, whatever env.name becomes
     known = dict(leaves(config))
     here = DEVICES | {"staleness": 0, "compile_cache": config.compile_cache and "auto"}
@@ -126,6 +131,14 @@ def check_no_secret_is_missing(config: ConfigDict) -> None:
             not (isinstance(value, str) and redaction.HIDDEN in value),
             f"{key} held a secret, which the run did not record. Give it again with --config.{key}.",
         )
+
+
+def _as_config(saved: dict[str, Any], defaults: ConfigDict | dict[str, Any]) -> ConfigDict:
+    fields = _revive(saved, defaults)
+    try:
+        return node(**fields)
+    except ValueError as error:  # a key with a dot in it
+        raise UsageError(f"The run's config.json is damaged: {error}") from error
 
 
 def _revive(saved: dict[str, Any], defaults: ConfigDict | dict[str, Any]) -> dict[str, Any]:
@@ -142,17 +155,18 @@ def _revive(saved: dict[str, Any], defaults: ConfigDict | dict[str, Any]) -> dic
         if key in ("fn", "learner"):
             return _shipped(value)
         if isinstance(value, list):
-            return tuple(value)
-        if value in ("inf", "-inf"):
+            has_numbers = any(isinstance(item, int | float) for item in value)
+            return tuple(float(item) if has_numbers and item in _INFINITIES else item for item in value)
+        if value in _INFINITIES:
             return float(value)
         return value
 
     return {key: revive(key, value) for key, value in saved.items()}
 
 
-def _shipped(name: str) -> object:
+def _shipped(name: object) -> object:
     """Returns the function or class of rljax that has this stored name."""
-    found = function_names.resolve(name)
+    found = function_names.resolve(str(name))
     require(
         found,
         f"The run used {name}, which is not in an experiment file that it recorded. Name the experiment with --config, "

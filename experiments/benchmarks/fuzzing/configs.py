@@ -19,7 +19,7 @@ from rljax.config import leaves, record
 from rljax.runtime import phases, saved_config
 from rljax.runtime.trained import is_control
 from rljax.runtime.workdir import formats
-from rljax.runtime.workdir.folder import Workdir
+from rljax.runtime.workdir.folder import Workdir, config_changes
 
 _STORED = pathlib.Path(__file__).parents[3] / "tests/stored/format_1"
 _OF_FORMAT_1 = ("text", "lora", "second_model", "episodes", "control", "sac")
@@ -68,6 +68,7 @@ def cases(draw: st.DrawFn) -> Case:
 
 def check(text: str, seed: int) -> bool:
     """Each reader returns, or raises UsageError. The input counts as refused unless its config is rebuilt."""
+    text = text.replace("*", "").replace("://", "")  # no path may search this machine's folders, or name a host
     (pathlib.Path(_FOLDER.name) / "config.json").write_text(text, encoding="utf-8")
     original = _headers()[seed]
     default = _default(original["experiment"], original["variant"])
@@ -90,6 +91,7 @@ def check(text: str, seed: int) -> bool:
 
     try:
         config = saved_config.revived(_FOLDER.name, trusted=False)
+        rebuilt = dict(leaves(record(config)))
         saved_config.for_this_machine(config)
     except UsageError as error:
         assert json.loads(text) != original, f"an unchanged header is refused: {error}"
@@ -97,7 +99,8 @@ def check(text: str, seed: int) -> bool:
     for key, value in leaves(config):
         assert not callable(value) or _is_shipped(value), f"{key} is {value}, which is not rljax's"
     if json.loads(text) == original:
-        assert record(config) == header["config"], "an unchanged config is rebuilt as another"
+        changes = config_changes(dict(leaves(header["config"])), rebuilt, lambda key: False)
+        assert not changes, f"an unchanged config is rebuilt as another: {changes}"
     return True
 
 

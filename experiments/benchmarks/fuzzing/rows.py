@@ -76,7 +76,13 @@ _LAYOUTS: list[tuple[str, Row]] = [  # each with the kinds that it can be read a
     ("steps", {"problem": "Q?", "steps": ["a", "b"], "label": -1}),
     ("episodes", {"prompt": "Go.", "observations": ["a", "b"], "actions": ["x"], "turn_rewards": [1], "reward": 2}),
     ("pairs", {"problem": "Q?", "eval_solution": ["a", "b"], "solution_type": "chosen"}),
-    ("prompts", {"prompt": "<image> What is it?", "image": "data:image/gif;base64,R0lGODlhAQABAAAAACw="}),
+    (
+        "prompts",
+        {
+            "prompt": "<image> What is it?",
+            "image": "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw==",
+        },
+    ),
 ]
 _ROWS = [row for _, row in _LAYOUTS]
 
@@ -143,7 +149,9 @@ def cases(draw: st.DrawFn) -> Case:
     kinds, row = mutations.pick(draw, _LAYOUTS)
     kind = mutations.pick(draw, kinds.split() if mutations.pick(draw, range(6)) else shapes.KINDS)
     damages_file = not mutations.pick(draw, range(3))
-    mutated = row if damages_file else mutations.value(draw, row, _ROWS)
+    mutated = (
+        row if damages_file else mutations.value(draw, row, _ROWS, edits=mutations.pick(draw, [0, 1, 1, 1, 1, 2, 3]))
+    )
     other = row | {"solution_type": "rejected"} if "solution_type" in row else row
     rows = [mutated if isinstance(mutated, dict) else {"prompt": mutated}, other]
     form = mutations.pick(draw, _FORMS)
@@ -154,7 +162,7 @@ def cases(draw: st.DrawFn) -> Case:
             form = "jsonl"
     if form in _TEXT_FORMS:
         text = _TEXT_FORMS[form](rows)
-        content = (mutations.text(draw, text) if damages_file else text).encode(errors="replace")
+        content = (mutations.text(draw, text, edits=1) if damages_file else text).encode(errors="replace")
     is_compressed = not mutations.pick(draw, range(10))
     if is_compressed:
         content = mutations.pick(draw, _COMPRESSORS)(content)
@@ -211,7 +219,7 @@ def _check_row(row: Row, kind: str) -> None:
             _check_text(response)
             assert isinstance(response, str) == isinstance(group["prompt"], str), "text is mixed with messages"
         assert len(group["scores"]) == len(group["responses"]) and all(map(math.isfinite, group["scores"]))
-        if group.get("comparisons"):
+        if kind in ("pairs", "rankings"):
             for winner, loser in rankings.comparisons(group):
                 assert group["responses"][winner] is not None and group["responses"][loser] is not None
 

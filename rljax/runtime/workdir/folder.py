@@ -26,7 +26,7 @@ from rljax import hosts, redaction
 from rljax.config import function_name, leaves, record
 from rljax.data.digests import digest
 from rljax.errors import UsageError, require
-from rljax.runtime.workdir import formats, storage, trust
+from rljax.runtime.workdir import _header_shape, formats, storage, trust
 from rljax.runtime.workdir.checkpoints import Checkpoints
 
 log = logging.getLogger("rljax")
@@ -84,9 +84,11 @@ class Workdir:
         try:
             header = json.loads(file.read_bytes())
             version = header["format"]
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UsageError(f"{file} was not written by rljax, or is damaged. Choose another workdir.") from error
         formats.check_readable(version, self.path)
+        flaw = _header_shape.flaw(header)
+        require(not flaw, f"{file} is damaged: {flaw}. Put it back as rljax wrote it, or choose another workdir.")
         return header
 
     def header(self) -> dict[str, Any]:
@@ -104,7 +106,7 @@ class Workdir:
         self._check_checkpoints(header)
         self.check_same_config(config)
         self._warn_of_edited_code(header, config)
-        _warn_of_another_environment(header["environment"])
+        _warn_of_another_environment(header.get("environment", {}))
 
     def check_unused(self) -> None:
         """Refuses a folder without a header that has files which a new run would overwrite, or be mistaken for."""
@@ -131,7 +133,7 @@ class Workdir:
         )
 
     def _warn_of_edited_code(self, header: dict[str, Any], config: ConfigDict) -> None:
-        edited = [name for name, now in _code(config).items() if header["code"].get(name, now) != now]
+        edited = [name for name, now in _code(config).items() if header.get("code", {}).get(name, now) != now]
         if edited:
             log.warning(
                 f"{', '.join(edited)} changed since the run in {self.path} began. Its earlier steps are kept, and "
@@ -180,7 +182,7 @@ class Workdir:
             "first_format": continued.header()["first_format"] if continued else formats.FORMAT,
             **redaction.in_record(origin),
             "config": record(config),
-            "code": self.header()["code"] if self.has_trained() else _code(config),
+            "code": self.header().get("code", {}) if self.has_trained() else _code(config),
             "environment": _environment(),
         }
         if not resuming:

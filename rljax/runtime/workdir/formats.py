@@ -108,8 +108,9 @@ def header_of(stored: Header) -> Header:
         *path, last = default.key.split(".")
         parent = header["config"]
         for name in path:
-            parent = parent.setdefault(name, {})
-        parent.setdefault(last, copy.copy(default.then))
+            parent = parent.setdefault(name, {}) if isinstance(parent, dict) else None
+        if isinstance(parent, dict):  # a section may be null
+            parent.setdefault(last, copy.copy(default.then))
     return header
 
 
@@ -141,12 +142,12 @@ def with_kept_defaults(config: ConfigDict, header: Header) -> ConfigDict:
     kept = {
         default.key: default.then
         for default in _defaults_since(header)
-        if given.get(default.key) == default.now and recorded[default.key] == default.then
+        if given.get(default.key) == default.now and default.key in recorded and recorded[default.key] == default.then
     }
-    if given.get("model.dtype") == precision.AUTO and "model.dtype" in recorded:
+    if given.get("model.dtype") == precision.AUTO and isinstance(recorded.get("model.dtype"), str):
         kept["model.dtype"] = recorded["model.dtype"]
     config = override(config, kept)
-    if "data.trained_before" in recorded:  # a phase's, which was found as it began
+    if "data.trained_before" in recorded and "data" in config:  # a phase's, which was found as it began
         config.data.trained_before = tuple(recorded["data.trained_before"])
     return config
 

@@ -78,8 +78,8 @@ def doubts(header: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[str]:
 def has_plain_env(header: Mapping[str, Any]) -> bool:
     """Whether a control run's environment is made from an id alone, which no experiment file may have registered."""
     env = header["config"]["env"]
-    has_own_code = header.get("experiment", "").endswith(".py") or env["make"]
-    has_args = env["args"] or header["config"]["eval"]["args"]
+    has_own_code = header.get("experiment", "").endswith(".py") or env.get("make")
+    has_args = env["args"] or header["config"]["eval"].get("args")
     return not has_own_code and not has_args and bool(_GYM_ID.fullmatch(env["name"]))
 
 
