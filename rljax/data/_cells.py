@@ -20,21 +20,25 @@ class Cells:
       row: in one of the shapes that `layouts.standard` gives.
       chat: whether plain text becomes messages.
       solution: gives the text of a reply, which an online method gets as the column `solution`.
-      nulls_yield: whether a null column gives way to a value of that name that was read from other columns.
+      unread_cells_yield: whether an unread cell gives way to a value of that name that was read from other columns.
     """
 
-    def __init__(self, row: Row, chat: bool, solution: Callable[[Text], str], nulls_yield: bool = True):
+    def __init__(self, row: Row, chat: bool, solution: Callable[[Text], str], unread_cells_yield: bool = True):
         self.solution = solution
-        self.nulls_yield = nulls_yield
+        self.unread_cells_yield = unread_cells_yield
         self.rest = dict(row)
         self.columns = columns_of(tuple(row))
         self.chat = chat or "system" in self.columns or self.columns.get("prompt") == "instruction"
 
     def with_rest(self, row: Row) -> Row:
-        """Adds the unread columns to a row. A null, which a table has where only other rows use a column, yields."""
-        if not self.nulls_yield:
+        """Adds the unread columns to a row. None of them replaces what was read, or passes for a part of a ranking."""
+        if not self.unread_cells_yield:
             return row | self.rest
-        return row | {name: value for name, value in self.rest.items() if value is not None or name not in row}
+        result = dict(row)
+        for name, value in self.rest.items():
+            is_stray = name in ("responses", "comparisons") and value is not None
+            result.setdefault(f"original_{name}" if is_stray else name, value)
+        return result
 
     def has(self, field: str) -> bool:
         return self.rest.get(self.columns.get(field, "")) is not None
@@ -67,7 +71,10 @@ class Cells:
         system = self.take("system") if "system" in self.columns else None
         if not system:
             return chat
-        return values.with_system_message(chat, text(system, "system"))
+        content = text(system, "system")
+        if not isinstance(content, str):
+            raise ValueError(f"'system' must be text, not {values.brief(system)}")
+        return values.with_system_message(chat, content)
 
     # A prompt with its responses
 

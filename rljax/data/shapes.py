@@ -37,7 +37,7 @@ class Conventions:
     prompt_encoder: Callable[..., Callable[..., Any]] = _unchanged
     example_encoder: Callable[..., Callable[..., Any]] = _unchanged
     questions_as_chats: bool = True  # a question becomes a user's message, if the model has a chat template
-    nulls_yield: bool = True  # a null cell does not replace what was read from other columns
+    unread_cells_yield: bool = True  # an unread cell, such as a null, does not replace what was read from other columns
     separates: bool = True  # no row may be both trained on and held out
     by_set: bool = (
         True  # each set has its own share, held-out rows and part in the score; otherwise all rows are pooled
@@ -127,7 +127,9 @@ class Shaper:
             row["responses"] = [row.pop("chosen"), row.pop("rejected")]
             row["scores"] = [1.0, 0.0]
             return [row]
-        return _kinds.CONVERTERS[self.kind](Cells(row, chat, self.conventions.solution, self.conventions.nulls_yield))
+        return _kinds.CONVERTERS[self.kind](
+            Cells(row, chat, self.conventions.solution, self.conventions.unread_cells_yield)
+        )
 
     def check_all_mapped(self) -> None:
         """Refuses a column of `data.columns` that none of the rows so far has had."""

@@ -56,7 +56,7 @@ def check_data(progress: Progress, learner: Learner, make_learner: Callable[[Con
         return DataCheck(True)
     # Either the data has changed, or only our reading of it. Reading it wholly as format 1 did tells which.
     config = _reading(learner.config, _as_in_format_1, _format_1_prompts, _format_1_examples)
-    config.data.conventions = dataclasses.replace(config.data.conventions, nulls_yield=False)
+    config.data.conventions = dataclasses.replace(config.data.conventions, unread_cells_yield=False)
     unmended = make_learner(config)
     return DataCheck(progress["data"] == _fingerprint(unmended), mended=True)
 
