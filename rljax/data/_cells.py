@@ -10,6 +10,15 @@ from rljax.data.fields import columns_of
 from rljax.data.json_rows import Row
 from rljax.data.values import Text, as_chat, number, sequence, text
 
+# By the column that has a converted row's responses: the others that `examples.as_group` would read in its place.
+_MISLEADING = {
+    "responses": ("comparisons",),
+    "chosen": ("responses", "score_chosen", "score_rejected"),
+    "completion": ("comparisons", "responses", "chosen"),
+    "messages": ("comparisons", "responses", "chosen", "completion"),
+    "text": ("comparisons", "responses", "chosen", "completion", "messages"),
+}
+
 
 class Cells:
     """The cells of a row that is being read. A missing column raises KeyError, and a bad value ValueError.
@@ -31,14 +40,17 @@ class Cells:
         self.chat = chat or "system" in self.columns or self.columns.get("prompt") == "instruction"
 
     def with_rest(self, row: Row) -> Row:
-        """Adds the unread columns to a row. None of them replaces what was read, or passes for a part of a ranking."""
+        """Adds the unread columns to a row. None of them replaces what was read, or passes for a response."""
         if not self.unread_cells_yield:
             return row | self.rest
+        misleading = _MISLEADING[next((name for name in _MISLEADING if name in row), "responses")]
         result = dict(row)
         for name, value in self.rest.items():
-            is_stray = name in ("responses", "comparisons") and value is not None
-            result.setdefault(f"original_{name}" if is_stray else name, value)
+            result.setdefault(f"original_{name}" if name in misleading and value is not None else name, value)
         return result
+
+    def drop_nulls(self, *columns: str) -> None:
+        self.rest = {name: value for name, value in self.rest.items() if value is not None or name not in columns}
 
     def has(self, field: str) -> bool:
         return self.rest.get(self.columns.get(field, "")) is not None

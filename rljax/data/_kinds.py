@@ -67,6 +67,8 @@ def pairs(cells: Cells) -> list[Row]:
             f"it ranks {len(responses)} responses, and at most {_MOST_PAIRED} are made into pairs. Keep fewer, or list "
             "the pairs in 'comparisons'"
         )
+    if cells.unread_cells_yield:
+        cells.drop_nulls("score_chosen", "score_rejected")  # a table has them where only other rows have scores
     result = []
     for winner, loser in comparisons(ranking):
         pair = {"prompt": ranking["prompt"], "chosen": responses[winner], "rejected": responses[loser]}
