@@ -75,18 +75,12 @@ def theorems(split: str, kind: str, env: Prover, max_turns: int, *, validation: 
 
 
 def config(method: str, settings: small.Settings) -> ConfigDict:
-    shared = {
-        "model.alphabet": ".",
-        "model.words": Prover.words,
+    shared = small.for_episodes(Prover.words, turns=12, tokens=1) | {
         "model.scratch.rope_theta": 100.0,  # tells near positions apart, even with small heads
-        "env.workers": 0,
-        "env.max_turns": 12,
         "env.history": 0,
-        "rollout.max_new_tokens": 1,
-        "rollout.stop": (".",),
         "eval.tasks": 128,
     }
-    return rljax.text_config(method, env=Prover, source=theorems, settings=small.SMALL | shared | settings)
+    return rljax.text_config(method, env=Prover, source=theorems, settings=shared | settings)
 
 
 CLONING = {"steps": 300, "rollout.prompts": 16, "optimizer.learning_rate": 1e-2, "optimizer.schedule": "linear"}

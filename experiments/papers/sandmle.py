@@ -81,21 +81,13 @@ def competitions(split: str, kind: str, env: Commands, *, validation: bool = Fal
 
 
 def config(method: str) -> ConfigDict:
-    shared = {
-        "model.alphabet": "\n",
-        "model.words": Commands.words,
-        "env.workers": 0,
-        "env.max_turns": 2,
-        "rollout.max_new_tokens": 1,
-        "rollout.stop": ("\n",),
+    shared = small.for_episodes(Commands.words, turns=2, tokens=1, stop="\n") | {
         "optimizer.learning_rate": 3e-3,
         "optimizer.schedule": "linear",
         "eval.samples": 16,
     }
     by_family = {"online": {"steps": 20, "rollout.prompts": 6}, "offline": {"steps": 60, "rollout.prompts": 32}}
-    return rljax.text_config(
-        method, env=Commands, source=competitions, settings=small.SMALL | shared, method_settings=by_family
-    )
+    return rljax.text_config(method, env=Commands, source=competitions, settings=shared, method_settings=by_family)
 
 
 CLAIM = Claim(

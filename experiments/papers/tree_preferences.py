@@ -74,7 +74,7 @@ CLAIM = Claim(
     ),
     task="`traits`: 512 pairs of six-letter responses, where letters in rising order are preferred.",
     arms=[_arm("leaves of trees", tree=True), _arm("independent replies", tree=False)],
-    figure=f"The true reward of the best of {_CANDIDATES} replies to held-out prompts",
+    figure=f"True reward of the best of {_CANDIDATES} responses to held-out prompts",
     metric="best_of_n",
     rule=Beats(0.01),
     shows=["eval/score"],

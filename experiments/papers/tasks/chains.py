@@ -121,17 +121,11 @@ def questions(split: str, kind: str, env: Chains, max_turns: int, *, validation:
 
 
 def config(method: str, settings: small.Settings) -> ConfigDict:
-    usual = {
-        "model.alphabet": ".",
-        "model.words": Chains.words,
+    usual = small.for_episodes(Chains.words, turns=_MOST_HOPS + 2, tokens=_MOST_HOPS + 2) | {
         "model.scratch.rope_theta": 100.0,
-        "env.workers": 0,
-        "env.max_turns": _MOST_HOPS + 2,
-        "rollout.max_new_tokens": _MOST_HOPS + 2,
-        "rollout.stop": (".",),
         "eval.samples": 4,
     }
-    return rljax.text_config(method, env=Chains, source=questions, settings=small.SMALL | usual | settings)
+    return rljax.text_config(method, env=Chains, source=questions, settings=usual | settings)
 
 
 _CLONING = {"steps": 800, "rollout.prompts": 32, "optimizer.learning_rate": 8e-3, "optimizer.schedule": "linear"}

@@ -96,17 +96,11 @@ def requests(split: str, kind: str, env: Errands, max_turns: int, *, validation:
 
 def config(method: str, settings: small.Settings | None = None) -> ConfigDict:
     """A run of 768 episodes."""
-    shared = {
+    shared = small.for_episodes(Errands.words, turns=TURNS, tokens=1) | {
         "steps": 12,
-        "model.alphabet": ".",
-        "model.words": Errands.words,
-        "env.workers": 0,
-        "env.max_turns": TURNS,
-        "rollout.max_new_tokens": 1,
-        "rollout.stop": (".",),
         "eval.samples": 8,
     }
-    made = rljax.text_config(method, env=Errands, source=requests, settings=small.SMALL | shared)
+    made = rljax.text_config(method, env=Errands, source=requests, settings=shared)
     return rljax.config.override(made, settings or {})
 
 

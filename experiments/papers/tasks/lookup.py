@@ -101,19 +101,13 @@ def questions(split: str, kind: str, env: Lookup, max_turns: int, *, validation:
 
 def config(method: str, settings: small.Settings | None = None) -> ConfigDict:
     """A run of 960 episodes."""
-    shared = {
+    shared = small.for_episodes(Lookup.words, turns=TURNS, tokens=2) | {
         "steps": 30,
-        "model.alphabet": ".",
-        "model.words": Lookup.words,
-        "env.workers": 0,
-        "env.max_turns": TURNS,
         "rollout.prompts": 4,
-        "rollout.max_new_tokens": 2,
-        "rollout.stop": (".",),
         "optimizer.learning_rate": 3e-3,
         "eval.samples": 6,
     }
-    made = rljax.text_config(method, env=Lookup, source=questions, settings=small.SMALL | shared)
+    made = rljax.text_config(method, env=Lookup, source=questions, settings=shared)
     return rljax.config.override(made, settings or {})
 
 

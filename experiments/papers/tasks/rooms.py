@@ -82,20 +82,14 @@ class Rooms:
 
 def config(method: str, settings: small.Settings | None = None) -> ConfigDict:
     """A run of 640 episodes if the method plays, and on 960 recorded ones if it does not."""
-    shared = {
-        "model.alphabet": "\n",
-        "model.words": Rooms.words,
-        "env.workers": 0,
-        "env.max_turns": TURNS,
+    shared = small.for_episodes(Rooms.words, turns=TURNS, tokens=1, stop="\n") | {
         "env.history": 0,
         "data.source.episodes": 960,
-        "rollout.max_new_tokens": 1,
-        "rollout.stop": ("\n",),
         "optimizer.learning_rate": 3e-3,
         "eval.samples": 16,
     }
     by_family = {"online": {"steps": 20, "rollout.prompts": 4}, "offline": {"steps": 100, "rollout.prompts": 32}}
-    made = rljax.text_config(method, env=Rooms, settings=small.SMALL | shared, method_settings=by_family)
+    made = rljax.text_config(method, env=Rooms, settings=shared, method_settings=by_family)
     return rljax.config.override(made, settings or {})
 
 

@@ -1,6 +1,7 @@
 """What the claims' tasks have in common: a small model, light logs, and three sets of rows that never overlap."""
 
 import zlib
+from collections.abc import Sequence
 
 Settings = dict[str, object]  # by dotted key
 
@@ -16,6 +17,18 @@ SMALL: Settings = {
     "log.show_every": 0,
     "log.sample_bytes": 0,
 }
+
+
+def for_episodes(words: Sequence[str], *, turns: int, tokens: int, stop: str = ".") -> Settings:
+    """`SMALL`, for an environment in this process. A turn is at most `tokens` of the environment's own `words`."""
+    return SMALL | {
+        "model.alphabet": stop,
+        "model.words": words,
+        "env.workers": 0,
+        "env.max_turns": turns,
+        "rollout.max_new_tokens": tokens,
+        "rollout.stop": (stop,),
+    }
 
 
 def belongs(key: object, split: str, validation: bool) -> bool:
