@@ -17,34 +17,34 @@ class Trial:
     """One seed of one arm, as the arm's `measure` sees it."""
 
     seed: int
-    folder: pathlib.Path  # its own, which is the workdir of its run
+    folder: pathlib.Path  # the trial's own folder, which is the workdir of its run
     paths: Mapping[str, str]  # the workdir of each run in the arm's `uses`
     data: str  # the path of the public data that the user gave
-    searching: bool  # it belongs to the search, so it must not look at the test rows
-    smoke: bool  # it should take as little time as it can
-    run: Run | None = None  # of the arm's config: trained, and still open
+    searching: bool  # the trial is part of the search, so it must not look at the test rows
+    smoke: bool  # the trial should take as little time as it can
+    run: Run | None = None  # the run of the arm's config: trained, and still open
 
 
 @dataclasses.dataclass(frozen=True)
 class Arm:
-    """One side of a comparison, or a run that several share.
+    """One side of a comparison, or a run that several arms share.
 
-    Its metrics are its last evaluation's as "eval/NAME", the score before training as "start/score", the mean over all
-    steps of each training metric as "train/NAME", and those that `measure` returns.
+    An arm has these metrics: "eval/NAME" from the last evaluation, "start/score" from before training, "train/NAME" for
+    each training metric's mean over all steps, and whatever `measure` returns.
 
     Attributes:
       name: for the table and the plot.
-      config: the run to train. Its learning rate is the middle of the search. If its source has the setting
-        `validation`, the search turns that on, and the source must then hold out other rows than the test's.
-        It may have phases. The rate is then the last one's, and the search scales with it those of the phases that
-        read the same kind of rows. The arm's metrics and its budget cover all the phases that it does not share.
-      uses: runs that are trained first, once for all seeds and claims. Each one's workdir goes into the config key
-        that it is listed under, such as "init_from". Under a name that is no key, only `measure` gets it.
+      config: the run to train. The search starts from its learning rate. If the data source has the setting
+        `validation`, the search turns it on, and the source must then evaluate on rows outside the test set.
+        If the config has phases, the search varies the last phase's learning rate, and scales by the same factor the
+        phases that read the same kind of rows. The metrics and the budget cover all phases that are not shared.
+      uses: runs that are trained first, once for all seeds and claims. Each run's workdir is assigned to the config
+        key that it is listed under, such as "init_from". If that name is not a key, only `measure` gets the workdir.
       tokens: a budget of sampled tokens, at which training ends; 0 for none. It is for methods that sample more or less
         than `rollout` says, as DAPO does. `config.steps` must then be enough to spend it.
-      measure: returns further metrics of a `Trial`. An arm that trains nothing has only this.
+      measure: returns extra metrics for a `Trial`. An arm that trains nothing has a `measure` and no `config`.
       shared_phases: how many of the config's first phases are trained once, for all seeds, rates and claims. Each
-        seed's run begins as a copy of them, and goes on with the next phase.
+        seed's run starts from a copy of those phases, and continues with the next.
     """
 
     name: str
@@ -66,7 +66,7 @@ class Arm:
 
     @property
     def shared(self) -> "Arm":
-        """The run of its shared phases. Another arm can have that in its `uses`, to score it as a baseline."""
+        """The run of the shared phases. Another arm can list it in `uses`, to score it as a baseline."""
         assert self.config
         require(self.shared_phases, f"The arm {self.name!r} shares no phases.")
         names = list(self.config.phases)[: self.shared_phases]
@@ -85,19 +85,19 @@ class Claim:
     """What a paper claims, with the comparison that checks it. A claim's file names one `CLAIM`.
 
     Attributes:
-      paper: its short name.
-      statement: one sentence of what it claims.
+      paper: the paper's short name.
+      statement: what the paper claims, in one sentence.
       task: a few words on the task, and on why the claim matters there.
       arms: the method and then its baseline. A study lists more, from the one expected to be best to the worst.
       beside: further arms of a study, which are run and shown in the same way, but take no part in the verdict.
-      figure: what decides, in words. Higher must be better.
-      metric: the name of that figure among an arm's metrics, or a function of those.
+      figure: the metric that decides the verdict, in words. Higher must be better.
+      metric: that metric's name among an arm's metrics, or a function of an arm's metrics.
       rule: `Beats` or `Matches`, with the margin.
-      methods: the names from `rljax list` for which it is the evidence.
-      versions: how many versions of the task and its settings were tried, on the search's seed, to arrive at this one.
-      shows: further metrics to print, such as the accuracy beside a figure of length.
-      data: what the file is that the user must give as `--data`, if any. It becomes each run's `data.path`.
-      note: what stands in for what in the paper, and what was seen if the claim does not hold.
+      methods: the names from `rljax list` for which this claim is the evidence.
+      versions: how many versions of the task and its settings were tried, including this one.
+      shows: extra metrics to print, such as the accuracy when length decides the verdict.
+      data: describes the file that the user must give as `--data`, if any. That file becomes each run's `data.path`.
+      note: how the comparison differs from the paper's, and anything else that limits the verdict.
     """
 
     paper: str

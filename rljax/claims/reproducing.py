@@ -43,7 +43,7 @@ class ArmResult:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """What came of a claim. Each of `arms` has its `name`, its `rate`, and its `figures`, one for each seed."""
+    """A claim's result. Each of `arms` has a `name`, a learning `rate`, and `figures`: its metric on each seed."""
 
     claim: Claim
     seeds: list[int]
@@ -66,13 +66,13 @@ def reproduce(
     data: str = "",
     smoke: bool = False,
 ) -> Result:
-    """Runs a claim's arms, and judges it. Called again, it goes on where it stopped.
+    """Runs a claim's arms, and gives the verdict. If it is interrupted, calling it again resumes.
 
     Args:
       claim: the `CLAIM` of a claim's file.
-      workdir: a folder for all the runs. Claims that are given the same one share the runs that they have in common.
-      seeds: those to report.
-      rates: learning rates that an earlier search chose, by the arm's name. Any other arm's is searched for.
+      workdir: a folder for all the runs. Claims in the same folder reuse each other's identical runs.
+      seeds: the seeds to report.
+      rates: learning rates that an earlier search chose, by the arm's name. The other arms search for theirs.
       data: the path of the public data, for a claim that needs some.
       smoke: takes two steps of each run and searches nothing, only to see that the claim runs.
     """

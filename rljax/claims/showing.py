@@ -1,4 +1,4 @@
-"""A claim's result as text, as JSON values and as a picture."""
+"""A claim's result as text, as JSON values and as a plot."""
 
 import math
 import textwrap
@@ -23,7 +23,7 @@ def as_text(result: Result) -> str:
     claim = result.claim
     seeds = ", ".join(map(str, result.seeds))
     shown = _shown(result)
-    header = ["Arm", "Rate", "Mean", "95% interval", f"Seeds {seeds}", *shown]
+    header = ["Arm", "Learning rate", "Mean", "95% interval", f"Seeds {seeds}", *shown]
     rows = [header, ["---"] * len(header)]
     for arm in [*result.arms, *result.beside]:
         name = arm.name if arm in result.arms else f"{arm.name} (not judged)"
@@ -35,7 +35,7 @@ def as_text(result: Result) -> str:
         rows.append([name, rate, number(arm.mean), interval, each, *(number(arm.mean_of(x)) for x in shown)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
-    lines = [f"{claim.paper}: {claim.statement}", f"Task: {claim.task}", f"Figure: {claim.figure}"]
+    lines = [f"{claim.paper}: {claim.statement}", f"Task: {claim.task}", f"Metric: {claim.figure}"]
     if claim.note:
         lines.append(f"Note: {claim.note}")
     verdict = f"The claim {verdict_word(result.verdict.holds)}. {result.verdict.reason}"
@@ -43,7 +43,7 @@ def as_text(result: Result) -> str:
 
 
 def _shown(result: Result) -> list[str]:
-    """The further metrics that some arm has."""
+    """The extra metrics to show, of those that some arm has."""
     wanted = [*result.claim.shows, "sampled_tokens"]
     return [name for name in wanted if any(math.isfinite(arm.mean_of(name)) for arm in result.arms)]
 
