@@ -7,6 +7,7 @@ It goes on after a failure, saves the shortest input of each distinct one under 
 import ast
 import faulthandler
 import importlib
+import logging
 import pathlib
 import resource
 import sys
@@ -24,6 +25,7 @@ _REPLAY = flags.DEFINE_bool("replay", False, "Runs the inputs that are saved und
 def main(_: list[str]) -> None:
     """Runs each target, and prints its report."""
     faulthandler.enable()
+    logging.disable(logging.WARNING)  # many inputs bring a warning of rows that are left out
     resource.setrlimit(resource.RLIMIT_DATA, (harness.MEMORY_BYTES, harness.MEMORY_BYTES))
     failed = False
     for name in _TARGETS.value:

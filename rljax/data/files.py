@@ -228,6 +228,8 @@ class _File:
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             kind = "Parquet" if start.startswith(_PARQUET) else "Arrow"
             raise UsageError(f"{self.path} is not a whole {kind} file: {error}") from error
+        except MemoryError as error:
+            raise UsageError(f"{self.path} is damaged, or has a batch of rows that does not fit in memory.") from error
 
     def _text_rows(self, file: IO[bytes]) -> Iterator[tuple[str, Row]]:
         advice = "Save it as UTF-8, or name its encoding with data.encoding (--encoding), such as cp1252 or utf-16."

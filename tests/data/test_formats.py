@@ -78,7 +78,7 @@ def test_spaces_after_separators_go_only_if_the_header_has_them_too(read):
 @pytest.mark.parametrize("kind", ["pairs", "rankings"])
 def test_the_shortcut_for_plain_pairs_gives_the_rows_of_the_general_path(kind, read, monkeypatch):
     fast = read(LINES, kind)
-    monkeypatch.setattr("rljax.data.shapes.is_plain_pair", lambda _: False)
+    monkeypatch.setattr("rljax.data._kinds.is_plain_pair", lambda _: False)
     assert fast == read(LINES, kind)
 
 

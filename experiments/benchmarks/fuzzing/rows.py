@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import json
-import logging
 import lzma
 import math
 import pathlib
@@ -85,8 +84,6 @@ _LAYOUTS: list[tuple[str, Row]] = [  # each with the kinds that it can be read a
     ),
 ]
 _ROWS = [row for _, row in _LAYOUTS]
-
-logging.getLogger("rljax").setLevel(logging.ERROR)  # many inputs bring a warning of rows that are left out
 
 
 def _cells(rows: list[Row]) -> list[list[str]]:

@@ -12,6 +12,7 @@ from rljax.config import function_name
 from rljax.runtime.workdir._renamed import RENAMED
 
 _NAME = re.compile(r"rljax[\w.]*:\w+|\w+:\w+")
+_MOST_DOTS = 8  # in a module's name. Importing recurses once for each, and none of rljax's has so many.
 
 
 def resolve(stored: str) -> Callable[..., Any] | None:
@@ -20,6 +21,8 @@ def resolve(stored: str) -> Callable[..., Any] | None:
     The result is None if rljax defines nothing by that name, or several things.
     """
     module, _, name = RENAMED.get(stored, stored).partition(":")
+    if module.count(".") > _MOST_DOTS:
+        return None
     return _find(module, name)
 
 
