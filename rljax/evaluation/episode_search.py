@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import fork_search
@@ -16,7 +15,6 @@ from rljax.data.tasks import Task
 from rljax.errors import require
 from rljax.evaluation import scores
 from rljax.evaluation.by_set import SetScores
-from rljax.rewards.grading import ENVIRONMENT
 from rljax.types import Batch, Metrics, Rollouts
 
 BEST_FIRST = "best_first"
@@ -43,7 +41,7 @@ def evaluate(
         else:
             batch = rollout(tasks, group_size=settings.budget)
         scores.check_scored(batch)
-        summary = by_set(functools.partial(_summary, rollout, batch, names), names)
+        summary = by_set(functools.partial(scores.of_tasks, rollout, batch, names), names)
         if method == BEST_FIRST:  # pass@k describes the policy's own samples
             summary = {name: value for name, value in summary.items() if not name.startswith("pass@")}
         metrics |= summary
@@ -78,11 +76,3 @@ def _are_solved(ends: Sequence[Fork]) -> list[bool]:
         "search.until_solved needs the environment's own verdict, as `solved` in the Step that ends an episode.",
     )
     return [bool(end.step.solved) for end in ends]
-
-
-def _summary(rollout: Playing, batch: Rollouts, names: Sequence[str], places: np.ndarray) -> Metrics:
-    """Of the groups at some places, whose sets are in `names`."""
-    rewards = {rollout.scorer.task_reward(names[place], rollout.grader.score_from) for place in places}
-    if rewards == {ENVIRONMENT}:
-        return scores.of_episodes(batch, places, getattr(rollout.env.env, "score", float))
-    return scores.of_batch(batch, places)

@@ -1,13 +1,15 @@
 """The metrics of an evaluation that samples: the mean score, its standard error, and pass@k."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from rljax.collection.playing import Playing
+from rljax.collection.rollout import Rollout
 from rljax.collection.scoring import mean
 from rljax.errors import require
-from rljax.rewards.grading import Status
+from rljax.rewards.grading import ENVIRONMENT, Status
 from rljax.types import Metrics, Rollouts
 
 
@@ -67,6 +69,17 @@ def of_episodes(rollouts: Rollouts, groups: np.ndarray, score: Callable[[float],
     mean_return = returns["score"]
     error = (score(mean_return + returns["stderr"]) - score(mean_return - returns["stderr"])) / 2
     return returns | solved | {"score": score(mean_return), "stderr": error, "return": mean_return}
+
+
+def of_tasks(rollout: Rollout, batch: Rollouts, set_names: Sequence[str], groups: np.ndarray) -> Metrics:
+    """Summarises some groups of a batch: as episodes if the environment's return is their score, and else as replies.
+
+    `set_names` has the name of the dataset of each of the batch's groups.
+    """
+    rewards = {rollout.scorer.task_reward(set_names[group], rollout.grader.score_from) for group in groups}
+    if isinstance(rollout, Playing) and rewards == {ENVIRONMENT}:
+        return of_episodes(batch, groups, getattr(rollout.env.env, "score", float))
+    return of_batch(batch, groups)
 
 
 def pass_at_k(samples: int, passes: int, k: int) -> float:

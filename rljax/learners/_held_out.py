@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.collection import Reader, Rollout
@@ -19,8 +18,7 @@ from rljax.evaluation.by_set import SetScores
 from rljax.learners.engine import Engine, Stream, run_key
 from rljax.learners.state import PolicyState
 from rljax.models import LanguageModel
-from rljax.rewards.grading import ENVIRONMENT
-from rljax.types import Batch, Metrics, Rollouts
+from rljax.types import Batch, Rollouts
 
 INPUTS = {"rollout", "tasks", "reference", "head", "recipe"}  # that `recipe.evaluate` may ask for
 _REPORTED = ("rewards/", "length/", "env/", "attempt")  # of a rollout's metrics
@@ -95,15 +93,5 @@ def by_sampling(
             metrics["kl"] = float(log_ratios.sum(-1, where=batch.mask)[batch.valid].mean())
     scores.check_scored(batch)
     names = set_names(held_out, batch)
-    summary = set_scores(engine)(functools.partial(_summary, engine, batch, names), names)
+    summary = set_scores(engine)(functools.partial(scores.of_tasks, rollout, batch, names), names)
     return Batch(batch, summary | metrics | rollout.logged_means(), rollout.transcripts)
-
-
-def _summary(engine: Engine, batch: Rollouts, names: list[str], places: np.ndarray) -> Metrics:
-    """Of the groups at some places, whose sets are in `names`."""
-    assert engine.scorer
-    env = engine.encoder.env
-    rewards = {engine.scorer.task_reward(names[place], engine.config.eval.reward) for place in places}
-    if env and rewards == {ENVIRONMENT}:
-        return scores.of_episodes(batch, places, getattr(env.env, "score", float))
-    return scores.of_batch(batch, places)

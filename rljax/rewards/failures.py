@@ -20,7 +20,7 @@ _LIBRARIES = (
     "<frozen",
 )
 # The files of rljax and of concurrent.futures that call the user's code. Every such error passes through them.
-_CALLERS = ("scorer.py", "pool.py", "protocol.py", "_calling.py", "_base.py")
+_CALLERS = ("pool.py", "protocol.py", "_calling.py", "_base.py")
 
 
 class CutOff(Exception):

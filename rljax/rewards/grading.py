@@ -16,7 +16,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rljax.data import sets
-from rljax.rewards.calls import Columns, Scores
+from rljax.rewards._calling import Columns, Scores
 from rljax.rewards.failures import Failure
 from rljax.rewards.scorer import Scorer
 

@@ -15,7 +15,7 @@ from rljax import hosts, watchdog
 from rljax.config import Stage
 from rljax.data import sets as data_sets
 from rljax.errors import require
-from rljax.rewards.calls import SUPPLIED, BatchCalls, Columns, Scores, required_inputs
+from rljax.rewards._calling import SUPPLIED, BatchCalls, Columns, Scores, required_inputs
 from rljax.rewards.weights import WeightSchedule, sets_of, weight_of
 
 log = logging.getLogger("rljax")
@@ -141,7 +141,8 @@ class Scorer:
                 if not failed_rows and call.name not in self.reported:
                     self.reported.add(call.name)
                     log.warning(
-                        f"The reward {call.name!r} failed on a batch, but on none of its parts: {failure.cause}"
+                        f"The reward {call.name!r} failed on a batch, but on none of its parts when they were "
+                        f"retried: {failure.cause}"
                     )
         return scores
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rljax import hosts
-from rljax.rewards.calls import Columns, Scores
+from rljax.rewards._calling import Columns, Scores
 from rljax.rewards.failures import Failure
 from rljax.rewards.scorer import Scorer, TrainerState
 

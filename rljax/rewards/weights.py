@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from rljax.config import bind, listed
 from rljax.errors import require, unknown
-from rljax.rewards.calls import SUPPLIED
+from rljax.rewards._calling import SUPPLIED
 
 # From the share of the run that has passed to the share of the way from the first weight to the final one.
 _SHAPES: dict[str, Callable[[float], float]] = {

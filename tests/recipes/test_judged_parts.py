@@ -45,7 +45,7 @@ def template_of(name=""):
 def rollout_of(kind, template, functions, judge=None, first="", **more):
     scorer = Scorer(functions, {"transcript", "turn_rewards"})
     scorer.models["judge"] = judge
-    unused = dict.fromkeys(("key", "sampler", "turn", "reworded", "budget", "boundaries", "group_size"))
+    unused = dict.fromkeys(("key", "sampler", "device_lock", "reworded", "budget", "boundaries", "group_size"))
     return kind(
         scorer=scorer,
         grader=Grader(scorer, first, "", 1.0, History()),

@@ -91,6 +91,14 @@ def test_the_line_is_shown_even_in_a_file_that_is_named_like_one_of_ours(tmp_pat
     assert failures[0].cause.endswith(f"({file}, line 2)")
 
 
+def test_an_error_is_not_blamed_on_the_line_of_rljax_that_calls_the_reward():
+    def positional_only(completions, /):
+        return [1.0] * len(completions)
+
+    cause = score(wrong=positional_only)[2].failures["wrong"][0].cause
+    assert cause.startswith("TypeError") and ".py, line" not in cause
+
+
 @pytest.mark.parametrize(
     ("fn", "cause"),
     [
