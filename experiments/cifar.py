@@ -1,10 +1,10 @@
-"""DDPO tunes google/ddpm-cifar10-32, a trained diffusion model of 32x32 pictures. The defaults are for one GPU.
+"""DDPO tunes google/ddpm-cifar10-32, a trained diffusion model of 32x32 images. The defaults are for one GPU.
 
     rljax train --config=cifar --workdir=runs/cifar
     rljax export --workdir=runs/cifar --output=exported
 
 The model has no labels, and RL needs no data. The reward is for small JPEG files. With `cifar:siglip` it is for
-pictures like the sentence in `rewards.siglip.text`. `cifar:sft` and `cifar:diffusion_dpo` learn from `data.path`.
+images like the sentence in `rewards.siglip.text`. `cifar:sft` and `cifar:diffusion_dpo` learn from `data.path`.
 """
 
 from ml_collections import ConfigDict

@@ -24,7 +24,7 @@ _DARKEST = 16  # of scikit-learn's pixels, from 0
 
 @functools.cache
 def digits(part: str) -> tuple[np.ndarray, np.ndarray]:
-    """The pictures [N, 8, 8, 1] and true labels of "test", "train", or one of its halves: "reward" or "judge"."""
+    """The images [N, 8, 8, 1] and true labels of "test", "train", or one of its halves: "reward" or "judge"."""
     from sklearn import datasets
 
     loaded = datasets.load_digits()
@@ -91,7 +91,7 @@ PRETRAINING = {
     "optimizer.warmup_steps": 50,
     "eval.every": 500,
 }
-# The papers' clips and betas suit pictures of thousands of numbers, and these have 64.
+# The papers' clips and betas suit images of thousands of numbers, and these have 64.
 _WIDER_CLIP: dict[str, object] = {"recipe.losses.policy.low": 0.01, "recipe.losses.policy.high": 0.01}
 METHOD_SETTINGS: dict[str, dict[str, object]] = {
     "flow_grpo": _WIDER_CLIP | {"recipe.losses.kl.coef": 0.5},  # with less, the background grows specks

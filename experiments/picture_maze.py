@@ -1,4 +1,4 @@
-"""A small model, made from scratch, finds its way around a wall in `point_maze` from its pictures.
+"""A small model, made from scratch, finds its way around a wall in `point_maze` from its images.
 
 It first imitates a clumsy demonstrator. The methods `srpo` and `grape` are for such policies.
 """

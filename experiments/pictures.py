@@ -1,13 +1,13 @@
-"""A new U-Net learns to draw your own pictures, and RL then tunes it for a reward. The defaults are for one GPU.
+"""A new U-Net learns to draw your own images, and RL then tunes it for a reward. The defaults are for one GPU.
 
     rljax train --config=pictures --config.data.path=FOLDER --workdir=runs/pictures
 
-A subfolder's name is the label of its pictures. A word of the variant chooses the reward:
+A subfolder's name is the label of its images. A word of the variant chooses the reward:
 
     pictures              small JPEG files
-    pictures:classifier   pictures that a classifier, fitted to your folder, takes for their label
-    pictures:siglip       pictures that SigLIP finds like "a picture of LABEL"
-    pictures:sft          none: it only learns the pictures
+    pictures:classifier   images that a classifier, fitted to your folder, takes for their label
+    pictures:siglip       images that SigLIP finds like "a picture of LABEL"
+    pictures:sft          none: it only learns the images
 """
 
 import numpy as np
@@ -41,7 +41,7 @@ PRETRAINING = {
     "optimizer.warmup_steps": 200,
     "eval.every": 500,
 }
-# With the paper's 0.04, the smallest JPEG is a flat picture, and a classifier is fooled by a few dots.
+# With the paper's 0.04, the smallest JPEG is a flat image, and a classifier is fooled by a few dots.
 METHOD_SETTINGS = {"flow_grpo": {"recipe.losses.kl.coef": 2.0}}
 
 

@@ -57,7 +57,7 @@ PRETRAINING = {
     "optimizer.schedule": "cosine",
     "eval.every": 200,
 }
-# The papers' clips and betas suit pictures of thousands of numbers, and a point has two.
+# The papers' clips and betas suit images of thousands of numbers, and a point has two.
 _WIDER_CLIP: dict[str, object] = {"recipe.losses.policy.low": 0.2, "recipe.losses.policy.high": 0.2}
 METHOD_SETTINGS: dict[str, dict[str, object]] = {
     "flow_grpo": _WIDER_CLIP,

@@ -1,7 +1,7 @@
-"""Teaches SmolVLM-256M-Instruct to count the shapes in a picture of 256 pixels. docs/vision.md has the figures.
+"""Teaches SmolVLM-256M-Instruct to count the shapes in an image of 256 pixels. docs/vision.md has the figures.
 
-To see that it counts from the picture, evaluate it with `--config.data.source.shuffled=True`, which gives each held-out
-question another question's picture.
+To see that it counts from the image, evaluate it with `--config.data.source.shuffled=True`, which gives each held-out
+question another question's image.
 """
 
 import math
@@ -19,13 +19,13 @@ import rljax
 COLOURS = {"red": (220, 40, 40), "green": (40, 160, 70), "blue": (40, 90, 220), "yellow": (240, 190, 20)}
 KINDS = ("circle", "square", "triangle")
 QUESTION = "How many shapes are there? Answer with a number."
-_SMOOTHING = 4  # a picture is drawn so many times larger, and then shrunk
+_SMOOTHING = 4  # an image is drawn so many times larger, and then shrunk
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _NUMBER = re.compile(rf"[0-9]+|\b(?:{'|'.join(_NUMBER_WORDS)})\b")
 
 
 class Shape(NamedTuple):
-    """Places and sizes are shares of the picture's side."""
+    """Places and sizes are shares of the image's side."""
 
     kind: str
     colour: str
@@ -70,7 +70,7 @@ def pictures(
     seed: int = 0,
     shuffled: bool = False,
 ) -> list[dict[str, Any]]:
-    """Pictures of 1 to `most` shapes, with each count equally often. The two splits are drawn from different seeds."""
+    """Images of 1 to `most` shapes, with each count equally often. The two splits are drawn from different seeds."""
     rng = random.Random(f"{split} {seed}")
     counts = [1 + index % most for index in range(held_out if split == "test" else train)]
     drawn = [draw(scatter(rng, count), size) for count in counts]

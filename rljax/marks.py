@@ -14,44 +14,49 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compares_group(fn: Function) -> Function:
-    """Marks a stage that needs at least two responses to a prompt, so that a group of one is refused at set-up."""
+    """Marks a stage that needs at least two responses to a prompt. A run with groups of one then fails at set-up."""
     return _marking("compares_group", True)(fn)
 
 
 def zero_without(name: str) -> Callable[[Function], Function]:
-    """Marks a loss whose value and gradient are zero on a row where the array `name` is. Such rows are not run."""
+    """Marks a loss whose value and gradient are zero on every response where the array `name` is zero.
+
+    The trainer then skips the forward and backward pass of such responses.
+    """
     return _marking("zero_without", name)
 
 
 def with_memory(init: Callable[..., object]) -> Callable[[Function], Function]:
-    """Marks a stage of `derive` that takes `memory`, and returns its result and its next memory.
+    """Marks a stage of `derive` that keeps a state between steps, such as a running mean.
 
-    `init` gives the first one, and may ask for `num_tasks` and `num_rewards`. A memory is an array, or a list or dict
-    of them. It advances once for each trained batch, and is checkpointed.
+    The stage takes `memory`, and returns its result and the next memory. `init` returns the first memory, and may take
+    `num_tasks` and `num_rewards`. A memory is an array, or a list or dict of arrays. It advances once for each trained
+    batch, and checkpoints save it.
     """
     return _marking("init_memory", init)
 
 
 def adds(**fields: Field | int) -> Callable[[Function], Function]:
-    """Marks a collector with the extras that it adds to a batch.
+    """Declares the arrays that a collector adds to its batch, so that stages and losses can take them by name.
 
-    Each is a `types.Field`, which is checked, or a number of leading axes: 1 for [P], 2 for [P, G], 3 for [P, G, T].
+    Each value is a `types.Field`, against which the array is checked, or the number of leading axes: 1 for [P], 2 for
+    [P, G], 3 for [P, G, T].
     """
     return _marking("adds", fields)
 
 
 def reads(*columns: str, text: bool = True) -> Callable[[Function], Function]:
-    """Marks a collector with the columns that every training row must have, and whether they must be `text`."""
+    """Declares the columns that a collector needs in every training row. With `text`, each must be a string."""
     return _marking("reads", dict.fromkeys(columns, text))
 
 
 def single_turn(fn: Function) -> Function:
-    """Marks a collector that cannot play an environment's episodes."""
+    """Marks a collector that does not support environments. A run with one then fails at set-up."""
     return _marking("single_turn", True)(fn)
 
 
 def forks_episodes(fn: Function) -> Function:
-    """Marks a collector that uses `learners.Forks`, so that a run which cannot fork is refused at set-up."""
+    """Marks a collector that uses `learners.Forks`. A run that cannot fork episodes then fails at set-up."""
     return _marking("forks_episodes", True)(fn)
 
 
@@ -105,12 +110,12 @@ def shows_prompts_to(*settings: str) -> Callable[[Function], Function]:
 
 
 def reads_correct(fn: Function) -> Function:
-    """Marks a collector that reads a batch's `correct`, so that a run stops if no reward ever reaches `correct.at`."""
+    """Marks a collector that reads a batch's `correct`. The run then stops early if no reward reaches `correct.at`."""
     return _marking("reads_correct", True)(fn)
 
 
 def shares_tokens(*models: str) -> Callable[[Function], Function]:
-    """Marks a collector with the models that it shows the policy's tokens to, which must have the same tokenizer."""
+    """Names the models to which a collector passes the policy's token ids. They must have the policy's tokenizer."""
     return _marking("shares_tokens", models)
 
 

@@ -27,13 +27,15 @@ _AXES = ("P", "PS", "PG", "PGT", "PGK", "PGG")
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """The axes of one array of a batch. Joining, padding, micro-batching and the checks on a collector all read this.
+    """The axes of one array of a batch. rljax uses them to join, pad, split and check batches.
 
     Attributes:
-      axes: the leading ones: P prompts of S tokens, each with G responses of T tokens and K turns.
-      tail: the sizes of any further axes, with None for one that varies. A goal is `Field("P", (3,))`.
-      padding: the value that it is padded with.
-      optional: whether batches may be joined when only some have it. The others then get `padding`.
+      axes: the leading axes. P counts prompts, S a prompt's tokens, G the responses to a prompt, T a response's tokens,
+        and K its turns.
+      tail: the sizes of any further axes, with None for a size that varies. A goal of three numbers for each prompt is
+        `Field("P", (3,))`.
+      padding: the value that the array is padded with.
+      optional: whether batches may be joined when only some of them have the array. The others then get `padding`.
     """
 
     axes: Literal["P", "PS", "PG", "PGT", "PGK", "PGG"]
@@ -48,12 +50,12 @@ class Field:
 
     @property
     def per_response(self) -> bool:
-        """Whether it has an item for each response, and not only for each prompt."""
+        """Whether the array has an item for each response, and not only for each prompt."""
         return self.axes.startswith("PG")
 
     @classmethod
     def of_rank(cls, rank: int) -> "Field":
-        """What an undeclared array of that many axes is taken for: [P], [P, G] or [P, G, T, ...]."""
+        """Returns the field that rljax assumes for an undeclared array of this rank: [P], [P, G] or [P, G, T, ...]."""
         if rank <= 1:
             return cls("P")
         if rank == 2:
@@ -61,7 +63,7 @@ class Field:
         return cls("PGT", (None,) * (rank - 3))
 
     def fits(self, shape: Sequence[int], sizes: Mapping[str, int]) -> bool:
-        """Whether an array of this shape is such a field, in a batch whose axes have those `sizes`."""
+        """Whether an array of this `shape` matches the field, in a batch whose axes have these `sizes`."""
         wanted = [*(sizes.get(axis) for axis in self.axes), *self.tail]
         if len(shape) != len(wanted):
             return False
@@ -127,7 +129,7 @@ _KNOWN_FIELDS = {
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Rollouts:
-    """P prompts of up to S tokens, each with G responses of up to T tokens. Padding is on the right."""
+    """A batch: P prompts of up to S tokens, each with G responses of up to T tokens. Padding is on the right."""
 
     prompt_tokens: np.ndarray  # [P, S]
     prompt_mask: np.ndarray  # [P, S]
@@ -144,17 +146,17 @@ class Rollouts:
 
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray]) -> "Rollouts":
-        """The inverse of `named`."""
+        """Makes a batch from a dict of arrays. This is the inverse of `named`."""
         extras = dict(arrays)
         own = {name: extras.pop(name) for name in _OWN_ARRAYS}
         return cls(**own, extras=extras)  # type: ignore[arg-type]
 
     def named(self) -> dict[str, np.ndarray]:
-        """Every array, under the name by which a stage asks for it."""
+        """Returns every array of the batch, under the parameter name by which a stage or a loss takes it."""
         return {name: getattr(self, name) for name in _OWN_ARRAYS} | self.extras
 
     def field(self, name: str) -> Field:
-        """The axes of one of its arrays: as declared, or else as its rank suggests."""
+        """Returns the axes of one of the batch's arrays: as declared, or else as the array's rank suggests."""
         known = _KNOWN_FIELDS | dict(self.declared)
         if name in known:
             return known[name]
@@ -167,11 +169,14 @@ class Rollouts:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     def adding(self, **extras: np.ndarray) -> "Rollouts":
-        """A copy with further arrays, which stages and losses can ask for by these names."""
+        """Returns a copy with further arrays in `extras`. Stages and losses can take them by these names."""
         return self.replace(extras=self.extras | extras)
 
     def declaring(self, **fields: Field) -> "Rollouts":
-        """With the axes of some extras, which are checked. Only one that its rank would misdescribe needs this."""
+        """Returns a copy that records the axes of some `extras`, after checking their shapes.
+
+        An array needs this only if `Field.of_rank` would guess its axes wrongly.
+        """
         sizes = dict(zip("PGT", self.tokens.shape, strict=True)) | {"S": self.prompt_tokens.shape[1]}
         for name, field in fields.items():
             require(name in self.extras, f"The batch has no array {name!r}, though one is declared.")
@@ -184,17 +189,20 @@ class Rollouts:
         return dataclasses.replace(self, declared=tuple((dict(self.declared) | fields).items()))
 
     def take(self, prompts: np.ndarray | slice | Sequence[int]) -> "Rollouts":
-        """The groups of some prompts, chosen as NumPy would."""
+        """Returns the groups of the chosen prompts. `prompts` is any NumPy index into the first axis."""
         return self._holding({name: array[prompts] for name, array in self.named().items()})  # type: ignore[index]
 
     def padded(self, prompts: int) -> "Rollouts":
-        """With empty groups up to that many, since every new shape is compiled anew."""
+        """Returns the batch padded to `prompts` groups with invalid ones. A fixed shape avoids recompilation."""
         arrays = self.named()
         return self._holding({name: self.field(name).pad(x, (prompts, *x.shape[1:])) for name, x in arrays.items()})
 
     @classmethod
     def join(cls, batches: Sequence["Rollouts"], axis: int = 0) -> "Rollouts":
-        """The prompts of all, padded to one size. With `axis=1`, more responses to the same prompts."""
+        """Concatenates batches along the prompts, and pads their other axes to one size.
+
+        With `axis=1`, the batches must have the same prompts, and their responses are joined into larger groups.
+        """
         batches = _with_optional_arrays(batches)
         declared = dict(pair for batch in batches for pair in batch.declared)
         first = dataclasses.replace(batches[0], declared=tuple(declared.items()))
@@ -204,7 +212,11 @@ class Rollouts:
             parts = [batch.named()[name] for batch in batches]
             if axis and not field.per_response:
                 same = field.axes != "PS" or all(np.array_equal(part, array) for part in parts)
-                require(same, "This method needs all the responses to a task to follow the very same prompt.")
+                require(
+                    same,
+                    "This method needs all the responses to a task to follow the very same prompt, but the batches "
+                    "that it joins have different prompt tokens.",
+                )
                 joined[name] = array
             else:
                 joined[name] = _concatenated(field, parts, axis)
@@ -254,7 +266,10 @@ def _concatenated(field: Field, parts: Sequence[np.ndarray], axis: int) -> np.nd
 
 
 def one_turn(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The `EPISODE_FIELDS` of a batch of single responses, each an episode of one turn. It works on JAX arrays too."""
+    """Returns the per-turn arrays (`EPISODE_FIELDS`) of a single-turn batch, treating each response as one turn.
+
+    It takes NumPy or JAX arrays.
+    """
     never = arrays["mask"] & False
     zeros = never[..., :1].astype(np.int32)
     responses = np.arange(never.shape[1], dtype=np.int32)[:, None]
@@ -332,7 +347,7 @@ Start = TypeVar("Start", contravariant=True)  # what a run can begin from
 
 @dataclasses.dataclass(frozen=True)
 class RunState(Generic[Train, Actor]):
-    """All that a resumed run needs. Its two halves can change at the same time."""
+    """The state that a checkpoint saves. Updates change `train` and collecting changes `actor`, so both can overlap."""
 
     train: Train
     actor: Actor
@@ -344,19 +359,20 @@ class RunState(Generic[Train, Actor]):
 
 
 class Learner(Protocol[Train, Actor, Weights, Start]):
-    """All that the loop calls. No method changes its arguments, but `update` overwrites the arrays that it trains.
+    """The interface between the training loop and what it trains.
 
-    Making one checks the config and the data. Only then is it lent the other models that it `uses`, since those may
-    first have to be trained.
+    No method changes its arguments, except that `update` overwrites the arrays that it trains. The constructor checks
+    the config and the data. The loop hands over the other models (`lend`) only afterwards, since those may first have
+    to be trained.
     """
 
     config: "ConfigDict"  # with the run's length as `steps`, even if that was given in epochs
 
     def uses(self, name: str) -> bool:
-        """Whether it may need the model that `config.needs` or `recipe.models` has under this name."""
+        """Whether the learner may need the model of this name in `config.needs` or `recipe.models`."""
 
     def lend(self, name: str, source: object) -> None:
-        """Takes one of those models: a function that loads it onto a mesh, a `SavedRun`, or a stand-in."""
+        """Gives the learner such a model: a function that loads it onto a mesh, a `SavedRun`, or a stand-in."""
 
     def init(self, start: Start | None = None) -> RunState[Train, Actor]:
         """The state before the first step, with the weights of `start` if there is one."""
@@ -365,7 +381,7 @@ class Learner(Protocol[Train, Actor, Weights, Start]):
         """The state's shapes, types and shardings, for restoring it without loading any weights first."""
 
     def snapshot(self, train: Train, copied: bool = False) -> Weights:
-        """What one `collect` needs. If it is `copied`, that may run while another thread updates `train`."""
+        """Returns the weights for one `collect`. If they are `copied`, another thread may update `train` meanwhile."""
 
     def collect(self, weights: Weights, actor: Actor, step: int) -> tuple[Actor, Batch]:
         """Makes the batch of a step. Steps are counted from 1."""
@@ -374,13 +390,13 @@ class Learner(Protocol[Train, Actor, Weights, Start]):
         """Trains on the `data` of that batch."""
 
     def evaluate(self, state: RunState[Train, Actor], step: int) -> Batch:
-        """Scores the weights on held-out tasks. The result's metrics have a "score", of which more is better."""
+        """Scores the weights on held-out tasks. The result's metrics include "score", for which higher is better."""
 
     def logged(self, batch: Batch, train: Train | None) -> list[Sample]:
-        """The samples to save of a batch. `train` is what its update has left, or None if it is an evaluation's."""
+        """Chooses a batch's samples for the log. `train` is the state after its update, or None for an evaluation."""
 
     def stored(self, state: RunState[Train, Actor]) -> Stored:
-        """The state under the names that a checkpoint has. Its part "frozen" never changes, and is written once."""
+        """Returns the state as a checkpoint holds it. The part "frozen" never changes, and is written once."""
 
     def restored(self, tree: Stored) -> RunState[Train, Actor]:
         """The inverse of `stored`. For an evaluation, the tree lacks what only training needs."""

@@ -174,8 +174,8 @@ class _Carrying(Scheduler):
         self.rollout.counts["env/restarted"] += len(self.restarted)
         if self.restarted:
             log.warning(
-                f"{len(self.restarted)} unfinished episodes begin again, because the environment answered otherwise "
-                f"when their actions were replayed. The first: {self.restarted[0]}"
+                f"{len(self.restarted)} unfinished episodes begin again, because the environment gave a different "
+                f"outcome when their actions were replayed. The first: {self.restarted[0]}"
             )
 
     def _queue(self, seat: int, queue: Sequence[_Carried]) -> Routine[None]:

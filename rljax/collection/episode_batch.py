@@ -82,7 +82,11 @@ def _with_shared_prompt(group: Sequence[Episode]) -> Task:
     shared = len(os.path.commonprefix(contexts))  # type: ignore[type-var]
     reply_starts = [turn.start for episode in played for turn in episode.turns]
     tokens = images.cut_before_image(contexts[0], min([shared, *reply_starts]))
-    require(tokens, "The contexts of an episode must begin alike, but this chat template's do not.")
+    require(
+        tokens,
+        "The episodes of a group must share a prefix of tokens, which becomes their prompt, but the chat template "
+        "renders them with no common prefix.",
+    )
     return dataclasses.replace(task, tokens=tokens)
 
 

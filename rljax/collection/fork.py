@@ -16,7 +16,7 @@ from rljax.errors import require
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Fork:
-    """An episode as far as one turn: a node of a tree that `Forks` grows. A root has had no turn yet."""
+    """One node of a tree that `Forks` grows: an episode up to some turn. A root has had no turn yet."""
 
     tree: int  # the index of its root, and of its task
     parent: "Fork | None"
@@ -32,17 +32,17 @@ class Fork:
 
     @property
     def task(self) -> Task:
-        """The task of its tree."""
+        """The task that the fork's tree was started from."""
         return self.player.episode.task
 
     @property
     def depth(self) -> int:
-        """The number of its turns."""
+        """The number of turns that the episode has had."""
         return len(self.player.episode.replies)
 
     @property
     def path(self) -> list["Fork"]:
-        """The fork after each of its turns, from the first to itself."""
+        """The forks from the first turn to this one, without the root."""
         forks = []
         fork = self
         while fork.parent:
@@ -58,7 +58,7 @@ class Fork:
 
     @property
     def action(self) -> str:
-        """The answer of that reply, without its reasoning or outer white space."""
+        """The last reply's answer, without its reasoning or surrounding white space."""
         return self.reply.answer.strip()
 
     @property
@@ -69,12 +69,12 @@ class Fork:
 
     @property
     def step(self) -> Step:
-        """What the environment gave last, such as `observation`, `reward` and `legal`. Its `state` is None."""
+        """The environment's last `Step`, with `observation`, `reward` and `legal`. Its `state` is None."""
         return self.player.episode.steps[-1]
 
     @property
     def over(self) -> bool:
-        """Whether no turn can follow: it is `finished`, a limit has cut it off, or the environment has failed."""
+        """Whether no turn can follow: the episode has terminated or been truncated, or the environment has failed."""
         return self.prompt is None
 
     @property

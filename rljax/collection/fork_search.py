@@ -86,7 +86,9 @@ def best_first(
         is ends its search, and no other does.
       distinct_states: expands only the first fork with each `anchor`, which by default is the last observation.
     """
-    require(min(budget, width) >= 1, f"The budget and the width of a search must be at least 1: {budget}, {width}.")
+    require(
+        min(budget, width) >= 1, f"The budget and the width of a search must be at least 1, not {budget} and {width}."
+    )
     searches = [_Search(root, states={root.step.anchor}) for root in forks.roots]
     tips = [root for root in forks.roots if not root.over]
     for expansion in range(1, budget + 1):

@@ -42,23 +42,24 @@ def check(env: EnvConfig | None, carries_over: bool) -> None:
 
 
 class Forks:
-    """Lets a collector or an evaluation go on from any turn of an episode, as often as it likes.
+    """Lets a collector or an evaluation branch an episode at any turn, as often as it needs, to grow a tree.
 
         with Forks(rollout, tasks) as forks:
             first_turns = [children[0] for children in forks.expand(forks.roots, 1)]
             ...
             return forks.batch(groups)
 
-    Each fork has a state of the environment to itself, and its replies are sampled from a copy of its parent's cache.
-    Leaving the block closes every state. A reply's random key comes from its tree and its number among that tree's.
+    Each fork has its own state of the environment, and its replies are sampled from a copy of its parent's KV cache.
+    Leaving the block closes every state. A reply's random key depends only on its tree and on how many replies that
+    tree has sampled.
 
     Args:
-      rollout: of a run with an environment. Its metrics get the counts and the times.
-      tasks: one for each tree.
+      rollout: the step's rollout, in a run with an environment. Counts and timings are added to its metrics.
+      tasks: a task for each tree.
       temperature: by default the run's.
 
     Attributes:
-      roots: each task's episode before its first turn, once the block has been entered.
+      roots: each task's episode before its first turn. It is filled when the block is entered.
     """
 
     def __init__(self, rollout: Rollout, tasks: Sequence[Task], temperature: float | None = None):
@@ -101,13 +102,13 @@ class Forks:
     def expand(
         self, forks: Sequence[Fork], width: int | Sequence[int], *, merge: bool = False, keep: bool = True
     ) -> list[list[Fork]]:
-        """Samples replies after each fork, plays each in a state of its own, and returns each fork's new children.
+        """Samples replies after each fork, and plays each reply in its own state. Returns each fork's new children.
 
         Args:
-          forks: none of which is `over`.
-          width: the number of replies, for all forks or for each.
-          merge: plays only the first of a fork's replies that have the same `action`. Its `share` counts them all.
-          keep: if false, the forks are released, which saves a copy of each one's state.
+          forks: the forks to expand. None may be `over`.
+          width: the number of replies, as one number for all forks or as one for each.
+          merge: of a fork's replies with the same `action`, plays only the first. That child's `share` counts them all.
+          keep: if false, the given forks are released, which saves one copy of each fork's state.
         """
         self._check_open(forks)
         widths = [width] * len(forks) if isinstance(width, int | np.integer) else list(width)
@@ -139,9 +140,10 @@ class Forks:
         return self._play(moves, keep=True)
 
     def finish(self, forks: Sequence[Fork], *, keep: bool = True) -> list[Fork]:
-        """Plays on from each fork with one reply a turn, and returns the ends. One that is `over` stands for itself.
+        """Plays each fork's episode to its end, with one reply at each turn. Returns the last fork of each.
 
-        The given forks are kept. So are those on the way, unless `keep` is false.
+        A fork that is already `over` is returned as it is. The given forks are kept. The forks in between are kept too,
+        unless `keep` is false.
         """
         ends = list(forks)
         keeps = True
@@ -152,21 +154,22 @@ class Forks:
         return ends
 
     def release(self, forks: Iterable[Fork]) -> None:
-        """Closes these forks' states, and frees their caches. To go on from one after that takes a replay."""
+        """Closes these forks' states, and frees their KV caches. Expanding one afterwards replays its actions."""
         forks = list(forks)
         self._kept.difference_update(forks)
         with self.rollout.timed("time/env"):
             self._positions.close(fork.position for fork in forks)
 
     def batch(self, groups: Sequence[Sequence[Fork]], *, shared: Literal["once", "each"] | None = None) -> Rollouts:
-        """Scores episodes, and returns their batch. A fork that is not `over` counts as cut off by a limit.
+        """Scores episodes, and returns their batch. A fork that is not `over` counts as a truncated episode.
 
-        The batch has `fork_ids` [P, G, K], which are equal within a group for one and the same turn, and -1 for none.
+        The batch has `fork_ids` [P, G, K]. Two rows of a group have the same id where they share a turn, and -1 where a
+        row has no turn.
 
         Args:
-          groups: each with one or more forks of the same task. Smaller groups are padded with rows that are not valid.
-          shared: must be given if rows share a turn. "once" keeps that in the `mask` of the first of them only, where
-            `advantages.tree_relative` gives it the credit of all. "each" trains on it in every one.
+          groups: each has one or more forks of the same task. Smaller groups are padded with invalid rows.
+          shared: is required if rows share a turn. With "once", only the first such row has the turn in its `mask`, and
+            `advantages.tree_relative` gives it the credit of all those rows. With "each", every row trains on the turn.
         """
         self._check_open(())
         require(groups and all(groups), "A batch needs a group, and a fork in each group.")
@@ -192,16 +195,20 @@ class Forks:
         return fork_batch.without_repeats(batch) if shared == "once" else batch
 
     def correct(self, forks: Sequence[Fork]) -> list[bool]:
-        """Scores each fork's episode by itself, with the run's rewards, and returns whether it is correct.
+        """Scores each fork's episode alone with the run's rewards, and returns whether it is correct.
 
-        An evaluation that chooses by this has seen the answers, so its score is a pass@k. It logs `attempts_scored`.
+        An evaluation that selects episodes by this has seen the answers, so its score is a pass@k. The metric
+        `attempts_scored` counts the episodes that were scored.
         """
         self.rollout.counts["attempts_scored"] += len(forks)
         return self.batch([[fork] for fork in forks]).correct[:, 0].tolist() if forks else []
 
     def _check_open(self, forks: Sequence[Fork]) -> None:
         require(self._stack, "Use forks inside `with Forks(rollout, tasks) as forks:`, so that all are closed.")
-        require(not any(fork.over for fork in forks), "An episode that is over cannot go on. Look at a fork's `over`.")
+        require(
+            not any(fork.over for fork in forks),
+            "An episode that is over cannot be continued. Check a fork's `over` before you expand it.",
+        )
 
     def _root(self, tree: int, start: Position) -> Fork:
         player = Player(

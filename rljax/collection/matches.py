@@ -63,7 +63,10 @@ class Match:
         require(
             outcome.role, "Each step of a game must say whose turn it is, as in Step(state, observation, role='X')."
         )
-        require(not outcome.choices, "A game of several roles cannot hold replies to `choices`.")
+        require(
+            not outcome.choices,
+            "A game of several roles cannot restrict replies with `choices`. Leave that field of the Step empty.",
+        )
         self._check_role(outcome.role)
         self.role = outcome.role
         self.observation = outcome.observation

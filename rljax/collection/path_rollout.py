@@ -23,14 +23,15 @@ from rljax.policies.protocol import Constants, read_outputs
 from rljax.sampling.denoising import Drawer
 from rljax.types import Field, Rollouts
 
-_SHOWN_NUMBERS = 16  # a sample that is no picture is logged if it has at most so many
+_SHOWN_NUMBERS = 16  # a sample that is no image is logged if it has at most so many
 
 
 @dataclasses.dataclass(kw_only=True)
 class PathRollout(Scoring):
-    """What a denoiser's collector samples with: `rollout(tasks)` returns a scored batch whose tokens are steps.
+    """Samples and scores for a denoiser's collector: `rollout(tasks)` returns a scored batch.
 
-    A new one is made for each step of a run. docs/denoisers.md lists the arrays of its batches.
+    A *path* is the sequence of denoising steps from noise to one sample. In the batch, those steps take the place of
+    tokens. Each training step gets a new `PathRollout`. docs/denoisers.md lists the arrays of its batches.
     """
 
     model: Denoiser
@@ -120,14 +121,14 @@ class PathRollout(Scoring):
         return self.with_grades(batch, grades)
 
     def noised(self, batch: Rollouts, noisings: int = 1, unlabelled: float = 0.0) -> Rollouts:
-        """Gives each sample of a batch from `of_samples` or `scored` some noisy copies, which stand for its tokens.
+        """Adds noised copies of each sample to a batch from `of_samples` or `scored`. They act as its tokens.
 
         A copy's `logprobs` is minus its denoising error. The samples of a group share their times and their noise.
 
         Args:
-          batch: of clean samples.
-          noisings: the copies of each.
-          unlabelled: the share of prompts whose label is hidden, which classifier-free guidance needs.
+          batch: has the clean samples.
+          noisings: the number of copies of each sample.
+          unlabelled: the share of prompts whose label is dropped, which classifier-free guidance needs.
         """
         require(noisings >= 1, f"noisings must be at least 1, not {noisings}.")
         require(0 <= unlabelled <= 1, f"unlabelled must be from 0 to 1, not {unlabelled}.")
@@ -151,7 +152,7 @@ class PathRollout(Scoring):
             return read_outputs(self.policy, {}, constants, batch, (), self.drawer.mesh, self.budget)["logprobs"]
 
     def rewards_of_samples(self, batch: Rollouts) -> np.ndarray:
-        """Returns a scored batch's rewards [P, G] without those of a whole set."""
+        """Returns a scored batch's rewards [P, G], leaving out the reward functions made by `rewards.of_set`."""
         rewards = np.zeros(batch.valid.shape, np.float32)
         for name, stage in self.scorer.stages.items():
             if not hasattr(stage.fn, "of_whole_set"):

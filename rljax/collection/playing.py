@@ -185,7 +185,9 @@ class Playing(Rollout):
     def written(self, tasks: Sequence[Task], texts: Sequence[str], scored: bool = False) -> Rollouts:
         """As `Rollout.written`. Each text is an episode of one turn, which the environment does not see."""
         require(
-            not self.observed, "This method trains on written solutions, which have not seen the first observation."
+            not self.observed,
+            "This method trains on written solutions, so it cannot be used with an environment whose reset returns "
+            "an observation: the solutions have not seen the first observation.",
         )
         batch = super().written(tasks, texts, scored)
         return batch.adding(**one_turn(batch.named()))
@@ -198,8 +200,8 @@ class Playing(Rollout):
     ) -> dict[str, np.ndarray]:
         require(
             self.whole_prompts or not tasks,
-            "This method puts another prompt before the same episode. It cannot, where the chat template joins the "
-            "prompt to an observation, or the environment writes the whole chat.",
+            "This method scores the same episode under another prompt. That is impossible here, because the chat "
+            "template joins the prompt to an observation, or the environment writes the whole chat.",
         )
         return super()._outputs(batch, model, tasks, **readouts)
 

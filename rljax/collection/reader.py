@@ -52,10 +52,11 @@ class Loaded(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """A frozen model, as reward functions and collectors get one that `config.needs` names.
+    """A frozen model that scores or writes text. Rewards and collectors get each model of `config.needs` as a `Reader`.
 
-    Prompts and completions are text or messages, with any images. Responses to one prompt share its computation.
-    `rows` give each prompt its `tools` and `chat_template_kwargs`. A text that is too long for the model gets NaN.
+    Prompts and completions are strings or lists of messages, and may have images. A prompt with several completions is
+    computed once. `rows` give each prompt its `tools` and `chat_template_kwargs`. A text that is too long for the model
+    gets NaN.
     """
 
     model: LanguageModel
@@ -75,8 +76,8 @@ class Reader:
         require(self.model.architecture.labels, "This is a language model, where a reward model is needed.")
         require(
             not self.dimensions,
-            f"This reward model scores {', '.join(self.dimensions)}, and one score is needed. "
-            "rewards.dimension_reward weighs them.",
+            f"This reward model scores {', '.join(self.dimensions)}, and one score is needed. Use "
+            "rewards.dimension_reward to combine the dimensions.",
         )
         by_token = self._read(self._examples(prompts, completions, rows))
         return np.array([scores[-1] for scores in by_token], np.float32)
@@ -85,7 +86,10 @@ class Reader:
         self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()
     ) -> dict[str, np.ndarray]:
         """As `scores`, for a reward model with several outputs. Returns the scores [N] of each, by its name."""
-        require(self.dimensions, "This is no reward model with several dimensions, such as multi_attribute trains.")
+        require(
+            self.dimensions,
+            "dimension_scores needs a reward model with several dimensions, which the method multi_attribute trains.",
+        )
         examples = self._examples(prompts, completions, rows)
         # Each dimension may be a reward of its own, so the next call is likely to be for the same texts.
         texts = tuple((each.tokens.tobytes(), *(ids.tobytes() for ids in each.responses)) for each in examples)
@@ -122,7 +126,7 @@ class Reader:
     def step_scores(
         self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], rows: Sequence[Row] = ()
     ) -> list[np.ndarray]:
-        """Returns a process reward model's probability that each solution is sound, after each of its steps."""
+        """Returns, after each step of each solution, a process reward model's probability that it is correct so far."""
         return list(map(scipy.special.expit, self._step_logits(prompts, steps, rows)))
 
     def _step_logits(
@@ -144,21 +148,27 @@ class Reader:
     def solution_scores(
         self, prompts: Sequence[Text], steps: Sequence[Sequence[str]], summary: str = "", rows: Sequence[Row] = ()
     ) -> np.ndarray:
-        """Returns the "min", "product" or "last" of each solution's `step_scores`, [N].
+        """Returns one score for each solution, [N], from its `step_scores`.
 
-        "least_gain" is the sigmoid of the least that any step adds to the log-odds, which start at 0. The default
-        `summary` is the one that suits the way in which the model was trained.
+        `summary` is "min", "product", "last" or "least_gain". "least_gain" is the sigmoid of the smallest increase that
+        any step makes to the log-odds, which start at 0. The default is the summary that the model was trained for.
         """
         by_step = self._step_logits(prompts, steps, rows)
         summarise = SUMMARIES[summary or str(self.model.architecture.steps["summary"])]
         return np.array([summarise(logits) for logits in by_step])
 
     def token_scores(self, batch: Rollouts) -> np.ndarray:
-        """Returns the score after each token, [P, G, T]. A language model's is `beta` times its log-ratio so far."""
+        """Returns the score after each token, [P, G, T].
+
+        For an implicit process reward model, the score is `beta` times the log-ratio to its reference so far.
+        """
         if self.model.architecture.labels:
             return self._outputs(self.model, batch)
         if self.reference is None:
-            raise UsageError("An implicit process reward model needs its reference. Give its workdir.")
+            raise UsageError(
+                "An implicit process reward model needs its reference model, which only its workdir has. Give the "
+                "workdir as the path."
+            )
         ratios = self._outputs(self.model, batch) - self._outputs(self.reference, batch)
         return self.model.architecture.steps["beta"] * ratios.cumsum(-1)
 
@@ -206,9 +216,10 @@ class Reader:
     def write(
         self, chats: Sequence[Text], *, samples: int = 1, max_new_tokens: int, temperature: float = 1.0, seed: int
     ) -> list[list[str | Exception]]:
-        """Returns `samples` replies to each chat, without any reasoning. Special tokens in a chat are read as text.
+        """Samples `samples` replies to each chat, and returns their texts without any reasoning.
 
-        In place of a reply that was cut off, or whose chat is too long for the model, there is a ValueError.
+        Special tokens in a chat are read as plain text. If a reply was truncated, or its chat is too long for the
+        model, the result has a ValueError in its place.
         """
         self._require_sight(chats)
         template = self._template
@@ -229,8 +240,8 @@ class Reader:
     def _require_sight(self, texts: Sequence[Text]) -> None:
         if not self.model.architecture.vision and images.within(list(texts)):
             raise CannotSee(
-                "A judge or a reward model is shown an image, and cannot see. Use one that can, or take the images out "
-                "of its text with rljax.images.without_images."
+                "A judge or a reward model that cannot see images was given one. Use a vision-language model, or "
+                "remove the images from the text with rljax.images.without_images."
             )
 
     def _up_to_message(self, chat: Text, role: str) -> str:

@@ -16,8 +16,8 @@ from rljax.types import Rollouts
 class Replies:
     """What one role has written: G replies, or episodes, for each of P tasks.
 
-    A task that was None has a group too, so that indices agree from role to role. Its texts are empty, and its rewards
-    are NaN.
+    A task that was None still has a group, so that indices agree between roles. That group's texts are empty, and its
+    rewards are NaN.
     """
 
     role: str
@@ -29,7 +29,11 @@ class Replies:
     @property
     def rewards(self) -> np.ndarray:
         """[P, G]: NaN where a reply is left out of training."""
-        require(self.has_rewards, f"The replies of the role {self.role!r} have no rewards yet. Call their `rewarded`.")
+        require(
+            self.has_rewards,
+            f"The replies of the role {self.role!r} have no rewards yet. Use the result of "
+            "`replies.rewarded(rewards)`.",
+        )
         return np.where(self.batch.valid, self.batch.rewards, np.nan)
 
     @property
@@ -48,7 +52,7 @@ class Replies:
         return self.batch.finished
 
     def verdicts(self, form: FormLike, count: int = 1) -> np.ndarray:
-        """[P, G, count]: the scores that each reply gives to `count` texts; NaN if it is cut off or unreadable."""
+        """Parses each reply as a judge's scores of `count` texts, [P, G, count]. NaN if truncated or unreadable."""
         form = form_of(form)
         scores = np.full((*self.valid.shape, count), np.nan)
         for p, g in np.argwhere(self.finished).tolist():

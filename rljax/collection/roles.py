@@ -32,7 +32,7 @@ _FEWEST_PROMPTS = 16  # that a small model's sampler is compiled for
 
 @dataclasses.dataclass(frozen=True)
 class Roles:
-    """What the collector of `recipes.with_roles` samples with. docs/roles.md has examples."""
+    """Samples in several roles. A collector of `recipes.with_roles` takes it as `roles`; see docs/roles.md."""
 
     names: tuple[str, ...]
     rollout: Rollout  # internal
@@ -42,20 +42,21 @@ class Roles:
     compared: Collection[str] = ()  # internal: the roles whose replies the recipe compares within their groups
 
     def model(self, role: str) -> LanguageModel:
-        """The weights that a role acts with."""
+        """Returns the model that a role samples from."""
         if role not in self.names:
             raise unknown("role", role, self.names)
         return self.own_models.get(role, self.rollout.model)
 
     def reader(self, role: str) -> Reader:
-        """A role's present weights, for questions that are not trained on. It serves wherever a judge does."""
+        """Returns a role's current model as a `Reader`, which can act as a judge. Its replies are not trained on."""
         return self.reader_of(self.model(role))
 
     def task(self, like: Task | None, template: str, /, **texts: str) -> Task | None:
-        """Returns a task whose last user's message is the filled `template`, with the id and the columns of `like`.
+        """Returns a copy of the task `like`, with its last user message replaced by the filled `template`.
 
-        `{question}` is the message that it replaces. The `texts` cannot close a tag of the template, nor end a turn.
-        The result is None if `like` is, or if the prompt leaves no room for a reply.
+        In the template, `{question}` is the message that is replaced, and the other fields are `texts`. The texts are
+        escaped, so that they cannot close a tag of the template or end a turn. The result is None if `like` is None, or
+        if the new prompt leaves no room for a reply.
         """
         if like is None:
             return None
@@ -66,13 +67,13 @@ class Roles:
             content = template.format(**{"question": question} | fields)
         except (KeyError, IndexError, ValueError) as error:
             known = ", ".join(f"{{{name}}}" for name in ("question", *texts))
-            raise UsageError(f"The template {template!r} may name {known}, and must double other braces.") from error
+            raise UsageError(f"The template {template!r} may name {known}. Write any other brace twice.") from error
         return self._with_message(like, before, content)
 
     def judging(self, like: Task | None, form: FormLike, texts: Sequence[str], **columns: str) -> Task | None:
-        """As `task`, with a judge's question about some responses to `like` as the whole prompt.
+        """As `task`, but the whole prompt is a judge's question about `texts`, which are responses to `like`.
 
-        The `form` may name the row's columns and `columns`. `Replies.verdicts` reads the answers.
+        The `form` may show the row's columns and `columns`. `Replies.verdicts` parses the judge's answers.
         """
         if like is None:
             return None
@@ -94,7 +95,7 @@ class Roles:
     def ask(
         self, role: str, tasks: Sequence[Task | None], group_size: int | None = None, temperature: float | None = None
     ) -> Replies:
-        """Samples a group of single replies to each task. No reward function is called: the collector rewards them."""
+        """Samples a group of single-turn replies to each task, without scoring them. Use `Replies.rewarded` next."""
         rollout = self.rollout
         model = self.model(role)
         present = [task for task in tasks if task is not None]
@@ -119,7 +120,7 @@ class Roles:
     def solve(
         self, role: str, tasks: Sequence[Task | None], group_size: int | None = None, temperature: float | None = None
     ) -> Replies:
-        """Samples a group for each task as `rollout` does: in any environment, and scored by the run's rewards."""
+        """Samples a group for each task as `rollout(tasks)` does, with any environment, and with the run's rewards."""
         model = self.model(role)
         present = [task for task in tasks if task is not None]
         if not present:
@@ -138,7 +139,8 @@ class Roles:
     ) -> dict[str, Replies]:
         """Plays a group of games for each task, in an environment whose steps name a role. Returns each role's side.
 
-        A role in `fixed` is played by that model, or by that `script(observation, rng)`, and has no side here.
+        `fixed` maps a role to a model, or to a `script(observation, rng)`, that plays it. The result leaves such roles
+        out.
         """
         rollout = self.rollout
         if not isinstance(rollout, Playing):
@@ -172,7 +174,7 @@ class Roles:
         self.rollout.logged[f"roles/{name}"] += numbers[~np.isnan(numbers)].tolist()
 
     def batch(self, *parts: Replies) -> Rollouts:
-        """Joins the replies that are to be trained on, or to give an evaluation its score, and logs each role's."""
+        """Joins replies into the batch that a collector or an evaluation returns, and logs each role's metrics."""
         require(parts, "A batch needs the replies of at least one role.")
         by_id = {row[transcripts.TOKENS]["sample_id"]: row for row in self.rollout.transcripts}
         has_episodes = any("turn_rewards" in part.batch.extras for part in parts)

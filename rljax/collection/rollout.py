@@ -29,9 +29,9 @@ from rljax.types import Metrics, Rollouts
 
 @dataclasses.dataclass(kw_only=True)
 class Rollout(Scoring):
-    """What a recipe's collector samples with: `rollout(tasks)` returns a scored batch.
+    """Samples and scores responses for a collector: `rollout(tasks)` returns a scored batch.
 
-    A new one is made for each step. It keeps the counts, timings and transcripts that the step's log needs.
+    Each step gets a new `Rollout`, which also gathers the counts, timings and transcripts for that step's log.
     """
 
     model: LanguageModel
@@ -53,14 +53,16 @@ class Rollout(Scoring):
         prefix: Sequence[Sequence[int]] | None = None,
         model: LanguageModel | Guided | None = None,
     ) -> Rollouts:
-        """Samples and scores a group for each task.
+        """Samples a group of responses to each task, scores them with the run's rewards, and returns their batch.
 
         Args:
-          tasks: at least one.
-          group_size: by default the run's.
-          temperature: by default the run's. Rows of another serve as baselines, and should not be trained on.
-          prefix: for each task, tokens that its responses begin with. They are scored with the rest, and are `given`.
-          model: by default the policy.
+          tasks: at least one task.
+          group_size: by default `rollout.group_size` of the config.
+          temperature: by default the run's. Responses at another temperature can be baselines, but should not be
+            trained on.
+          prefix: for each task, token ids that its responses begin with. The rewards see them as part of the response.
+            The batch marks them as `given`, and leaves them out of `mask`.
+          model: the model to sample from; by default the policy.
         """
         room = self.model.architecture.max_positions - self.sampler.max_new_tokens
         prefixes = []
@@ -117,7 +119,7 @@ class Rollout(Scoring):
         return self.sampler if temperature is None else dataclasses.replace(self.sampler, temperature=temperature)
 
     def scored(self, tasks: Sequence[Task], samples: Samples, given: Sequence[int] | None = None) -> Rollouts:
-        """Scores samples, and returns their batch. `given` counts each group's first tokens that were not sampled."""
+        """Scores samples, and returns their batch. `given` has, for each group, the length of its unsampled prefix."""
         group_size = samples.lengths.shape[1]
         responses = samples.rows()
         row_tasks = [task for task in tasks for _ in range(group_size)]
@@ -140,7 +142,7 @@ class Rollout(Scoring):
         return self.with_grades(batch, grades)
 
     def read(self, row: Row, context: Sequence[int], tokens: Sequence[int]) -> Reply:
-        """Parses the `tokens` of a reply, which followed the tokens `context` of a row's prompt."""
+        """Parses the `tokens` of a response. `context` has the tokens of the row's prompt, which came before it."""
         return self.contexts.template_for(row).read_after(tokens, context, row["prompt"])
 
     def grade(
@@ -161,19 +163,19 @@ class Rollout(Scoring):
         return self.contexts.template.vocabulary.encode(text)
 
     def spelt(self, task: Task, text: str) -> list[int]:
-        """Returns the tokens that the model would have had to sample to reply with `text`, less the stop token."""
+        """Tokenises `text` as the model's response to a task. The result has no stop token."""
         context = self._context(task)
         return context.template.vocabulary.without_stop(context.spell(text).tokens)
 
     def before_answer(self, task: Task) -> str:
-        """Returns the text that comes before an immediate answer. For a thinking model, that is an empty thought."""
+        """Returns the text that precedes an immediate answer. For a reasoning model, it is an empty reasoning block."""
         return self._context(task).before_answer
 
     def written(self, tasks: Sequence[Task], texts: Sequence[str], scored: bool = False) -> Rollouts:
-        """Makes a batch with one response to each task: its text, all of whose tokens are `given`.
+        """Makes a batch with one given response to each task, from `texts`. All its tokens are marked as `given`.
 
-        A text that is longer than a sampled response may be is cut there, and then has no stop token. Unless the batch
-        is `scored`, no reward function is called, and the rewards are zero.
+        A text that is longer than `max_new_tokens` is truncated, and then has no stop token. The reward functions are
+        called only if `scored` is set. Otherwise the rewards are zero.
         """
         responses = [self._context(task).spell(text).tokens for task, text in zip(tasks, texts, strict=True)]
         width = self.sampler.max_new_tokens
@@ -212,9 +214,9 @@ class Rollout(Scoring):
         """Returns the log-probability of each token of a batch's responses, [P, G, T].
 
         Args:
-          batch: the responses.
+          batch: has the responses.
           model: by default the policy.
-          tasks: if any, their prompts take the place of the batch's own.
+          tasks: if given, the responses are scored after these tasks' prompts, and not after the batch's own.
         """
         return self._outputs(batch, model, tasks)["logprobs"]
 
@@ -226,11 +228,11 @@ class Rollout(Scoring):
         tasks: Sequence[Task] = (),
         **settings: object,
     ) -> np.ndarray:
-        """Returns `fn` of the whole vocabulary's `logprobs` before each token, [P, G, T, ...].
+        """Applies `fn` to the log-probabilities of the whole vocabulary before each token. Returns [P, G, T, ...].
 
-        Like a recipe's readout, `fn` may also ask for `tokens`, `hidden` and the batch's arrays [P, G, T, ...]. Each
-        function is compiled once, so it should not be made anew for each call. `settings` are its keyword-only
-        arguments. `model` and `tasks` are as for `logprobs`.
+        `fn` takes `logprobs`. Like a recipe's readout, it may also take `tokens`, `hidden` and the batch's arrays [P,
+        G, T, ...]. Each function is compiled once, so do not define it anew for each call. `settings` are its
+        keyword-only arguments. `model` and `tasks` are as for `logprobs`.
         """
         stage = self.readouts.setdefault((fn, repr(settings)), Stage.of(bind(fn, **settings)))
         per_token = [name for name in batch.named() if batch.field(name).axes == "PGT"]

@@ -15,9 +15,9 @@ from rljax.types import Rollouts
 
 
 class Steps:
-    """Lets a collector split solutions into steps, score them, and sample on from any step.
+    """Lets a collector split solutions into steps, score the steps, and sample continuations from any step.
 
-    It serves some tasks of one `rollout`. A `Solution`'s `task` is an index into `tasks`.
+    Make one for each step of training, from its `rollout` and `tasks`. A `Solution`'s `task` is an index into `tasks`.
     """
 
     def __init__(self, rollout: Rollout, tasks: Sequence[Task], boundaries: Boundaries | None = None):
@@ -52,7 +52,7 @@ class Steps:
         return found
 
     def scores(self, verifier: Reader, solutions: Sequence[Solution]) -> list[np.ndarray]:
-        """Returns a process reward model's probability that each solution is sound, after each of its steps."""
+        """Returns, after each step of each solution, the verifier's probability that it is correct so far."""
         rows = [self.tasks[solution.task].row for solution in solutions]
         with self.rollout.timed("time/verify"):
             return verifier.step_scores([row["prompt"] for row in rows], list(map(self.texts, solutions)), rows)
@@ -63,9 +63,9 @@ class Steps:
         return self.rollout.scored([self.tasks[group[0].task] for group in groups], samples)
 
     def outcomes(self, prefixes: Sequence[Solution], count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Completes each of N prefixes `count` times, and scores the completions.
+        """Samples `count` completions of each of N prefixes, and scores them with the run's rewards.
 
-        A prefix that is done stands for itself, and equal prefixes share their completions.
+        A prefix that is already a whole solution is scored as it is. Equal prefixes share their completions.
 
         Returns:
           The rewards, and 1 or 0 for whether each is correct. Both are [N, count], with NaN where unscored.

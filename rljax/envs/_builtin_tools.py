@@ -65,7 +65,7 @@ def _index_paragraphs(folder: str) -> sqlite3.Connection:
         try:
             paragraphs = re.split(r"\n\s*\n", file.read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError as error:
-            raise UsageError(f"{file} is not UTF-8 text. Save it as that.") from error
+            raise UsageError(f"{file} is not UTF-8 text. Convert it to UTF-8.") from error
         rows = [(file.relative_to(root).as_posix(), " ".join(text.split())) for text in paragraphs if text.strip()]
         index.executemany("insert into passages values (?, ?)", rows)
     return index

@@ -43,9 +43,9 @@ def as_text(content: object) -> str:
 
 def as_anchor(anchor: object) -> str:
     """The text of an environment's own anchor. An array's `str` would leave out most of an image."""
-    if is_picture(anchor):
+    if is_image(anchor):
         return as_text(anchor)
-    if isinstance(anchor, list | tuple) and any(map(is_picture, anchor)):
+    if isinstance(anchor, list | tuple) and any(map(is_image, anchor)):
         return str(list(map(as_anchor, anchor)))
     return str(anchor)
 
@@ -60,7 +60,7 @@ def of_tool(result: object) -> str:
     return json.dumps(result, default=_in_json, ensure_ascii=False)
 
 
-def is_picture(value: Any) -> bool:
+def is_image(value: Any) -> bool:
     """Whether a value can only be meant as an image. Of arrays, that is one [H, W, 3 or 4] of uint8."""
     if not hasattr(value, "ndim"):
         return images.is_pixels(value)
@@ -70,7 +70,7 @@ def is_picture(value: Any) -> bool:
 def _holds_image(part: object) -> bool:
     """Whether a part is an image or has one within it. A search result may look alike, and have only an address."""
     if not isinstance(part, dict):
-        return is_picture(part)
+        return is_image(part)
     if "type" not in part or not images.is_image_part(part):
         return False
     held = [value.get("url", value.get("data")) if isinstance(value, dict) else value for value in part.values()]
@@ -83,7 +83,7 @@ def _is_content_of_image(value: object) -> bool:
 
 
 def _in_json(value: object) -> str:
-    return as_text(value) if is_picture(value) else str(value)
+    return as_text(value) if is_image(value) else str(value)
 
 
 def _parts(content: object) -> list[Any]:

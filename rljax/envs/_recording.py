@@ -15,10 +15,11 @@ _State = TypeVar("_State")
 
 
 def rows(split: str, kind: str, env: Environment, max_turns: int, *, episodes: int = 1000) -> list[Row]:
-    """The data source of an experiment with an environment.
+    """The default data source of an experiment with an environment.
 
-    An online method gets the environment's tasks. Without a method `tasks(split)`, those differ only by their seeds.
-    An offline method gets `episodes` episodes, which the environment's `demonstrate` plays.
+    An online method gets the rows of the environment's `tasks(split)`. If the environment has no such method, all tasks
+    are the same except for their seeds. An offline method gets `episodes` episodes, which the environment's
+    `demonstrate` plays.
     """
     prompt = getattr(env, "prompt", [{"role": "user", "content": ""}])
     tasks = env.tasks(split) if hasattr(env, "tasks") else [{}] * (4096 if split == "train" else 256)

@@ -27,16 +27,17 @@ class _Answer(NamedTuple):
 
 @dataclasses.dataclass(kw_only=True)
 class Tools:
-    """Answers each reply's tool calls. A reply without one ends the episode, and is what reward functions grade.
+    """An environment that runs the tool calls in each reply, and shows the model their results.
 
-    A call that is malformed, has the wrong arguments or raises ValueError gets the reason as its result. Any other
-    exception is taken as the tool's own fault, and costs the episode.
+    A reply without a tool call ends the episode, and is the answer that reward functions grade. If a call is malformed,
+    has the wrong arguments or raises ValueError, the model is shown the reason as the call's result. Any other
+    exception counts as a fault in the tool, and the episode fails.
 
     Attributes:
-      functions: plain or `async`. Their signatures and docstrings describe them to the model.
+      functions: the tools, as plain or `async` functions. Their signatures and docstrings describe them to the model.
       call_reward: the reward for a turn whose calls all succeed.
       error_reward: the reward for any other turn with calls.
-      max_characters: the length beyond which a result's text is cut. Its images are all kept.
+      max_characters: a result's text is truncated to this length. All its images are kept.
     """
 
     functions: Sequence[Callable[..., object]] = ()
@@ -47,7 +48,10 @@ class Tools:
 
     def __post_init__(self) -> None:
         names = [getattr(fn, "__name__", "") for fn in self.functions]
-        require(all(map(str.isidentifier, names)), f"Each tool must be a function with a name. These have: {names}.")
+        require(
+            all(map(str.isidentifier, names)),
+            f"Each tool must be a function with a name, so not a lambda. The tools' names are: {names}.",
+        )
         require(len(set(names)) == len(names), f"Two tools have the same name: {names}.")
         self.workers = min((getattr(fn, "workers", math.inf) for fn in self.functions), default=math.inf)
         self.adapters = {}  # each checks a call's arguments, and then makes the call

@@ -57,8 +57,8 @@ class EnvConfig:
         require(callable(getattr(env, "step", None)), "An environment needs a method step(state, action).")
         require(
             not config.rollout.carry_over or getattr(env, "sessions", 2) > 1,
-            "rollout.carry_over keeps episodes open beside others, but this environment has only one session. Raise "
-            "its `sessions`.",
+            "rollout.carry_over needs several episodes open at once, but this environment has only one session. "
+            "Raise its `sessions`, or set rollout.carry_over to 0.",
         )
         workers = Workers(min(config.env.workers, getattr(env, "workers", config.env.workers)))
         return cls(env, config.env, config.scoring.timeout, workers)

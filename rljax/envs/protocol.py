@@ -29,7 +29,7 @@ class Environment(Protocol):
 
 
 class Step(NamedTuple):
-    """The result of `step(state, action)`. A plain tuple of the first four will do."""
+    """The result of an environment's `step(state, action)`. A plain tuple of the first four fields also works."""
 
     state: object  # the environment's own; it is handed back at the next turn
     observation: Text  # text or messages. An environment may also give an image, or a list of texts and images.

@@ -82,7 +82,8 @@ def check_env(settings: ConfigDict, has_env: bool) -> None:
         require(has_env or method != BEST_FIRST, f"{method} forks episodes, so it needs an environment to play in.")
         require(
             not has_env or method in episode_search.METHODS,
-            f"The search {method} takes single-turn tasks, and no environment. With one, use {BEST_FIRST} or single.",
+            f"The search {method} takes single-turn tasks, and no environment. In an environment, use {BEST_FIRST} or "
+            "single.",
         )
 
 
@@ -109,8 +110,9 @@ def compare_steps(verifier: Reader, boundaries: Boundaries) -> None:
     trained_on = verifier.model.architecture.steps.get("separator", boundaries.separator)
     if boundaries.by_separator and trained_on != boundaries.separator:
         log.warning(
-            f"The verifier's steps ended on {trained_on!r}, and here they end on {boundaries.separator!r}. If the "
-            "policy does not write that, each solution is one step. Set boundaries.separator (--separator)."
+            f"The verifier's steps ended on {trained_on!r} in its training, but this run splits steps on "
+            f"{boundaries.separator!r}. If the policy never writes this separator, each solution is one step. Set "
+            "boundaries.separator (--separator)."
         )
 
 

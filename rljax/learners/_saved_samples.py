@@ -70,7 +70,7 @@ class SampleSaver:
         failed = [place for place, row in enumerate(rows) if "failure" in row]
         group_of = {place: group for group in groups for place in group}
         of_extremes = [group_of[place] for place in extremes]
-        # A few large pictures fill the room, and a denoiser's report needs the tasks that it follows.
+        # A few large images fill the room, and a denoiser's report needs the tasks that it follows.
         wanted = [*of_extremes, *wanted] if extremes_first else [*wanted, *of_extremes]
         wanted += [group_of[place] for place in failed[:1]]
         in_order = dict.fromkeys(itertools.chain(extremes, *wanted, *groups))

@@ -38,7 +38,7 @@ AnyEngine = TypeVar("AnyEngine", bound=BaseEngine)
 
 def check_sizes(config: ConfigDict) -> None:
     at_least(config, 1, "rollout.prompts", "rollout.group_size", "recipe.epochs", "recipe.minibatches", "eval.samples")
-    require(0 <= config.epochs < math.inf, f"epochs must be a number from 0 up, not {config.epochs}.")
+    require(0 <= config.epochs < math.inf, f"epochs must be a finite number of 0 or more, not {config.epochs}.")
     at_least(config, 0, "eval.tasks", "eval.temperature", "recipe.reset_reference", "recipe.delay")
     at_least(config, 0, "compute.micro_batch_tokens", "scoring.timeout", "data.max_rows", "data.max_bytes")
     require(0 < config.recipe.delay_mix <= 1, "recipe.delay_mix must be above 0 and at most 1.")
@@ -58,11 +58,11 @@ def plain_trainer(config: ConfigDict, policy: Policy[Model], mesh: Mesh, objecti
 
 
 class PolicyLearner(Generic[Model, AnySource, AnyEngine]):
-    """Implements `types.Learner` for any policy, such as a denoiser. Making one checks the config and the data.
+    """Implements `types.Learner` for any policy, such as a denoiser. The constructor checks the config and the data.
 
-    `recipe.source` says where batches come from, and `recipe.schedule` what is trained on them. `assets` is a
-    workdir's copy of the model's small files, for a run that takes up another's model. In its own `config`,
-    `steps` is the run's length even if that was given in `epochs`.
+    `recipe.source` makes the batches, and `recipe.schedule` trains on them. `assets` is a workdir's copy of the model's
+    config and tokenizer, for a run that starts from another run's model. In the learner's own `config`, `steps` is the
+    run's length, even if that was given in `epochs`.
     """
 
     engine: AnyEngine

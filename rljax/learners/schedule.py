@@ -27,7 +27,7 @@ INPUTS = {"policy", "trainees", "batch", "step", "rng", "memory", "recipe", "all
 
 @dataclasses.dataclass
 class Trainee:
-    """One of a run's trained models, for the length of a step. `state` is replaced by each update."""
+    """A model in training, as a recipe's `schedule` gets it for one step. Each `update` replaces its `state`."""
 
     trainer: Trainer
     state: TrainState
@@ -36,7 +36,7 @@ class Trainee:
     credits: list[Credit] = dataclasses.field(default_factory=list)  # internal: of its updates, for the log
 
     def update(self, batch: Rollouts) -> Metrics:
-        """Trains on a batch."""
+        """Trains the model on a batch, and returns the metrics."""
         batch = assembly.with_failures_lowest(batch)  # the schedule may have put a model's rewards in their place
         with self.engine.lock.updating(), jax.profiler.TraceAnnotation("update"):
             started = time.perf_counter()
@@ -50,12 +50,15 @@ class Trainee:
             self.credits.append(Credit(batch, arrays["advantages"], arrays["mask"]))
 
     def read(self, batch: Rollouts, *names: str, delayed: bool = False) -> dict[str, np.ndarray]:
-        """Its main output and those of `names` on a batch's valid rows, perhaps under its `delayed` copy."""
+        """Runs the model, or its `delayed` copy, on a batch without a gradient. Returns its main output and `names`."""
         with self.engine.lock.updating():
             return self.trainer.read(self.state, batch, names, copy="delayed" if delayed else "params")
 
     def sample(self, prompts: Sequence[Sequence[int]], draw: int) -> Samples:
-        """The policy's reply to each prompt. Each `draw` of a step has its own random numbers. It needs staleness 0."""
+        """Samples the model's reply to each prompt, which is a list of token ids. The run's `staleness` must be 0.
+
+        Calls with different values of `draw` in one step get different random numbers.
+        """
         if not isinstance(self.engine, Engine):
             raise UsageError("Only a language model's schedule can sample. A denoiser samples in its collector.")
         require(not self.engine.placement.only_trains, "A schedule that samples needs staleness 0.")

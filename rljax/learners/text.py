@@ -68,7 +68,8 @@ class TextLearner(PolicyLearner[LanguageModel, TextSource, Engine]):
     def __init__(self, config: ConfigDict, assets: pathlib.Path | None = None):
         require(
             "sampler" not in config,
-            "This config is a denoiser's, and its recipe a language model's. Pass that through recipes.for_denoiser.",
+            "This config is a denoiser's, but its recipe is for a language model. Convert the recipe with "
+            "recipes.for_denoiser.",
         )
         check_sizes(config)
         super().__init__(config, assets)
@@ -88,8 +89,8 @@ class TextLearner(PolicyLearner[LanguageModel, TextSource, Engine]):
         self.others = {name: trainer for name, trainer in made.items() if trainer}
         require(
             not self.acting or not placement.splits_processes,
-            f"Processes that only sample are sent the policy's weights, and not those of {', '.join(self.acting)}. "
-            "Let all share the policy's weights, or set staleness=0.",
+            f"Processes that only sample receive the policy's weights, and not those of {', '.join(self.acting)}. Let "
+            "all the roles share the policy's weights, or set staleness=0.",
         )
         self.engine = Engine(
             config, self.source.encoder, self.source.scorer, self.trainer, placement, self.source.order
@@ -104,19 +105,24 @@ class TextLearner(PolicyLearner[LanguageModel, TextSource, Engine]):
         if self.source.trains_verifier:
             require(
                 searching.VERIFIER not in config.needs,
-                f"This run's own model is the {searching.VERIFIER}. To use another, evaluate the policy's run.",
+                f"This run's own model is the {searching.VERIFIER}, so needs.{searching.VERIFIER} cannot be set. To "
+                "search with another verifier, evaluate the policy's run.",
             )
             models.add(searching.VERIFIER)
         searching.check(config.search, models)
         require(
             not config.search.methods or not config.recipe.scorer or self.source.trains_verifier,
-            "A reward model samples nothing. To search with it, evaluate a policy's run, and give it as --verifier.",
+            "A reward model samples nothing, so it cannot search. Evaluate a policy's run, and give the reward model "
+            "as --verifier.",
         )
 
     def _other_trainer(self, name: str, node: ConfigDict, assets: pathlib.Path | None) -> Trainer | None:
         """One of `recipe.trainers`; or None, if its function says that these settings do not need it."""
         taken = {*states.RESERVED, *schedule.INPUTS}
-        require(name not in taken, f"recipe.trainers may not have one named {name!r}.")
+        require(
+            name not in taken,
+            f"recipe.trainers may not have one named {name!r}, since rljax uses that name. Choose another.",
+        )
         config = Stage.of(node)({"config": self.config, "all_tasks": self.source.tasks})
         if config is None:
             return None
@@ -244,7 +250,10 @@ class TextLearner(PolicyLearner[LanguageModel, TextSource, Engine]):
         theirs = loaded.model.architecture
         kind = "a reward model with one output" if ours.labels else "a language model"
         require(theirs.labels == ours.labels, f"The {what} must be {kind}.")
-        require(not theirs.input_template, f"The {what} reads a template of its own, which this method cannot give it.")
+        require(
+            not theirs.input_template,
+            f"The {what} was trained with a template of its own (recipe.template), which this method does not support.",
+        )
         require(
             all(getattr(theirs, size, None) == getattr(ours, size, None) for size in _SIZES),
             f"The {what} must have the policy's architecture.",

@@ -45,7 +45,10 @@ def ppo_clip(
     """
     # Each of these would clip at a ratio of 1, and so silently drop every advantage of one sign.
     for name, width in (("low", low), ("high", high)):
-        require(not isinstance(width, int | float) or width >= 0, f"{name} is a distance from 1, so not {width}.")
+        require(
+            not isinstance(width, int | float) or width >= 0,
+            f"{name} is the clip's distance from 1, so it must be 0 or more, not {width}.",
+        )
     require(not isinstance(dual, int | float) or dual > 1, f"dual must be above 1, or inf for none, not {dual}.")
     ratio = jnp.exp(log_ratio(logprobs, jax.lax.stop_gradient(old_logprobs)))
     advantages = jax.lax.stop_gradient(jnp.asarray(advantages, jnp.float32))

@@ -56,8 +56,8 @@ def gpu_devices(topology: str) -> Sequence[jax.Device]:
         if match:
             return cards.absent(name, int(match[1] or 1))
     raise UsageError(
-        f"Unknown topology {topology!r}. Name a card like gpu:L4, or several like gpu:H100x8. "
-        f"The cards are {', '.join(cards.DATASHEETS)}."
+        f"Unknown topology {topology!r}. Name a GPU like gpu:L4, or several like gpu:H100x8. The known GPUs are "
+        f"{', '.join(cards.DATASHEETS)}."
     )
 
 
@@ -66,8 +66,8 @@ def tpu_devices(topology: str) -> Sequence[jax.Device]:
     kind, _, shape = topology.partition(":")
     require(
         kind in _GENERATIONS and re.fullmatch("x".join([r"[1-9]\d{0,2}"] * _GENERATIONS[kind].dimensions), shape),
-        f"Unknown topology {topology!r}. Name local, cards like gpu:L4 or gpu:H100x8, "
-        "or a slice like v4:4x4x4, v5e:4x4, v5p:2x2x4 or v6e:8x8.",
+        f"Unknown topology {topology!r}. Name local, GPUs like gpu:L4 or gpu:H100x8, or a TPU slice like v4:4x4x4, "
+        "v5e:4x4, v5p:2x2x4 or v6e:8x8.",
     )
     require(
         importlib.util.find_spec("libtpu"),

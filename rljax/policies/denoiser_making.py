@@ -50,7 +50,7 @@ def described(model: ConfigDict, assets: pathlib.Path | None) -> Denoiser | None
             theirs = getattr(denoiser.network, key, None)
             require(value == theirs, f"The model to start from has the {key} {theirs}, and model.args has {value}.")
     elif is_new(model):
-        require(model.shape, "A new denoiser needs model.shape, such as (32, 32, 3) for pictures in colour.")
+        require(model.shape, "A new denoiser needs model.shape, such as (32, 32, 3) for RGB images.")
         return None
     elif model.name.lower() in NETWORKS:
         raise unknown("network", model.name, NETWORKS)
@@ -154,7 +154,11 @@ def _of_description(description: Mapping[str, Any], make: ConfigDict | None) -> 
         )
         own = _own(make, process, description["shape"], description["labels"], 0)
         return jax.eval_shape(lambda: own)
-    require(not make, "That run trained one of rljax's networks, so this one cannot have a network of its own.")
+    require(
+        not make,
+        "The run to start from trained one of rljax's networks, so this run cannot use a network of its own "
+        "(model.make).",
+    )
     ((kind, settings),) = description["network"].items()
     network = NETWORKS[kind](**_with_tuples(settings))
     return Denoiser.abstract(network, process, description["shape"], description["labels"])

@@ -58,7 +58,7 @@ class Scoring(NamedTuple):
         require(
             dimensions in ((), self.dimensions),
             f"The model scores the dimensions {dimensions}, and this method {self.dimensions or 'has one score'}. To "
-            "go on with them, use multi_attribute with those recipe.dimensions, in that order.",
+            "continue training that model, use multi_attribute with the same recipe.dimensions, in the same order.",
         )
         if self.template is None:
             return template
@@ -122,7 +122,10 @@ def of_config(
     """
     own = bool(assets and (assets / DESCRIPTION).exists())
     if config.make:
-        require(own or not assets, "That run trained rljax's decoder, so this one cannot have a model of its own.")
+        require(
+            own or not assets,
+            "The run to start from trained rljax's decoder, so this run cannot use a model of its own (model.make).",
+        )
         return _of_module(config, assets, scoring if scorer else None, steps, seed)
     require(
         not own,

@@ -133,8 +133,8 @@ def _devices_apart(config: ConfigDict, devices: Sequence[jax.Device]) -> int:
     if not config.staleness:
         require(
             not apart,
-            "Processes that only sample would take turns with those that train, and each would wait for the other. "
-            "Set staleness to 1, or mesh.sampling_devices to 0.",
+            "With staleness 0, the processes that only sample and those that train would take turns, and each would "
+            "wait for the other. Set staleness to 1, or mesh.sampling_devices to 0.",
         )
         return 0
     each = count // processes

@@ -23,14 +23,14 @@ def game_config(
     settings: dict[str, object],
     method_settings: dict[str, dict[str, object]] | None = None,
 ) -> ConfigDict:
-    """The config of an experiment in which a small model learns a quick game in plain text.
+    """Returns the config of an experiment in which a small model learns a quick game in plain text.
 
-    The model is made from scratch, and first imitates the episodes that the environment's `demonstrate` plays.
+    The model starts from random weights. It first imitates the episodes that the environment's `demonstrate` plays.
 
     Args:
       variant: as for `text_config`. The default method is `gigpo`.
-      env: an environment class with `words`, each of which becomes one token beside the bytes.
-      cloning: the settings of `cloned`, the run that imitates.
+      env: an environment class with the attribute `words`. The tokenizer has a token for each byte and for each word.
+      cloning: the settings of `cloned`, the behaviour cloning run that comes first.
       settings: as for `text_config`.
       method_settings: as for `text_config`.
     """

@@ -24,20 +24,21 @@ def offline(
     template: str | None = None,
     **more: Unpack[OnlineOptions],
 ) -> ConfigDict:
-    """A recipe that trains on written responses. docs/preferences.md has the details.
+    """Returns a recipe that trains on responses from a dataset, and samples none. docs/preferences.md has the details.
 
     Args:
-      losses: the named terms of the loss; see `rljax.term`.
-      score: a stage that gives each held-out response a number [P, G], higher for a better one.
-      kind: of the rows to read: "chats", "rankings", "pairs", "labels" or "ratings". A pair is a ranking of two.
-      arrange: host code that rewrites the `rows` of a `split` before they are encoded. It can also ask for the `train`
+      losses: the terms of the loss, by name; see `rljax.term`.
+      score: for evaluation, a stage that gives each held-out response a number [P, G], higher for a better response.
+      kind: the kind of rows to read: "chats", "rankings", "pairs", "labels" or "ratings". A pair is a ranking of two.
+      arrange: a function that rewrites the `rows` of a `split` before they are tokenised. It may also take the `train`
         rows, an `rng`, and the `columns` that the template reads.
-      collect: host code that makes a batch of a step's examples.
+      collect: a function that makes a batch of a step's examples.
       derive: as for `online`.
-      scorer: trains a reward model, which has `scores` in place of `logprobs`.
-      template: of the text that a reward model reads, as in docs/reward-models.md. With "", the model keeps the one
-        that it comes with, if any. With None, it has none, and the recipe has no such key.
-      **more: as for `online`. `score` can ask for the `head` too.
+      scorer: trains a reward model, whose output is `scores` in place of `logprobs`.
+      template: the template of the text that a reward model reads; see docs/reward-models.md. With "", the model keeps
+        the template that it was trained with, if any. With None, the model uses no template, and the recipe has no key
+        `template`.
+      **more: as for `online`. `score` may take the `head` too.
     """
     recipe = online(derive=derive or {}, losses=losses, collect=collect, **more)
     if template is not None:
@@ -53,9 +54,10 @@ def offline(
 
 
 def pairwise_term(loss: Callable[..., object], **settings: object) -> ConfigDict:
-    """A term for a loss on pairs, such as `losses.dpo`: a mean over each prompt's preferences, and then over prompts.
+    """Returns the term of a loss on preference pairs, such as `losses.dpo`.
 
-    `settings` are those of `loss`, and may include the term's `coef`.
+    The loss is averaged over each prompt's pairs, and then over prompts. `settings` are those of `loss`, and may
+    include the term's `coef`.
     """
     return term(loss, weights=losses.pair_mean, pairwise=True, **settings)  # type: ignore[arg-type]
 
@@ -63,11 +65,11 @@ def pairwise_term(loss: Callable[..., object], **settings: object) -> ConfigDict
 def run_of(
     config: ConfigDict, recipe: ConfigDict, steps: int = 0, learning_rate: float = 0.0, prompts: int = 0
 ) -> ConfigDict:
-    """The config of a second run, which trains an offline `recipe` on the same model and data as `config` does.
+    """Returns the config of a second run, which trains an offline `recipe` on the same model and data as `config`.
 
-    It serves a function in `config.needs` or `recipe.models`. Where `steps`, `learning_rate` or `prompts` is 0, it
-    keeps that of `config`. Under `recipe.trainers` there is no second run: only the recipe's maths and the optimiser
-    are used, on the batches that the schedule gives.
+    Use it in a function for `config.needs` or `recipe.models`. If `steps`, `learning_rate` or `prompts` is 0, the
+    second run takes that value from `config`. In a function for `recipe.trainers`, no second run is started: only the
+    recipe's loss and the optimizer settings are used, on the batches that the `schedule` passes in.
     """
     without_sampling = {
         "staleness": 0,

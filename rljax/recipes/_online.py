@@ -52,28 +52,34 @@ def online(
     trainers: Mapping[str, Bindable] | None = None,
     schedule: Bindable = update_policy,
 ) -> ConfigDict:
-    """A recipe that trains on the policy's own samples. docs/architecture.md has the details.
+    """Returns a recipe that trains on the policy's own samples. docs/architecture.md has the details.
+
+    A *stage* is a function whose parameters name the arrays of the batch that it needs.
 
     Args:
-      derive: stages that run in order on the whole batch, each adding or replacing the array that its key names.
-      losses: the named terms of the loss; see `rljax.term`.
-      collect: host code that makes a batch.
-      evaluate: host code that makes the batch of an evaluation, from `rollout`, `tasks`, `reference` and `head`.
-      epochs: passes over each batch.
-      minibatches: updates in each pass. With one update for a batch, the ratio is 1 and no clip ever fires.
-      before_update: stages that run before each update, on its rows, with the model's outputs as they then are.
-      readouts: further outputs of the model, each a function from `logprobs` [..., V] to [...]. It may also ask for
-        `tokens`, `stop_ids`, the `hidden` state before the token, `head`, any array [P, G, T, ...] of the batch,
-        and the log-probabilities of `delayed` or of one of `models`, by its name.
-      critic: from `critic()`, which supplies `values`.
-      head: makes further weights from `width`, `vocabulary` and `rng`, which losses and readouts get as `head`.
-      models: other models that `collect` and readouts can ask for, given as for `config.needs`.
-      reset_reference: the step after which the policy becomes the reference; 0 for never.
-      delay: the steps between refreshes of `delayed`, a copy of the policy; 0 for no copy.
-      delay_mix: the policy's share in each refresh. Below 1, the copy is a moving average.
-      trainers: further models that are trained beside the policy, each starting as a copy of it. Each is a function
-        from the run's `config` to the config of its own updates, such as `run_of` makes.
-      schedule: host code that updates `policy`, and each of `trainers`, on a step's `batch`, and returns the metrics.
+      derive: stages that run in order on the whole batch. Each adds or replaces the array that its key names, such as
+        `advantages`.
+      losses: the terms of the loss, by name; see `rljax.term`.
+      collect: the collector, a plain Python function that samples and returns each step's batch.
+      evaluate: the function that returns an evaluation's batch. It may take `rollout`, `tasks`, `reference` and `head`.
+      epochs: the passes over each batch.
+      minibatches: the optimizer steps in each pass. With one optimizer step for a batch, PPO's ratio is 1 and is never
+        clipped.
+      before_update: stages that run before each optimizer step, on its minibatch, with the model's current outputs.
+      readouts: further outputs of the model. Each is a function from `logprobs` [..., V] over the vocabulary to [...].
+        It may also take `tokens`, `stop_ids`, the `hidden` state before the token, `head`, and any array [P, G, T, ...]
+        of the batch. A parameter named `delayed`, or after one of `models`, gets that model's log-probabilities.
+      critic: the settings of a value head, from `critic()`. The head supplies `values`.
+      head: a function of `width`, `vocabulary` and `rng` that makes further trained weights. Losses and readouts take
+        those weights as `head`.
+      models: other models that `collect` and readouts can take by name. Give them as for `config.needs`.
+      reset_reference: the step after which the current policy becomes the reference; 0 for never.
+      delay: the steps between refreshes of `delayed`, a copy of the policy that lags behind it; 0 for no copy.
+      delay_mix: the policy's share in each refresh. Below 1, `delayed` is an exponential moving average.
+      trainers: further models that are trained beside the policy, by name. Each starts as a copy of the policy. A value
+        is a function from the run's `config` to the config of that model's updates, which `run_of` helps to make.
+      schedule: a plain Python function that updates `policy`, and each of `trainers`, on a step's `batch`. It returns
+        the metrics.
     """
     return node(
         learner=TextLearner,
@@ -100,7 +106,7 @@ def online(
 
 
 def bound(fn: Bindable) -> ConfigDict:
-    """The config node of a function, with its default settings. A node is returned as it is."""
+    """Returns the config node of a function, with its default settings. A node is returned unchanged."""
     return fn if isinstance(fn, ConfigDict) else bind(fn)
 
 
@@ -109,17 +115,19 @@ def _all_bound(functions: Mapping[str, Bindable] | None) -> dict[str, ConfigDict
 
 
 def with_settings(recipe: ConfigDict, **settings: object) -> ConfigDict:
-    """A copy of a recipe with further keys, such as those that its schedule reads, or with other values for some."""
+    """Returns a copy of a recipe with some keys added or replaced, such as settings that its `schedule` reads."""
     return node(**dict(recipe.items()) | settings)
 
 
 def critic(*, separate: bool = False, rate_scale: float = 1.0, per_reward: bool = False) -> ConfigDict:
-    """The settings of a value head, for `online`. It starts at zero, and its gradient is clipped with the policy's.
+    """Returns the settings of a value head, for `online`.
+
+    The head starts at zero, and its gradient is clipped together with the policy's.
 
     Args:
-      separate: puts it on a copy of the policy's trained weights, rather than on the policy itself.
+      separate: puts the head on its own copy of the policy's trained weights, and not on the policy itself.
       rate_scale: multiplies the learning rate of the head, and of that copy.
-      per_reward: gives it an output for each of the F reward functions and one more, so `values` is [P, G, T, F + 1].
+      per_reward: predicts a value for each of the F reward functions and one more, so `values` is [P, G, T, F + 1].
     """
     return node(separate=separate, rate_scale=rate_scale, per_reward=per_reward)
 
@@ -127,15 +135,15 @@ def critic(*, separate: bool = False, rate_scale: float = 1.0, per_reward: bool 
 def policy_terms(
     loss: Callable[..., object], weights: Bindable, kl: float = 0.0, **settings: object
 ) -> dict[str, ConfigDict]:
-    """The usual `losses` of an online recipe: the terms `policy`, `kl` and `entropy`.
+    """Returns the usual `losses` of an online recipe: the terms `policy`, `kl` and `entropy`.
 
-    A term whose `coef` is 0 costs nothing. That of `entropy` is 0 until it is set.
+    A term whose `coef` is 0 is not computed. The entropy bonus has the coefficient 0 until a config sets it.
 
     Args:
-      loss: the policy's, which must not depend on the other responses of a group.
-      weights: of all three terms, such as `losses.token_mean`.
-      kl: the coefficient of the KL to the reference.
-      **settings: of `loss`.
+      loss: the policy loss. A response's loss must not depend on the other responses of its group.
+      weights: how all three terms are averaged, such as `losses.token_mean`.
+      kl: the coefficient of the KL penalty against the reference model.
+      **settings: values for the keyword-only parameters of `loss`.
     """
     return dict(
         policy=term(loss, weights=weights, rowwise=True, **settings),  # type: ignore[arg-type]

@@ -105,7 +105,8 @@ def _check_columns(name: str, model: LocalModel, rows: Iterable[Row]) -> None:
 def _check_one_score(name: str, model: LocalModel) -> None:
     require(
         not model.dimensions,
-        f"needs.{name} scores {', '.join(model.dimensions)}. Say how much each counts, with rewards.dimension_reward.",
+        f"needs.{name} scores {', '.join(model.dimensions)}, and this reward needs one score. Use "
+        "rewards.dimension_reward to weight the dimensions.",
     )
 
 

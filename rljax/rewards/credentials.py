@@ -94,5 +94,8 @@ def _key_in(variable: str) -> str:
     # Anything but a usual name may be the key itself, given by mistake.
     shown = variable if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) else "the variable that it names"
     require(key, f"A judge's key_variable names the environment variable with its key, but {shown} is not set.")
-    require(key.isascii() and key.isprintable(), f"The judge's key in {shown} has characters that no key has.")
+    require(
+        key.isascii() and key.isprintable(),
+        f"The judge's key in {shown} has characters that an API key cannot have. It must be printable ASCII.",
+    )
     return key

@@ -26,9 +26,7 @@ def detector() -> ModuleType:
     try:
         import py3langid
     except ImportError as error:
-        raise UsageError(
-            'Constraints on language need py3langid. In the rljax clone, run: pip install ".[instructions]"'
-        ) from error
+        raise UsageError("Constraints on language need py3langid: pip install 'rljax[instructions]'.") from error
     return py3langid
 
 

@@ -160,7 +160,11 @@ def form_of(form: FormLike) -> Form:
 
 def require_recordable(form: FormLike) -> None:
     """Refuses a form that is already made, since a config can hold only its function."""
-    require(not isinstance(form, Form), "A run records its form, so give the function that makes it, or rljax.bind it.")
+    require(
+        not isinstance(form, Form),
+        "A run records its form in its config, so give the function that makes the form, as in "
+        "rljax.bind(rljax.rewards.score_form, rubric=...), and not the Form that the function returns.",
+    )
 
 
 def _is_empty(cell: object) -> bool:

@@ -55,7 +55,10 @@ def _check(
 ) -> None:
     require_recordable(form)
     unit = form_of(form).unit
-    require(unit in units, f"This reward needs a form that scores each {' or '.join(units)}, and this one each {unit}.")
+    require(
+        unit in units,
+        f"This reward needs a form that scores each {' or '.join(units)}, but this form scores each {unit}.",
+    )
     Voting(votes, temperature=temperature, max_new_tokens=max_new_tokens)
     require(more.get("separator") != "", "The separator of a judge's steps must not be empty.")
     if more.get("total", "mean") not in _TOTALS:

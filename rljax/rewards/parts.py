@@ -25,10 +25,10 @@ class Part:
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """A reward with scores for parts of the reply. A reward function may return one in place of a number.
+    """A reward with scores for parts of the response. A reward function may return one in place of a number.
 
-    Most methods, and evaluation, read only the `total`. `recipes.with_part_scores` puts the parts on their tokens.
-    Each `text` below is a completion, or the end of one, such as its `answer_text`.
+    Most methods, and evaluation, read only the `total`. `recipes.with_part_scores` puts each part's score on its
+    tokens. In the constructors below, `text` must be the completion or a suffix of it, such as its `answer_text`.
     """
 
     parts: tuple[Part, ...]
@@ -58,9 +58,9 @@ class Parts:
     def of_quotes(
         cls, text: str, scored: Iterable[tuple[str, float]], total: float | None = None, turn: int = -1
     ) -> "Parts":
-        """As `of_spans`, for each `(quote, score)`. A slight misquotation is found, and any other is left out.
+        """As `of_spans`, from `(quote, score)` pairs. A slightly misquoted part is still found, and others are skipped.
 
-        If a quote occurs several times, a score below 0 goes to every place, and any other to the first.
+        If a quote occurs several times, a negative score goes to every occurrence, and any other score to the first.
         """
         spans, _ = quotes.locate(scored, text)
         return cls.of_spans(text, spans, total, turn)
@@ -69,7 +69,7 @@ class Parts:
     def of_steps(
         cls, text: str, scores: Sequence[float | None], separator: str = "\n\n", total: float | None = None
     ) -> "Parts":
-        """Scores each step that `split_steps` finds, or passes over it with None. The total is by default the mean."""
+        """Takes a score, or None, for each step that `split_steps` finds. The total is by default the mean score."""
         steps = quotes.steps_of(text, separator)
         if len(steps) != len(scores):
             raise ValueError(f"There are {len(scores)} scores for {len(steps)} steps. Find those with split_steps.")
@@ -78,7 +78,7 @@ class Parts:
 
     @classmethod
     def of_turns(cls, scores: Sequence[float | None], total: float | None = None) -> "Parts":
-        """Scores an episode's replies in order, or passes over one with None. The total is by default the mean."""
+        """Takes a score, or None, for each turn of an episode. The total is by default the mean score."""
         parts = tuple(Part(float(score), turn=turn) for turn, score in enumerate(scores) if score is not None)
         return cls(parts, _mean(scores) if total is None else total)
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 SIGLIP = "google/siglip-base-patch16-224"
 _MOST_EXAMPLES = 10_000  # that are embedded
-_KEPT_EMBEDDINGS = 4096  # a reward of a set meets each picture many times
+_KEPT_EMBEDDINGS = 4096  # a reward of a set meets each image many times
 
 # A folder or file of images, or a function that gives rows as a source does. Empty for the run's own training data.
 Given: TypeAlias = str | Callable[[], Iterable[Row]]
@@ -35,12 +35,15 @@ _siglip = functools.cache(load_siglip)
 
 
 def _check_pictures(shape: Shape, *_: object, **settings: object) -> None:
-    require(images.is_picture(shape), f"This reward needs pictures, [H, W, 1] or [H, W, 3], and samples are {shape}.")
+    require(
+        images.is_picture(shape),
+        f"This reward needs images, [H, W, 1] or [H, W, 3], but the samples have the shape {shape}.",
+    )
 
 
 @checks_samples(_check_pictures)
 def compressibility(completions: Sequence[PIL.Image.Image], *, quality: int = 95) -> list[float]:
-    """Minus the kilobytes of each picture as a JPEG, as in DDPO. A negative weight asks for detail instead."""
+    """Minus the kilobytes of each image as a JPEG, as in DDPO. A negative weight asks for detail instead."""
     sizes = []
     for picture in completions:
         file = io.BytesIO()
@@ -54,7 +57,7 @@ def _check_siglip(shape: Shape, prompts: Sequence[str], _: Examples, *, text: st
     for prompt in prompts:
         require(
             prompt or "{}" not in text,
-            "Some rows have no prompt to compare their pictures with. Give the reward a sentence as its `text`.",
+            "Some rows have no prompt to compare their images with. Give the reward a sentence as its `text`.",
         )
         _sentence_embedding(model, text.replace("{}", prompt))
 
@@ -63,7 +66,7 @@ def _check_siglip(shape: Shape, prompts: Sequence[str], _: Examples, *, text: st
 def siglip_likeness(
     prompts: Sequence[str], completions: Sequence[PIL.Image.Image], *, text: str = "{}", model: str = SIGLIP
 ) -> list[float]:
-    """The cosine between SigLIP's embeddings of each picture and of a sentence.
+    """The cosine between SigLIP's embeddings of each image and of a sentence.
 
     Args:
       text: the sentence, in which "{}" stands for the row's prompt.
@@ -179,7 +182,7 @@ def _used(examples: Examples) -> np.ndarray:
 
 
 def _embedded(samples: Sequence[np.ndarray] | np.ndarray, encoder: str) -> np.ndarray:
-    """[N, E]. A picture's numbers are cut off as they are when it is shown, so nothing is earned beyond them."""
+    """[N, E]. An image's numbers are cut off as they are when it is shown, so nothing is earned beyond them."""
     array = np.asarray(samples, np.float32)
     if encoder:
         return np.stack([_picture_embedding(encoder, sample.tobytes(), sample.shape) for sample in array])

@@ -108,5 +108,5 @@ def _check_version() -> None:
         found = "none"
     require(
         found == _VERSION,
-        f'Puzzles need reasoning-gym {_VERSION}, and found {found}. In the rljax clone, run: pip install ".[puzzles]"',
+        f"Puzzles need reasoning-gym {_VERSION}, and found {found}: pip install 'rljax[puzzles]'.",
     )

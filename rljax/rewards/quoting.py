@@ -55,11 +55,11 @@ def as_shown(value: object) -> str:
 
 
 def judged_text(completion: Text | PIL.Image.Image | None) -> str:
-    """What a judge is shown of a completion: a reply without its reasoning, or the tag of a denoiser's picture."""
+    """What a judge is shown of a completion: a reply without its reasoning, or the tag of a denoiser's image."""
     if isinstance(completion, PIL.Image.Image):
         return images.passing_tag(completion)
     if completion is not None and not isinstance(completion, str | list):
-        raise UsageError(f"A judge reads text and pictures, and this sample is a {type(completion).__name__}.")
+        raise UsageError(f"A judge reads text and images, and this sample is a {type(completion).__name__}.")
     return answer_text(completion)
 
 

@@ -84,7 +84,9 @@ class Sandbox:
 
     def check(self) -> None:
         """Raises a UsageError unless a program can be run with these settings on this machine."""
-        require(self.seconds > 0 and self.megabytes >= 64, "The sandbox needs some seconds, and at least 64 megabytes.")
+        require(
+            self.seconds > 0 and self.megabytes >= 64, "The sandbox needs `seconds` above 0, and at least 64 megabytes."
+        )
         require(self.unsafe or _bubblewrap(), f"There is no sandbox: bwrap was not found. {_ADVICE}")
         try:
             works, output = dataclasses.replace(self, seconds=_START_SECONDS).run("")

@@ -13,11 +13,12 @@ _LEAST = 3  # so that a set without one of its members still has a spread
 
 
 def of_set(fn: Callable[..., float]) -> Callable[..., list[float]]:
-    """Makes a reward function of one that takes the same arguments, and returns one score for all its completions.
+    """Turns a function that scores a whole set of completions, such as by their diversity, into a reward function.
 
-    The set is a whole batch. Each of its N completions gets the set's score, plus N times what the set would lose
-    without it, less the mean of that. So the rewards' mean is the set's score, and any policy gradient raises it.
-    `fn` is called N + 1 times.
+    `fn` takes a reward function's arguments, and returns one number. The set is a whole batch of N completions, and
+    `fn` is called N + 1 times: on the whole set, and on the set without each completion. A completion's contribution is
+    how much the score falls without it. Its reward is the set's score plus N times its contribution, after the
+    contributions are centred. So the mean reward is the set's score, and any policy gradient raises that score.
     """
     settings = {name for name, each in inspect.signature(fn).parameters.items() if each.kind is each.KEYWORD_ONLY}
 

@@ -55,30 +55,30 @@ class Ballot:
 
 @dataclasses.dataclass(frozen=True)
 class Judgement:
-    """What a judge has made of a case. K is the number of its texts, or for spans, of its text's characters."""
+    """A judge's verdict on one `Case`. K is the number of the case's texts, or for spans, of its characters."""
 
     scores: np.ndarray | Exception  # [K]; or a ValueError if unreadable, or `Unavailable` if the judge was
     ballots: Sequence[Ballot]  # vote by vote; each has two if both orders were shown
 
     @property
     def text(self) -> str:
-        """The first reply."""
+        """The judge's first reply."""
         return self.ballots[0].reply
 
 
 @dataclasses.dataclass(frozen=True)
 class Voting:
-    """How a judge is asked about each case.
+    """How often and in which way a judge is asked about each case.
 
     Attributes:
-      votes: how many times. A case has no scores unless at least half of its votes are readable.
-      majority: gives each text its commonest score, or the mean of those that tie. Otherwise votes are averaged.
-      both_orders: a vote on rivals is then two replies, the second to them in reverse. It counts only if both are
-        readable. From vote to vote the rivals also rotate.
+      votes: how many times the judge is asked. A case gets scores only if at least half of its votes can be parsed.
+      majority: gives each text its most common score, or the mean of the scores that tie. Otherwise votes are averaged.
+      both_orders: for a form that compares responses, each vote asks twice, with the responses in reverse order the
+        second time. The vote counts only if both replies can be parsed. The order also rotates from vote to vote.
       temperature: by default 0 for one vote, and 1 for several.
-      max_new_tokens: the limit on a reply. One that is cut off is unreadable.
-      by_odds: reads the judge's probability of each of two verdicts. A local judge then writes nothing before its
-        verdict, and an endpoint has its own `max_tokens`.
+      max_new_tokens: the limit on the judge's reply. A truncated reply counts as unreadable.
+      by_odds: scores by the judge's probabilities of two verdicts, and not by a sampled one. A local judge then writes
+        no reasoning before its verdict. An endpoint uses its own `max_tokens`.
     """
 
     votes: int = 1
@@ -143,7 +143,10 @@ _Request = tuple[Case, tuple[int, ...]]
 def _written_ballots(
     judge: WritingJudge, form: Form, requests: Sequence[_Request], voting: Voting, seed: int
 ) -> list[Ballot]:
-    require(hasattr(judge, "write"), f"A {type(judge).__name__} cannot be a judge that writes.")
+    require(
+        hasattr(judge, "write"),
+        f"A {type(judge).__name__} cannot be a judge that writes, since it has no method `write`.",
+    )
     # The votes on one question share its computation, if every question has as many.
     places: dict[tuple[int, tuple[int, ...]], list[int]] = {}
     for place, (case, order) in enumerate(requests):
@@ -189,7 +192,10 @@ def two_verdicts(form: Form) -> tuple[str, str]:
 def _ballots_by_odds(
     judge: WritingJudge, form: Form, requests: Sequence[_Request], voting: Voting, seed: int
 ) -> list[Ballot]:
-    require(hasattr(judge, "choose"), f"A {type(judge).__name__} has no odds to read.")
+    require(
+        hasattr(judge, "choose"),
+        f"A {type(judge).__name__} has no odds to read: by_odds needs a local model or an endpoint.",
+    )
     first, second = two_verdicts(form)
     questions = [form.question(case.in_order(order)) for case, order in requests]
     if isinstance(judge, Endpoint):

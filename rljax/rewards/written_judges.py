@@ -32,7 +32,10 @@ def _check(*, form: FormLike, against: str, most: int, **settings: object) -> No
     voting = Voting(**{name: settings[name] for name in _VOTING})  # type: ignore[arg-type]
     if voting.by_odds:
         two_verdicts(form)
-    require(form.unit not in ("step", "span"), f"written_judge scores whole responses, and this form each {form.unit}.")
+    require(
+        form.unit not in ("step", "span"),
+        f"written_judge scores whole responses, but this form scores each {form.unit}. Use rewards.{form.unit}_judge.",
+    )
     require(form.compares or not against, "`against` needs a form that compares: pair_form or list_form.")
     require(most >= 2, f"A judge must be shown at least 2 responses in a list, and `most` is {most}.")
 

@@ -25,17 +25,20 @@ def term(
     pairwise: bool = False,
     **settings: object,
 ) -> ConfigDict:
-    """A config node for one term of a loss, which adds `coef * sum(weights * fn(...))`.
+    """Returns the config node of one term of a loss. The term adds `coef * sum(weights * fn(...))` to the loss.
 
     Args:
-      fn: takes [p, G, ...] arrays by name, and returns a loss of shape [p, G, T], [p, G] or [p]. It may return a pair:
-        the loss, and a dict of metrics of such shapes. Their means under `weights` are logged as `loss/TERM/NAME`.
-      coef: a number, or a function of `step`. A term whose coefficient is the number 0 is left out.
-      weights: a stage that gives [P, G, T] weights for a whole update. They are summed down to the loss's shape.
-      rowwise: true if a row's loss does not depend on the rest of its group, which may then be split or skipped.
-      pairwise: true if `fn` takes [..., 2, T] arrays, the preferred response first, and returns [...]. A group's loss
-        is then the mean over its pairs in `beats`, and the weights should be `losses.pair_mean`.
-      **settings: of `fn`.
+      fn: takes the arrays of a micro-batch of p prompts by name, each [p, G, ...]. It returns a loss of shape [p, G,
+        T], [p, G] or [p]. It may instead return a pair: the loss, and a dict of metrics with such shapes. Each metric's
+        mean under `weights` is logged as `loss/TERM/NAME`.
+      coef: a number, or a function of `step`. A term whose coefficient is the number 0 is not computed.
+      weights: a stage that returns each token's weight [P, G, T] for a whole update, and so decides how the loss is
+        averaged. The weights are summed down to the loss's shape.
+      rowwise: true if a response's loss does not depend on the other responses of its group. The trainer may then split
+        a group between micro-batches, or skip some of its responses.
+      pairwise: true if `fn` takes [..., 2, T] arrays, with the preferred response first, and returns [...]. A group's
+        loss is then the mean over its pairs in `beats`, and `weights` should be `losses.pair_mean`.
+      **settings: values for the keyword-only parameters of `fn`.
     """
     result = bind(fn, **settings)
     for name in ("coef", "weights", "rowwise", "pairwise"):

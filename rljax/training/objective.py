@@ -47,20 +47,23 @@ class Derived:
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """What a trainer minimises, and in how many updates. It is frozen and hashable; `Objective.of` makes one.
+    """The loss that a `Trainer` minimises, with the stages that feed it. Make one with `Objective.of(recipe)`.
+
+    An objective is frozen and hashable, so equal objectives share their compiled programs.
 
     Attributes:
-      stages: run once on a whole batch.
-      update_stages: run before each update.
-      loss: the terms.
-      heads: what the policy must add to its model.
-      outputs: the policy's, which are the only arrays that carry a gradient.
-      from_sampler: whether batches come from the policy's sampler, so that the two can be compared.
-      needs_reference: whether a copy of the first weights must be kept.
-      reward_weights: of each reward function, by name.
-      max_length: the most tokens that the policy may write in a row; 0 for the batch's T.
-      epochs: this and the next four are as for `recipes.online`.
-      corrects_stale: whether the gradient at a token that older weights drew is scaled by its importance ratio.
+      stages: the recipe's `derive`, which run once on a whole batch.
+      update_stages: the recipe's `before_update`, which run before each optimizer step.
+      loss: the terms of the loss.
+      heads: the heads and readouts that the policy must add to its model.
+      outputs: the names of the policy's outputs. No other array carries a gradient.
+      from_sampler: whether the policy sampled the batches. The trainer then logs how far its log-probabilities are from
+        the sampler's.
+      needs_reference: whether the trainer must keep a copy of the initial weights.
+      reward_weights: the weight of each reward function, by name.
+      max_length: the most tokens that the policy may write in one response or episode; 0 for the batch's T.
+      epochs: this and the next four attributes are as for `recipes.online`.
+      corrects_stale: whether the gradient at a token that older weights sampled is scaled by its importance ratio.
     """
 
     stages: tuple[Derived, ...]
@@ -89,14 +92,14 @@ class Objective:
         max_length: int = 0,
         keep_reference: bool = False,
     ) -> "Objective":
-        """Reads a recipe, and checks that every name which a stage asks for will be there.
+        """Makes the objective of a recipe. Raises `UsageError` if a stage or a loss takes an array that will not exist.
 
         Args:
           recipe: such as `recipes.grpo()`.
-          rewards: the weight of each reward function whose own score batches hold, as `reward_NAME`.
-          models: the names of further models, beside the recipe's, that readouts may ask for.
-          max_length: the most tokens of a row, if that is not the batch's T.
-          keep_reference: even if no stage asks for it.
+          rewards: the weight of each reward function whose own scores the batches have, as `reward_NAME`.
+          models: the names of models, beyond the recipe's own, that readouts may take.
+          max_length: the most tokens of a response, if that differs from the batch's T.
+          keep_reference: keeps the reference weights even if no stage or loss reads them.
         """
         rewards = rewards or {}
         require(min(recipe.epochs, recipe.minibatches) >= 1, "recipe.epochs and recipe.minibatches must be at least 1.")
@@ -133,7 +136,7 @@ class Objective:
 
     @classmethod
     def of_config(cls, config: ConfigDict) -> "Objective":
-        """That of a whole experiment, whose collector or evaluation may need the reference too."""
+        """Makes the objective of an experiment's config, whose collector or evaluation may need the reference too."""
         recipe = config.recipe
         asked = "reference" in Stage.of(recipe.collect).needs | Stage.of(recipe.evaluate).needs
         rewards = {name: weight_of(node) for name, node in config.rewards.items()}
@@ -163,7 +166,7 @@ class Objective:
 
     @property
     def needs(self) -> set[str]:
-        """Every array that a stage or a term asks for."""
+        """The names of all the arrays that a stage or a term takes."""
         return self.early_needs | self.loss.needs
 
     @property
@@ -271,7 +274,7 @@ def _check_names(
         for name in each.names:
             require(
                 name not in fixed,
-                f"recipe.derive may not replace {name!r}. Give the result another name, and `use` it.",
+                f"recipe.derive may not replace {name!r}. Give the result another name, and pass it on with rljax.use.",
             )
         known |= set(each.names)
     known.add("beats")
@@ -293,8 +296,8 @@ def _check_order(stages: Sequence[Derived], terms: Sequence[Term]) -> None:
         read_earlier = {name for earlier in stages[:index] for name in earlier.stage.needs}
         require(
             read_later & set(each.names) or not read_earlier & set(each.names),
-            f"Nothing after it reads {each.label!r}, so that stage of recipe.derive would have no effect. "
-            f"Stages run in order, here: {' then '.join(other.label for other in stages)}.",
+            f"The stage {each.label!r} of recipe.derive would have no effect, since no later stage or loss reads its "
+            f"result. Stages run in order, here: {' then '.join(other.label for other in stages)}.",
         )
         read_later |= each.stage.needs
 

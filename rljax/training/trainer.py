@@ -41,7 +41,10 @@ _before_update = jax.jit(Objective.before_update, static_argnums=0)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class TrainState:
-    """All that a trainer keeps from step to step. Weights are flat dicts by name; a copy that is not kept is empty."""
+    """The state that a trainer keeps between steps.
+
+    Weights are flat dicts by name. `reference` and `delayed` are empty if the objective does not need them.
+    """
 
     params: Weights  # the trained weights, with any heads
     optimizer: optax.OptState
@@ -61,12 +64,13 @@ class Trainer(Generic[Model]):
     Args:
       policy: from `policies.of_model`, or a `policies.DenoiserPolicy`.
       objective: from `Objective.of`.
-      optimizer: an `Optimizer`; or an optax transformation, which gets the gradient unclipped.
-      mesh: by default the first device.
-      steps: of the whole run, for stages that read `progress`.
-      micro_batch_tokens: of one lane at a time; 0 chooses from the device's memory. It does not change the gradient.
-      skip_rows: whether rows that cannot change the gradient are left out.
-      models: other models that the recipe's readouts ask for, by name.
+      optimizer: an `Optimizer`, or an optax transformation. A bare transformation gets the gradient without clipping.
+      mesh: the devices to train on; by default the first device.
+      steps: the length of the whole run, for stages that read `progress`.
+      micro_batch_tokens: the tokens in one forward and backward pass of each data-parallel replica; 0 chooses from the
+        device's memory. Gradients are accumulated, so this does not change the gradient.
+      skip_rows: skips the responses that cannot change the gradient, such as those with an advantage of zero.
+      models: other models that the recipe's readouts take, by name.
     """
 
     def __init__(
@@ -84,8 +88,8 @@ class Trainer(Generic[Model]):
         lacking = ", ".join(sorted(set(objective.outputs) - set(policy.outputs)))
         require(
             not lacking,
-            f"The recipe needs {lacking}, which this policy does not give. Make it with heads=objective.heads, and "
-            "for `scores` from a reward model.",
+            f"The recipe needs {lacking}, which this policy does not give. Make the policy with "
+            "heads=objective.heads. `scores` also needs a reward model.",
         )
         self.policy = policy
         self.objective = objective
@@ -117,13 +121,13 @@ class Trainer(Generic[Model]):
         return TrainState(params, optimizer, frozen, self._reference_layout, self._delayed_layout, {})  # type: ignore[arg-type]
 
     def init(self, seed: int, start: Model | None = None, *, tasks: int = 0, trains: bool = True) -> TrainState:
-        """The first state, which shares no trained array with `start`.
+        """Returns the state before the first step. It copies the trained weights, so `start` stays unchanged.
 
         Args:
-          seed: for weights that are new, such as adapters and heads.
-          start: the model to start from, if the policy does not say where its weights are.
-          tasks: their number, for stages that remember something of each.
-          trains: False for a state that is only evaluated, which then has no room for the optimiser's.
+          seed: initialises new weights, such as LoRA adapters and heads.
+          start: the model to start from, if the policy does not know where to load its weights.
+          tasks: the number of training tasks, for stages that remember something about each.
+          trains: False for a state that is only evaluated. No optimizer state is then allocated.
         """
         # An update overwrites the arrays that it trains.
         params, frozen = self.policy.init(self.mesh, seed, start)
@@ -153,13 +157,16 @@ class Trainer(Generic[Model]):
         return self.policy.layout_of_copy(self.mesh, narrow=self.objective.delay_mix == 1, heads=True)
 
     def model(self, state: TrainState, copy: Copy = "params") -> Model:
-        """The model with the state's own arrays, to sample from. The next `update` overwrites those of "params"."""
+        """Returns a model to sample from, which shares the state's arrays.
+
+        The next `update` overwrites the arrays of "params", so call this again after each update.
+        """
         return self.policy.holding(self._weights(state, copy), state.frozen)
 
     def read(
         self, state: TrainState, batch: Rollouts, names: Collection[str] = (), *, copy: Copy = "params"
     ) -> dict[str, np.ndarray]:
-        """The policy's main output and those among `names`, each [P, G, T, ...], on the batch's valid rows."""
+        """Runs the policy on a batch without a gradient. Returns its main output and `names`, each [P, G, T, ...]."""
         params = self._weights(state, copy)
         compile_all = self._first_use((copy, frozenset(names)))
         constants = self.constants(state)
@@ -196,9 +203,10 @@ class Trainer(Generic[Model]):
         key: jax.Array,
         watch: Callable[[Arrays], None] | None = None,
     ) -> tuple[TrainState, Metrics]:
-        """Trains on one batch, and overwrites the arrays of `state`. Steps are counted from 1.
+        """Trains on one batch, and returns the new state and the metrics. It overwrites the arrays of the old `state`.
 
-        `watch` is called before each update with all the batch's arrays, whose `mask` is then that update's.
+        `step` is counted from 1. `watch` is called before each optimizer step with all the batch's arrays. Their `mask`
+        then marks only that step's minibatch.
         """
         require(step >= 1, f"Steps are counted from 1, not {step}.")
         if "beats" in batch.extras and all(term.pairwise for term in self.objective.loss.terms):
@@ -219,7 +227,7 @@ class Trainer(Generic[Model]):
         return self._with_refreshed_copies(state, step), metrics
 
     def prepare(self, state: TrainState, batch: Rollouts, step: int, key: jax.Array) -> Arrays:
-        """Every array of the whole batch that the losses need, apart from those with a gradient."""
+        """Runs the recipe's stages. Returns all the arrays that the losses need, except those that carry a gradient."""
         objective = self.objective
         # Before the first update, the model's outputs are the old ones.
         wanted = {f"old_{name}" if name in objective.outputs else name for name in objective.early_needs}
@@ -242,7 +250,10 @@ class Trainer(Generic[Model]):
 
     def derive(self, batch: Rollouts, outputs: Arrays, memory: Arrays, step: int, key: jax.Array) -> Arrays:
         """Internal: runs the recipe's stages on a batch and the model's `outputs`. Their new memory is "memory"."""
-        require(self.steps or "progress" not in self.objective.needs, "A stage reads `progress`, so give `steps`.")
+        require(
+            self.steps or "progress" not in self.objective.needs,
+            "A stage reads `progress`, so the Trainer needs `steps`, the length of the run.",
+        )
         arrays: Arrays = {name: array for name, array in batch.named().items() if batch.field(name).axes != "PS"}
         arrays["step"] = np.int32(step)
         arrays["progress"] = np.float32((step - 1) / max(self.steps, 1))
@@ -256,7 +267,7 @@ class Trainer(Generic[Model]):
         return derived(arrays | outputs, memory)
 
     def gradient(self, state: TrainState, batch: Rollouts, arrays: Arrays) -> tuple[Weights, Metrics]:
-        """The gradient of one update over a whole batch, with sums of measurements. `arrays` are from `prepare`."""
+        """Returns the gradient of the loss on a whole batch, and sums of measurements. `arrays` are from `prepare`."""
         arrays = self._for_update(state, batch, arrays, np.ones(len(batch.tokens), bool), moved=False)
         return self.summed_gradient(state.params, self.constants(state), self.calls(state, batch, arrays))
 

@@ -140,7 +140,7 @@ JPEG = dict(method="flow_grpo", rewards=[rljax.rewards.compressibility])
         (GREY, JPEG | dict(changes={"sampler.noise": 0.0}), "no probability"),
         (GREY, JPEG | dict(changes={"model.process": "diffusion"}), "trained by flow"),
         (GREY, JPEG | dict(changes={"rollout.group_size": 1}), "group_size is 1"),
-        ([{"sample": [x]} for x in range(4)], JPEG | dict(changes={"model.shape": (1,)}), "needs pictures"),
+        ([{"sample": [x]} for x in range(4)], JPEG | dict(changes={"model.shape": (1,)}), "needs images"),
         (GREY, dict(method="ddpo", rewards=[rljax.rewards.class_probability]), "two labels"),
     ],
 )

@@ -136,7 +136,7 @@ def test_each_fork_has_its_own_state_and_all_are_closed(scripted, kind, sessions
 
 def test_an_error_in_the_block_closes_every_fork(scripted):
     env = Copied()
-    with pytest.raises(rljax.UsageError, match="is over cannot go on"), Forks(*scripted(env)) as forks:
+    with pytest.raises(rljax.UsageError, match="is over cannot be continued"), Forks(*scripted(env)) as forks:
         forks.expand(forks.finish(forks.roots), 1)
     assert env.most > 2 and not env.open
     with pytest.raises(rljax.UsageError, match="inside `with Forks"):

@@ -215,7 +215,7 @@ def test_principles_come_before_a_rows_own():
 @pytest.mark.parametrize(
     ("reward", "settings", "names", "message"),
     [
-        (rewards.reward_model, {}, ("a", "b"), "Say how much each counts"),
+        (rewards.reward_model, {}, ("a", "b"), "to weight the dimensions"),
         (rewards.reward_model, {}, (), "needs.reward_model.* 'reference', which this row lacks"),
         (rewards.dimension_reward, dict(dimensions=("c",)), ("a", "b"), "dimension of needs.reward_model"),
         (rewards.dimension_reward, dict(dimensions=("a",)), (), "has no dimensions"),

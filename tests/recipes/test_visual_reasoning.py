@@ -72,7 +72,7 @@ def test_papo_refuses_a_model_that_cannot_see():
     config = rljax.text_config(
         "papo,smoke", source=lambda split: [{"prompt": f"{split} {n}"} for n in range(4)], rewards=[ends_in_b]
     )
-    with pytest.raises(UsageError, match="PAPO needs a model that sees"):
+    with pytest.raises(UsageError, match="PAPO needs a vision-language model"):
         collect(*started(config), 1)
 
 

@@ -34,7 +34,7 @@ class GymnasiumText:
         self.close(env)
         parts = observation if isinstance(observation, tuple) else [observation]
         require(
-            all(isinstance(part, str) or _observations.is_picture(part) for part in parts),
+            all(isinstance(part, str) or _observations.is_image(part) for part in parts),
             f"{self.name} has observations in {env.observation_space}, which are not text or images.",
         )
         numeric = (gymnasium.spaces.Discrete, gymnasium.spaces.Box)

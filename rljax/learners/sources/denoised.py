@@ -118,14 +118,20 @@ class Denoised:
         process = denoiser_making.name_of(model.process)
         require(
             config.recipe.process in ("", process),
-            f"This method is for a model trained by {config.recipe.process}, and this one's process is {process}. "
-            "dance_grpo and ddpo take either.",
+            f"This method is for a model trained by {config.recipe.process}, but this model's process is {process}. "
+            "dance_grpo and ddpo work with both processes.",
         )
-        require(config.sampler.guidance == 1 or model.labels, "sampler.guidance needs a model with labels.")
+        require(
+            config.sampler.guidance == 1 or model.labels,
+            "sampler.guidance needs a model with labels (a class-conditional model). Set it to 1.",
+        )
         require(config.eval.tasks >= 1, "eval.tasks must be at least 1.")
         self._evaluation_sampler()
         sampler = self.encoder.policy.sampler
-        require(process != "flow" or sampler.eta == 1, "sampler.eta is for a diffusion. A flow has sampler.noise.")
+        require(
+            process != "flow" or sampler.eta == 1,
+            "sampler.eta is for a diffusion model, and this is a flow model. Set sampler.noise instead.",
+        )
         if config.recipe.kind == "prompts" and "beats" not in objective.needs:  # it learns from paths
             key = "noise" if process == "flow" else "eta"
             require(sampler.steps > 1, "This method needs at least 2 sampler.steps.")

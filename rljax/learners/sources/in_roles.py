@@ -98,15 +98,22 @@ def _check(config: ConfigDict) -> None:
             f"The role {name!r} shares the policy's weights, so it cannot start from recipe.models.{name}.path. Set "
             "recipe.roles.separate, or list it in recipe.roles.frozen.",
         )
-    require(not (config.search.methods and config.env.make), "A search in an environment plays one role. Turn it off.")
-    require(not config.rollout.carry_over, "A role waits for another's replies, so rollout.carry_over must be 0.")
+    require(
+        not (config.search.methods and config.env.make),
+        "A search in an environment plays one role, so it cannot evaluate a run with roles. Leave search.methods "
+        "empty.",
+    )
+    require(
+        not config.rollout.carry_over,
+        "In a run with roles, each role waits for another's replies, so rollout.carry_over must be 0.",
+    )
     require(
         not drawing.is_on(config),
-        "config.pool keeps one success rate for a task, and several roles have met it. Turn the pool off.",
+        "config.pool keeps one success rate for each task, so it cannot track several roles. Turn the pool off.",
     )
     require(
         not config.eval.kl or not with_own_weights(recipe.roles),
-        "eval.kl compares the policy with its reference, and some roles have weights of their own. Turn it off.",
+        "eval.kl compares the policy with its reference, but some roles have weights of their own. Set eval.kl=False.",
     )
     evaluated = Stage.of(recipe.evaluate).settings.get("role")
     if evaluated and evaluated not in recipe.roles.names:

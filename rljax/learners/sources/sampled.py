@@ -113,9 +113,9 @@ class Sampled:
         check_groups(self.config, self.collector, objective)
         require(
             "sampler_logprobs" not in objective.needs or (rollout.top_k, rollout.top_p, rollout.min_p) == (0, 1, 0),
-            "The recipe uses sampler_logprobs, which top_k, top_p and min_p normalise over fewer tokens than the "
-            "trainer does, so their ratio would be off before any update. Switch the filters off, or use "
-            "unfiltered_logprobs.",
+            "The recipe uses sampler_logprobs, but top_k, top_p or min_p is on. Those filters renormalise over fewer "
+            "tokens than the trainer does, so the importance ratio would be wrong before any update. Switch the "
+            "filters off, or use unfiltered_logprobs.",
         )
 
     @property

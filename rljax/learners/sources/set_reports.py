@@ -52,7 +52,9 @@ def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scor
             facts.append(_scored_by(scorer, name, config.eval.reward))
         log.info(f"Set {name}: {', '.join(facts)}")
     if len(names) > _MOST_LISTED:
-        log.info(f"There are {len(names) - _MOST_LISTED} more sets. To make one of them all, set data.path=NAME=PATH.")
+        log.info(
+            f"There are {len(names) - _MOST_LISTED} more sets. To treat them all as one set, use data.path=NAME=PATH."
+        )
 
 
 def _describe_pool(config: ConfigDict, order: Order) -> None:
@@ -62,7 +64,10 @@ def _describe_pool(config: ConfigDict, order: Order) -> None:
         return
     places = order.steps * config.rollout.prompts
     if not config.pool.write and all(places * share <= order.sizes[name] for name, share in order.shares.items()):
-        log.warning("The pool judges a task by its earlier responses, and this run's steps meet no task twice.")
+        log.warning(
+            "The pool judges a task by its earlier responses, but this run is too short to meet any task twice, so "
+            "the pool will have no effect."
+        )
 
 
 def _scored_by(scorer: Scorer, set_name: str, preferred: str) -> str:

@@ -44,7 +44,8 @@ class WrittenSteps(Written):
         labelled = any(label is not None for row in self.tasks.rows for label in row["labels"][0])
         require(
             labelled or "step_labels" not in objective.needs,
-            "This method needs a label for steps, and the rows have only outcomes. implicit_prm learns from those.",
+            "This method needs a label for steps, but the rows have only outcomes. implicit_prm can learn from "
+            "outcomes alone.",
         )
 
     def _grouped(self, row: Row) -> Row:

@@ -128,7 +128,8 @@ class Written:
             self.order.require_finite("This method")
         require(
             not (self.config.data.shares and {"all_examples", "cursor"} <= needs),
-            "This method chooses its own order of the examples, so it cannot keep to data.shares.",
+            "This method chooses its own order of the examples, so it cannot follow data.shares. Leave data.shares "
+            "empty.",
         )
 
     def _grouped(self, row: Row) -> Row:
@@ -258,7 +259,11 @@ class Written:
         batch = self.batch_of(examples)
         arrays = batch.named() | trainer.read(state, batch, score.needs & set(self.objective.outputs))
         if "ref_logprobs" in score.needs:
-            require(state.reference, "recipe.score needs the reference, which none of the recipe's losses keeps.")
+            require(
+                state.reference,
+                "recipe.score needs the reference model, but no loss of the recipe reads it, so the run keeps none. "
+                "Use a score without ref_logprobs, such as losses.summed_logprobs.",
+            )
             if first not in self._held_out_reference:
                 self._held_out_reference[first] = trainer.read(state, batch, copy="reference")["logprobs"]
             arrays["ref_logprobs"] = self._held_out_reference[first]
@@ -278,5 +283,8 @@ def _check(config: ConfigDict) -> None:
         f"This method trains on {recipe.kind}, which an environment does not have. Choose an online method, or one "
         "that reads episodes: sft, filtered_bc, mc_returns or ilql.",
     )
-    require(not recipe.reset_reference, "This method keeps the reference's outputs, so reset_reference must be 0.")
+    require(
+        not recipe.reset_reference,
+        "This method caches the reference model's log-probabilities, so recipe.reset_reference must be 0.",
+    )
     require(config.rewards or not config.search.methods, "To evaluate a search, the experiment needs a reward.")

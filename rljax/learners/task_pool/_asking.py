@@ -64,7 +64,10 @@ def json_row(reply: str) -> Row | None:
 
 
 def _check(rows: Sequence[Row], *, template: str, columns: Sequence[str], max_new_tokens: int, **_: object) -> None:
-    require(_TASK in template, f"The template of ask_model needs {_TASK}, where the parent goes.")
+    require(
+        _TASK in template,
+        f"The template of ask_model needs {_TASK}, which stands for the task that the new one is written from.",
+    )
     require(max_new_tokens >= 1, "ask_model needs max_new_tokens of at least 1.")
     require(
         not any(map(images.within, rows)),

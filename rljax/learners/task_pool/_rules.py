@@ -26,7 +26,7 @@ def least_solved(pool: Pool, *, share: float = 0.25) -> np.ndarray:
 
 
 def evenly(pool: Pool) -> np.ndarray:
-    """For `pool.parents`: every task alike."""
+    """For `pool.parents`: gives every task the same weight."""
     return np.ones(len(pool))
 
 
@@ -40,7 +40,7 @@ def by_spread(pool: Pool) -> np.ndarray:
 
 
 def failed(pool: Pool, *, below: float = 0.5) -> np.ndarray:
-    """For `pool.parents`: the tasks whose rate is `below` this, all alike.
+    """For `pool.parents`: gives equal weight to the tasks whose success rate is less than `below`, and none to others.
 
     WebRL (Qi et al. 2024, arXiv:2411.02337) writes new tasks from those whose one episode failed.
     """

@@ -107,8 +107,8 @@ class Writing:
         weights = np.asarray(self._parents(inputs), float)
         require(
             weights.shape == (len(pool),) and np.isfinite(weights).all() and (weights >= 0).all(),
-            f"pool.parents must give a number from 0 up for each of the {len(pool)} tasks. A task that has not been "
-            "sampled has the rate NaN.",
+            f"pool.parents must give a number of 0 or more for each of the {len(pool)} tasks. Note that `pool.rates` "
+            "is NaN for a task that has not been sampled.",
         )
         if not weights.any():
             return []

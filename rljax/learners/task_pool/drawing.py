@@ -68,7 +68,7 @@ class TaskPool:
             self.writing = _writing.Writing(config, maker, self.order.tasks.rows)
         require(
             any(map(math.isfinite, self.order.sizes.values())),
-            "The pool needs tasks that come again, and the source is endless. Make it end, or switch the pool off.",
+            "The pool needs tasks that repeat, and the source is endless. Use a finite source, or switch the pool off.",
         )
         # A later step's tasks are asked for at each step, and an endless source can only go back to its start.
         self.endless_at = functools.lru_cache((config.rollout.carry_over + 2) * config.rollout.prompts)(self.order.at)

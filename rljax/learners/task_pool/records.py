@@ -45,20 +45,20 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Pool:
-    """N tasks of a run, as the functions of `config.pool` see them. Each array is [N].
+    """N tasks of a run with their statistics, as the functions of `config.pool` get them. Each array is [N].
 
     A rate or a score is NaN for a task that has not been sampled yet.
 
     Attributes:
-      ids: as in `samples.jsonl` and a batch's `task_ids`.
-      sets: the name of each task's data set.
-      written_at: the step at which each was written; 0 for a row of the data.
-      responses: how many have been scored.
-      rates: the share that were correct, of its last group. Smaller groups than `pool.streak` give a moving average.
-      best_rates: the highest that the rate has been.
-      trends: the least-squares slope of the share that were correct, from group to group; 0 after a single group.
-      scores: the mean score, of the same responses as the rate.
-      spreads: the highest reward of its last group, less the lowest.
+      ids: the tasks' ids, as in `samples.jsonl` and a batch's `task_ids`.
+      sets: the name of each task's dataset.
+      written_at: the step at which each task was generated; 0 for a row of the data.
+      responses: how many responses to each task have been scored.
+      rates: the success rate in each task's last group. With groups smaller than `pool.streak`, it is a moving average.
+      best_rates: the highest that each success rate has been.
+      trends: the least-squares slope of the success rate from group to group; 0 after a single group.
+      scores: the mean score of the same responses that give the success rate.
+      spreads: the highest reward in each task's last group, minus the lowest.
     """
 
     ids: np.ndarray
@@ -94,7 +94,7 @@ class Pool:
 
     @functools.cached_property
     def rows(self) -> list[Row]:
-        """The row of each task. They are the run's own, so leave them as they are."""
+        """The row of each task. These are the run's own rows, so do not change them."""
         return self.read_rows()
 
     def __len__(self) -> int:

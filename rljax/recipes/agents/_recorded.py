@@ -50,10 +50,11 @@ def cloned(
     prompts: int = 0,
     episodes: int = 0,
 ) -> ConfigDict:
-    """For `config.needs`: the model at `path`, or else one that behaviour cloning trains first.
+    """For `config.needs`: the model at `path`, or else a model that is first trained by behaviour cloning.
 
-    Where `steps`, `learning_rate` or `prompts` is 0, that run has the main run's. An online run's `data.path` holds
-    tasks and not episodes, so its clone learns from so many `episodes` of the experiment's own source.
+    If `steps`, `learning_rate` or `prompts` is 0, the cloning run takes that value from the main run. An online run's
+    `data.path` has tasks and no episodes. In that case, the clone learns from `episodes` episodes of the experiment's
+    own source.
     """
     if config.recipe.kind == "prompts":
         changes: dict[str, object] = {"data.path": "", "data.eval_path": "", "data.columns": ""}

@@ -29,7 +29,7 @@ def toolchain(
     """
     require(
         plans and all(plan and not isinstance(plan, str) for plan in plans),
-        "toolchain needs `plans`: some that have worked, each a list with a text for each turn.",
+        "toolchain needs `plans`: a list of plans that have worked, each a list with a text for each turn.",
     )
     require(0 <= alpha <= 1 and 0 <= beta <= 1, f"alpha and beta must be from 0 to 1, not {alpha} and {beta}.")
     ends = forks.finish(nodes, keep=False) if beta < 1 else nodes

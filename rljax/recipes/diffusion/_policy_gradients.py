@@ -1,6 +1,6 @@
 """Methods that learn from the rewards of sampled paths.
 
-Their clips and betas are the papers', which suit a mean over the thousands of numbers of a large picture.
+Their clips and betas are the papers', which suit a mean over the thousands of numbers of a large image.
 """
 
 from collections.abc import Sequence

@@ -137,7 +137,10 @@ def rewriting_rubric(
     `rubric` is the first one. `refine` has {rubric}, {prompt}, {response} and {score}, and `merge` has {drafts}.
     """
     require(every >= 1 and samples >= 1, "recipe.collect.every and recipe.collect.samples must be at least 1.")
-    require(not any(task.row.get(RUBRIC) for task in tasks), "The rows bring rubrics, which this method would replace.")
+    require(
+        not any(task.row.get(RUBRIC) for task in tasks),
+        "The rows bring rubrics in the column 'rubric', which this method would replace. Remove that column.",
+    )
     if meta_judge is None:
         raise UsageError("needs.meta_judge has neither a path nor a url.")
     rubric = str(memory.get(RUBRIC, rubric))

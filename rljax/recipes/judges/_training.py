@@ -79,7 +79,11 @@ def trained_judge(
     """
     judged = [reward for reward in config.rewards.values() if isinstance(reward, ConfigDict) and "form" in reward]
     require(len(judged) == 1, f"trained_judge needs exactly one reward with a form, and the run has {len(judged)}.")
-    require("env" in config, "trained_judge starts from the run's language model. Train one with judge_config.")
+    require(
+        "env" in config,
+        "trained_judge starts from the run's language model, and a denoiser's run has none. Train the judge "
+        "separately with judge_config, and give its path.",
+    )
     form = bound(judged[0].form)
     sampling = {"eval.samples": 1, "correct.reward": "", "rollout.max_new_tokens": judged[0].get("max_new_tokens", 512)}
     run = override(run_of(config, sft(), steps, learning_rate, prompts), _SETTINGS | sampling)

@@ -103,8 +103,8 @@ def with_stored_successes(
 def _require_whole_prompts(batch: Rollouts, tasks: Sequence[Task]) -> None:
     require(
         batch.prompt_mask.sum(-1).tolist() == [len(task.tokens) for task in tasks],
-        "This method puts another prompt before a stored episode. It cannot, where the chat template joins the prompt "
-        "to an observation, or the environment writes the whole chat.",
+        "This method trains on a stored episode under another prompt. That is impossible here, because the chat "
+        "template joins the prompt to an observation, or the environment writes the whole chat.",
     )
 
 

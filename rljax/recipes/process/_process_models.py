@@ -133,7 +133,7 @@ def trained_verifier(
 ) -> ConfigDict:
     """For `config.needs`: the process reward model at `path`, or else one that `method` first trains on the same data.
 
-    Where `steps`, `learning_rate` or `prompts` is 0, that run has the main run's.
+    If `steps`, `learning_rate` or `prompts` is 0, the verifier's run takes that value from the main run.
     """
     recipes = {fn.__name__: fn for fn in (prm, math_shepherd, implicit_prm)}
     if method not in recipes:

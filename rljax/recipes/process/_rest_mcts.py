@@ -70,7 +70,10 @@ def tree_values(
     run = verifier_run(config, recipe, steps, learning_rate, prompts)
     if start:
         solver = starting_model(config)
-        require(isinstance(solver, str), "To go on from an earlier value model, name its policy with init_from.")
+        require(
+            isinstance(solver, str),
+            "To continue training an earlier value model, set init_from to the policy that it was trained with.",
+        )
         run.recipe.models.solver.path = solver
         run.init_from = start
     return run

@@ -29,15 +29,16 @@ def verifying(
     derive: Mapping[str, Bindable] | None = None,
     **more: Unpack[OnlineOptions],
 ) -> ConfigDict:
-    """A recipe that trains a model to score solutions as they go. docs/search.md has the details.
+    """Returns a recipe that trains a verifier, a model that scores each step of a solution. See docs/search.md.
 
     Args:
-      loss: a term, such as `stepwise_term` makes.
-      summary: how a solution's score comes from its steps': "min", "product", "last" or "least_gain". Empty if it
-        scores tokens.
-      collect: labels the samples of the model `solver`. Without one, the model learns from rows of the kind "steps".
-      report: host code that makes an evaluation's metrics from the held-out `scores` [N, T] and other arrays.
-      scorer: false for a language model, whose scores are its log-ratio to the reference.
+      loss: a term, such as one from `stepwise_term`.
+      summary: how the steps' scores make the solution's score: "min", "product", "last" or "least_gain". It is empty
+        for a model that scores every token.
+      collect: a collector that labels the samples of the model `solver`. Without one, the verifier learns from rows of
+        the kind "steps".
+      report: a function that computes an evaluation's metrics from the held-out `scores` [N, T] and other arrays.
+      scorer: false trains a language model, whose scores are its log-ratio to the reference.
       derive: as for `online`.
       **more: as for `online`.
     """
@@ -69,7 +70,7 @@ def starting_model(config: ConfigDict, *, path: str = "") -> str | Callable[[Mes
 
 
 def verifier_run(config: ConfigDict, recipe: ConfigDict, steps: int, learning_rate: float, prompts: int) -> ConfigDict:
-    """As `run_of`, for a `verifying` recipe: it keeps the other models that `config` needs, and its way of sampling."""
+    """As `run_of`, for a `verifying` recipe. The run keeps the `needs` and the sampling settings of `config`."""
     run = run_of(config, recipe, steps, learning_rate, prompts)
     run.needs = {name: node for name, node in config.needs.items() if name != "verifier"}
     if recipe.kind == "prompts":

@@ -29,7 +29,7 @@ def trained_reward_model(
 ) -> ConfigDict:
     """For `config.needs`: the reward model at `path`, or else one that `bradley_terry` first trains on the same data.
 
-    Where `steps`, `learning_rate` or `prompts` is 0, that run has the main run's.
+    If `steps`, `learning_rate` or `prompts` is 0, the reward model's run takes that value from the main run.
     """
     recipe = bradley_terry()
     recipe.losses.ranking.centring = 0.01

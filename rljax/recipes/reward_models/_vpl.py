@@ -37,7 +37,8 @@ def with_context(rows: list[Row], train: list[Row], rng: np.random.Generator, *,
     Those have other prompts, so each response includes its own, and the row's prompt is empty.
     """
     require(
-        all("user" in row for row in rows), "This method needs the column 'user', to tell whose each preference is."
+        all("user" in row for row in rows),
+        "This method needs the column 'user', which says who expressed each preference.",
     )
     by_user = collections.defaultdict(list)
     for row in train:

@@ -36,16 +36,18 @@ def with_roles(
     separate: bool = False,
     frozen: Sequence[str] = (),
 ) -> ConfigDict:
-    """Makes an online recipe train several roles. Its stages see one role at a time, so no advantage mixes two.
+    """Returns a copy of an online recipe that trains several roles, such as two players, or a writer and a solver.
+
+    The recipe's stages see one role at a time, so no advantage compares the responses of two roles.
 
     Args:
-      recipe: one that samples plain groups and trains one model, such as `grpo()` or `turn_ppo()`.
-      names: of the roles. The first acts with the run's policy.
-      collect: host code that can also ask for `roles`, and returns `roles.batch(...)`. By default, the roles play the
-        games of the experiment's environment.
-      evaluate: the same for held-out tasks. By default it is `evaluate_games` for games, and else `evaluate_role`.
-      separate: gives every role weights of its own, which start as the policy's. Otherwise they share the policy's.
-      frozen: roles that have weights of their own, and are not trained.
+      recipe: a recipe that samples plain groups and trains one model, such as `grpo()` or `turn_ppo()`.
+      names: the roles' names. The first role uses the run's policy.
+      collect: a collector that may take `roles`, and returns `roles.batch(...)`. By default, the roles play the games
+        of the experiment's environment.
+      evaluate: the same for held-out tasks. The default is `evaluate_games` for games, and otherwise `evaluate_role`.
+      separate: gives every role its own weights, which start as the policy's. Otherwise all roles share the policy.
+      frozen: the roles that have their own weights, and are not trained.
     """
     require(not isinstance(names, str) and not isinstance(frozen, str), "Give the roles as a list of names.")
     require(len(set(names)) == len(names) > 0, f"The roles need different names, not {tuple(names)}.")
@@ -91,7 +93,11 @@ def own_weights(config: ConfigDict, *, role: str, rate_scale: float = 1.0) -> Co
     """The config of a role's updates, at `rate_scale` times the run's rate; or None if it has the policy's weights."""
     roles = config.recipe.roles
     if role not in with_own_weights(roles):
-        require(rate_scale == 1, f"The role {role!r} shares the policy's weights, and so its learning rate.")
+        require(
+            rate_scale == 1,
+            f"The role {role!r} shares the policy's weights, and so its learning rate. Leave its rate_scale at 1, or "
+            "set recipe.roles.separate.",
+        )
         return None
     own = override(config, {"optimizer.learning_rate": rate_scale * config.optimizer.learning_rate})
     if role in roles.frozen:

@@ -1,4 +1,4 @@
-"""Methods for policies that act from pictures, as a robot's does."""
+"""Methods for policies that act from images, as a robot's does."""
 
 import json
 from collections.abc import Callable, Sequence

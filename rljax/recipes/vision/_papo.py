@@ -44,7 +44,7 @@ def with_masked_images(
     """
     vision = rollout.model.architecture.vision
     if vision is None:
-        raise UsageError("PAPO needs a model that sees, and this one has no image encoder.")
+        raise UsageError("PAPO needs a vision-language model, and this model has no image encoder.")
     require(0 < share <= 1, f"recipe.collect.share must be above 0 and at most 1, not {share}.")
     patch = patch or vision.patch
     require(patch > 0, f"recipe.collect.patch must be a number of pixels, or 0 for the model's own, not {patch}.")
@@ -64,7 +64,7 @@ def with_masked_images(
 
 
 def blacked_out(picture: PIL.Image.Image, patch: int, share: float, rng: np.random.Generator) -> np.ndarray:
-    """The pixels [H, W, 3] of an RGB picture, with each square of `patch` pixels made black with the chance `share`."""
+    """The pixels [H, W, 3] of an RGB image, with each square of `patch` pixels made black with the chance `share`."""
     rows = np.arange(picture.height) // patch
     columns = np.arange(picture.width) // patch
     is_black = rng.random((rows[-1] + 1, columns[-1] + 1)) < share
