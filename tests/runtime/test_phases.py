@@ -101,6 +101,17 @@ def test_it_resumes_exactly_within_a_phase_at_a_boundary_and_after_sigterm_and_a
     assert_same_weights(weights(workdir), weights(unbroken))
 
 
+@pytest.mark.parametrize("phase", ["sft", "long"])
+def test_old_checkpoints_that_a_kill_left_at_the_end_of_a_phase_are_removed(phase, unbroken, tmp_path):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    for later in NAMES[NAMES.index(phase) + 1 :]:
+        shutil.rmtree(workdir / later)
+    shutil.copytree(workdir / phase / "checkpoints/2", workdir / phase / "checkpoints/1")
+    (workdir / phase / "saved_step").write_text("1\n")
+    with rljax.Run(as_unbroken({"checkpoint.keep": 1}), workdir):
+        assert {folder.name for folder in (workdir / phase / "checkpoints").iterdir()} == {"2", "frozen"}
+
+
 def test_it_is_one_curve_with_its_boundaries_marked(unbroken):
     logged = runtime.metrics(unbroken)
     assert [array.tolist() for array in logged["phase"]] == [[0, 1, 2, 3, 4, 5, 6], [0, 0, 0, 1, 1, 2, 2]]

@@ -100,15 +100,11 @@ def test_a_workdir_holds_what_the_docs_say(unbroken):
     assert {folder.name for folder in (unbroken / "checkpoints").iterdir()} == {str(best), "8", "9", "frozen"}
 
 
-def test_killed_again_and_again_a_run_finishes_as_an_unbroken_one(unbroken, tmp_path):
+def test_killed_with_a_torn_line_in_its_log_a_run_finishes_as_an_unbroken_one(unbroken, tmp_path):
+    """tests/experiments/test_kills.py has kills at random moments."""
     moments = [
         ("rljax.runtime.workdir.checkpoints.write_whole", 2),  # in the first checkpoint, with its arrays written
-        (
-            "rljax.runtime.logs.records.Records._draw",
-            6,
-        ),  # after logging a step beyond the checkpoint that ends an epoch
-        ("orbax.checkpoint.PyTreeCheckpointHandler.finalize", 1),  # inside Orbax
-        ("shutil.rmtree", 2),  # while pruning
+        ("rljax.runtime.logs.records.Records._draw", 6),  # a step beyond the checkpoint that ends an epoch
     ]
     for target, call in moments:
         argv = [sys.executable, "-c", KILLER, target, str(call), "train", *FLAGS, f"--workdir={tmp_path}"]
