@@ -12,7 +12,6 @@ GPU_COMPILER = (
     "jax[cuda13-local]>=0.10.2; sys_platform == 'linux'",
     "nvidia-cuda-nvcc>=13,<14; sys_platform == 'linux'",
 )
-KERNELS = "tokamax>=0.0.17; python_version >= '3.12'"
 LANGUAGE_DETECTOR = "py3langid>=0.4,<0.5"  # another model would give other verdicts
 REASONING_GYM = "reasoning-gym==0.1.25"  # exact: rewards/_puzzles_worker.py guards this version's scorers
 MINARI, MUJOCO = "minari[arrow,hdf5]", "gymnasium[mujoco]"
@@ -110,9 +109,9 @@ setuptools.setup(
         "verifiers": [VERIFIERS],
         "wandb": ["wandb"],
         "xminigrid": [XMINIGRID],
-        "cuda": ["jax[cuda13]", KERNELS],
-        "cuda12": ["jax[cuda12]", KERNELS],  # for older drivers, and where that plugin is installed already
-        "tpu": ["jax[tpu]>=0.10.2", KERNELS],
+        "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],  # for older drivers, and where that plugin is installed already
+        "tpu": ["jax[tpu]>=0.10.2"],
         "test": [
             *TOOLS,
             *REFERENCE,

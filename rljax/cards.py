@@ -25,7 +25,7 @@ _KIB = 1 << 10
 class Card:
     """What the choice of a kernel, a type or a batch size depends on."""
 
-    kind: str  # JAX's `device_kind`. Pallas and tokamax know a card by it.
+    kind: str  # JAX's `device_kind`. Pallas knows a card by it.
     capability: tuple[int, int]  # CUDA's compute capability
     cores: int  # streaming multiprocessors
     shared_memory: int  # the most bytes that one block of a kernel may ask for

@@ -16,7 +16,7 @@ import sys
 import tempfile
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
-_SHOWN = re.compile(r"jax|jaxlib|jax-cuda.*|tokamax|rljax|nvidia-.*")
+_SHOWN = re.compile(r"jax|jaxlib|jax-cuda.*|rljax|nvidia-.*")
 
 
 def _canonical(name: str) -> str:

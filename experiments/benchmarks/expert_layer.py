@@ -1,6 +1,6 @@
 """Prints what one expert layer of Qwen3-30B-A3B needs beside its weights, to decode 128 rows. It needs no card.
 
-XLA's GPU compiler gives the figures, so install the extra `plan`. `RLJAX_KERNELS=0` leaves tokamax out.
+XLA's GPU compiler gives the figures, so install the extra `plan`.
 """
 
 import jax

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rljax import cards, kernels, mesh
-from rljax.models import Decoder, attention, precision, scratch
+from rljax.models import attention, precision
 from rljax.models.segments import Segments
 from rljax.sampling import slot_attention
 
@@ -90,21 +90,10 @@ def decode_attention(dim: int, window: int | None, unit: int) -> Case:
     return attend, (queries, cache(32, 2), cache(4, 2, 4 * unit), cache(32, 2, 16 * unit), seating)
 
 
-def experts(unit: int) -> Case:
-    width = 8 * unit
-    sizes = dict(hidden_size=width, moe_intermediate_size=6 * unit, num_experts=16, num_experts_per_tok=4)
-    architecture, _ = scratch.describe_scratch("", sizes | dict(model_type="qwen3_moe", num_hidden_layers=1))
-    abstract = Decoder(architecture, "bfloat16").blocks[0].experts
-    layer = jax.tree.map(lambda like: random(*like.shape[1:], scale=width**-0.5), abstract)
-    x = random(1, 32 * unit, width)
-    return with_gradients(lambda layer, x: layer(x, x, jax.nn.silu)), (random(*x.shape), layer, x)
-
-
 def cases(unit: int) -> Iterator[tuple[str, Callable[[], Case]]]:
     """Lengths and widths are multiples of `unit`."""
     yield "update attention, heads of 128", lambda: update_attention(128, None, False, unit)
     yield "decode attention, heads of 128", lambda: decode_attention(128, None, unit)
-    yield "experts", lambda: experts(unit)
     yield "update attention, heads of 256, window, sinks", lambda: update_attention(256, 3 * unit, True, unit)
     yield "decode attention, heads of 256, window", lambda: decode_attention(256, 3 * unit, unit)
     yield "prompt attention", lambda: row_attention(unit)
@@ -157,7 +146,7 @@ def main() -> None:
         flops=peak.flops,
         bytes=peak.bytes,
         datasheet=(sheet.flops, sheet.bandwidth) if sheet else None,
-        versions=f"jax {jax.__version__}, {'with' if kernels.has_tokamax() else 'without'} tokamax",
+        versions=f"jax {jax.__version__}",
     )
     if not job["check"]:
         return

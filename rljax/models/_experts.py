@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from rljax import cards, kernels, mesh
+from rljax import cards, mesh
 from rljax.models import _grouped
 from rljax.models._grouped import MLPs, Projection, Rounds
 from rljax.models._layers import Linear, Shape, float32_vector, normalised, param
@@ -23,7 +23,6 @@ _ROUND_BYTES = 48 << 20  # for the weights of one round's experts
 _MOST_AT_ONCE = 8  # with more, a few busy experts would leave most of a round empty
 _LEAST_ROWS = 16  # an accelerator multiplies fewer no faster
 _SMALL = 1 << 14  # an expert with fewer weights is not worth compiling a first round for
-_KERNEL_BLOCK = 128  # the kernel's widest block
 
 
 class Experts(nnx.Module):
@@ -131,22 +130,7 @@ def _on_one_device(
     gating: _grouped.Gating, axis: str | None, mlps: MLPs, x: jax.Array, shares: jax.Array, chosen: jax.Array
 ) -> jax.Array:
     """One device's work. `axis` is the mesh axis that the experts are split over, if any."""
-    if axis is None and _kernel_serves(mlps, x, chosen):
-        return _grouped.by_kernel(gating, mlps, x, shares, chosen)
     return _grouped.by_tiles(_rounds(mlps, x, chosen, axis), gating, mlps, x, shares, chosen)
-
-
-def _kernel_serves(mlps: MLPs, x: jax.Array, chosen: jax.Array) -> bool:
-    """Whether to use tokamax's kernel, which has the weights' gradient only on Hopper.
-
-    It reads matrices as [in, out], so it needs a transposed copy of ours. That pays only for many rows.
-    """
-    card = cards.current()
-    if card is None or card.capability != (9, 0) or x.dtype != jnp.bfloat16:
-        return False
-    count, hidden, _ = mlps.gate.weight.shape
-    aligned = hidden % _KERNEL_BLOCK == 0 and x.shape[1] % _KERNEL_BLOCK == 0
-    return aligned and chosen.size >= count * _KERNEL_BLOCK and kernels.has_tokamax()
 
 
 def _rounds(mlps: MLPs, x: jax.Array, chosen: jax.Array, axis: str | None) -> Rounds:

@@ -1,14 +1,13 @@
 """Grouped matrix products: each token goes through the MLPs of the experts that it chose, and through no others.
 
-A *choice* is one token's pick of one expert. Choices are sorted by expert, and none is ever dropped. There are two
-ways to multiply them:
+A *choice* is one token's pick of one expert. Choices are sorted by expert, and none is ever dropped. `by_tiles` cuts
+each expert's choices into tiles of equal size, and takes them in rounds. The first round is one batched product of
+every expert's first tile with the weights where they lie. Each later round takes the few experts that have the most
+left, so its memory does not grow with the number of experts.
 
-- `by_kernel` hands them all to tokamax's ragged product.
-- `by_tiles` needs only plain products. It cuts each expert's choices into tiles of equal size, and takes them in
-  rounds. The first round is one batched product of every expert's first tile with the weights where they lie. Each
-  later round takes the few experts that have the most left, so its memory does not grow with the number of experts.
-
-`jax.lax.ragged_dot` is no third way, since on a CPU or a GPU it multiplies every row by every expert.
+The libraries' ragged products do not serve. On a CPU or a GPU, `jax.lax.ragged_dot` multiplies every row by every
+expert. With the Hopper kernel of tokamax 0.0.17, gradients on an H200 differ from these by 4%, where rounding to
+bfloat16 explains 0.3%.
 """
 
 import dataclasses
@@ -21,7 +20,6 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
-from rljax import kernels
 from rljax.models import _quantized
 from rljax.models.product import einsum
 
@@ -61,41 +59,6 @@ class Rounds:
     in_place: bool  # whether there is a first round, which takes them all
     axis: str | None = None  # the mesh axis that experts are split over. Tiles travel along it to their experts.
     lanes: tuple[str, ...] = ()  # the mesh axes whose devices must all run the same rounds, since they communicate
-
-
-def by_kernel(gating: Gating, mlps: MLPs, x: jax.Array, shares: jax.Array, chosen: jax.Array) -> jax.Array:
-    """As `by_tiles`, with the ragged product of tokamax."""
-    choices = chosen.reshape(-1)
-    order = jnp.argsort(choices, stable=True)
-    loads = jnp.bincount(choices, length=len(mlps.gate.weight))
-
-    def product(rows: jax.Array, projection: Projection) -> jax.Array:
-        y = _ragged_product(rows, projection.matrices(rows.dtype), loads)
-        if projection.bias is not None:
-            y += projection.bias[choices[order]].astype(y.dtype)
-        return y
-
-    rows = x[order // chosen.shape[1]]
-    outputs = product(gating(product(rows, mlps.gate), product(rows, mlps.up)), mlps.down)
-    outputs = outputs.at[jnp.argsort(order)].get(unique_indices=True).reshape(*chosen.shape, -1)
-    return (outputs * shares[..., None]).sum(1).astype(x.dtype)
-
-
-def _ragged_dot(rows: jax.Array, matrices: jax.Array, loads: jax.Array) -> jax.Array:
-    with kernels.tokamax() as tokamax:
-        return tokamax.ragged_dot(rows, matrices.mT, loads, implementation=KERNEL)
-
-
-def _ragged_backward(inputs: tuple[jax.Array, ...], d_out: jax.Array) -> tuple[jax.Array | None, ...]:
-    rows, matrices, loads = inputs
-    with kernels.tokamax():  # its own gradient, traced for the right card
-        _, backward = jax.vjp(functools.partial(_ragged_dot, loads=loads), rows, matrices)
-        return *backward(d_out), None
-
-
-KERNEL = "mosaic"  # tokamax's name for it
-_ragged_product = jax.custom_vjp(_ragged_dot)
-_ragged_product.defvjp(lambda *inputs: (_ragged_dot(*inputs), inputs), _ragged_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))

@@ -1,7 +1,6 @@
 """The expert layer: against every expert on every token, and what it costs on one device and on a mesh."""
 
 import dataclasses
-import importlib.util
 import re
 import types
 
@@ -14,7 +13,7 @@ from flax import nnx
 from helpers import call_forked
 
 from rljax import cards, mesh, models, optimizers
-from rljax.models import _experts, _grouped, _quantized, product, scratch, weights
+from rljax.models import _experts, _quantized, product, scratch, weights
 
 pytestmark = pytest.mark.newest
 BIASED = models.Mixture(8, 2, 96, biased=True, clamp=(1.0, 1.7))
@@ -109,15 +108,6 @@ def test_a_steady_row_has_the_same_bits_in_any_company():
     np.testing.assert_array_equal(forward, backward[::-1])
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("tokamax"), reason="tokamax needs Python 3.12")
-def test_the_ragged_product_gives_the_dense_outputs_and_gradients(monkeypatch):
-    monkeypatch.setattr(_experts, "_kernel_serves", lambda *_: True)
-    monkeypatch.setattr(_grouped, "KERNEL", "xla")  # its stand-in for the kernel, which runs anywhere
-    layer = random_layer(BIASED, 64)
-    with jax.default_matmul_precision("highest"):
-        assert_close(with_gradient(sparse)(layer, X), with_gradient(dense)(layer, X))
-
-
 def compiled(card, fn, tokens, dtype):
     """For one layer of Qwen3-30B-A3B."""
     if card != "CPU" and not cards.can_compile():
@@ -135,11 +125,6 @@ def compiled(card, fn, tokens, dtype):
 @pytest.mark.parametrize(("card", "dtype"), [("CPU", "float32"), ("T4", "bfloat16"), ("H100", "bfloat16")])
 def test_decoding_makes_no_copy_of_a_large_layers_weights(card, dtype):
     assert compiled(card, sparse, 128, dtype).memory_analysis().temp_size_in_bytes < 0.1e9
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("tokamax"), reason="tokamax needs Python 3.12")
-def test_an_update_on_an_h100_takes_the_kernel():
-    assert "mosaic_gpu" in compiled("H100", with_gradient(sparse), 2048, "bfloat16").as_text()
 
 
 def on_a_mesh():
@@ -180,3 +165,15 @@ def test_an_optimisers_state_for_each_experts_matrix_stays_split():
     stacks = weights.stacks(model)
     state = optimizers.state_layout(layout, devices, optimizers.per_matrix(optax.trace(0.9), stacks), stacks)
     assert state.trace["layers/1/experts/3/up/weight"].sharding.spec == jax.P("fsdp", "tp")
+
+
+def test_gradients_in_bfloat16_are_within_rounding_of_float32():
+    @jax.jit
+    def gradients(layer, x, d_y):
+        return jax.vjp(sparse, layer, x)[1](d_y)
+
+    layer = random_layer(dataclasses.replace(BIASED, clamp=None), 64)  # rounding would flip a clamp's gradient
+    narrow = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.bfloat16), (layer, X, X[::-1]))
+    wide = jax.tree.map(lambda leaf: leaf.astype(jnp.float32), narrow)
+    for ours, theirs in zip(jax.tree.leaves(gradients(*narrow)), jax.tree.leaves(gradients(*wide)), strict=True):
+        assert np.linalg.norm(np.asarray(ours, np.float32) - theirs) < 0.015 * np.linalg.norm(theirs)
