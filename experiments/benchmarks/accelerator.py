@@ -44,6 +44,7 @@ flags.DEFINE_list("parts", list(PARTS), "The parts to run. They share the whole 
 flags.DEFINE_float("seconds", 525, "The time for all parts.", lower_bound=1)
 flags.DEFINE_integer("steps", 2, "Timed steps of each part, after a first one that compiles.", lower_bound=1)
 flags.DEFINE_enum("size", None, [size.name for size in card_workloads.SIZES], "By default, by the card's memory.")
+flags.DEFINE_bool("peer_compile", False, "Compile TRL's sampling, with a static KV cache. That takes minutes.")
 flags.DEFINE_string("peer_python", sys.executable, "The Python that has TRL, if that is another.")
 
 Report = dict[str, Any]
@@ -63,7 +64,8 @@ def reports(command: list[str], job: Report, deadline: float, env: dict[str, str
         folder = pathlib.Path(name)
         (folder / "job.json").write_text(json.dumps(job))
         path = os.pathsep.join(filter(None, [str(THIRD_PARTY), os.environ.get("PYTHONPATH")]))
-        env = os.environ | {"PYTHONPATH": path, "TMPDIR": name, "HF_HUB_OFFLINE": "1"} | env
+        # Offline, transformers fails on the kernels that it takes from the Hub, unless the user has them cached.
+        env = {"USE_HUB_KERNELS": "NO"} | os.environ | {"PYTHONPATH": path, "TMPDIR": name, "HF_HUB_OFFLINE": "1"} | env
         # Files, since reading a pipe could block beyond the deadline.
         with (folder / "out").open("w") as out, (folder / "log").open("w") as log:
             argv = [*command, str(folder / "job.json")]
@@ -181,6 +183,7 @@ class Benchmark:
             if name != "transformers":
                 script = "trl_card_grpo.py"
                 settings["vllm"] = name == "TRL with vLLM"
+                settings["compile_sampling"] = FLAGS.peer_compile and not settings["vllm"]
             job = self._job("peer", "dense", settings)
             try:
                 _, *steps = self._steps("peer", [FLAGS.peer_python, str(THIRD_PARTY / script)], job, {})
