@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import re
 import shlex
 import shutil
@@ -113,6 +114,20 @@ def call(args: argparse.Namespace, command: list[str], **options: Any) -> str:
     return subprocess.run(command, check=True, text=True, **options).stdout or ""
 
 
+def local_inputs(settings: list[str]) -> list[str]:
+    """Returns the files and folders here that overrides such as `--config.data.path` name by a relative path."""
+    found = []
+    for word, following in zip(settings, [*settings[1:], ""], strict=False):
+        key, equals, value = word.partition("=")
+        if not re.fullmatch(r"--config\..*(path|folder|init_from|branch_from)", key):
+            continue
+        for named in (value if equals else following).split(","):
+            pattern = named.rpartition("=")[2]  # a data set may be given as NAME=PATH
+            if pattern and not Path(pattern).is_absolute():  # an absolute path may be on the workers' own volume
+                found += [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))
+    return found
+
+
 def pack(args: argparse.Namespace, job: Path) -> None:
     """Fills `job` with run.sh, the user's files and rljax's source. Users' text travels only inside run.sh."""
 
@@ -136,6 +151,9 @@ def pack(args: argparse.Namespace, job: Path) -> None:
             shutil.copytree(path, target, ignore=shutil.ignore_patterns(".*", "__pycache__"), dirs_exist_ok=True)
         else:
             shutil.copy(path, target)
+    for needed in local_inputs(args.settings):  # or the job would fail only once its machines are being billed
+        if not (job / "files" / needed).exists():
+            fail(f"The run reads {needed}, which the workers will not have. Add --include={shlex.quote(needed)}.")
 
     if args.package and not re.match(r"[a-z+]+://", args.package):
         fail("--package takes a URL, such as git+https://HOST/rljax.git@COMMIT.")

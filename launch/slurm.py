@@ -41,7 +41,8 @@ def main() -> None:
     if not in_bucket(args.workdir):
         folder = Path(args.workdir).expanduser().resolve()
         if "://" in args.workdir or any(map(folder.is_relative_to, ["/tmp", "/var/tmp", "/dev/shm"])):
-            fail(f"Not every node can reach {args.workdir}. Give a shared folder or a gs:// path as the workdir.")
+            shown = args.workdir if "://" in args.workdir else folder
+            fail(f"Not every node can reach {shown}. Give a shared folder or a gs:// path as the workdir.")
         args.workdir = str(folder)
     rljax = shutil.which(os.path.expanduser(args.package)) if args.package else CHECKOUT / ".venv/bin/rljax"
     if not rljax:

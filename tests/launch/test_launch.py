@@ -159,6 +159,18 @@ def test_bad_input_is_refused_before_any_call(world, launcher, flags, train, mes
     assert not world.read("calls")
 
 
+@clouds
+@pytest.mark.parametrize(
+    "setting", [["--config.data.path=sums=data/*.csv,gs://b/x.csv"], ["--config.data.eval_path", "data/a.csv"]]
+)
+def test_a_local_file_that_the_run_reads_must_be_sent(world, launcher, setting):
+    (world.user / "data").mkdir()
+    (world.user / "data/a.csv").touch()
+    assert "--include=data/a.csv" in world.launch(launcher, train=[*TRAIN, *setting], status=2)
+    assert not world.read("calls")
+    world.launch(launcher, "--include=data", "--dry-run", train=[*TRAIN, *setting])
+
+
 @pytest.mark.parametrize(
     "launcher, flag, message",
     [
