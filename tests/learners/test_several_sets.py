@@ -4,6 +4,7 @@ import itertools
 import math
 import pathlib
 import re
+import types
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from helpers import collect, few_sums, lines, quick, started, untimed
 import rljax
 from rljax import UsageError
 from rljax.config import override
+from rljax.data import sets
 from rljax.evaluation.by_set import SetScores
 from rljax.learners import TextLearner
+from rljax.learners.sources import set_reports
 from rljax.rewards import weighted
 from rljax.rewards.grading import Grader, History
 from rljax.rewards.scorer import Scorer, TrainerState
@@ -229,3 +232,13 @@ def test_a_run_of_format_1_still_pools_its_sets():
     released = {"format": 1, "data": "4615c2db568d66b6903cb1c203f66efe78f91f63cf418455a63ea5540cdafd12"}
     assert format_1_data.check_data(released, learner, TextLearner) == (True, False)
     assert [task.row["prompt"] for task in learner.source.order.draw(0, 4).items] == ["p21", "p4", "p11", "p13"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(1, []), (8, ["Training rows: 8. Rows per step: 4. Steps: 3. Epochs: 1.5."])]
+)
+def test_a_runs_length_is_told_in_epochs_unless_it_has_only_one_row(rows, expected, messages):
+    config = rljax.text_config("smoke")
+    order = types.SimpleNamespace(is_endless=False, epoch_size=rows, steps=3, shares={sets.UNNAMED: 1.0})
+    set_reports.describe(config, order, held_out=None, scorer=None)
+    assert messages == expected

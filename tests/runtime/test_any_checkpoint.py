@@ -145,9 +145,9 @@ def test_a_damaged_line_of_the_log_is_named(peaked, tmp_path, damage):
 
 def test_an_evaluation_says_nothing_of_training(peaked, messages):
     rljax.evaluate(peaking(), peaked[0])
-    assert not any("training rows" in line for line in messages)
+    assert not any("Training rows" in line for line in messages)
     rljax.train(peaking(), peaked[0])
-    assert any("steps=6 over 64 training rows" in line for line in messages)
+    assert any("Training rows: 64." in line and "Steps: 6." in line for line in messages)
 
 
 def test_a_branch_goes_on_with_the_optimiser_and_the_reference(peaked, tmp_path):

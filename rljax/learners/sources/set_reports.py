@@ -21,17 +21,7 @@ _MOST_LISTED = 20
 
 def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scorer | None) -> None:
     """Logs a line for each named set, and the run's length in both steps and epochs."""
-    if config.epochs:
-        log.info(
-            f"epochs={config.epochs:g} over {order.epoch_size} training rows, at {config.rollout.prompts} in a step, "
-            f"makes steps={order.steps}."
-        )
-    elif not order.is_endless:
-        epochs = order.steps * config.rollout.prompts / order.epoch_size
-        log.info(
-            f"steps={order.steps} over {order.epoch_size} training rows, at {config.rollout.prompts} in a step, "
-            f"makes {epochs:.3g} epochs."
-        )
+    _describe_length(config, order)
     if drawing.is_on(config):
         _describe_pool(config, order)
     if sets.UNNAMED in order.shares:
@@ -55,6 +45,17 @@ def describe(config: ConfigDict, order: Order, held_out: Tokenized, scorer: Scor
         log.info(
             f"There are {len(names) - _MOST_LISTED} more sets. To treat them all as one set, use data.path=NAME=PATH."
         )
+
+
+def _describe_length(config: ConfigDict, order: Order) -> None:
+    """One row stands in for the data of an unconditional denoiser or a one-task game, where epochs mean nothing."""
+    if order.is_endless or (order.epoch_size == 1 and not config.epochs):
+        return
+    epochs = config.epochs or order.steps * config.rollout.prompts / order.epoch_size
+    log.info(
+        f"Training rows: {order.epoch_size}. Rows per step: {config.rollout.prompts}. Steps: {order.steps}. "
+        f"Epochs: {epochs:.3g}."
+    )
 
 
 def _describe_pool(config: ConfigDict, order: Order) -> None:
