@@ -215,7 +215,7 @@ def test_the_tutorial_trains_from_a_file_of_its_own(tmp_path):
 def test_commands_parse_and_name_real_experiments_and_keys(page):
     trained = {}  # the config of each workdir, for the later commands that name only that
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        program, *words = shlex.split(line, comments=True)
+        program, *words = shlex.split(line, comments=True) or [""]  # a line may be blank, or only a comment
         if program in ("rljax", "scripts/rljax"):
             entry._COMMANDS[words[0]].add_arguments(parser := argparse.ArgumentParser(allow_abbrev=False))
             rest, overrides = entry._split_overrides(words[1:])
