@@ -165,10 +165,14 @@ def test_a_lagrangian_agent_weighs_the_cost_against_the_environments_own_reward(
 
 
 def test_recovery_replaces_only_the_actions_whose_risk_is_too_high():
+    class Echo(Listener):
+        def act(self, state, memory, seen, key, explore):
+            return seen.obs, memory, {}
+
     # Nothing ends, and the inner agent would go on with the action 1, which costs 2. So a's risk is a + 1 + 2 / 3.
-    agent = Recovery(SPEC, MODEL, inner=Listener(SPEC, MODEL, batch=8), threshold=1.5, risk_gamma=0.25, polyak=0.5)
+    agent = Recovery(SPEC, MODEL, inner=Echo(SPEC, MODEL, batch=8), threshold=1.5, risk_gamma=0.25, polyak=0.5)
     steps = bandit()
-    steps = steps._replace(terminated=~steps.terminated, extras={"proposed_1": -steps.action})
+    steps = steps._replace(next_obs=steps.obs + 1, terminated=~steps.terminated, extras={"proposed_1": -steps.action})
 
     @jax.jit
     def filtered(steps):

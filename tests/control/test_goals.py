@@ -310,6 +310,32 @@ def test_an_option_is_one_step_of_otas_upper_value_and_ends_at_the_goal():
     assert np.array(losses(data, np.array([3]))).tolist() == [(3 - 1 - 2 / 2) ** 2 / 2, (3 - 1) ** 2 / 2]
 
 
+@pytest.mark.parametrize("method", [methods.HIQL, methods.HILP])
+def test_a_goals_value_is_backed_up_from_the_target_network(method):
+    # The goal is 8 away. The target network knows each distance, and the trained one gives a quarter of it.
+    class Aimed(method):
+        def futures(self, experience, key, count):
+            return first_steps(experience.data)
+
+        def value_goals(self, futures, key):
+            return futures.goal(jnp.array([8])), jnp.array([8])
+
+    def value(scale):
+        return lambda obs: (-scale * jnp.abs(obs["desired_goal"] - obs["achieved_goal"]).T, None)
+
+    @jax.jit
+    def report(data):
+        if method is methods.HIQL:
+            agent = Aimed(SPEC, None, gamma=0.5, expectile=0.75)
+            return agent._backed_up(Table(value(0.25), value(1)), first_steps(data), KEY, 1)[1]
+        embedding = Table(lambda places: places[None] / 4, lambda places: places[None])
+        agent = Aimed(SPEC, None, gamma=0.5, embedding_expectile=0.75)
+        return agent._update_embedding(embedding, offline(data), KEY)[1]
+
+    # The target, -1 - 7 / 2, has the expectile's weight: it is above the target network's -8, though below -2.
+    assert report(walks(range(9)))["loss"] == pytest.approx(0.75 * (4.5 - 2) ** 2)
+
+
 def test_hiqls_policies_imitate_the_subgoal_and_the_action_by_the_rise_in_value():
     def value(obs):  # the code of a goal is its place
         return -jnp.abs(obs["desired_goal"] - obs["achieved_goal"]).T, obs["desired_goal"]

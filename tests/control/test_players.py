@@ -17,8 +17,10 @@ from rljax.control._evaluator import evaluation_settings
 from rljax.control._frames import FrameStack
 from rljax.control._scales import Scales
 from rljax.control._setup import make_agent
+from rljax.control.networks import Categorical
 from rljax.control.simulators.making import make_simulator
 from rljax.recipes.control import PPO
+from rljax.recipes.control._ppo import Minibatch
 from rljax.recipes.control.players._networks import GRU, PaddedGaussian
 from rljax.recipes.control.players._qmix import TeamValues
 from rljax.stepping._replay import Replayable
@@ -239,6 +241,33 @@ def test_each_player_learns_from_its_reward_and_a_wrappers_bonus(monkeypatch, ow
     assert rows().valid.tolist() == [[True, False]]
 
 
+@pytest.mark.parametrize("terminated", [False, True])
+def test_a_players_row_ends_in_the_way_that_its_game_does(terminated):
+    agent = agent_of(config_of())
+    flags = dict(terminated=np.full((1, 1), terminated), truncated=np.full((1, 1), not terminated))
+    steps = jax.jit(lambda: one_step(agent, rewards=jnp.ones((1, 1, 2))).fresh)()
+    rows = jax.jit(agent.transitions_by_row)(steps._replace(**flags))
+    assert rows.terminated.tolist() == [[terminated] * 2]
+    assert rows.truncated.tolist() == [[not terminated] * 2]
+
+
+def test_ippos_loss_trains_the_actor_on_those_who_acted_and_the_critic_on_all_valid_rows():
+    # The third row did not act, and the fourth is not valid. The first two advantages whiten to -+ 1 / sqrt(2).
+    acting, valid = np.array([[[1, 1, 0, 1]], [[1, 1, 1, 0]]], bool)
+    zeros = np.zeros((1, 4), np.float32)
+    old_logprobs = np.log(0.5 / np.float32([[0.9, 1.1, 1, 1]]))
+    advantages, returns = np.float32([[[1, 3, 50, 70]], [[1, 2, 5, 70]]])
+    batch = Minibatch({"acting": acting}, None, zeros.astype(int), valid, old_logprobs, zeros, advantages, returns, {})
+
+    def net(memory, obs, first):
+        return memory, Categorical(jnp.zeros((1, 4, 2))), zeros
+
+    agent = agent_of(config_of("ippo", **{"recipe.agent.value_coef": 0.3, "recipe.agent.entropy_coef": 0.2}))
+    loss, _ = jax.jit(lambda: agent.loss(net, (), batch))()
+    gain = (1.1 - 0.9) / np.sqrt(2) / 2
+    assert loss == pytest.approx(-gain + 0.3 * (1 + 4 + 25) / 3 / 2 - 0.2 * np.log(2), rel=1e-5)
+
+
 @pytest.mark.parametrize(("method", "is_central"), [("ippo", False), ("mappo", True)])
 def test_only_mappos_critic_reads_another_players_view(method, is_central):
     agent = agent_of(config_of(method))
@@ -272,12 +301,12 @@ def test_qmix_targets_take_legal_choices_of_the_trained_net_at_the_target_nets_v
 
     class Q:
         def __call__(self, obs):
-            return TeamValues(jnp.array([[[0.0, 1, 9], [0, 0, 1]]]), legal, acting, ())
+            return TeamValues(obs * jnp.array([[[0.0, 1, 9], [0, 0, 1]]]), legal, acting, ())
 
         def target(self, obs):
-            return TeamValues(jnp.array([[[8.0, 4, 16], [32, 32, 32]]]), legal, acting, ())
+            return TeamValues(obs * jnp.array([[[8.0, 4, 16], [32, 32, 32]]]), legal, acting, ())
 
-    batch = Transitions(None, None, np.ones(1), None, None, None, None, {"discount": np.array([0.5])})
+    batch = Transitions(-1.0, None, np.ones(1), 1.0, None, None, None, {"discount": np.array([0.5])})
     agent = agent_of(config_of("qmix"))
     assert jax.jit(lambda: agent.targets(Q(), batch))().tolist() == [1 + 0.5 * 4]
 

@@ -96,7 +96,7 @@ def test_rnd_pays_for_unseen_places_whatever_the_goal():
 
     def with_goals(steps, achieved, desired):
         obs = {"observation": steps.obs, "achieved_goal": achieved * steps.obs, "desired_goal": desired + 0 * steps.obs}
-        return steps._replace(obs=obs, next_obs=obs)
+        return steps._replace(obs=jax.tree.map(np.zeros_like, obs), next_obs=obs)  # the place that it reaches counts
 
     seen = steps_at(np.linspace(-1, 1, 8).reshape(4, 2))
 
@@ -134,6 +134,17 @@ def test_gail_pays_for_the_experts_actions_and_endings():
     assert with_ending - of_expert == pytest.approx(
         np.log1p(np.exp(logit.item())), rel=1e-4
     )  # gamma / (1 - gamma) is 1
+
+
+def test_gail_pays_for_the_absorbing_state_after_a_termination_and_not_after_a_time_limit():
+    gail = around(GAIL, inner=PPO(LINE, MODEL, gamma=0.75))
+    steps = steps_at([[0, 0, 0]], terminated=np.array([[0, 1, 0]], bool), truncated=np.array([[0, 0, 1]], bool))
+
+    def discriminator(obs, action, is_absorbing):  # the odds are 1, and 3 in the absorbing state
+        return math.log(3) * is_absorbing
+
+    found = jax.jit(lambda: gail.reward(gail.init_model(KEY)._replace(discriminator=discriminator), steps))()
+    np.testing.assert_allclose(found, math.log(2) + np.array([[0, 3 * math.log(4), 0]]), rtol=1e-5)
 
 
 def test_gails_penalty_holds_the_discriminators_slope_near_one():

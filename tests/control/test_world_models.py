@@ -17,6 +17,7 @@ from rljax.control.planners import cross_entropy_method, mppi, shifted_plan
 from rljax.control.specs import ActionPart
 from rljax.recipes.control import PPO, SAC
 from rljax.recipes.control.world_models import MBPO, PETS, Dyna
+from rljax.recipes.control.world_models._dyna import _ring_of
 
 KEY = jax.random.key(0)
 BOUND = np.ones(1, np.float32)
@@ -183,6 +184,16 @@ def test_imagined_steps_are_normalised_and_get_wrappers_rewards():
     assert matches.any(1).all()
     np.testing.assert_allclose(matches.mean(0), [3 / 7, 3 / 7, 1 / 7], atol=0.1)
     assert state["lessons"] == 3
+
+
+def test_no_target_runs_from_one_window_of_dynas_buffer_into_the_next():
+    # The first window is whole, the second terminates at once, and the third is cut short.
+    valid, terminated = np.array([[[1, 1], [1, 0], [1, 0]], [[0, 0], [1, 0], [0, 0]]], bool)
+    obs = np.zeros((3, 2, 1), np.float32)
+    windows = control.Transitions(obs, obs, obs[..., 0], obs, terminated, valid & False, valid, {})
+    steps = jax.device_get(jax.jit(_ring_of)(windows)).steps
+    assert steps.terminated[0, :4].tolist() == [False, False, True, False]
+    assert steps.truncated[0, :4].tolist() == [False, True, False, True]
 
 
 def test_rollouts_start_from_rewritten_steps_and_are_not_rewritten_again():

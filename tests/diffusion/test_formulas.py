@@ -47,6 +47,12 @@ def test_flow_grpo_divides_by_the_batchs_deviation_or_the_groups():
     np.testing.assert_allclose(advantages.flow_grpo(scores, valid, whole_batch=False, clip=0.5), [[-0.5, 0.5]] * 2)
 
 
+def test_flow_grpos_deviation_is_of_the_valid_rewards_alone():
+    scores = np.array([[0.0, 2.0, 99.0], [10.0, 16.0, 99.0]])
+    found = jax.jit(advantages.flow_grpo)(scores, scores < 99)
+    np.testing.assert_allclose(found, np.array([[-1, 1, 0], [-3, 3, 0]]) / 41**0.5, rtol=1e-3)
+
+
 def test_dance_grpo_standardises_and_clips_each_reward_before_its_weight():
     parts = RNG.standard_normal((2, 5, 2)) * [1, 100]
     by_reward, total = advantages.dance_grpo(parts, np.ones((2, 5, 2)) * [2, -1], np.ones((2, 5, 3), bool), clip=1.0)

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from rljax import UsageError
-from rljax.diffusion import Diffusion, Flow, Sampler, denoising_error, guided
+from rljax.diffusion import Diffusion, Flow, Gaussian, Sampler, denoising_error, guided
 
 DETERMINISTIC = dict(noise=0.0)
 DANCE_GRPO = dict(noise=0.3, growing=False)
@@ -113,6 +113,15 @@ def test_a_paths_log_probabilities_are_those_of_its_steps(summed):
     assert not paths.deviations[:, -1].any() and not paths.logprobs[:, -1].any()
     alone = sampler.samples(lambda x, time: 0.5 * x, Diffusion(), first[1:], keys[1:])
     np.testing.assert_allclose(alone, paths.states[1:, -1], rtol=1e-5)
+
+
+def test_the_gradient_of_a_sampled_steps_log_probability_is_the_score():
+    # Through the sample too, it would be 0: the sample moves with the mean.
+    def logprob(mean):
+        step = Gaussian(mean, jnp.array([0.5]))
+        return Sampler(summed=True).logprobs(step, step.draw(jnp.array([[1.0, -2.0]])))[0]
+
+    np.testing.assert_allclose(jax.jit(jax.grad(logprob))(np.float32([[3, 4]])), [[1 / 0.5, -2 / 0.5]])
 
 
 @pytest.mark.parametrize("settings", [dict(steps=0), dict(eta=1.5), dict(noise=-1.0), dict(shift=0.0)])

@@ -20,6 +20,7 @@ from helpers import (
 )
 
 import rljax
+from rljax.collection.carrying import Carrier
 from rljax.models.architecture import Architecture
 from rljax.models.weights import filled, weights_of
 from rljax.sampling import Guided, Sampler, decode
@@ -151,6 +152,19 @@ def test_two_attempts_that_are_joined_into_an_episode_keep_their_versions():
     versions = batch.data.extras["versions"]
     first, second = (versions[batch.data.mask & (batch.data.turn_ids == turn)] for turn in range(2))
     assert 0 in first and set(second) == {1}
+    assert batch.metrics["carry_over/lag"] == pytest.approx((first == 0).sum() / batch.data.mask.sum())
+
+
+def test_a_version_counts_the_updates_of_the_weights_that_sampled_even_if_sampling_runs_ahead():
+    collected = batches(quick(CARRYING | {"staleness": 1}), 3)
+    assert [batch.data.extras["versions"].max() for batch in collected] == [0, 0, 1]
+
+
+def test_only_the_policys_tokens_have_a_version_by_which_they_can_be_stale():
+    policy, _ = tiny()
+    other = jax.tree.map(lambda weight: weight, policy)
+    carrier = Carrier(step=4, version=3, policy=policy, begun={}, later=list)
+    assert [carrier.version_of(model) for model in (policy, other)] == [3, -1]
 
 
 def test_the_gradient_at_a_stale_token_is_weighted_by_its_truncated_ratio():

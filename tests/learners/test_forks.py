@@ -18,6 +18,7 @@ from helpers import playing, tiny, untimed
 
 import rljax
 from rljax.cli import _search
+from rljax.collection import fork_batch
 from rljax.collection import forks as forks_module
 from rljax.envs import Step
 from rljax.envs._sharing import shared_part
@@ -229,6 +230,8 @@ def test_a_shared_turn_is_trained_on_once_or_in_each_row_as_the_collector_says(s
 
     assert turns(once) == [[[0, 2], [2], []], [[0], [], []]]
     assert turns(repeated) == [[[0, 2], [0, 2], [0]], [[0], [], []]]
+    first_is_invalid = repeated.replace(valid=repeated.valid & [False, True, True])
+    assert turns(fork_batch.without_repeats(first_is_invalid))[0][1:] == [[0, 2], []]  # the next row has the turn
     np.testing.assert_array_equal(once.mask | once.extras["given"], repeated.mask | repeated.extras["given"])
     assert once.extras["fork_ids"][0, :, :3].tolist() == [[0, 1, 2], [0, 1, 3], [0, -1, -1]]
     assert once.valid.tolist() == [[True] * 3, [True, False, False]]
@@ -253,6 +256,13 @@ def searched(scripted, priority=likelihood, **settings):
     return word(best), expanded
 
 
+def test_the_likelihood_of_a_fork_counts_each_turn_by_its_mean_over_tokens():
+    turns = [types.SimpleNamespace(logprobs=np.float32(x)) for x in ([-1, -2, -6], [], [-3])]  # the second was written
+    node = types.SimpleNamespace(path=turns, depth=3)
+    assert likelihood([node]) == [(-3 - 3) / 3]
+    assert likelihood([node], depth_power=2.0) == pytest.approx([(-3 - 3) / 9])
+
+
 def test_best_first_expands_the_highest_priority_within_its_budget(scripted):
     def total(nodes):
         return likelihood(nodes, depth_power=0.0)
@@ -267,6 +277,16 @@ def test_best_first_expands_the_highest_priority_within_its_budget(scripted):
     assert searched(scripted, goal=True, budget=4)[0] == "aaa"
     with pytest.raises(rljax.UsageError, match="a number for each of its 3 forks"):
         searched(scripted, lambda nodes: 1.0)
+
+
+def test_best_first_prefers_a_fork_that_can_go_on_to_a_likelier_one_that_is_truncated(scripted):
+    rollout, tasks = scripted(Copied())
+    settings = copy.deepcopy(rollout.env.settings)
+    settings.max_turns = 2
+    rollout.env = dataclasses.replace(rollout.env, settings=settings)
+    with Forks(rollout, tasks[:1]) as forks:
+        (best,) = best_first(forks, width=3, budget=2)
+    assert word(best) == "b"  # and not "aa", which has reached the limit
 
 
 def test_equal_actions_and_equal_states_are_searched_once(scripted):
@@ -313,6 +333,8 @@ def test_toolchain_follows_its_memory_where_the_policy_would_not(scripted):
         (d,) = forks.write(forks.roots, ["d"])
         d.share = 0.75  # no plan has it, and its nearest is "c": two thirds of the way, where it imagines one third
         assert ranked([d]) == pytest.approx([-math.sqrt(1 * 0.25) - math.sqrt(1 / 3 * 2 / 3)])
+        uneven = -(0.25**0.75) - (1 / 3) ** 0.75 * (2 / 3) ** 0.25
+        assert ranked([d], alpha=0.25, beta=0.75) == pytest.approx([uneven])
         assert word(best_first(forks, functools.partial(ranked, plans=[["c"] * 3]), width=3)[0]) == "ccc"
 
 
@@ -341,10 +363,11 @@ def portool_by_loops(paths, rewards, legal, lengths):
     return found
 
 
-def test_portools_advantage_is_that_of_the_papers_loops():
-    # Turns 0 and 6 tie at their best and not in their means. The last row is not valid.
+@pytest.mark.parametrize("outcome", [1.0, 0.5])
+def test_portools_advantage_is_that_of_the_papers_loops(outcome):
+    # Turn 6 has a higher mean than turn 0. At their best they tie, or with 0.5 turn 0 leads. The last row is not valid.
     paths = [(0, 1, 2), (0, 1, 3), (0, 4, 5), (6, 7, 8), (6, 9), (0, 1, 10)]
-    rewards, lengths = np.float32([1, 0, -1, 1, 0, 9]), 1 + np.arange(11) % 2
+    rewards, lengths = np.float32([1, 0, -1, outcome, 0, 9]), 1 + np.arange(11) % 2
     legal = ~np.isin(np.arange(11), (4, 9))
     fork_ids, turn_ids = np.full((1, 6, 4), -1), np.full((1, 6, 6), -1)
     for g, path in enumerate(paths):

@@ -16,6 +16,8 @@ from rljax.control._scales import Moments, Scales
 from rljax.control.networks import Categorical, Gaussian
 from rljax.control.specs import ActionPart
 from rljax.recipes import control
+from rljax.recipes.control.costs import LagrangianPPO, LagrangianSAC
+from rljax.recipes.control.goals import TD3
 
 DISCRETE = Spec(ArraySpec((2,)), ActionSpec.of(ActionPart(np.array(0), np.array(1))))
 CONTINUOUS = Spec(ArraySpec((2,)), ActionSpec.of(ActionPart(-np.ones(1), np.ones(1))))
@@ -117,6 +119,19 @@ def test_sac():
     assert_weights(found["critic"], critic, 0.8 * target + 0.2 * critic)
     assert_weights(found["actor"], soft_actor(actor, critic, 0.3, np.min))
     assert_weights(found["log_alpha"], temperature(actor, 0.3, -0.5))
+
+
+def test_td3():
+    actor, old_actor, critic, target = drawn(4, 2, 1), drawn(7, 2, 1), drawn(5, 2, 3, 1), drawn(6, 2, 3, 1)
+    state = {"actor": net(actor, old_actor), "critic": net(critic, target)}
+    found = learned(TD3(CONTINUOUS, None, updates=1, polyak=0.2, target_noise=1.0, noise_limit=0.5), state)
+
+    action = np.clip(np.tanh(NEXT @ old_actor) + 0.5, -1, 1)
+    y = REWARD + DISCOUNT * q_of(target, NEXT, action)[..., 0].min(0)
+    critic = descended(lambda w: ((q_of(w, OBS, ACTION)[..., 0] - y) ** 2).sum() / 6, critic)
+    actor = descended(lambda w: -q_of(critic, OBS, np.tanh(OBS @ w))[0].mean(), actor)
+    assert_weights(found["critic"], critic, 0.8 * target + 0.2 * critic)
+    assert_weights(found["actor"], actor, 0.8 * old_actor + 0.2 * actor)
 
 
 def test_dsac_t():
@@ -464,3 +479,74 @@ def test_diffusion_ppo(monkeypatch):
 
     assert_weights(found["actor"], descended(lambda w: -np.mean(credit * logprobs(w)), actor))
     assert_weights(found["critic"], descended(lambda w: np.mean((OBS @ w - REWARD[:, None]) ** 2) / 2, critic, 2))
+
+
+# Methods with a critic of costs. Too few episodes end for the multiplier to move.
+
+COST = np.abs(drawn(10, 6))
+
+
+class Costly(Experience):
+    """Hands out `BATCH`, with its costs, for every draw."""
+
+    def sample(self, *_):
+        return self._prepared(BATCH._replace(valid=np.ones(6, bool), info={"cost": COST}))
+
+
+def with_costs(agent, state):
+    """Learns from one round. The second step terminates, the fourth is truncated, and the fifth is not valid."""
+    time = np.arange(6)
+    extras = {"first": time == 0, "logprobs": np.full(6, -math.log(2))}
+    fields = OBS, CHOICE, REWARD, NEXT, time == 1, time == 3, time != 4, extras, {"cost": COST}
+    steps = jax.tree.map(lambda x: jnp.asarray(x[:, None]), Transitions(*fields))
+    experience = Costly(steps, (), 1, None, None, 0, DESCENT, Scales(None, None), 0.9, lambda x, _: x, steps)
+
+    def learn(state):
+        return agent.learn(state | {"multiplier": agent.first_multiplier()}, experience, jax.random.key(0))[0]
+
+    return jax.jit(learn)(state)
+
+
+def test_sac_lagrangian():
+    actor, critic, costs, old_costs = drawn(4, 2, 2), drawn(5, 2, 3, 1), drawn(7, 2, 3, 1), drawn(8, 2, 3, 1)
+    state = {"actor": net(actor), "critic": net(critic, critic), "log_alpha": net(math.log(0.3), fn=lambda w: w)}
+    state["cost_critic"] = net(costs, old_costs)
+    found = with_costs(LagrangianSAC(CONTINUOUS, None, cost_critics=2, polyak=0.2, initial=0.6), state)
+
+    y = COST + DISCOUNT * q_of(old_costs, NEXT, squashed(actor, NEXT)[0])[..., 0].max(0)
+    costs = descended(lambda w: ((q_of(w, OBS, ACTION)[..., 0] - y) ** 2).sum() / 6, costs)
+    assert_weights(found["cost_critic"], costs, 0.8 * old_costs + 0.2 * costs)
+    critic = np.asarray(found["critic"].params["w"])  # SAC's own update, which `test_sac` checks
+
+    def loss(w):
+        action, logprob = squashed(w, OBS)
+        fined = q_of(critic, OBS, action).min(0) - 0.6 * q_of(costs, OBS, action).max(0)
+        return np.mean(0.3 * logprob - fined[:, 0])
+
+    assert_weights(found["actor"], descended(loss, actor))
+
+
+def test_ppo_lagrangian():
+    # The policy is even, as it was when it acted, and its critic of rewards gives 0.
+    policy, costs, time = np.zeros((2, 2)), drawn(7, 2, 1), np.arange(6)
+    state = {"net": net(policy, fn=lambda w, memory, obs, first: (memory, Categorical(obs @ w), 0 * obs[..., 0]))}
+    agent = LagrangianPPO(DISCRETE, None, gamma=0.9, lam=0.8, epochs=1, minibatches=1, initial=0.6)
+    found = with_costs(agent, state | {"cost_critic": net(costs)})
+
+    def credit(reward, values, later):
+        errors = reward + 0.9 * np.array([values[1], 0, values[3], later[3], 0, later[5]]) - values
+        errors[[0, 2]] += 0.9 * 0.8 * errors[[1, 3]]
+        return errors
+
+    valid, values = time != 4, (OBS @ costs)[:, 0]
+    of_costs = credit(COST, values, (NEXT @ costs)[:, 0])
+    costs = descended(lambda w: np.mean(((OBS @ w)[:, 0] - of_costs - values)[valid] ** 2) / 2, costs)
+    assert_weights(found["cost_critic"], costs)
+    fined = credit(REWARD, 0 * time, 0 * time) - 0.6 * of_costs
+    whitened = (fined - fined[valid].mean()) / fined[valid].std(ddof=1)
+
+    def loss(w):
+        logprobs = (OBS @ w)[time, CHOICE] - np.logaddexp.reduce(OBS @ w, -1)
+        return -np.mean((whitened * logprobs)[valid])
+
+    assert_weights(found["net"], descended(loss, policy))

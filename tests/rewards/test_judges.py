@@ -410,10 +410,10 @@ def test_brpo_trains_on_an_endpoint_whose_key_is_not_recorded(server, tmp_path, 
 
 def test_an_ensemble():
     models = {
-        name: types.SimpleNamespace(scores=lambda *_, x=x: np.array(x)) for name, x in (("a", [1.0]), ("b", [3.0]))
+        name: types.SimpleNamespace(scores=lambda *_, x=x: np.array(x)) for name, x in (("a", [1.0]), ("b", [5.0]))
     }
     settings = [{}, {"worst": True}, {"caution": 0.25}]
-    assert [rewards.reward_model([""], [""], models, names=("a", "b"), **x)[0] for x in settings] == [2, 1, 1.75]
+    assert [rewards.reward_model([""], [""], models, names=("a", "b"), **x)[0] for x in settings] == [3, 1, 3 - 4 / 4]
 
 
 def test_embedding_similarity():
