@@ -14,7 +14,8 @@ def library(name: str, extra: str = "") -> ModuleType:
         return importlib.import_module(name)
     except ImportError as error:
         extra = extra or name.partition(".")[0]
-        raise UsageError(f"This environment needs {error.name or name}: pip install 'rljax[{extra}]'.") from error
+        missing = error.name or name
+        raise UsageError(f"This environment needs {missing}. Install rljax with the extra `{extra}`.") from error
 
 
 @contextlib.contextmanager

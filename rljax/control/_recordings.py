@@ -239,7 +239,7 @@ def _minari_rows(path: str) -> Iterator[tuple[str, Row]]:
         else:
             data = minari.MinariDataset(pathlib.Path(path).expanduser() / "data")
     except ImportError as error:
-        raise UsageError(f"Reading {path} needs Minari: pip install 'rljax[minari]'.") from error
+        raise UsageError(f"Reading {path} needs Minari. Install rljax with the extra `minari`.") from error
     except FileNotFoundError as error:
         raise UsageError(f"There is no Minari data set {name} on this machine. Run: minari download {name}") from error
     from rljax.control.simulators._spaces import ObservationEncoder  # it imports Gymnasium, which is optional

@@ -26,7 +26,9 @@ def detector() -> ModuleType:
     try:
         import py3langid
     except ImportError as error:
-        raise UsageError("Constraints on language need py3langid: pip install 'rljax[instructions]'.") from error
+        raise UsageError(
+            "Constraints on language need py3langid. Install rljax with the extra `instructions`."
+        ) from error
     return py3langid
 
 

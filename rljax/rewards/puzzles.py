@@ -108,5 +108,5 @@ def _check_version() -> None:
         found = "none"
     require(
         found == _VERSION,
-        f"Puzzles need reasoning-gym {_VERSION}, and found {found}: pip install 'rljax[puzzles]'.",
+        f"Puzzles need reasoning-gym {_VERSION}, and found {found}. Install rljax with the extra `puzzles`.",
     )

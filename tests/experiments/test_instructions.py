@@ -129,7 +129,7 @@ def test_without_a_detector_smoke_loads_and_the_default_says_what_to_install(mon
     detector.cache_clear()
     instructions_lib._languages.cache_clear()
     assert load_rows(instructions.get_config("smoke").data).held_out
-    with pytest.raises(rljax.UsageError, match=r"\[instructions\]"):
+    with pytest.raises(rljax.UsageError, match="extra `instructions`"):
         load_rows(instructions.get_config().data)
 
 

@@ -47,7 +47,7 @@ def test_without_reasoning_gym_smoke_works_and_the_default_says_what_to_install(
     monkeypatch.setattr(importlib.metadata, "version", missing)
     monkeypatch.setattr(puzzles_lib, "_check_version", puzzles_lib._check_version.__wrapped__)
     assert scores_of_solutions(puzzles.get_config("smoke")) == {1}
-    with pytest.raises(rljax.UsageError, match=r"\[puzzles\]"):
+    with pytest.raises(rljax.UsageError, match="extra `puzzles`"):
         load_rows(puzzles.get_config().data)
 
 

@@ -1,4 +1,4 @@
-"""LMRL Gym's chess endgames. They need python-chess, which is under the GPL and so is an extra: rljax[chess]."""
+"""LMRL Gym's chess endgames. They need python-chess, which is under the GPL and so is in the extra `chess`."""
 
 import dataclasses
 import importlib
@@ -28,12 +28,14 @@ def _chess() -> ModuleType:
     try:
         return importlib.import_module("chess")
     except ImportError as error:
-        raise UsageError("Chess needs python-chess, which is under the GPL: pip install 'rljax[chess]'.") from error
+        raise UsageError(
+            "Chess needs python-chess, which is under the GPL. Install rljax with the extra `chess`."
+        ) from error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Endgames:
-    """LMRL Gym's chess endgames, in which the model plays White against a lone king. They need rljax[chess].
+    """LMRL Gym's chess endgames, in which the model plays White against a lone king. They need the extra `chess`.
 
     The model sees the position in FEN. A mate earns 1, and an illegal move costs 1.
 
