@@ -183,6 +183,8 @@ class RowReader:
                 made = [row if part.folder is None else image_sources.with_folder(row, part.folder)]
             else:
                 made = self._shaped(shaper, row, part, lasting)
+                if shaper.conventions.separates and any(map(self._has_unread_prompt, made)):
+                    made = self._with_online_prompt(made, row, part, lasting)
         except KeyError as error:
             raise UsageError(
                 f"{place} has no {error} column. It has: {', '.join(map(str, row))[:300] or 'none'}. "
@@ -192,8 +194,27 @@ class RowReader:
         except ValueError as error:
             raise UsageError(f"{place}: {str(error).rstrip('.')}.") from error
         if self.system_prompt:
-            return [_with_system(each, self.system_prompt) for each in made]
+            return list(map(self._with_system, made))
         return made
+
+    def _has_unread_prompt(self, row: Row) -> bool:
+        """Whether SFT learns a row's `messages`, which have a `prompt` beside them, as UltraChat's do."""
+        is_whole_chat = self.shaper.kind == "chats" and row.get("completion") is None and row.get("messages")
+        return bool(is_whole_chat) and row.get("prompt") is not None
+
+    def _with_online_prompt(self, made: list[Row], row: Row, part: Part, lasting: bool) -> list[Row]:
+        """The prompt decides whether a row is held out, so it must be the one that a later online run reads."""
+        try:
+            (task,) = self._shaped(self.shaper.for_prompts(), row, part, lasting)
+        except (KeyError, ValueError):  # no online run could read this row
+            return made
+        return [each | {"prompt": task["prompt"]} for each in made]
+
+    def _with_system(self, row: Row) -> Row:
+        keys = [next(key for key in ("prompt", "messages", "text") if row.get(key) is not None)]
+        if self.shaper.conventions.unread_cells_yield and self._has_unread_prompt(row):
+            keys.append("messages")
+        return row | {key: values.with_system(row[key], self.system_prompt) for key in keys}
 
     def _in_its_set(self, row: Row, part: Part) -> Row:
         if part.is_given:
@@ -222,11 +243,6 @@ def _with_name(row: Row, name: str) -> Row:
     if row.get(sets.COLUMN, sets.UNNAMED) == name:
         return row
     return row | {sets.COLUMN: name}
-
-
-def _with_system(row: Row, system: str) -> Row:
-    key = next(key for key in ("prompt", "messages", "text") if row.get(key) is not None)
-    return row | {key: values.with_system(row[key], system)}
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Bringing rows of any layout into the standard shape of their kind, such as prompts or pairs."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -130,6 +131,13 @@ class Shaper:
         return _kinds.CONVERTERS[self.kind](
             Cells(row, chat, self.conventions.solution, self.conventions.unread_cells_yield)
         )
+
+    def for_prompts(self) -> "Shaper":
+        """Returns a shaper with the same settings, which reads rows as an online method does."""
+        shaper = copy.copy(self)
+        shaper.kind = "prompts"
+        shaper.purpose = layouts.Purpose("prompts", set(self.mapping.values()), self.purpose.for_environment)
+        return shaper
 
     def check_all_mapped(self) -> None:
         """Refuses a column of `data.columns` that none of the rows so far has had."""
