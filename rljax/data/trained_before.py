@@ -1,4 +1,4 @@
-"""Keeping the prompts that an earlier phase has trained on out of a later phase's held-out rows."""
+"""Keeping prompts out of an evaluation if they were trained on in an earlier phase, or as rows of another kind."""
 
 import dataclasses
 import logging
@@ -43,6 +43,23 @@ def left_out(config: ConfigDict, splits: Splits) -> Splits:
             f"Left {taken} of {len(splits.held_out)} held-out rows out, since an earlier phase trained on them."
         )
     return dataclasses.replace(splits, held_out=unseen)
+
+
+def untrained_prompts(config: ConfigDict, prompts: Splits, written: Splits) -> list[Row]:
+    """Returns the held-out `prompts` on which to sample, for a run that trains on the same data read as `written`.
+
+    The two readings can hold out different rows, as when SFT leaves out those that are labelled bad. Any prompt that
+    is trained on is then left out, and the prompts of the held-out `written` rows are added.
+    """
+    if not Conventions.of(config).separates:
+        return prompts.held_out
+    held_out = set(map(mark_of, written.held_out))
+    trained = marks_trained(written.train) - held_out
+    rows = [row for row in prompts.held_out if mark_of(row) not in trained]
+    if len(rows) < len(prompts.held_out):
+        rows += [row for row in prompts.train if mark_of(row) in held_out]
+    require(rows, "The run trains on all the held-out prompts. Give other rows as data.eval_path.")
+    return rows
 
 
 def _asked(row: Row) -> list[str]:

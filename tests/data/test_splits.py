@@ -7,7 +7,8 @@ from helpers import Counter, lines, playing, smoke, untimed
 
 import rljax
 from rljax import UsageError
-from rljax.data import digests, tokenized
+from rljax.data import digests, loading, tokenized
+from rljax.data.examples import as_group
 from rljax.experiments import maze
 
 
@@ -116,3 +117,36 @@ def test_a_file_that_is_named_for_an_evaluation_is_scored_whole(tmp_path):
 )
 def test_the_quick_digest_of_a_prompt_is_the_usual_one(prompt):
     assert digests.chat_digest(prompt) == digests.digest(prompt)
+
+
+def chat_of(n):
+    return [{"role": "user", "content": f"Line {n}"}, {"role": "assistant", "content": "a"}]
+
+
+def loaded(rows, kind, **settings):
+    config = rljax.text_config("sft", source=lambda split: rows if split == "train" else None)
+    return loading.load_rows(rljax.config.override(config.data, settings), kind)
+
+
+def test_the_system_prompt_reaches_messages_that_have_a_prompt_beside_them():
+    rows = [{"prompt": f"Line {n}", "messages": chat_of(n)} for n in range(4)]
+    (learnt,) = as_group(loaded(rows, "chats", system_prompt="Be brief.").train[0])["responses"]
+    assert learnt[0] == {"role": "system", "content": "Be brief."}
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"), [({}, {"chat": True}), ({"system": "S"}, {}), ({}, {"chat": True, "system_prompt": "S"})]
+)
+def test_sft_and_rl_hold_out_the_same_rows_of_messages_with_a_prompt_beside_them(columns, settings):
+    rows = [{"n": n, "prompt": f"Line {n}", "messages": chat_of(n), **columns} for n in range(50)]
+    sft, rl = ([row["n"] for row in loaded(rows, kind, **settings).held_out] for kind in ("chats", "prompts"))
+    assert sft == rl
+
+
+def test_an_offline_run_samples_on_no_prompt_that_it_trains_on():
+    system = {"role": "system", "content": "S"}
+    rows = [{"n": n, "question": f"Line {n}", "messages": [system, *chat_of(n)]} for n in range(50)]
+    config = config_of(lambda split: rows if split == "train" else None, "sft", **{"eval.reward": "length"})
+    source = config.recipe.learner(config).source
+    sampled, held_out = ({row["n"] for row in tasks.rows} for tasks in (source.prompts, source.held_out))
+    assert sampled == held_out

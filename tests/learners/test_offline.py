@@ -192,3 +192,20 @@ def test_the_ties_subset_of_rewardbench():
     ]
     found = accuracy.ties_score(examples, np.array([[1.0, 0.5, 0], [4, 3, 1]]))
     assert found == pytest.approx({"Ties": 0.3 + 0.3 + 0.2 + 0 + 0.01 * np.tanh(0.5 - 1)})
+
+
+def swapped_then_as_written(batch_of, examples, cursor):
+    batch = batch_of(examples)
+    return batch if cursor else batch.replace(tokens=batch.tokens[:, ::-1])
+
+
+def test_the_cached_reference_serves_only_groups_that_the_collector_left_as_written():
+    rows = [{"prompt": "x" * length, "chosen": "a", "rejected": "b"} for length in (3, 4)]
+    config = on_rows("dpo", rows)
+    config.recipe.collect = rljax.bind(swapped_then_as_written)
+    learner = TextLearner(config)
+    state = learner.init()
+    for step in (1, 2):
+        state, batch = collect(learner, state, step)
+        expected = learner.trainer.read(state.train.policy, batch.data, copy="reference")["logprobs"]
+        np.testing.assert_allclose(batch.data.extras["ref_logprobs"], expected, atol=1e-5)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from rljax.collection import assembly
 from rljax.collection.scoring import mean
 from rljax.config import Stage, at_least
-from rljax.data import loading
+from rljax.data import loading, trained_before
 from rljax.data.examples import Example, Writer, as_group, encode_examples
 from rljax.data.input_template import InputTemplate
 from rljax.data.json_rows import Row
@@ -80,7 +80,8 @@ class Written:
         self.scorer = None
         self.prompts = None  # held out, if the model is also evaluated by its samples
         if config.search.methods or (config.eval.reward and not recipe.scorer and recipe.kind != "steps"):
-            rows = loading.load_rows(config.data, takes_chats=self.encoder.takes_chats).held_out
+            as_prompts = loading.load_rows(config.data, takes_chats=self.encoder.takes_chats)
+            rows = trained_before.untrained_prompts(config.data, as_prompts, splits)
             rows = self._arranged(rows, "prompts", train)
             self.scorer = scorer_of(config, rows)
             self.prompts = self.encoder.as_tasks(rows, "held-out")
@@ -223,19 +224,38 @@ class Written:
             kept = dict(known=np.zeros(len(self.tasks), bool), logprobs=np.zeros(self._starts[-1], np.float32))
         ids = batch.extras["task_ids"]
         real = batch.turn_ids >= 0
-        new = ~kept["known"][ids]
+        # A collector may have changed a group, or left responses out. What is kept is of the example as it was written.
+        keepable = np.array([self._is_as_written(batch, prompt) for prompt in range(len(ids))])
+        new = ~keepable
+        new[keepable] = ~kept["known"][ids[keepable]]
         logprobs = np.zeros(real.shape, np.float32)
         if new.any():
             kept = {name: array.copy() for name, array in kept.items()}
             unseen = batch.replace(valid=batch.valid & new[:, None])
             logprobs = trainer.read(state, unseen, copy="reference")["logprobs"]
-        for prompt, example in enumerate(ids):
+        for prompt in np.flatnonzero(keepable):
+            example = ids[prompt]
             own = kept["logprobs"][self._starts[example] : self._starts[example + 1]]
             if not kept["known"][example]:
                 own[:] = logprobs[prompt][real[prompt]]
                 kept["known"][example] = True
             logprobs[prompt][real[prompt]] = own
         return kept, logprobs
+
+    def _is_as_written(self, batch: Rollouts, prompt: int) -> bool:
+        """Whether a group of the batch has exactly the tokens of its example, with every response valid."""
+        index = int(batch.extras["task_ids"][prompt])
+        if not 0 <= index < len(self.tasks):
+            return False
+        example = self.tasks[index]
+        real = batch.turn_ids[prompt] >= 0
+        rows = real.any(-1)
+        return (
+            bool(batch.valid[prompt, rows].all())
+            and real.sum(-1)[rows].tolist() == list(map(len, example.responses))
+            and np.array_equal(batch.tokens[prompt][real], np.concatenate(example.responses))
+            and np.array_equal(batch.prompt_tokens[prompt, batch.prompt_mask[prompt]], example.tokens)
+        )
 
     def evaluate(self, engine: Engine, state: PolicyState, step: int) -> Batch:
         examples = _held_out.chosen(self.config, self.held_out)
