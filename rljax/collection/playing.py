@@ -40,6 +40,7 @@ class Playing(Rollout):
     open_episodes: OpenEpisodes | None = None  # internal: those of later steps, under `rollout.carry_over`
     observed: bool = False  # internal: whether any episode has begun with an observation
     whole_prompts: bool = True  # internal: whether every context so far has begun with all the tokens of its task
+    copied_from: "Playing | None" = None  # internal: the rollout whose `limited` made this one
 
     def __call__(
         self,
@@ -80,11 +81,14 @@ class Playing(Rollout):
     def limited(self, max_turns: int) -> "Playing":
         """Returns a copy that plays episodes of at most `max_turns`. It adds to this one's metrics and transcripts."""
         settings = override(self.env.settings, {"max_turns": max_turns})
-        limited = dataclasses.replace(self, env=dataclasses.replace(self.env, settings=settings))
-        self.rounds += 1  # the copy takes the next key
-        if isinstance(self.carrier, Carrier):  # and makes the first call
+        limited = dataclasses.replace(self, env=dataclasses.replace(self.env, settings=settings), copied_from=self)
+        if isinstance(self.carrier, Carrier):  # the copy makes the first call
             self.carrier = None
         return limited
+
+    def next_key(self) -> jax.Array:
+        """Returns a random key that this step has not used yet. A `limited` copy draws from its original's keys."""
+        return self.copied_from.next_key() if self.copied_from else super().next_key()
 
     def _players(
         self, tasks: Sequence[Task], group_size: int, sampler: Sampler, prefix: Sequence[Sequence[int]] | None

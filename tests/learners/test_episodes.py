@@ -222,3 +222,11 @@ def test_a_file_of_tasks_gets_the_environments_prompt(tmp_path):
 def test_mistakes_are_named(config, message):
     with pytest.raises(rljax.UsageError, match=message):
         collected(config())
+
+
+def test_a_limited_rollout_and_its_original_never_draw_the_same_key():
+    learner = rljax.learners.TextLearner(playing())
+    rollout = learner.engine.rollout(learner.policy.model, learner.source.first_state(), jax.random.key(0), 0, 2)
+    short = rollout.limited(1)
+    keys = [each.next_key() for each in (short, short, rollout, short)]
+    assert len({tuple(jax.random.key_data(key).tolist()) for key in keys}) == 4
