@@ -22,7 +22,7 @@ _ODD_VALUES: tuple[object, ...] = (
     *(None, True, False, 0, 1, -1, 2, 0.5, 2**63, 10**400, 1e308, float("inf"), float("nan")),
     *("", " ", "0", "a", "nan", "[]", "{}", "null", "\0", "\ud800", [], {}, [[]], [None], [{}], ["a"], [1], {"a": 1}),
 )
-_DEEP = re.compile(r'"<deep (\d+)>"')  # stands for nested lists, which `json.dumps` could not write
+_DEEP = re.compile(r'"<deep ([0-9]{1,4})>"')  # stands for nested lists, which `json.dumps` could not write
 
 _LOOP_ODDS = 16  # one text in so many gets the greatest length
 _EDITS = st.sampled_from([0, 1, 1, 1, 2, 2, 3, 6])
