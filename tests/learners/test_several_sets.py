@@ -119,7 +119,7 @@ def test_dynamic_sampling_does_not_starve_a_set_whose_groups_it_discards(monkeyp
         ({"rewards.varied.sets": "large,exam,smal"}, "Did you mean 'small'"),
         ({"rewards.constant.sets": "small,large"}, "needs 'level', which is not a column of the set 'large'"),
         ({"data.shares.exam": 0.1}, "Unknown training set in data.shares: 'exam'"),
-        ({"epochs": -1}, "from 0 up"),
+        ({"epochs": -1}, "0 or more"),
     ],
 )
 def test_mistakes_are_refused_before_training(changes, message):
