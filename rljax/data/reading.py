@@ -198,9 +198,8 @@ class RowReader:
         return made
 
     def _has_unread_prompt(self, row: Row) -> bool:
-        """Whether SFT learns a row's `messages`, which have a `prompt` beside them, as UltraChat's do."""
-        is_whole_chat = self.shaper.kind == "chats" and row.get("completion") is None and row.get("messages")
-        return bool(is_whole_chat) and row.get("prompt") is not None
+        """Whether SFT learns a row's `messages` or `text`, and a `prompt` stands beside that, as in UltraChat."""
+        return self.shaper.kind == "chats" and row.get("completion") is None and row.get("prompt") is not None
 
     def _with_online_prompt(self, made: list[Row], row: Row, part: Part, lasting: bool) -> list[Row]:
         """The prompt decides whether a row is held out, so it must be the one that a later online run reads."""
@@ -213,7 +212,7 @@ class RowReader:
     def _with_system(self, row: Row) -> Row:
         keys = [next(key for key in ("prompt", "messages", "text") if row.get(key) is not None)]
         if self.shaper.conventions.unread_cells_yield and self._has_unread_prompt(row):
-            keys.append("messages")
+            keys.append("messages" if row.get("messages") else "text")
         return row | {key: values.with_system(row[key], self.system_prompt) for key in keys}
 
     def _in_its_set(self, row: Row, part: Part) -> Row:

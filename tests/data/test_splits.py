@@ -132,6 +132,8 @@ def test_the_system_prompt_reaches_messages_that_have_a_prompt_beside_them():
     rows = [{"prompt": f"Line {n}", "messages": chat_of(n)} for n in range(4)]
     (learnt,) = as_group(loaded(rows, "chats", system_prompt="Be brief.").train[0])["responses"]
     assert learnt[0] == {"role": "system", "content": "Be brief."}
+    rows = [{"prompt": f"Line {n}", "text": f"Line {n}: a"} for n in range(4)]
+    assert loaded(rows, "chats", system_prompt="Be brief.").train[0]["text"].startswith("Be brief.")
 
 
 @pytest.mark.parametrize(
