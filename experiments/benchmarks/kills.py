@@ -14,6 +14,7 @@ import random
 import shutil
 import signal
 import statistics
+import sys
 import time
 from multiprocessing.connection import Connection
 from typing import NamedTuple
@@ -73,11 +74,11 @@ class Case:
     seconds: dict[str, list[float]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
     kills: list[Kill] = dataclasses.field(default_factory=list)
 
-    def run_unbroken(self) -> None:
-        """Uses a new interpreter, whose hash seed, and so the order of its sets, differs from the fork server's."""
+    def run_unbroken(self, fresh: bool) -> None:
+        """A `fresh` interpreter has another hash seed than the fork server, and so another order in its sets."""
         if self.name == "branch":
             self._live("forkserver", variant="parent", workdir="parent")
-        self.stages = self._live("spawn")
+        self.stages = self._live("spawn" if fresh else "forkserver")
         (self.folder / "run").rename(self.folder / "unbroken")
 
     def run_killed(self, count: int) -> None:
@@ -202,12 +203,13 @@ def _prepare_processes(workdir: pathlib.Path) -> None:
 
 
 def _result(case: Case, count: int) -> str:
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # or tensorboardX takes seconds to import it
     import kill_comparison
 
     shutil.rmtree(case.folder, ignore_errors=True)
     case.folder.mkdir(parents=True)
     try:
-        case.run_unbroken()
+        case.run_unbroken(FLAGS.fresh)
         case.run_killed(count)
     except Failed as error:
         return f"FAILED: {error}"
@@ -252,5 +254,6 @@ if __name__ == "__main__":
     flags.DEFINE_integer("kills", 300, "In all, shared evenly among the cases.", lower_bound=1)
     flags.DEFINE_integer("seed", 0, "Of the runs, and of the moments.")
     flags.DEFINE_list("cases", None, "Names from kill_cases.py. By default all.")
+    flags.DEFINE_bool("fresh", True, "Whether each unbroken run has a new interpreter. A fork saves seconds.")
     flags.DEFINE_string("workdir", None, "A folder for the runs. Each case's folder is replaced.", required=True)
     app.run(main)
