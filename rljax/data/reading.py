@@ -188,14 +188,19 @@ class RowReader:
         except KeyError as error:
             raise UsageError(
                 f"{place} has no {error} column. It has: {', '.join(map(str, row))[:300] or 'none'}. "
-                "To read another column in its place, set data.columns (--columns) to something like "
-                "'question=Ask'."
+                + self._advice_on_missing(str(error).strip("'"))
             ) from error
         except ValueError as error:
             raise UsageError(f"{place}: {str(error).rstrip('.')}.") from error
         if self.system_prompt:
             return list(map(self._with_system, made))
         return made
+
+    def _advice_on_missing(self, column: str) -> str:
+        if column in self.shaper.mapping:
+            return "Check that name in data.columns (--columns)."
+        ours = "question" if column == "prompt" else column  # a question gets the chat template
+        return f"To read another column in its place, set data.columns (--columns) to '{ours}=NAME'."
 
     def _has_unread_prompt(self, row: Row) -> bool:
         """Whether SFT learns a row's `messages` or `text`, and a `prompt` stands beside that, as in UltraChat."""

@@ -110,7 +110,7 @@ def test_encodings_columns_and_globs(read, tmp_path):
         ('prompt,chosen,rejected\nq,a,b\nq,"a,b\n', "line 3 has a quote that is not closed"),
         ("prompt,chosen,Chosen\nq,a,b\n", "two columns named 'chosen'"),
         ("prompt,chosen,rejected\nq,,b\n", "line 2: 'chosen' must be text"),
-        ("prompt,chosen\nq,a\n", "line 2 has no 'rejected' column"),
+        ("prompt,chosen\nq,a\n", "line 2 has no 'rejected' column.*'rejected=NAME'"),
         (json.dumps(ROWS)[:-1], "without closing its array"),
         (parquet()[:-9], "not a whole Parquet file"),
         (gzip.compress(LINES.encode())[:-9], "Cannot read"),
@@ -125,6 +125,11 @@ def test_encodings_columns_and_globs(read, tmp_path):
 def test_a_broken_or_ambiguous_file_is_refused_with_the_cause(content, message, read):
     with pytest.raises(UsageError, match=message):
         read(content)
+
+
+def test_a_misspelt_name_in_data_columns_is_blamed_on_that_setting(read):
+    with pytest.raises(UsageError, match=r"has no 'bda' column\. It has: .*bad.* Check that name in data\.columns"):
+        read("prompt,chosen,bad\nq,a,b\n", columns="rejected=bda")
 
 
 CHAT_PAIR = {"prompt": [USER], "chosen": [REPLY], "rejected": [OTHER]}
