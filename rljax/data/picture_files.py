@@ -116,7 +116,7 @@ def _of_folder(folder: str, data: ConfigDict) -> list[Row]:
         f"{folder} has images both in subfolders, whose names are labels ({_listed(folder, nested[:1])}), and outside "
         f"them ({_listed(folder, loose)}). Move those into a subfolder, or out of the folder.",
     )
-    _warn_of_left_out(folder, contents.others, "being hidden, empty or no image")
+    _warn_of_left_out(folder, contents.others, "being hidden, empty or not an image")
     rows = []
     for file in contents.images:
         label = os.path.relpath(file, folder).split(os.sep)[0] if nested else ""
