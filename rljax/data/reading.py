@@ -203,8 +203,10 @@ class RowReader:
         return f"To read another column in its place, set data.columns (--columns) to '{ours}=NAME'."
 
     def _has_unread_prompt(self, row: Row) -> bool:
-        """Whether SFT learns a row's `messages` or `text`, and a `prompt` stands beside that, as in UltraChat."""
-        return self.shaper.kind == "chats" and row.get("completion") is None and row.get("prompt") is not None
+        """Whether SFT learns a row's `messages` or `text`, and a prompt or a question stands beside that."""
+        if self.shaper.kind != "chats" or row.get("completion") is not None:
+            return False
+        return any(row.get(name) is not None for name in ("prompt", "instruction", *fields.QUESTIONS))
 
     def _with_online_prompt(self, made: list[Row], row: Row, part: Part, lasting: bool) -> list[Row]:
         """The prompt decides whether a row is held out, so it must be the one that a later online run reads."""

@@ -145,10 +145,19 @@ def test_sft_and_rl_hold_out_the_same_rows_of_messages_with_a_prompt_beside_them
     assert sft == rl
 
 
-def test_an_offline_run_samples_on_no_prompt_that_it_trains_on():
+def test_sft_and_rl_hold_out_the_same_rows_of_messages_with_a_question_beside_them():
     system = {"role": "system", "content": "S"}
     rows = [{"n": n, "question": f"Line {n}", "messages": [system, *chat_of(n)]} for n in range(50)]
+    sft, rl = (loaded(rows, kind).held_out for kind in ("chats", "prompts"))
+    assert [row["n"] for row in sft] == [row["n"] for row in rl]
+    assert as_group(sft[0])["responses"] == [rows[sft[0]["n"]]["messages"]]
+
+
+def test_an_offline_run_samples_on_no_prompt_that_it_trains_on():
+    rows = [{"n": n, "prompt": f"Line {n}", "completion": "a", "label": n % 2 == 1} for n in range(100)]
     config = config_of(lambda split: rows if split == "train" else None, "sft", **{"eval.reward": "length"})
     source = config.recipe.learner(config).source
     sampled, held_out = ({row["n"] for row in tasks.rows} for tasks in (source.prompts, source.held_out))
-    assert sampled == held_out
+    trained = {row["n"] for row in source.tasks.rows}
+    assert trained & {row["n"] for row in loaded(rows, "prompts").held_out}  # the two readings disagree
+    assert held_out <= sampled and not sampled & trained
