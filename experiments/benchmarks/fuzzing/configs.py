@@ -72,6 +72,7 @@ def check(text: str, seed: int) -> bool:
     (pathlib.Path(_FOLDER.name) / "config.json").write_text(text, encoding="utf-8")
     original = _headers()[seed]
     default = _default(original["experiment"], original["variant"])
+    is_unchanged = text == json.dumps(original)  # as values, True would equal 1
     workdir = Workdir(_FOLDER.name)
     try:
         header = workdir.header()
@@ -94,11 +95,11 @@ def check(text: str, seed: int) -> bool:
         rebuilt = dict(leaves(record(config)))
         saved_config.for_this_machine(config)
     except UsageError as error:
-        assert json.loads(text) != original, f"an unchanged header is refused: {error}"
+        assert not is_unchanged, f"an unchanged header is refused: {error}"
         return False
     for key, value in leaves(config):
         assert not callable(value) or _is_shipped(value), f"{key} is {value}, which is not rljax's"
-    if json.loads(text) == original:
+    if is_unchanged:
         changes = config_changes(dict(leaves(header["config"])), rebuilt, lambda key: False)
         assert not changes, f"an unchanged config is rebuilt as another: {changes}"
     return True
