@@ -126,7 +126,7 @@ def _of_folder(folder: str, data: ConfigDict) -> list[Row]:
 
 def _of_glob(pattern: str, matches: list[str], data: ConfigDict) -> list[Row]:
     contents = _contents(pattern, iter(matches), data)
-    _warn_of_left_out(os.path.dirname(matches[0]), contents.others, "being hidden or no image")
+    _warn_of_left_out(os.path.dirname(matches[0]), contents.others, "being hidden or not an image")
     return [{"prompt": "", "image": images.image_of(file)} for file in contents.images]
 
 

@@ -125,9 +125,9 @@ def lend_all(
                     raise UsageError(f"This needs a {name}, which only a run would train. Give one as --config.{key}.")
                 path = str(workdir / name)
                 if train:
-                    log.info(f"{key} is empty, so a run of its own comes first, in {path}")
+                    log.info(f"{key} is empty, so that model is trained first, in {path}")
                     train(default if default.get("staleness") else without_samplers(default), path)
-                    log.info(f"The run in {path} has ended. Now for the one that needs it.")
+                    log.info(f"The run in {path} has finished. The run that uses its model starts now.")
                 config = override(config, {key: path})  # so that a later one need not train it again
             if not path:
                 learner.lend(name, default)

@@ -53,7 +53,9 @@ class Replayed:
         rows = splits.train
         returns = np.array([sum(row["turn_rewards"]) for row in rows])
         score = f", a score of {env.env.score(returns.mean()):.1f}" if hasattr(env.env, "score") else ""
-        log.info(f"{len(rows)} recorded episodes, with a mean return of {returns.mean():.3g}{score}.")
+        # Where only reward functions score an episode, as with tools, even perfect demonstrations record 0.
+        mean_return = f", with a mean return of {returns.mean():.3g}{score}" if returns.any() or score else ""
+        log.info(f"{len(rows)} recorded episodes{mean_return}.")
         if not np.ptp(returns) and (config.recipe.arrange or "turn_rewards" in objective.needs):
             log.warning("All the recorded episodes have the same return, so this method cannot tell good from bad.")
         self.scorer: Scorer | None = scorer_of(config, splits.held_out, env)

@@ -152,7 +152,8 @@ def show_samples(step: int, samples: list[dict[str, Any]]) -> None:
             notes.append("failed")
         if "actions" in sample:
             response = _transcript(sample, prompt)
-            notes.append(f"{len(sample['actions'])} turns")
+            turns = len(sample["actions"])
+            notes.append("1 turn" if turns == 1 else f"{turns} turns")
         log.info(f"  step {step}  {_brief(prompt, 80)} -> {_brief(response, 200)}  ({', '.join(notes)})")
 
 
