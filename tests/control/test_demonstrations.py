@@ -263,14 +263,25 @@ def test_rpd_adds_the_squared_error_from_the_teacher_on_valid_steps():
     assert added == pytest.approx(2 * (0.25 + 1) / 2)
 
 
+def test_rpd_asks_the_teacher_about_the_observation_that_the_student_acted_on(monkeypatch):
+    monkeypatch.setattr(PPO, "learn", lambda self, state, experience, key: ({}, experience.fresh.extras))
+    steps = transitions(1, obs=np.float32([[0.5, -0.25, 0, 0]]))
+    fresh = jax.tree.map(lambda array: array[None], steps)
+    experience = control.Experience(fresh, (), None, None, None, 0, None, None, 0.5, None)
+    state = {"teacher": Fixed(lambda obs: control.networks.Gaussian(obs[..., :2], np.zeros(2)))}
+    _, extras = learner_of("rpd", {}).agent.learn(state, experience, KEY)
+    assert extras["teacher"].tolist() == [[[0.5, -0.25]]]
+
+
 def test_h2o_discounts_and_penalises_the_transitions_that_reality_would_not_give():
     agent = learner_of("h2o", {"recipe.agent.batch": 4, "recipe.agent.penalty": 0.1}).agent
-    # The first two are simulated. The first number of an observation stands for the log of the ratio.
-    obs = np.zeros((4, 4), np.float32)
-    obs[:2, 0] = [-1, 2]
-    state = {"classifiers": Fixed(lambda obs, action, next_obs: (None, obs[..., 0]))}
+    # The first two are simulated. The change in an observation's first number stands for the log of the ratio.
+    batch = transitions(4, next_obs=np.zeros((4, 4), np.float32))
+    batch.obs[:2, 0] = [4, 1]
+    batch.next_obs[:2, 0] = [3, 3]
+    state = {"classifiers": Fixed(lambda obs, action, next_obs: (None, (next_obs - obs)[..., 0]))}
     critic = Fixed(jnp.array([[[3.0], [5.0], [1.0], [2.0]]]))
-    loss, _ = jax.jit(lambda: agent.critic_loss(state, critic, transitions(4, obs=obs), jnp.zeros(4), KEY))()
+    loss, _ = jax.jit(lambda: agent.critic_loss(state, critic, batch, jnp.zeros(4), KEY))()
     fit = (9 * math.exp(-1) + 25) / 2 + (1 + 4) / 2
     assert loss == pytest.approx(fit + 0.1 * (3 - 1.5))  # only the first has a gap, so the penalty is all on its value
 

@@ -439,6 +439,42 @@ def test_breeze_imitates_by_the_advantage_and_acts_on_its_best_sample():
     np.testing.assert_allclose(results(walks([0.5, 1])), [-0.7, 0.75 * (3 - 1) ** 2, 2 ** (3 - 1)], rtol=1e-5)
 
 
+def test_forward_backward_hides_the_recorded_goal_and_bootstraps_where_it_was_reached():
+    before, after = ({"achieved_goal": np.full((2, 1), place), "desired_goal": np.full((2, 1), 3)} for place in (2, 3))
+    batch = Transitions(before, None, None, after, None, None, None, {"discount": np.array([0, 0.5])})
+    hidden = jax.jit(methods.ForwardBackward(SPEC, None, batch=2, gamma=0.5)._without_goals)(batch)
+    assert hidden.extras["discount"].tolist() == [0.5, 0.5]
+    assert distinct(hidden.obs["achieved_goal"], hidden.obs["desired_goal"]) == [[2, 0]]
+    assert distinct(hidden.next_obs["achieved_goal"], hidden.next_obs["desired_goal"]) == [[3, 0]]
+
+
+def test_breeze_draws_f_towards_the_implied_reward_and_the_next_states_value():
+    agent = methods.BREEZE(SPEC, None, task_size=1, value_weight=2.0)
+    places = np.float32([[1], [4], [6]])
+    batch = Transitions(places[:2], None, None, places[1:], None, None, None, {"discount": np.float32([0.5, 0])})
+    state = {"value": lambda obs, tasks: obs}
+    tasks, backward = np.float32([[[2], [3]], [[1], [-1]]])
+    forward = np.float32([[[1], [1]], [[2], [0]]])
+    # The implied rewards are 2 and -3, so the targets are 4 and -3. F's two estimates give (2, 3) and (4, 0).
+    loss = jax.jit(lambda: agent.regularizer(state, batch, tasks, forward, backward))()
+    assert loss == pytest.approx(2 * (4 + 36 + 0 + 9) / 4, rel=1e-3)
+
+
+def test_breeze_takes_a_recorded_next_action_only_from_the_same_episode():
+    class Mirrored(methods.BREEZE):
+        def proposals(self, net, obs, key, count=1):
+            return -obs[0]["achieved_goal"][:, None, None]
+
+    agent = Mirrored(SPEC, None, batch=3, task_size=1, recorded_actions=1.0)
+
+    @jax.jit
+    def next_actions(data):
+        batch = data.at(jnp.arange(3))._replace(extras={"slot": jnp.arange(3)})
+        return agent.next_actions({"actor": Table(None)}, batch, jnp.ones((3, 1)), offline(data), KEY)
+
+    np.testing.assert_allclose(next_actions(walks([0.1, 0.2, 0.3], [0.7, 0.8]))[:, 0], [0.2, -0.3, -0.8], rtol=1e-5)
+
+
 def test_implied_rewards_need_no_more_states_than_a_task_has_numbers():
     random = np.random.default_rng(0)
     backward = random.normal(size=(16, 50))

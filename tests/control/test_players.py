@@ -348,6 +348,20 @@ def test_self_play_seats_a_past_copy_and_keeps_a_window_of_them():
     assert evaluated.tolist() == [[6, 6], [6, 6]]
 
 
+def test_self_play_seats_a_past_copy_only_at_an_episodes_start_and_once_one_is_saved():
+    settings = {"recipe.wrappers.self_play.past_share": 1.0}
+    agent = agent_of(rljax.control_config("ippo,self_play", agent=Counting, env=Duel, settings=settings))
+
+    @jax.jit
+    def actions(saved):
+        state = {"inner": {"count": 6}, "opponent": {"count": 2}, "saved": saved}
+        seen = Seen(None, jnp.array([True, False]), None, None)
+        return agent.act(state, agent.first_memory(2), seen, jax.random.key(0), True)[0]
+
+    assert actions(0).tolist() == [[6, 6], [6, 6]]
+    assert actions(1).tolist() == [[6, 2], [6, 6]]
+
+
 @pytest.mark.parametrize(
     ("variant", "env", "settings", "cause"),
     [

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -147,6 +149,23 @@ def test_gail_pays_for_the_absorbing_state_after_a_termination_and_not_after_a_t
     np.testing.assert_allclose(found, math.log(2) + np.array([[0, 3 * math.log(4), 0]]), rtol=1e-5)
 
 
+def test_gails_discriminator_sees_the_absorbing_state_once_for_each_termination():
+    class Discriminator:  # the odds are 1 to 2 for the agent, 2 for the expert, and 3 in the absorbing state
+        def __call__(self, obs, action, is_absorbing):
+            return math.log(2) * action + math.log(3) * is_absorbing
+
+        def frozen(self):
+            return self
+
+    gail = around(GAIL, penalty=0.0, batch=3)
+    step = np.arange(3)[:, None]
+    own = steps_at(0 * step, -1.0, terminated=step < 1, truncated=step == 2)
+    expert = steps_at(0 * step, 1.0, terminated=step < 2, truncated=step == 2)
+    model = SimpleNamespace(discriminator=Discriminator(), obs=reward_learning.Moments.first((1,)))
+    loss, _ = jax.jit(lambda: gail._loss(model, own, expert, KEY))()
+    assert loss == pytest.approx(-2 * math.log(2 / 3) - math.log(1 / 4) / 3 - 2 * math.log(3 / 4) / 3, rel=1e-5)
+
+
 def test_gails_penalty_holds_the_discriminators_slope_near_one():
     gail = around(GAIL, absorbing=False, batch=4, epochs=100, rate_scale=0.3)
     own = steps_at(np.zeros((2, 2)), -1.0)
@@ -186,6 +205,55 @@ def test_preferences_are_asked_within_the_budget_and_give_the_teachers_reward():
     assert counts[0].reshape(4, -1).any(1).all()  # each session has places of its own
     assert (np.diff(rewards.ravel()) < 0).all()
     assert np.sqrt(np.square(rewards).mean()) == pytest.approx(1, abs=0.4)
+
+
+class Opposed(NamedTuple):
+    """Stands in for an ensemble whose two rewards are the action and minus the action. An update changes nothing."""
+
+    def __call__(self, obs, action):
+        return jnp.stack([action, -action])
+
+    def descend(self, loss, optimizer, scale):
+        return self, {"loss": loss(self)[0]}
+
+
+def test_the_teacher_is_asked_where_the_members_disagree_most_on_the_comparable_steps():
+    preferences = around(Preferences, budget=2, queries=2, candidates=2, segment=2, members=2)
+    # In each pair but the first, the second segment ends after one step: by a termination, then twice by a time limit.
+    terminated, truncated = np.zeros((2, 8, 2), bool)
+    terminated[3, 0] = truncated[5, 0] = truncated[7, 0] = True
+    actions = np.zeros((8, 2, 1), np.float32)
+    actions[::2, :, 0] = [[0.1, 0.1], [0.5, 0.4], [0.6, 0.2], [0, 1]]  # so the gaps are 0.2, 0.9, 0.6 and 0
+    steps = steps_at(np.zeros((8, 2)), terminated=terminated, truncated=truncated)
+    steps = steps._replace(action=actions, reward=np.float32([[-1, 3], [0, 9]] * 4))
+    steps.valid[3::2, 1] = False
+    experience = SimpleNamespace(replay=1, windows=lambda *_: jax.tree.map(jnp.asarray, steps))
+
+    @jax.jit
+    def asked():
+        model = preferences.init_model(KEY)._replace(ensemble=Opposed())
+        comparisons = preferences._asked(model, experience, 0, KEY).comparisons
+        return comparisons.pairs, comparisons.preference
+
+    pairs, preference = jax.device_get(asked())
+    assert pairs.action[:, 0, 0, 0] == pytest.approx([0.5, 0.6])
+    assert pairs.valid.sum(-1).tolist() == [[2, 1], [1, 1]]
+    assert preference.tolist() == [1, 0]  # the first's return is 2, then -1, and the second's is 0
+
+
+def test_each_member_learns_from_a_comparison_as_often_as_its_resample_has_it():
+    preferences = around(Preferences, budget=1, queries=1, segment=2, members=2, lapse=0.0, updates=1, batch=1)
+    actions = np.float32([[[[0.5], [0.9]], [[0.5 - math.log(3)], [0]]]])  # on the valid steps, the odds are 3 to 1
+
+    @jax.jit
+    def loss():
+        model = preferences.init_model(KEY)
+        pairs = model.comparisons.pairs._replace(action=actions, valid=np.array([[[True, False]] * 2]))
+        comparisons = model.comparisons._make(jax.tree.map(jnp.asarray, (pairs, np.ones(1), np.float32([[3, 1]]))))
+        model = model._replace(ensemble=Opposed(), comparisons=comparisons, asked=1)
+        return preferences._trained(model, None, KEY).report["loss"]
+
+    assert loss() == pytest.approx(-(3 * math.log(3 / 4) + math.log(1 / 4)) / 4, rel=1e-5)
 
 
 @pytest.mark.parametrize("unit", [1.0, 1000.0])

@@ -17,7 +17,8 @@ from rljax.control.networks import Categorical, Gaussian
 from rljax.control.specs import ActionPart
 from rljax.recipes import control
 from rljax.recipes.control.costs import LagrangianPPO, LagrangianSAC
-from rljax.recipes.control.goals import TD3
+from rljax.recipes.control.demonstrations import H2O
+from rljax.recipes.control.goals import TD3, ForwardBackward
 
 DISCRETE = Spec(ArraySpec((2,)), ActionSpec.of(ActionPart(np.array(0), np.array(1))))
 CONTINUOUS = Spec(ArraySpec((2,)), ActionSpec.of(ActionPart(-np.ones(1), np.ones(1))))
@@ -132,6 +133,61 @@ def test_td3():
     actor = descended(lambda w: -q_of(critic, OBS, np.tanh(OBS @ w))[0].mean(), actor)
     assert_weights(found["critic"], critic, 0.8 * target + 0.2 * critic)
     assert_weights(found["actor"], actor, 0.8 * old_actor + 0.2 * actor)
+
+
+def test_forward_backward():
+    def forward(w, *inputs, xp=np):
+        return xp.concatenate(inputs, -1) @ w[:10].reshape(2, 5, 2)
+
+    def both(w, *inputs):
+        return inputs[0] @ w[10:] if len(inputs) == 1 else forward(w, *inputs, xp=jnp)
+
+    def policy(w, obs):
+        return np.tanh(np.concatenate([obs, tasks], -1) @ w)
+
+    weights, target, actor, task = drawn(4, 12, 2), drawn(5, 12, 2), drawn(6, 4, 1), np.float32([1, -2])
+    settings = dict(batch=6, task_size=2, state_tasks=1.0, orthonormality=0.3, polyak=0.2, noise=1.0, noise_limit=0.5)
+    state = {"representation": net(weights, target, both), "actor": net(actor), "task": task}
+    found = learned(ForwardBackward(CONTINUOUS, None, **settings), state)
+
+    backward = NEXT @ weights[10:]
+    np.testing.assert_allclose(found["task"], 0.8 * task + 0.2 * REWARD @ backward / 6, atol=2e-5)
+    tasks = np.roll(backward, 1, 0)
+    next_action = np.clip(policy(actor, NEXT) + 0.5, -1, 1)
+    y = DISCOUNT[:, None] * (forward(target, NEXT, next_action, tasks) @ (NEXT @ target[10:]).T).min(0)
+    others = ~np.eye(6, dtype=bool)
+
+    def loss(w):
+        b = NEXT @ w[10:]
+        errors = [np.mean((m - y)[others] ** 2) / 2 - np.trace(m) / 6 for m in forward(w, OBS, ACTION, tasks) @ b.T]
+        return sum(errors) + 0.3 * (np.mean((b @ b.T)[others] ** 2) - 2 * np.sum(b**2) / 6)
+
+    weights = descended(loss, weights)
+    assert_weights(found["representation"], weights, 0.8 * target + 0.2 * weights)
+    noise = np.minimum(0.5, 1 - policy(actor, OBS))  # the gradient passes through the clipping
+
+    def actor_loss(w):
+        return -(forward(weights, OBS, policy(w, OBS) + noise, tasks) * tasks).sum(-1).min(0).mean()
+
+    assert_weights(found["actor"], descended(actor_loss, actor))
+
+
+def test_h2os_classifiers(monkeypatch):
+    nothing = dict.fromkeys(["loss", "skipped_updates", "grad_norm"], np.zeros(()))
+    monkeypatch.setattr(control.SAC, "learn", lambda self, state, experience, key: (state, nothing))
+
+    def outputs(w, obs, action, next_obs):
+        return jnp.concatenate([obs, action], -1) @ w[:3], jnp.concatenate([obs, action, next_obs], -1) @ w[3:]
+
+    inputs = np.concatenate([OBS, ACTION, NEXT], -1) + 0.2 * NOISE
+
+    def loss(w):  # the last three transitions are real
+        prior = inputs[:, :3] @ w[:3]
+        chances = 1 / (1 + np.exp(-np.stack([prior, prior + inputs @ w[3:]])))
+        return -(np.log(1 - chances[:, :3]).sum() + np.log(chances[:, 3:]).sum()) / 3
+
+    found = learned(H2O(CONTINUOUS, None, batch=6, input_noise=0.2), {"classifiers": net(drawn(4, 8), fn=outputs)})
+    assert_weights(found["classifiers"], descended(loss, drawn(4, 8)))
 
 
 def test_dsac_t():
