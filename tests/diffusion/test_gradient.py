@@ -77,6 +77,15 @@ def test_it_is_that_of_every_step_at_once_even_with_room_for_two_steps():
     assert_close(gradient_of(tight, state, batch)[0], plain)
 
 
+def test_an_accelerator_is_told_to_multiply_in_full_float32():
+    learner, state, _ = moved()
+    model = learner.trainer.model(state)
+    inputs = (jnp.zeros((1, 2)), jnp.zeros(1), jnp.zeros(1, jnp.int32))
+    gradient = jax.jit(jax.grad(lambda weights: model.holding(weights)(*inputs).sum()))
+    products = [line for line in gradient.lower(state.params).as_text().splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
+
+
 def test_memory_does_not_grow_with_the_steps():
     def working_bytes(steps):
         changes = {"sampler.steps": steps, "compute.micro_batch_tokens": 8, "model.args.width": 256}

@@ -80,7 +80,9 @@ class Denoiser:
 
     def __call__(self, x: Array, time: Array, labels: Array) -> Array:
         """The network's output, in float32."""
-        output = self.definition.run(self.merged().weights, "__call__", x, time, labels)
+        # An accelerator would round the products to 11 bits or fewer. Clip ranges are as narrow as 1e-4.
+        with jax.default_matmul_precision("highest"):
+            output = self.definition.run(self.merged().weights, "__call__", x, time, labels)
         return jnp.asarray(output, jnp.float32)
 
     def predictor(self, labels: Array, guidance: float = 1.0) -> Predict:
