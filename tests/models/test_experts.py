@@ -84,6 +84,7 @@ X = np.random.default_rng(1).standard_normal((3, 13, 64), np.float32)
 def test_tiles_give_the_dense_outputs_and_gradients_for_at_most_twice_the_work(frozen, at_once, monkeypatch):
     plan = _experts._rounds
     monkeypatch.setattr(_experts, "_rounds", lambda *inputs: dataclasses.replace(plan(*inputs), at_once=at_once))
+    monkeypatch.setattr(_experts, "_LEAST_ROWS", 1)  # an accelerator's least tile would pad so few tokens further
     layer = random_layer(BIASED, 64, frozen)
     expected = with_gradient(dense, frozen)(layer, X)
 
