@@ -39,6 +39,17 @@ def other_sums(parents: Sequence[Row], rng: np.random.Generator) -> list[Row]:
     return [{"prompt": f"{n}+1=", "answer": str(n + 1)} for n in rng.integers(20, 100, len(parents))]
 
 
+class Countdown:
+    """Its episodes take from one turn to five, so that some are unfinished at the end of a step."""
+
+    def reset(self, task: Row, seed: int) -> tuple[int, str]:
+        turns = 1 + seed % 5
+        return turns, f"{turns} left"
+
+    def step(self, turns: int, action: str) -> tuple[int, str, float, bool]:
+        return turns - 1, f"{turns - 1} left", float(len(action) % 2), turns == 1
+
+
 def _shipped(name: str, settings: Settings | None = None) -> Callable[[], ConfigDict]:
     """The smoke run of a shipped experiment, named like "toy:grpo"."""
     experiment, method = name.split(":")
@@ -86,7 +97,7 @@ CASES: dict[str, Callable[[], ConfigDict]] = {
     "control_sac": _shipped("control:sac"),
     "host_dqn": _shipped("control:dqn", {"env.name": "gymnasium:CartPole-v1"}),
     "control_wrappers": _shipped("safe_goals:", {"env.max_steps": 3, "recipe.wrappers.cost_limit.episodes": 2}),
-    "carried_episodes": _text("maze:grpo", {"rollout.carry_over": 2, "env.make.partial": True}),
+    "carried_episodes": lambda: _on_sums({"rollout.carry_over": 2, "env.max_turns": 5}, env=Countdown),
     "needed_run": _text("preference:grpo"),
     "denoiser_pairs": _shipped("digits:seppo"),
     "rated": _text("ratings:multi_attribute"),
