@@ -142,7 +142,7 @@ def test_stages_keep_the_order_written_and_one_without_effect_is_refused():
     config = quick()
     shaping, advantages = bind(lambda rewards: rewards**2), config.recipe.derive.advantages
     config.recipe.derive.rewards = shaping
-    with pytest.raises(UsageError, match="The stage 'rewards' of recipe.derive would have no effect"):
+    with pytest.raises(UsageError, match=r"The stage 'rewards' of recipe\.derive would have no effect"):
         TextLearner(config)
     config.recipe.derive = dict(rewards=shaping, advantages=advantages)
     assert [each.label for each in TextLearner(config).trainer.objective.stages] == ["rewards", "advantages"]

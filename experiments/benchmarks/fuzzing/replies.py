@@ -6,6 +6,7 @@ The templates are those that the trl package ships, each with a tokenizer that h
 import functools
 import importlib.metadata
 import json
+import pathlib
 import re
 
 import tokenizers
@@ -48,7 +49,7 @@ _OPTION = "Both are fine.\n**Answer:** Response A."  # from a judge behind an en
 def _template(name: str) -> tuple[Template, str]:
     """Returns a template, and its text of the prompt."""
     file = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")
-    source = file.read_text(encoding="utf-8")
+    source = pathlib.Path(str(file)).read_text(encoding="utf-8")
     symbols = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({symbol: i for i, symbol in enumerate(symbols)}, merges=[]))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
