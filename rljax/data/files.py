@@ -208,6 +208,8 @@ class _File:
                 yield file, start
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise UsageError(f"Cannot read {self.path}: {getattr(error, 'strerror', None) or error}.") from error
+        except MemoryError as error:  # a damaged length makes a reader ask for any amount
+            raise UsageError(f"{self.path} is damaged, or has a part that does not fit in memory.") from error
 
     def _batches(self, file: IO[bytes], start: bytes, as_rows: bool = False) -> Iterator[Any]:
         """Yields the record batches of a Parquet or Arrow file; or `as_rows`, a list of rows for each."""
@@ -228,8 +230,6 @@ class _File:
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             kind = "Parquet" if start.startswith(_PARQUET) else "Arrow"
             raise UsageError(f"{self.path} is not a whole {kind} file: {error}") from error
-        except MemoryError as error:
-            raise UsageError(f"{self.path} is damaged, or has a batch of rows that does not fit in memory.") from error
 
     def _text_rows(self, file: IO[bytes]) -> Iterator[tuple[str, Row]]:
         advice = "Save it as UTF-8, or name its encoding with data.encoding (--encoding), such as cp1252 or utf-16."
