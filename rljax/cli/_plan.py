@@ -48,7 +48,8 @@ def _report(plan: dict[str, Any]) -> Iterator[str]:
     need = f"{_size(plan['bytes_per_device'])} of {_size(plan['capacity_bytes'])}"
     if not plan["exact"]:
         need = f"at least {need}"
-    yield f"{verdict} {plan['topology']}: {need} on each of {plan['devices']} devices,"
+    devices = "the one device" if plan["devices"] == 1 else f"each of {plan['devices']} devices"
+    yield f"{verdict} {plan['topology']}: {need} on {devices},"
     yield f"in {plan['dtype']}, with prompts of {plan['prompt_tokens']} tokens and every response at full length."
 
     for phase, parts in plan["memory"].items():
