@@ -21,7 +21,7 @@ def expected_calls(column: object) -> list[Call]:
         if isinstance(calls, dict):
             calls = [calls]
         return [as_call(call) for call in calls]  # type: ignore[union-attr]
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(
             f"'calls' must be a list of objects with 'name' and 'arguments', not {brief(column)}."
         ) from error
