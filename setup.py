@@ -12,6 +12,7 @@ GPU_COMPILER = (
     "jax[cuda13-local]>=0.10.2; sys_platform == 'linux'",
     "nvidia-cuda-nvcc>=13,<14; sys_platform == 'linux'",
 )
+NOT_YET_ON_315 = "python_version < '3.15'"  # rljax/extras.py tells users what to do without these
 LANGUAGE_DETECTOR = "py3langid>=0.4,<0.5"  # another model would give other verdicts
 REASONING_GYM = "reasoning-gym==0.1.25"  # exact: rewards/_puzzles_worker.py guards this version's scorers
 MINARI, MUJOCO = "minari[arrow,hdf5]", "gymnasium[mujoco]"
@@ -60,7 +61,7 @@ setuptools.setup(
         "flatbuffers",  # jax.export writes a control agent with it
         "flax>=0.12",
         "gymnasium[classic-control]>=1.1",  # the extra draws them
-        "gymnax>=1.1",  # older ones do not tell a time limit from a true end
+        f"gymnax>=1.1; {NOT_YET_ON_315}",  # older ones do not tell a time limit from a true end
         "imageio[ffmpeg]",  # films of episodes
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jax>=0.10.2,<0.12",  # the GPU kernel for decoding needs 0.10.2
@@ -85,7 +86,7 @@ setuptools.setup(
         "scipy",
         "simpleeval>=1",
         "tensorboardX",
-        "tensorflow-datasets>=4.9.10",
+        f"tensorflow-datasets>=4.9.10; {NOT_YET_ON_315}",
         "tqdm",
         "transformers>=5.25,<6",  # for every model family, and its parser of responses
     ],

@@ -1,4 +1,4 @@
-"""Using the optional packages that environments come from."""
+"""Using the optional packages that environments and data come from."""
 
 import contextlib
 import importlib
@@ -7,12 +7,23 @@ from types import ModuleType
 
 from rljax.errors import UsageError
 
+# These come with rljax, except on a Python that they do not support yet. Each has what to use in its place.
+_NOT_ON_315 = {
+    "gymnax": "name one of Gymnasium's environments, as in env.name=gymnasium:CartPole-v1",
+    "tensorflow_datasets": "set data.path to a file, or to hf:NAME",
+}
+
 
 def library(name: str, extra: str = "") -> ModuleType:
     """Imports an optional package, or raises a UsageError that names the `extra` to install, by default its name."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
+        if error.name in _NOT_ON_315:
+            raise UsageError(
+                f"This needs {error.name}, which is installed with rljax only on Python 3.14 and earlier. "
+                f"Use such a Python, or {_NOT_ON_315[error.name]}."
+            ) from error
         extra = extra or name.partition(".")[0]
         missing = error.name or name
         raise UsageError(f"This environment needs {missing}. Install rljax with the extra `{extra}`.") from error

@@ -11,13 +11,14 @@ from typing import Any
 import filelock
 
 from rljax.errors import UsageError
+from rljax.extras import library
 
 log = logging.getLogger("rljax")
 
 
 def from_tfds(split: str, *, name: str, data_dir: str = "") -> list[dict[str, Any]]:
     """Returns the rows of one split, with text decoded. A data set that `data_dir` lacks is downloaded first."""
-    import tensorflow_datasets as tfds
+    tfds = library("tensorflow_datasets")
 
     # Look no further than the data sets that TFDS ships: the community index and prepared copies live on other hosts.
     tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])

@@ -56,7 +56,7 @@ def _named(settings: ConfigDict, *, resumable: bool, flattens: bool, draws: bool
     prefix, colon, _ = settings.name.partition(":")
     if colon and prefix in _LIBRARIES:
         return importlib.import_module(f"{__package__}._{prefix}").named(settings)
-    in_gymnax = library("gymnax").registered_envs
+    in_gymnax = [] if colon else library("gymnax").registered_envs
     if settings.name in in_gymnax:
         return Gymnax.named(settings, flattens)
     if not colon and settings.name not in gymnasium.registry:
