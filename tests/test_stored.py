@@ -1,6 +1,7 @@
 """Workdirs as each released format wrote them. They are never made again: a new format adds its own beside them."""
 
 import json
+import os
 import pathlib
 import shutil
 
@@ -17,14 +18,26 @@ from rljax.config import leaves, record
 from rljax.experiments import preference
 from rljax.learners import TextLearner
 from rljax.recipes.control_defaults import CONTROL
-from rljax.runtime import saved_config
+from rljax.recipes.denoiser_defaults import DENOISER_METHODS
+from rljax.runtime import phases, saved_config
 from rljax.runtime.workdir import format_1_data, formats, function_names, trust
 from rljax.runtime.workdir.folder import Workdir
 
 STORED = pathlib.Path(__file__).with_name("stored")
 EXPECTED = {file.parent.name: json.loads(file.read_text()) for file in STORED.glob("*/expected.json")}
 RUNS = [f"{folder}/{name}" for folder, runs in sorted(EXPECTED.items()) for name in runs]
-METHODS = [json.loads(line) for file in STORED.glob("*/methods.jsonl") for line in file.read_text().splitlines()]
+METHODS = [
+    json.loads(line) for file in sorted(STORED.glob("*/methods.jsonl")) for line in file.read_text().splitlines()
+]
+# To save time, these are restored whole but take no step. RLJAX_RESUME_ALL=1 resumes them too.
+ONLY_OPENED = [
+    run
+    for run in RUNS
+    if run.startswith("format_2/")
+    and run.split("/")[1] not in ("phases", "pool", "carry_over", "denoiser")
+    and not os.environ.get("RLJAX_RESUME_ALL")
+]
+MENDED = ["format_1/labelled", "format_1/calls"]  # they have tests of their own
 
 
 @pytest.fixture
@@ -41,8 +54,13 @@ def copied(tmp_path, monkeypatch):
     return copy
 
 
-def resume(workdir, **changes):
-    header = json.loads((workdir / "config.json").read_text())
+def config_of(header):
+    """The config that the command which started a run makes today."""
+    return phases.override(experiment_files.load(header["experiment"])(header["variant"]), header["overrides"])
+
+
+def resume(workdir, phase="", **changes):
+    header = json.loads((workdir / phase / "config.json").read_text())
     flags = [f"--config.{key}={value}" for key, value in (header["overrides"] | {"steps": 3} | changes).items()]
     main(["train", f"--config={header['experiment']}:{header['variant']}", *flags, f"--workdir={workdir}"])
 
@@ -53,14 +71,16 @@ def edit(file, change):
     file.write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("run", [run for run in RUNS if run not in ("format_1/labelled", "format_1/calls")])
+@pytest.mark.parametrize("run", [run for run in RUNS if run not in MENDED + ONLY_OPENED])
 def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied, tmp_path, capsys):
     folder, name = run.split("/")
     workdir = copied(run)
     expected = EXPECTED[folder][name]
-    before = untimed(workdir)
+    phase = expected.get("phase", "")
+    before = untimed(workdir / phase)
 
-    main(["eval", f"--workdir={workdir}", *(["--trust"] if name in ("gymnasium", "flattened") else [])])
+    has_own_code = name in ("gymnasium", "flattened", "phases", "pool", "sets", "carried_episodes")
+    main(["eval", f"--workdir={workdir}", *(["--trust"] if has_own_code else [])])
     found = {f"eval/{key}": value for key, value in json.loads(capsys.readouterr().out).items()}
     assert_same_metrics([found], [{key: value for key, value in before[-1].items() if key.startswith("eval/")}])
 
@@ -72,12 +92,21 @@ def test_it_is_evaluated_and_exported_and_resumes_as_the_release_did(run, copied
         last = logits.reshape(-1, logits.shape[-1])[-1]
         np.testing.assert_allclose(last if len(last) != 2 else last[1:] - last[0], expected["logits"], atol=1e-5)
 
-    resume(workdir)
-    assert untimed(workdir)[:-1] == before
-    assert_same_metrics(untimed(workdir)[-1:], [expected["step_3"]])
-    assert json.loads((workdir / "checkpoints/3/progress.json").read_text())["format"] == formats.FORMAT
-    resume(workdir)  # with today's header and checkpoint, beside the old frozen weights and assets
-    assert len(lines(workdir)) == 4
+    resume(workdir, phase)
+    assert untimed(workdir / phase)[:-1] == before
+    assert_same_metrics(untimed(workdir / phase)[-1:], [expected["step_3"]])
+    assert json.loads((workdir / phase / "checkpoints/3/progress.json").read_text())["format"] == formats.FORMAT
+    resume(workdir, phase)  # with today's header and checkpoint, beside the old frozen weights and assets
+    assert len(lines(workdir / phase)) == 4
+
+
+@pytest.mark.parametrize("run", ONLY_OPENED)
+def test_its_config_and_data_are_accepted_and_all_its_state_is_restored(run, copied):
+    workdir = copied(run)
+    before = untimed(workdir)
+    with rljax.Run(config_of(Workdir(workdir).stored_header()), workdir) as opened:
+        assert opened.step == 2 and not opened.finished
+    assert untimed(workdir) == before
 
 
 def test_a_run_on_misread_labels_goes_on_with_the_right_ones_and_its_own_prompts(copied, messages):
@@ -158,18 +187,20 @@ def test_a_damaged_checkpoint_of_format_1_is_named(copied):
         resume(workdir, steps=2)
 
 
-def test_every_method_of_format_1_is_stored():
-    assert len(METHODS) == 116
-    assert {row["method"] for row in METHODS} <= {*rljax.recipes.METHODS, *(f"control:{name}" for name in CONTROL)}
+@pytest.mark.parametrize(("version", "count"), [(1, 116), (2, 174)])
+def test_every_method_of_a_format_is_stored(version, count):
+    stored = {row["method"] for row in METHODS if row["header"]["format"] == version}
+    assert len(stored) == count
+    assert stored <= {*rljax.recipes.METHODS, *DENOISER_METHODS, *(f"control:{name}" for name in CONTROL)}
 
 
-@pytest.mark.parametrize("row", METHODS, ids=lambda row: row["method"])
+@pytest.mark.parametrize("row", METHODS, ids=lambda row: f"format_{row['header']['format']}/{row['method']}")
 def test_the_same_command_has_the_recorded_config_of_each_method(row, tmp_path):
     header = row["header"]
     (tmp_path / "config.json").write_text(json.dumps(header))
     (tmp_path / "checkpoints/2").mkdir(parents=True)
     (tmp_path / "checkpoints/2/progress.json").touch()
-    config = rljax.config.override(experiment_files.load(header["experiment"])(header["variant"]), header["overrides"])
+    config = phases.run_named(config_of(header), header.get("phase", ""))
     Workdir(tmp_path).check(config)
     revived = dict(leaves(record(saved_config.revived(str(tmp_path), trusted=False))))
     assert revived == dict(leaves(record(formats.with_kept_defaults(config, Workdir(tmp_path).header()))))
