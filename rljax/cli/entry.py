@@ -61,7 +61,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         arguments = parser.parse_args(rest)
         require(not overrides or "config" in arguments, f"`rljax {arguments.command}` takes no {_PREFIX}KEY settings.")
         arguments.overrides = overrides
+        _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    """Runs a subcommand. One that only prints ends quietly if its reader has gone, as in `rljax list | head`."""
+    try:
         _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        if arguments.command not in ("list", "data") and not getattr(arguments, "list", False):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit
 
 
 def run_experiment(get_config: experiment_files.GetConfig) -> None:

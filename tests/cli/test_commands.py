@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import jax
@@ -115,6 +116,15 @@ def test_ctrl_c_says_where_the_run_will_resume(tmp_path, messages):
     with pytest.raises(KeyboardInterrupt):
         rljax.train(config, tmp_path)
     assert messages[-1].startswith("The same command resumes from step 1.")
+
+
+def test_list_ends_quietly_when_its_reader_has_gone(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        main(["list"])
+        assert os.path.samestat(os.fstat(writer), os.stat(os.devnull))
 
 
 def test_list(capsys):
