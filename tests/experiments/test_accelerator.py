@@ -48,7 +48,7 @@ def test_the_parts_run_at_a_tiny_size_on_a_cpu(benchmark, monkeypatch, capsys, t
     monkeypatch.setattr(accelerator, "reports", in_this_process)
     monkeypatch.setattr(accelerator, "installed_peers", lambda _: ["transformers"])
     status, out = run_main(accelerator, capsys, "--parts=kernels,dense,peer", "--steps=1")
-    assert status == 0 and "MEAN NOTHING" in out and out.count("no kernel here") == 6
+    assert status == 0 and "MEAN NOTHING" in out and out.count("no kernel here") == 5
     assert re.search(r"compilations: [1-9]\d* in the first step .* and 0 in the timed", out)
     assert (
         "(aim 70%)" in out and "(aim 50%)" in out and re.search(r"rljax is [\d.]+ times as fast as transformers", out)
