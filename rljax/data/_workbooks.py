@@ -13,6 +13,7 @@ from rljax.errors import UsageError, require
 
 # What zipfile, the XML parsers and openpyxl raise for a damaged workbook. They have no common error of their own.
 _DAMAGE = (zipfile.BadZipFile, RuntimeError, SyntaxError, LookupError, ValueError, TypeError, OverflowError)
+_MOST_ROWS = 1 << 20  # of a sheet in Excel. openpyxl fills any gap between row numbers with empty rows.
 
 
 def size(path: str, file: IO[bytes]) -> int:
@@ -58,6 +59,10 @@ def rows(path: str, file: IO[bytes], known: Collection[str]) -> Iterator[tuple[s
 
 def _records(path: str, sheet: Any) -> Iterator[_tables.Record]:
     for line, row in enumerate(sheet.iter_rows(), 1):
+        if line > _MOST_ROWS:
+            raise UsageError(f"{path} is damaged: {sheet.title!r} has a row number beyond Excel's {_MOST_ROWS:,}.")
+        if not row:
+            continue
         for cell in row:
             if cell.data_type == "e":
                 raise UsageError(f"{path}, cell {cell.coordinate} of {sheet.title!r} holds the error {cell.value}.")
