@@ -63,9 +63,8 @@ class Reader:
     tokenizer: "PreTrainedTokenizerBase"
     mesh: Mesh | None = None
     template_args: Mapping[str, object] = dataclasses.field(default_factory=dict)
-    device_lock: Callable[[], contextlib.AbstractContextManager[None]] = (
-        contextlib.nullcontext
-    )  # held while the devices work
+    # Held while the devices work.
+    device_lock: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     reference: LanguageModel | None = None  # of an implicit process reward model
 
     def scores(self, prompts: Sequence[Text], completions: Sequence[Text], rows: Sequence[Row] = ()) -> np.ndarray:

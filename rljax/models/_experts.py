@@ -134,7 +134,7 @@ def _on_one_device(
 
 
 def _rounds(mlps: MLPs, x: jax.Array, chosen: jax.Array, axis: str | None) -> Rounds:
-    """Plans the plain path. A tile has an expert's mean load, so padding at most doubles the rows."""
+    """Plans the rounds. A tile has an expert's mean load, so padding at most doubles the rows."""
     devices = jax.lax.axis_size(axis) if axis else 1
     count, hidden, _ = mlps.gate.weight.shape
     expert_size = 3 * hidden * x.shape[1]
